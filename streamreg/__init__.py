@@ -1,0 +1,1 @@
+"""Online regression and classification on streams."""

@@ -1,0 +1,107 @@
+"""What streamreg needs of a broker. tests/brokers/test_contract.py holds every broker to it."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple, Protocol
+
+from streamreg.errors import StreamregError
+from streamreg.message import Message, Outgoing, Partition
+
+MESSAGE_BYTES = 900_000  # key and value together; under Kafka's default limit of 1 MiB
+
+
+class BrokerError(StreamregError):
+    """Fix the address, the credentials, the permissions or the topic: waiting will not help."""
+
+
+class Unavailable(BrokerError):
+    """Wait and try again. After a commit, the outcome is unknown: restore."""
+
+
+class Fenced(BrokerError):
+    """Another worker may own the task now. Drop it."""
+
+
+class OffsetGone(BrokerError):
+    """The position is no longer in the topic. Go on only if the user says so."""
+
+    def __init__(self, partition: Partition, position: int, start: int, end: int) -> None:
+        super().__init__(
+            f"the position in {partition.topic}[{partition.number}] is {position},"
+            f" but the topic now holds offsets {start} to {end}"
+        )
+        self.partition, self.position, self.start, self.end = partition, position, start, end
+
+
+class Bounds(NamedTuple):
+    start: int
+    end: int  # past the last offset in use, open transactions and markers included
+
+
+class Sender(Protocol):
+    """Sends in order, without duplicates, outside any transaction."""
+
+    def send(self, messages: Iterable[Outgoing]) -> None:
+        """Return once the broker has every message."""
+
+    def close(self) -> None: ...
+
+
+class Reader(Protocol):
+    """Reads committed messages from fixed partitions, each in its own order."""
+
+    def poll(self, timeout: float, limit: int) -> list[Message]:
+        """At most `limit` messages, as soon as there are any."""
+
+    def positions(self) -> Mapping[Partition, int]:
+        """The next offset of each partition, past any markers and gaps that polls have skipped."""
+
+    def pause(self, partitions: Collection[Partition]) -> None:
+        """Fetch from all but these."""
+
+    def close(self) -> None: ...
+
+
+class Writer(Protocol):
+    """The one way in which a task writes. After any error it is spent, and only closes."""
+
+    def commit(self, messages: Iterable[Outgoing], positions: Mapping[Partition, int]) -> None:
+        """Publish the messages and record the positions: all of it, or none."""
+
+    def close(self) -> None: ...
+
+
+class Membership(Protocol):
+    """A worker's place in its group, which shares tasks out among the live members."""
+
+    def owned(self) -> frozenset[int] | None:
+        """The tasks held now, or None while the group is settling. Quick; call it every turn."""
+
+    def claim(self, task: int) -> Writer:
+        """Fence the task's earlier writers and settle their transactions."""
+
+    def close(self) -> None: ...
+
+
+class Broker(Protocol):
+    def topics(self) -> Mapping[str, int]:
+        """Each topic's number of partitions."""
+
+    def create(self, topic: str, partitions: int = 1, *, compacted: bool = False) -> bool:
+        """Create the topic if it is missing, and say whether it was.
+
+        Raises if a topic that should be compacted exists and would delete by age instead.
+        """
+
+    def bounds(
+        self, partitions: Collection[Partition], *, committed: bool = False
+    ) -> Mapping[Partition, Bounds]:
+        """With `committed`, each end stops short of any transaction that is still open."""
+
+    def sender(self) -> Sender: ...
+
+    def reader(self, positions: Mapping[Partition, int]) -> Reader: ...
+
+    def join(self, group: str, topic: str) -> Membership:
+        """Join the group whose tasks are the partitions of `topic`."""
+
+    def close(self) -> None: ...

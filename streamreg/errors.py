@@ -1,0 +1,27 @@
+"""Errors that a user can act on. Each message is one line that names the cause."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class StreamregError(Exception):
+    """Shown without a traceback."""
+
+
+class SettingsError(StreamregError, ValueError):
+    """Change an option."""
+
+
+class InputError(StreamregError, ValueError):
+    """Change the input, or the options that describe it."""
+
+
+class StateError(StreamregError):
+    """Use another state, or the settings that this one was made with."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A clause to append to a message about a misspelt name."""
+    spellings = {candidate.casefold(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.casefold(), spellings, n=1, cutoff=0)
+    return f"; the nearest is {spellings[nearest[0]]!r}" if nearest else ""

@@ -1,0 +1,37 @@
+"""The learners by name. Each is imported, and so compiled, only when it is chosen."""
+
+import pkgutil
+from typing import TYPE_CHECKING
+
+from streamreg.errors import SettingsError, suggestion
+from streamreg.settings import LEARNER_OPTIONS, Settings, flag
+
+if TYPE_CHECKING:
+    from streamreg.learners.base import Learner
+
+MODELS = {
+    "adaptive": "adaptive:Adaptive",
+    "bayes": "bayes:Bayes",
+    "ridge": "ridge:Ridge",
+    "ols": "ols:Ols",
+    "lms": "lms:Lms",
+    "lwr": "lwr:Lwr",
+    "adaptive-bpm": "adaptive_bpm:AdaptiveBpm",
+    "bpm": "bpm:Bpm",
+    "sparse-bpm": "sparse_bpm:SparseBpm",
+}
+DEFAULT, DEFAULT_BINARY = "adaptive", "adaptive-bpm"
+
+
+def chosen(settings: Settings) -> "type[Learner]":
+    """The learner that the settings name, once they are known to suit it."""
+    model = settings.model or DEFAULT
+    if model not in MODELS:
+        raise SettingsError(f"no --model {model!r}{suggestion(model, MODELS)}")
+    learner: type[Learner] = pkgutil.resolve_name(f"{__name__}.{MODELS[model]}")
+    for option in LEARNER_OPTIONS:
+        if getattr(settings, option) is not None and option not in learner.options:
+            raise SettingsError(f"--model {model} does not use {flag(option)}")
+    if learner.binary and len(settings.target) > 1:
+        raise SettingsError(f"--model {model} takes one --target")
+    return learner

@@ -1,0 +1,112 @@
+"""What every learner is: mathematics over arrays that someone else owns.
+
+A learner holds settings and the list of features, and never changes. Models live in stacked
+arrays with one slot per key. Three invariants make a stream replayable:
+
+- The arrays and the predictions depend on the events and their order, never on how the events
+  are cut into calls, on which slot a model has, or on whether the arrays were saved in between.
+- Predicting changes no array, and gives the same bits whether or not the row is also learned.
+- Widening is padding: in one step or several, early or late, it gives the same bits, and a
+  feature that no row has used leaves the other features' results alone.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from streamreg.compiled import Flags, Floats, Ints
+from streamreg.settings import Settings
+
+PREDICT, LEARN = 1, 2
+DEFAULT_LEVEL = 0.9
+
+Arrays = dict[str, Floats]
+
+
+class Kind(IntEnum):
+    INTERCEPT = 0  # always 1, and first
+    NUMBER = 1
+    INDICATOR = 2  # 1 for one value of a category, else 0
+
+
+class Feature(NamedTuple):
+    name: str
+    kind: Kind
+
+
+class Events(NamedTuple):
+    """Rows for a kernel to walk in order. Every array is C-contiguous, with a row per event.
+
+    On PREDICT the kernel fills `out[i]`. On LEARN, `out[origins[i]]` is the prediction that was
+    issued for the sample, however long ago; with both flags, `origins[i]` is `i`.
+    """
+
+    phi: Floats  # events × features
+    targets: Floats  # events × targets; 1 or 0 for yes/no; read only on LEARN
+    slots: Ints
+    flags: Flags
+    origins: Ints
+    out: Floats  # events × Learner.out_width
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A model in the user's units."""
+
+    mean: Floats  # targets × features
+    covariance: Floats | None = None  # targets × features × features
+    figures: dict[str, float] = field(default_factory=dict)  # alpha, beta, log_evidence, ...
+
+
+class Learner(ABC):
+    options: ClassVar[tuple[str, ...]] = ()  # which of settings.LEARNER_OPTIONS it uses
+    binary: ClassVar[bool] = False
+    # The fields of a prediction. Field f of target k is `out[i, f * targets + k]`; NaN is null.
+    outputs: ClassVar[tuple[str, ...]] = ("mean",)
+    # Whether missing numbers reach the kernel as NaN, rather than as their field's mean.
+    takes_missing: ClassVar[bool] = False
+
+    def __init__(self, settings: Settings, features: Sequence[Feature]) -> None:
+        self.settings = settings
+        self.features = tuple(features)
+        self.width = len(self.features)
+        self.targets = len(settings.target)
+
+    @property
+    def out_width(self) -> int:
+        """Numbers kept per prediction: the outputs, then any that the kernel wants back."""
+        return len(self.outputs) * self.targets
+
+    @abstractmethod
+    def blank(self, slots: int) -> Arrays:
+        """Models that have learned nothing. The first axis of each array is the slot."""
+
+    def blank_shared(self) -> Arrays:
+        """What all keys have in common, before any label."""
+        return {}
+
+    @abstractmethod
+    def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
+        """Predict and learn each event in turn, in place."""
+
+    @abstractmethod
+    def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
+        """One model's weights. Changes nothing."""
+
+    def widen(self, models: Arrays, narrow: "Learner") -> Arrays:
+        """Models of `narrow`, whose features are the first of this learner's."""
+        return overlay(self.blank(len(next(iter(models.values())))), models)
+
+    def widen_shared(self, shared: Arrays, narrow: "Learner") -> Arrays:
+        return overlay(self.blank_shared(), shared)
+
+
+def overlay(blank: Arrays, narrow: Arrays) -> Arrays:
+    """Write each narrow array into the leading corner of its blank one."""
+    for name, array in narrow.items():
+        blank[name][tuple(np.s_[:size] for size in array.shape)] = array
+    return blank

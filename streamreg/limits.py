@@ -1,0 +1,10 @@
+"""Bounds on what a stream may bring. docs/input.md says what happens past each."""
+
+RECORD_BYTES = 1 << 20
+NESTING = 32
+FIELDS = 4096
+FEATURES = 2048
+NAME_LENGTH = 256
+KEY_LENGTH = 1024
+# Products of six such values still fit a float, which every kernel relies on.
+MAGNITUDE = 1e50
