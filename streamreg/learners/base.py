@@ -60,6 +60,7 @@ class Weights:
     mean: Floats  # targets × features
     covariance: Floats | None = None  # targets × features × features
     figures: dict[str, float] = field(default_factory=dict)  # alpha, beta, log_evidence, ...
+    variance: Floats | None = None  # targets × features, where there is no full covariance
 
 
 class Learner(ABC):
@@ -69,6 +70,10 @@ class Learner(ABC):
     outputs: ClassVar[tuple[str, ...]] = ("mean",)
     # Whether missing numbers reach the kernel as NaN, rather than as their field's mean.
     takes_missing: ClassVar[bool] = False
+    # Whether `phi` holds pairs: a feature's 52-bit hash, salted by the key, then its value (0 if
+    # absent). The number of pairs may vary between calls, and `weights_at` publishes the weights.
+    hashed: ClassVar[bool] = False
+    refines: ClassVar[bool] = False  # whether `refine` improves on one pass
 
     def __init__(self, settings: Settings, features: Sequence[Feature]) -> None:
         self.settings = settings
@@ -80,6 +85,11 @@ class Learner(ABC):
     def out_width(self) -> int:
         """Numbers kept per prediction: the outputs, then any that the kernel wants back."""
         return len(self.outputs) * self.targets
+
+    @property
+    def merges(self) -> bool:
+        """Whether models of separate partitions can be added up by `absorb`."""
+        return False
 
     @abstractmethod
     def blank(self, slots: int) -> Arrays:
@@ -96,6 +106,22 @@ class Learner(ABC):
     @abstractmethod
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         """One model's weights. Changes nothing."""
+
+    def weights_at(self, shared: Arrays, hashes: Floats) -> Weights:
+        """A hashed learner's weights for the features with these salted hashes."""
+        raise NotImplementedError
+
+    def refine(
+        self, models: Arrays, shared: Arrays, slot: int, phi: Floats, targets: Floats, passes: int
+    ) -> dict[str, float]:
+        """Replace a model by `passes` passes over all the rows it has learned; return figures."""
+        return {}
+
+    def absorb(
+        self, models: Arrays, slot: int, other_models: Arrays, other_slot: int, columns: Ints
+    ) -> None:
+        """Add the rows of a model with the same settings, whose feature j is `columns[j]` here."""
+        raise NotImplementedError
 
     def widen(self, models: Arrays, narrow: "Learner") -> Arrays:
         """Models of `narrow`, whose features are the first of this learner's."""
