@@ -1,0 +1,171 @@
+"""The Bayes Point Machine: a label is true when wᵀφ plus Gaussian noise is at least 0.
+
+P(true) = NormalCDF(mᵀφ / √(φᵀSφ + noise variance)). Assumed-density filtering fixes each label's
+site when it arrives. With a window, the latest sites are revised by EP before they are settled.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamreg.compiled import Flags, Floats, Ints
+from streamreg.learners import factor
+from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Feature, Learner, Weights
+from streamreg.learners.factor import forget, predict
+from streamreg.learners.posterior import prior_factor, rebuild, retention
+from streamreg.learners.probit import normal_cdf
+from streamreg.learners.sites import (
+    LABEL,
+    MEASUREMENT,
+    PRECISION,
+    add_sites,
+    log_evidence,
+    match,
+    measure,
+    sweep,
+)
+from streamreg.learners.vectors import copy, lean_kernel
+from streamreg.settings import Settings
+
+DEFAULT_NOISE_VARIANCE = 1.0
+# After each label, the window is swept until no site moves by this many standard deviations.
+_CONVERGED, _MOST_SWEEPS = 1e-3, 8
+
+
+class Bpm(Learner):
+    options = ("noise_variance", "window", "half_life", "prior")
+    binary = True
+    outputs = ("probability",)
+    refines = True
+
+    def __init__(self, settings: Settings, features: Sequence[Feature]) -> None:
+        super().__init__(settings, features)
+        self.noise = float(settings.noise_variance or DEFAULT_NOISE_VARIANCE)
+        self.retention = retention(settings)
+        self.window = settings.window or 0
+        self.revises = bool(settings.window or settings.half_life)
+        self.prior = prior_factor(settings, features)
+        pivots = factor.pivots(self.width, 1)
+        self.prior[pivots[self.prior[pivots] == 0]] = 1
+
+    def blank(self, slots: int) -> Arrays:
+        models = {"posterior": np.tile(self.prior, (slots, 1))}
+        if self.revises:
+            models["settled"] = np.zeros((slots, len(self.prior)))
+            models["sites"] = np.zeros((slots, self.window, self.width - LABEL))
+            models["count"] = np.zeros(slots)
+        return models
+
+    def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
+        rows = events.phi, events.targets, events.slots, events.flags, events.out
+        x = np.empty(self.width + 1)
+        if self.revises:
+            arrays = models["posterior"], models["settled"], models["sites"], models["count"]
+            room = np.empty_like(self.prior), x
+            _walk_revising(*arrays, self.prior, self.noise, self.retention, *room, *rows)
+        else:
+            _walk(models["posterior"], self.noise, x, *rows)
+
+    def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
+        mean, covariance = factor.mean_and_covariance(models["posterior"][slot], self.width, 1)
+        return Weights(mean, covariance[None])
+
+    def widen(self, models: Arrays, narrow: Learner) -> Arrays:
+        wide = dict(models)
+        for name in models.keys() & {"posterior", "settled"}:
+            wide[name] = factor.widened(models[name], narrow.width, self.width, 1)
+        wide["posterior"][:, factor.pivots(self.width, 1)[narrow.width :]] = 1
+        if self.revises:
+            added = [narrow.width] * (self.width - narrow.width)
+            wide["sites"] = np.ascontiguousarray(np.insert(models["sites"], added, 0, axis=2))
+        return wide
+
+    def refine(
+        self, models: Arrays, shared: Arrays, slot: int, phi: Floats, targets: Floats, passes: int
+    ) -> dict[str, float]:
+        sites = np.column_stack([phi, targets, np.zeros((len(phi), 2))])
+        posterior, x = models["posterior"][slot], np.empty(self.width + 1)
+        posterior[:] = self.prior
+        for _ in range(passes):
+            sweep(posterior, self.prior, sites, 0, self.noise, self.retention, x)
+        if self.revises:
+            older = max(len(sites) - self.window, 0)
+            models["settled"][slot], models["count"][slot] = 0, len(sites)
+            add_sites(models["settled"][slot], sites[:older], x)
+            models["sites"][slot, np.arange(older, len(sites)) % max(self.window, 1)] = sites[
+                older:
+            ]
+        if self.settings.half_life:
+            return {}  # faded labels have no joint probability
+        return {"log_evidence": log_evidence(posterior, self.prior, sites, self.noise, x)}
+
+
+@lean_kernel
+def _walk(
+    posteriors: Floats,
+    noise: float,
+    x: Floats,
+    phi: Floats,
+    targets: Floats,
+    slots: Ints,
+    flags: Flags,
+    out: Floats,
+) -> None:
+    for i in range(len(flags)):
+        posterior = posteriors[slots[i]]
+        variance = predict(posterior, phi[i], x)
+        if flags[i] & PREDICT:
+            out[i, 0] = normal_cdf(x[-1] / math.sqrt(variance + noise))
+        if flags[i] & LEARN:
+            precision, measurement = match(x[-1], variance, noise, targets[i, 0])
+            measure(posterior, phi[i], precision, measurement, x)
+
+
+@lean_kernel
+def _walk_revising(
+    posteriors: Floats,
+    settleds: Floats,
+    rings: Floats,
+    counts: Floats,
+    prior: Floats,
+    noise: float,
+    retention: float,
+    base: Floats,
+    x: Floats,
+    phi: Floats,
+    targets: Floats,
+    slots: Ints,
+    flags: Flags,
+    out: Floats,
+) -> None:
+    """The posterior is the prior, the settled sites, and the ring of sites that EP still revises."""
+    width, window = phi.shape[1], rings.shape[1]
+    for i in range(len(flags)):
+        slot = slots[i]
+        posterior, settled, ring = posteriors[slot], settleds[slot], rings[slot]
+        variance = predict(posterior, phi[i], x)
+        if flags[i] & PREDICT:
+            out[i, 0] = normal_cdf(x[-1] / math.sqrt(variance + noise))
+        if not flags[i] & LEARN:
+            continue
+        precision, measurement = match(x[-1], variance, noise, targets[i, 0])
+        forget(settled, width, len(x), retention)
+        for n in range(window):
+            ring[n, PRECISION] *= retention
+        count = int(counts[slot])
+        counts[slot] += 1
+        if window:
+            site = ring[count % window]
+            measure(settled, site[:LABEL], site[PRECISION], site[MEASUREMENT], x)
+            copy(site, phi[i])
+            site[LABEL], site[PRECISION], site[MEASUREMENT] = targets[i, 0], precision, measurement
+        else:
+            measure(settled, phi[i], precision, measurement, x)
+        rebuild(base, settled, prior, 1.0, 1.0, x, width)
+        sites = ring[: count + 1]
+        copy(posterior, base)
+        add_sites(posterior, sites, x)
+        for _ in range(_MOST_SWEEPS if window else 0):
+            if sweep(posterior, base, sites, count + 1, noise, retention, x) < _CONVERGED:
+                break

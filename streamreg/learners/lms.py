@@ -1,0 +1,149 @@
+"""Least mean squares: w ← (1 − decay)·w + η(t − wᵀφ)φ, in O(M) a row.
+
+Without a given η, the step is normalised LMS on standardised features, written in the user's units.
+"""
+
+import math
+
+import numpy as np
+
+from streamreg.compiled import Flags, Floats, Ints
+from streamreg.errors import InputError
+from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Kind, Learner, Weights
+from streamreg.learners.vectors import dot, lean_kernel
+
+# A step that leaves an error of this many times the largest target has diverged.
+_DIVERGED = 100.0
+# The least share of its error that a normalised step corrects, so that it never stops following.
+_LEAST_RATE = 0.1
+_LEAST_SQUARES = 1e-200
+
+
+class Lms(Learner):
+    options = ("step", "decay")
+
+    def blank(self, slots: int) -> Arrays:
+        models = {"weights": np.zeros((slots, self.targets, self.width))}
+        if self.settings.step:
+            return models | {"largest": np.zeros((slots, self.targets))}
+        return models | {"count": np.zeros(slots), "moments": np.zeros((slots, 2, self.width))}
+
+    def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
+        keep, step = 1.0 - (self.settings.decay or 0), self.settings.step
+        rows = events.phi, events.targets, events.slots, events.flags, events.out
+        if step is None:
+            centred = self.width > 0 and self.features[0].kind == Kind.INTERCEPT
+            arrays = models["weights"], models["count"], models["moments"]
+            _walk_normalised(*arrays, keep, centred, np.empty((3, self.width)), *rows)
+        elif norm := _walk_fixed(models["weights"], models["largest"], keep, float(step), *rows):
+            raise InputError(
+                f"--step {step:g} makes lms diverge: these rows need a step below {2 / norm:.2g}, "
+                "or leave --step out for one that sets itself"
+            )
+
+    def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
+        return Weights(models["weights"][slot].copy())
+
+
+@lean_kernel
+def _descend(w: Floats, keep: float, scale: float, direction: Floats) -> None:
+    for j in range(len(w)):
+        w[j] = keep * w[j] + scale * direction[j]
+
+
+@lean_kernel
+def _walk_fixed(
+    weights: Floats,
+    largest: Floats,
+    keep: float,
+    step: float,
+    phi: Floats,
+    targets: Floats,
+    slots: Ints,
+    flags: Flags,
+    out: Floats,
+) -> float:
+    """Returns 0, or ‖φ‖² of the row whose step would have diverged, and which is not taken."""
+    for i in range(len(flags)):
+        slot, x = slots[i], phi[i]
+        for k in range(weights.shape[1]):
+            w = weights[slot, k]
+            mean = dot(w, x)
+            if flags[i] & PREDICT:
+                out[i, k] = mean
+            if flags[i] & LEARN:
+                error, norm = targets[i, k] - mean, dot(x, x)
+                largest[slot, k] = max(largest[slot, k], abs(targets[i, k]))
+                growth = step * norm - keep  # what the step multiplies this row's error by
+                if growth > 1 and abs(error) * growth > _DIVERGED * largest[slot, k]:
+                    return norm
+                _descend(w, keep, step * error, x)
+    return 0.0
+
+
+@lean_kernel
+def _walk_normalised(
+    weights: Floats,
+    counts: Floats,
+    moments: Floats,
+    keep: float,
+    centred: bool,
+    room: Floats,
+    phi: Floats,
+    targets: Floats,
+    slots: Ints,
+    flags: Flags,
+    out: Floats,
+) -> None:
+    """With z the standardised row, the weights of z move by rate·error·z/‖z‖²."""
+    direction, offset, before = room[0], room[1], room[2]
+    for i in range(len(flags)):
+        slot, x = slots[i], phi[i]
+        if flags[i] & PREDICT:
+            for k in range(weights.shape[1]):
+                out[i, k] = dot(weights[slot, k], x)
+        if not flags[i] & LEARN:
+            continue
+        counts[slot] += 1
+        count, centre, squares = counts[slot], moments[slot, 0], moments[slot, 1]
+        share = 1 / count if centred else 0.0
+        jumped = False
+        for j in range(len(x)):  # Welford's running moments
+            gap, before[j] = x[j] - centre[j], squares[j]
+            centre[j] += share * gap
+            offset[j] = x[j] - centre[j]
+            squares[j] += gap * offset[j]
+            direction[j] = offset[j] * (count / (squares[j] + _LEAST_SQUARES))
+            jumped |= squares[j] > 4 * before[j]
+        if jumped:
+            _rescale(weights[slot], x, centre, before, squares, count, centred)
+        norm = dot(offset, direction) + centred
+        if centred:
+            direction[0] = 1 - dot(centre, direction)
+        rate = max(_LEAST_RATE, min(1.0, math.sqrt(norm / count)))
+        gain = rate / max(norm, 1.0)
+        for k in range(weights.shape[1]):
+            w = weights[slot, k]
+            mean = out[i, k] if flags[i] & PREDICT and not jumped else dot(w, x)
+            _descend(w, keep, gain * (targets[i, k] - mean), direction)
+
+
+@lean_kernel
+def _rescale(
+    weights: Floats,
+    x: Floats,
+    centre: Floats,
+    before: Floats,
+    squares: Floats,
+    count: float,
+    centred: bool,
+) -> None:
+    """Shrink the weights of features whose spread just jumped: they were learned at another scale."""
+    for j in range(len(x)):
+        if squares[j] > 4 * before[j] > 0:
+            for k in range(len(weights)):
+                old = weights[k, j]
+                weights[k, j] *= math.sqrt(before[j] / squares[j])
+                if centred:
+                    old_centre = centre[j] - (x[j] - centre[j]) / (count - 1)
+                    weights[k, 0] += (old - weights[k, j]) * old_centre

@@ -1,0 +1,82 @@
+"""A Gaussian posterior as the factor of a prior's rows and the data's rows together.
+
+The data keep a factor of their own, so that they can fade, or meet another prior, exactly.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamreg.compiled import Floats
+from streamreg.learners import factor
+from streamreg.learners.base import Feature
+from streamreg.learners.factor import add_row, forget, load, pivot, read_row
+from streamreg.learners.vectors import copy, lean_kernel
+from streamreg.settings import Settings
+
+
+def prior_factor(settings: Settings, features: Sequence[Feature]) -> Floats:
+    """The factor of the user's prior. Features that it does not name have a pivot of zero."""
+    width, targets = len(features), len(settings.target)
+    prior = np.zeros(factor.size(width, targets))
+    if settings.prior and settings.prior.features:
+        places = {feature.name: j for j, feature in enumerate(features)}
+        root = np.linalg.cholesky(np.array(settings.prior.precision, float)).T
+        rows = np.zeros((len(root), width + targets))
+        rows[:, [places[name] for name in settings.prior.features]] = root
+        rows[:, width:] = root @ np.array(settings.prior.mean)
+        for row in rows:
+            add_row(prior, row, width, 1.0)
+    return prior
+
+
+def retention(settings: Settings) -> float:
+    """The share of its weight that a sample keeps when the next is learned."""
+    return 0.5 ** (1 / settings.half_life) if settings.half_life else 1.0
+
+
+@lean_kernel
+def rebuild(
+    posterior: Floats,
+    data: Floats,
+    prior: Floats,
+    ridge: float,
+    beta: float,
+    x: Floats,
+    width: int,
+) -> None:
+    """Factor Λ/β + ΦᵀΦ in O(M³), with Λ the user's precision; `ridge` where that names nothing."""
+    copy(posterior, prior)
+    for i in range(width):
+        at = pivot(i, len(x))
+        posterior[at] = prior[at] / beta if prior[at] else ridge
+    for k in range(pivot(width, len(x)), len(data)):
+        posterior[k] = data[k]
+    for i in range(width):
+        if data[pivot(i, len(x))]:
+            read_row(data, i, x)
+            add_row(posterior, x, width, 1.0)
+
+
+@lean_kernel
+def learn(
+    posterior: Floats,
+    data: Floats,
+    prior: Floats,
+    ridge: float,
+    beta: float,
+    retention: float,
+    phi: Floats,
+    targets: Floats,
+    x: Floats,
+) -> None:
+    """Add a sample. Fading the data but not the prior is no low-rank change, so it refactors."""
+    if retention < 1:
+        forget(data, len(phi), len(x), retention)
+    load(x, phi, targets)
+    add_row(data, x, len(phi), 1.0)
+    if retention < 1:
+        rebuild(posterior, data, prior, ridge, beta, x, len(phi))
+    else:
+        load(x, phi, targets)
+        add_row(posterior, x, len(phi), 1.0)

@@ -1,0 +1,95 @@
+"""Expectation propagation (Minka, 2001) for the probit likelihood, on a triangular factor.
+
+A site stands in for one label with a Gaussian: a measurement of wᵀφ with some precision. So a
+posterior is a weighted least-squares factor, and positive definite whatever the labels are.
+"""
+
+import math
+
+from streamreg.compiled import Floats
+from streamreg.learners.factor import add_row, pivot, predict
+from streamreg.learners.probit import log_normal_cdf, probit_moments
+from streamreg.learners.vectors import copy, lean_kernel
+
+# A site is a row of φ and then these.
+LABEL, PRECISION, MEASUREMENT = -3, -2, -1
+# A site that holds all but this share of its direction's precision cannot be divided out.
+LEAST_SHARE = 1e-9
+
+
+@lean_kernel
+def match(mean: float, variance: float, noise: float, label: float) -> tuple[float, float]:
+    """The precision and measurement that move N(mean, variance) of wᵀφ as the label does."""
+    sign, spread = 2 * label - 1, math.sqrt(variance + noise)
+    v, gap, left = probit_moments(sign * mean / spread)
+    return v * gap / (noise + left * variance), mean + sign * spread / gap
+
+
+@lean_kernel
+def measure(factor: Floats, phi: Floats, precision: float, measurement: float, x: Floats) -> None:
+    copy(x, phi)
+    x[len(phi)] = measurement
+    add_row(factor, x, len(phi), precision)
+
+
+@lean_kernel
+def add_sites(factor: Floats, sites: Floats, x: Floats) -> None:
+    for n in range(len(sites)):
+        measure(factor, sites[n][:LABEL], sites[n, PRECISION], sites[n, MEASUREMENT], x)
+
+
+@lean_kernel
+def _cavity(posterior: Floats, site: Floats, x: Floats) -> tuple[float, float, float]:
+    """The mean and variance of wᵀφ without the site, and the share of precision left by it."""
+    variance = predict(posterior, site[:LABEL], x)
+    own = site[PRECISION] * variance
+    return (x[-1] - own * site[MEASUREMENT]) / (1 - own), variance / (1 - own), 1 - own
+
+
+@lean_kernel
+def sweep(
+    posterior: Floats,
+    base: Floats,
+    sites: Floats,
+    oldest: int,
+    noise: float,
+    retention: float,
+    x: Floats,
+) -> float:
+    """One pass over a ring of sites. Returns the most that one moved its wᵀφ, in deviations."""
+    moved = 0.0
+    for n in range(len(sites)):
+        site = sites[(oldest + n) % len(sites)]
+        mean, variance, share = _cavity(posterior, site, x)
+        if not (LEAST_SHARE < share <= 1 and variance > 0):
+            continue
+        before, old_precision, old_measurement = x[-1], site[PRECISION], site[MEASUREMENT]
+        precision, measurement = match(mean, variance, noise, site[LABEL])
+        precision *= retention ** (len(sites) - 1.0 - n)
+        # Adding before removing keeps the factor as far from singular as it can be.
+        measure(posterior, site[:LABEL], precision, measurement, x)
+        measure(posterior, site[:LABEL], -old_precision, old_measurement, x)
+        site[PRECISION], site[MEASUREMENT] = precision, measurement
+        after = mean + (measurement - mean) * (1 - 1 / (1 + precision * variance))
+        moved = max(moved, abs(after - before) / math.sqrt(variance))
+    # Removing rows loses digits, so no pass keeps the factor that it worked on.
+    copy(posterior, base)
+    add_sites(posterior, sites, x)
+    return moved
+
+
+@lean_kernel
+def log_evidence(posterior: Floats, prior: Floats, sites: Floats, noise: float, x: Floats) -> float:
+    """EP's estimate of ln p(labels): each site is scaled to give its cavity the true mass."""
+    total = -posterior[-1] / 2
+    for i in range(len(x) - 1):
+        total += (math.log(prior[pivot(i, len(x))]) - math.log(posterior[pivot(i, len(x))])) / 2
+    for n in range(len(sites)):
+        site = sites[n]
+        mean, variance, share = _cavity(posterior, site, x)
+        if LEAST_SHARE < share <= 1:
+            total += log_normal_cdf((2 * site[LABEL] - 1) * mean / math.sqrt(variance + noise))
+            total += (
+                site[PRECISION] * share * (site[MEASUREMENT] - mean) ** 2 - math.log(share)
+            ) / 2
+    return total
