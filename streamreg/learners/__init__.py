@@ -34,4 +34,6 @@ def chosen(settings: Settings) -> "type[Learner]":
             raise SettingsError(f"--model {model} does not use {flag(option)}")
     if learner.binary and len(settings.target) > 1:
         raise SettingsError(f"--model {model} takes one --target")
+    if settings.l2 == 0:  # the limit of ridge, which only ols reaches where Φ lacks rank
+        return pkgutil.resolve_name(f"{__name__}.{MODELS['ols']}")
     return learner

@@ -131,6 +131,11 @@ class Learner(ABC):
         return overlay(self.blank_shared(), shared)
 
 
+def unpacked(events: Events) -> tuple[Floats, Floats, Ints, Flags, Floats]:
+    """A kernel's arguments, if it needs no origins. numba takes these faster than a named tuple."""
+    return events.phi, events.targets, events.slots, events.flags, events.out
+
+
 def overlay(blank: Arrays, narrow: Arrays) -> Arrays:
     """Write each narrow array into the leading corner of its blank one."""
     for name, array in narrow.items():

@@ -11,12 +11,21 @@ import numpy as np
 
 from streamreg.compiled import Flags, Floats, Ints
 from streamreg.learners import factor
-from streamreg.learners.base import DEFAULT_LEVEL, LEARN, PREDICT, Arrays, Events, Feature, Weights
-from streamreg.learners.evidence import Search, log_evidence, maximise
+from streamreg.learners.base import (
+    DEFAULT_LEVEL,
+    LEARN,
+    PREDICT,
+    Arrays,
+    Events,
+    Feature,
+    Weights,
+    unpacked,
+)
+from streamreg.learners.evidence import log_evidence, maximise
 from streamreg.learners.factor import predict
 from streamreg.learners.posterior import learn
 from streamreg.learners.ridge import Ridge
-from streamreg.learners.vectors import lean_kernel
+from streamreg.learners.vectors import lean_kernel, scratch
 from streamreg.settings import Settings
 
 # A model's progress: samples learned, their faded total, when α and β are next estimated, and
@@ -33,11 +42,12 @@ class Bayes(Ridge):
     def __init__(self, settings: Settings, features: Sequence[Feature]) -> None:
         super().__init__(settings, features)
         self.quantile = NormalDist().inv_cdf((1 + (settings.level or DEFAULT_LEVEL)) / 2)
-        self.estimates = not (settings.alpha and settings.beta)
-        self.tied = bool(settings.alpha or settings.beta or settings.prior)
+        # α and β, with 0 for each one to estimate; None keeps the estimation from being compiled.
+        given = float(settings.alpha or 0), float(settings.beta or 0)
+        self.given = None if all(given) else given
 
     def blank(self, slots: int) -> Arrays:
-        progress = [0.0, 0.0, 2.0 if self.estimates else -1.0, bool(self.settings.beta)]
+        progress = [0.0, 0.0, 2.0, bool(self.settings.beta)]
         return super().blank(slots) | {
             "beta": np.full((slots, self.targets), self._first_scales()[1]),
             "progress": np.tile(progress, (slots, 1)),
@@ -45,19 +55,16 @@ class Bayes(Ridge):
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
         arrays = models["posterior"], models["data"], models["ridge"], models["beta"]
-        rows = events.phi, events.targets, events.slots, events.flags, events.out
-        constants = self.prior, self.retention, self.quantile, self._row()
-        # Estimating is a kernel of its own, so that it is compiled and set up only when needed.
-        done = 0
-        while (done := _walk(*arrays, models["progress"], *constants, *rows, done)) > 0:
-            self._estimate(models, events.slots[done - 1])
+        constants = self.prior, self.given, self.retention, self.quantile
+        _walk(*arrays, models["progress"], *constants, *unpacked(events))
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         posterior, ridge, beta = (models[name][slot] for name in ("posterior", "ridge", "beta"))
         mean, unscaled = factor.mean_and_covariance(posterior, self.width, self.targets)
         count = models["progress"][slot, COUNT]
         figures = {}
-        names = [""] if self.tied or self.targets == 1 else [f".{t}" for t in self.settings.target]
+        tied = self.settings.alpha or self.settings.beta or self.prior.any()
+        names = [""] if tied or self.targets == 1 else [f".{t}" for t in self.settings.target]
         for name, precision in zip(names, beta.tolist(), strict=False):
             figures[f"alpha{name}"] = self.settings.alpha or float(ridge) * precision
             figures[f"beta{name}"] = precision
@@ -72,22 +79,33 @@ class Bayes(Ridge):
         super().absorb(models, slot, other_models, other_slot, columns)
         progress = models["progress"][slot]
         progress[[LEARNED, COUNT]] += other_models["progress"][other_slot, [LEARNED, COUNT]]
-        if self.estimates and progress[LEARNED] >= 2:
-            self._estimate(models, slot)
+        if self.given and progress[LEARNED] >= 2:
+            posterior, data, beta = (models[name][slot] for name in ("posterior", "data", "beta"))
+            ridge = models["ridge"][slot : slot + 1]
+            _estimate(posterior, data, ridge, beta, progress, self.prior, self.given, self.width)
 
     def _first_scales(self) -> tuple[float, float]:
         beta = float(self.settings.beta or 1)
         return (self.settings.alpha or 1) / beta, beta
 
-    def _estimate(self, models: Arrays, slot: int) -> None:
-        alpha, beta = float(self.settings.alpha or 0), float(self.settings.beta or 0)
-        search = Search.of(alpha, beta, self.tied, self.prior, np.empty((self.targets, self.width)))
-        posterior, data, progress = (models[n][slot] for n in ("posterior", "data", "progress"))
-        if ridge := maximise(posterior, data, models["beta"][slot], progress[COUNT], search):
-            models["ridge"][slot], progress[SCALED] = ridge, 1
-        used = np.count_nonzero(search.squares[: self.width])
-        interval = max(_SAMPLES_PER_FEATURE * used, _SHORTEST_INTERVAL)
-        progress[DUE] = progress[LEARNED] + min(interval, math.ceil(progress[COUNT]))
+
+@lean_kernel
+def _estimate(
+    posterior: Floats,
+    data: Floats,
+    ridge: Floats,
+    beta: Floats,
+    progress: Floats,
+    prior: Floats,
+    given: tuple[float, float],
+    width: int,
+) -> None:
+    """Estimate α and β now, and again when the samples have doubled, or sooner."""
+    found, used = maximise(posterior, data, prior, beta, progress[COUNT], given, width)
+    if found:
+        ridge[0], progress[SCALED] = found, 1
+    interval = max(_SAMPLES_PER_FEATURE * used, _SHORTEST_INTERVAL)
+    progress[DUE] = progress[LEARNED] + min(interval, math.ceil(progress[COUNT]))
 
 
 @lean_kernel
@@ -98,24 +116,24 @@ def _walk(
     betas: Floats,
     progresses: Floats,
     prior: Floats,
+    given: tuple[float, float] | None,
     retention: float,
     quantile: float,
-    x: Floats,
     phi: Floats,
     targets: Floats,
     slots: Ints,
     flags: Flags,
     out: Floats,
-    start: int,
-) -> int:
-    """Returns the next event once α and β are due to be estimated, or 0 at the end."""
-    for i in range(start, len(flags)):
+) -> None:
+    width = phi.shape[1]
+    x = scratch(width + targets.shape[1])
+    for i in range(len(flags)):
         slot = slots[i]
         posterior, beta, progress = posteriors[slot], betas[slot], progresses[slot]
         if flags[i] & PREDICT:
             leverage = predict(posterior, phi[i], x)
             for k in range(len(beta)):
-                mean = x[phi.shape[1] + k]
+                mean = x[width + k]
                 std = math.sqrt(1 + leverage) / math.sqrt(beta[k]) if progress[SCALED] else np.nan
                 out[i, k] = mean
                 out[i, k + len(beta)] = std
@@ -126,6 +144,5 @@ def _walk(
             learn(posterior, data[slot], prior, ridge, beta[0], retention, phi[i], targets[i], x)
             progress[LEARNED] += 1
             progress[COUNT] = retention * progress[COUNT] + 1
-            if progress[LEARNED] == progress[DUE]:
-                return i + 1
-    return 0
+            if given is not None and progress[LEARNED] == progress[DUE]:
+                _estimate(posterior, data[slot], ridges[slot:], beta, progress, prior, given, width)

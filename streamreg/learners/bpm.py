@@ -11,10 +11,19 @@ import numpy as np
 
 from streamreg.compiled import Flags, Floats, Ints
 from streamreg.learners import factor
-from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Feature, Learner, Weights
+from streamreg.learners.base import (
+    LEARN,
+    PREDICT,
+    Arrays,
+    Events,
+    Feature,
+    Learner,
+    Weights,
+    unpacked,
+)
 from streamreg.learners.factor import forget, predict
 from streamreg.learners.posterior import prior_factor, rebuild, retention
-from streamreg.learners.probit import normal_cdf
+from streamreg.learners.probit import DEFAULT_NOISE_VARIANCE, normal_cdf
 from streamreg.learners.sites import (
     LABEL,
     MEASUREMENT,
@@ -25,10 +34,9 @@ from streamreg.learners.sites import (
     measure,
     sweep,
 )
-from streamreg.learners.vectors import copy, lean_kernel
+from streamreg.learners.vectors import copy, lean_kernel, scratch
 from streamreg.settings import Settings
 
-DEFAULT_NOISE_VARIANCE = 1.0
 # After each label, the window is swept until no site moves by this many standard deviations.
 _CONVERGED, _MOST_SWEEPS = 1e-3, 8
 
@@ -58,14 +66,12 @@ class Bpm(Learner):
         return models
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
-        rows = events.phi, events.targets, events.slots, events.flags, events.out
-        x = np.empty(self.width + 1)
         if self.revises:
             arrays = models["posterior"], models["settled"], models["sites"], models["count"]
-            room = np.empty_like(self.prior), x
-            _walk_revising(*arrays, self.prior, self.noise, self.retention, *room, *rows)
+            base = np.empty_like(self.prior)
+            _walk_revising(*arrays, self.prior, self.noise, self.retention, base, *unpacked(events))
         else:
-            _walk(models["posterior"], self.noise, x, *rows)
+            _walk(models["posterior"], self.noise, *unpacked(events))
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         mean, covariance = factor.mean_and_covariance(models["posterior"][slot], self.width, 1)
@@ -105,13 +111,13 @@ class Bpm(Learner):
 def _walk(
     posteriors: Floats,
     noise: float,
-    x: Floats,
     phi: Floats,
     targets: Floats,
     slots: Ints,
     flags: Flags,
     out: Floats,
 ) -> None:
+    x = scratch(phi.shape[1] + 1)
     for i in range(len(flags)):
         posterior = posteriors[slots[i]]
         variance = predict(posterior, phi[i], x)
@@ -132,7 +138,6 @@ def _walk_revising(
     noise: float,
     retention: float,
     base: Floats,
-    x: Floats,
     phi: Floats,
     targets: Floats,
     slots: Ints,
@@ -141,6 +146,7 @@ def _walk_revising(
 ) -> None:
     """The posterior is the prior, the settled sites, and the ring of sites that EP still revises."""
     width, window = phi.shape[1], rings.shape[1]
+    x = scratch(width + 1)
     for i in range(len(flags)):
         slot = slots[i]
         posterior, settled, ring = posteriors[slot], settleds[slot], rings[slot]

@@ -5,46 +5,16 @@ The fixed point is α = γ/mᵀm and β = (N − γ)/‖t − Φm‖², where γ
 """
 
 import math
-from typing import NamedTuple
-
-import numpy as np
 
 from streamreg.compiled import Floats
-from streamreg.learners.factor import pivot, predict, read_row, solve
+from streamreg.learners.factor import pivot, predict, read_row, solve_target
 from streamreg.learners.posterior import rebuild
-from streamreg.learners.vectors import clear, copy, lean_kernel
+from streamreg.learners.vectors import clear, copy, inlined, lean_kernel, scratch
 
 _ITERATIONS, _TOLERANCE = 32, 1e-3
 _LOW, _HIGH = 1e-120, 1e120
 # No fit is taken to be closer than rounding: this share of the targets' sum of squares.
 _ROUNDING = 1e-28
-
-
-class Search(NamedTuple):
-    """What is given, and room to work in."""
-
-    alpha: float  # 0 if it is to be estimated
-    beta: float
-    tied: bool  # whether all targets have one β
-    prior: Floats
-    mean: Floats  # targets × features
-    x: Floats
-    row: Floats
-    squares: Floats  # the sum of squares of each feature and target
-    misfit: Floats  # ‖t − Φm‖² for each target
-    rival: Floats  # β for each target
-
-    @classmethod
-    def of(cls, alpha: float, beta: float, tied: bool, prior: Floats, mean: Floats) -> "Search":
-        return cls(
-            alpha,
-            beta,
-            tied,
-            prior,
-            mean,
-            *np.empty((3, sum(mean.shape))),
-            *np.empty((2, len(mean))),
-        )
 
 
 @lean_kernel
@@ -64,78 +34,83 @@ def log_evidence(
 
 
 @lean_kernel
-def maximise(posterior: Floats, data: Floats, beta: Floats, count: float, search: Search) -> float:
-    """Set `beta` and `posterior` to the best found, and return λ; or 0 if the targets are all 0.
+def maximise(
+    posterior: Floats,
+    data: Floats,
+    prior: Floats,
+    beta: Floats,
+    count: float,
+    given: tuple[float, float],
+    width: int,
+) -> tuple[float, int]:
+    """Set `beta` and `posterior` to the best found. `given` is α and β, 0 where not given.
+
+    Returns λ, or 0 if the targets are all 0; and how many features the data have used.
 
     Features of unlike scales give the evidence several peaks. One climb starts from a prior worth
     a sample of the smallest feature, the other from plain least squares.
     """
-    width, squares = search.mean.shape[1], search.squares
-    rank = _sum_squares(data, search)
-    smallest, signal = _HIGH, 0.0
+    x, squares, rival = scratch(width + len(beta)), scratch(width + len(beta)), scratch(len(beta))
+    rank = _sum_squares(data, squares, width)
+    start, signal = _HIGH if rank else 1.0, 0.0
     for j in range(len(squares)):
         if j >= width:
             signal += squares[j]
         elif squares[j]:
-            smallest = min(smallest, squares[j] / count)
+            start = _bounded(min(start, squares[j] / count))
     if not signal:
-        return 0.0
-    start = smallest if rank else 1.0
+        return 0.0, rank
     lowest = _bounded(start * 1e-30)
-    ridge = _climb(posterior, data, beta, count, _bounded(start), lowest, 0.0, search)
+    ridge = _climb(posterior, data, prior, beta, count, given, squares, start, lowest, 0.0)
     if count > rank + 1:
-        other = _climb(posterior, data, search.rival, count, lowest, lowest, ridge, search)
+        other = _climb(posterior, data, prior, rival, count, given, squares, lowest, lowest, ridge)
         if other:
-            height = _settle(posterior, data, search.rival, count, other, search)
-            if height > _settle(posterior, data, beta, count, ridge, search):
+            rebuild(posterior, data, prior, other, rival[0], x, width)
+            height = log_evidence(posterior, prior, other, rival, count, width)
+            rebuild(posterior, data, prior, ridge, beta[0], x, width)
+            if height > log_evidence(posterior, prior, ridge, beta, count, width):
                 ridge = other
-                copy(beta, search.rival)
-    _settle(posterior, data, beta, count, ridge, search)
-    return ridge
-
-
-@lean_kernel
-def _settle(
-    posterior: Floats, data: Floats, beta: Floats, count: float, ridge: float, search: Search
-) -> float:
-    width = search.mean.shape[1]
-    rebuild(posterior, data, search.prior, ridge, beta[0], search.x, width)
-    return log_evidence(posterior, search.prior, ridge, beta, count, width)
+                copy(beta, rival)
+    rebuild(posterior, data, prior, ridge, beta[0], x, width)
+    return ridge, rank
 
 
 @lean_kernel
 def _climb(
     posterior: Floats,
     data: Floats,
+    prior: Floats,
     beta: Floats,
     count: float,
+    given: tuple[float, float],
+    squares: Floats,
     ridge: float,
     lowest: float,
     known: float,
-    search: Search,
 ) -> float:
     """Iterate from λ = `ridge` to a fixed point. Returns its λ, or 0 if that is the `known` one."""
-    targets, width = search.mean.shape
-    copy(search.misfit, search.squares[width:])
-    _estimate_beta(beta, count, search)
-    for k in range(targets):
-        beta[k] = search.beta or (search.alpha / ridge if search.alpha else beta[k])
+    (alpha, given_beta), targets, width = given, len(beta), len(squares) - len(beta)
+    x, misfit, signal = scratch(len(squares)), scratch(targets), squares[width:]
+    tied = alpha > 0
+    for i in range(width):
+        tied |= prior[pivot(i, len(x))] > 0
+    _set_beta(beta, alpha / ridge if alpha else given_beta, count, signal, signal, tied)
     for _ in range(_ITERATIONS):
-        rebuild(posterior, data, search.prior, ridge, beta[0], search.x, width)
-        gamma, unnamed = _measure_fit(posterior, data, beta[0], search)
+        rebuild(posterior, data, prior, ridge, beta[0], x, width)
+        gamma, unnamed = _measure_fit(posterior, data, prior, beta[0], misfit, width)
         # Less than a degree of freedom says nothing of the noise, and must not shrink it to 0.
-        starved = count - gamma < 1 and not search.beta
-        before = beta[0]
+        starved = count - gamma < 1 and not given_beta
+        before, better = beta[0], ridge
         if not starved:
-            _estimate_beta(beta, count - gamma, search)
-        if search.alpha:
-            better = search.alpha / beta[0]
+            _set_beta(beta, given_beta, count - gamma, misfit, signal, tied)
+        if alpha:
+            better = alpha / beta[0]
         else:
-            norm = _weighted_norm(posterior, beta, search)
-            better = max(targets * unnamed / norm, lowest) if norm and unnamed > 0 else ridge
+            norm = _weighted_norm(posterior, prior, beta, width)
+            if norm > 0 and unnamed > 0:
+                better = _bounded(max(targets * unnamed / norm, lowest))
         if starved and better <= ridge:
             break
-        better = better if search.alpha else _bounded(better)
         change = max(abs(better / ridge - 1), abs(beta[0] / before - 1))
         vanishing = better > ridge and gamma < _TOLERANCE
         ridge = better
@@ -148,66 +123,64 @@ def _climb(
 
 @lean_kernel
 def _measure_fit(
-    posterior: Floats, data: Floats, beta: float, search: Search
+    posterior: Floats, data: Floats, prior: Floats, beta: float, misfit: Floats, width: int
 ) -> tuple[float, float]:
-    """Set the misfits. Returns γ, and its part among the features that no user's prior names."""
-    targets, width = search.mean.shape
-    x, row, misfit = search.x, search.row, search.misfit
-    copy(misfit, data[len(data) - targets :])
+    """Set each target's ‖t − Φm‖². Returns γ, and its part among features that no prior names."""
+    x, row = scratch(width + len(misfit)), scratch(width + len(misfit))
+    copy(misfit, data[len(data) - len(misfit) :])
     gamma = named = 0.0
     for i in range(width):
         if data[pivot(i, len(x))]:
             read_row(data, i, row)
             gamma += predict(posterior, row[:width], x)
-            for k in range(targets):
+            for k in range(len(misfit)):
                 misfit[k] += (row[width + k] - x[width + k]) ** 2
-        if search.prior[pivot(i, len(x))]:
-            read_row(search.prior, i, row)
+        if prior[pivot(i, len(x))]:
+            read_row(prior, i, row)
             named += 1 - predict(posterior, row[:width], x) / beta
     return gamma, gamma - named
 
 
 @lean_kernel
-def _estimate_beta(beta: Floats, freedom: float, search: Search) -> None:
-    """β = freedom/misfit, for each target or for all together."""
-    targets, width = search.mean.shape
+def _set_beta(
+    beta: Floats, fixed: float, freedom: float, misfit: Floats, signal: Floats, tied: bool
+) -> None:
+    """β = freedom/misfit, for each target or for all together, unless it is `fixed`."""
     pooled = 0.0
-    for k in range(targets):
-        misfit = max(search.misfit[k], _ROUNDING * search.squares[width + k])
-        beta[k] = _bounded(freedom / misfit)
-        pooled += misfit / targets
-    if search.tied:
-        for k in range(targets):
-            beta[k] = search.beta or _bounded(freedom / pooled)
+    for k in range(len(beta)):
+        error = max(misfit[k], _ROUNDING * signal[k])
+        beta[k] = _bounded(freedom / error)
+        pooled += error / len(beta)
+    for k in range(len(beta) if tied or fixed else 0):
+        beta[k] = fixed or _bounded(freedom / pooled)
 
 
 @lean_kernel
-def _weighted_norm(posterior: Floats, beta: Floats, search: Search) -> float:
-    """Σₖ βₖ·mₖᵀmₖ over the features that no user's prior names."""
-    solve(posterior, search.mean)
-    norm = 0.0
+def _weighted_norm(posterior: Floats, prior: Floats, beta: Floats, width: int) -> float:
+    """Σₖ βₖ·mₖᵀmₖ over the features that no prior names."""
+    mean, norm = scratch(width), 0.0
     for k in range(len(beta)):
-        for j in range(search.mean.shape[1]):
-            if not search.prior[pivot(j, len(search.x))]:
-                norm += beta[k] * search.mean[k, j] ** 2
+        solve_target(posterior, k, len(beta), mean)
+        for j in range(width):
+            if not prior[pivot(j, width + len(beta))]:
+                norm += beta[k] * mean[j] ** 2
     return norm
 
 
 @lean_kernel
-def _sum_squares(data: Floats, search: Search) -> int:
-    """Set the columns' sums of squares, and count the pivots in use."""
-    targets, width = search.mean.shape
-    clear(search.squares)
-    copy(search.squares[width:], data[len(data) - targets :])
-    rank = 0
+def _sum_squares(data: Floats, squares: Floats, width: int) -> int:
+    """Set the sum of squares of each feature and target, and count the pivots in use."""
+    row, rank = scratch(len(squares)), 0
+    clear(squares)
+    copy(squares[width:], data[pivot(width, len(row)) :])
     for i in range(width):
-        read_row(data, i, search.row)
-        rank += search.row[i] > 0
-        for j in range(len(search.row)):
-            search.squares[j] += search.row[j] ** 2
+        read_row(data, i, row)
+        rank += row[i] > 0
+        for j in range(len(row)):
+            squares[j] += row[j] ** 2
     return rank
 
 
-@lean_kernel
+@inlined
 def _bounded(value: float) -> float:
     return min(max(value, _LOW), _HIGH)

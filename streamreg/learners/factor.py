@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from streamreg.compiled import Floats, Ints
-from streamreg.learners.vectors import add_scaled, clear, copy, lean_kernel
+from streamreg.learners.vectors import add_run, add_scaled, clear, copy, dot, inlined, lean_kernel
 
 # A smaller square counts as zero. Beside values of 1e50, its reciprocal would overflow.
 NEGLIGIBLE = 1e-150
@@ -57,13 +57,13 @@ def mean_and_covariance(factor: Floats, width: int, targets: int) -> tuple[Float
     return mean, root.T @ root
 
 
-@lean_kernel
+@inlined
 def pivot(i: int, length: int) -> int:
     """Where dᵢ is, for rows `x` of this length."""
     return i * length - i * (i - 1) // 2
 
 
-@lean_kernel
+@inlined
 def load(x: Floats, phi: Floats, targets: Floats) -> None:
     copy(x, phi)
     copy(x[len(phi) :], targets)
@@ -86,37 +86,43 @@ def predict(factor: Floats, phi: Floats, x: Floats) -> float:
     clear(x[len(phi) :])
     leverage, at = 0.0, 0
     for i in range(len(phi)):
-        p, d = x[i], factor[at]
+        p, d = x[np.uint64(i)], factor[np.uint64(at)]
         if p != 0 and d != 0:
             leverage += p * p / d
-            for j in range(1, len(x) - i):
-                x[np.uint64(i + j)] -= p * factor[np.uint64(at + j)]
+            add_run(x, i + 1, -p, factor, at + 1, len(x) - i - 1)
         at += len(x) - i
     for k in range(len(phi), len(x)):
         x[k] = 0.0 - x[k]
     return leverage
 
 
-@lean_kernel
+@inlined
 def rotate(factor: Floats, at: int, x: Floats, i: int, weight: float) -> float:
     """Move xᵢ into the factor's row i, which starts at `at`. Returns the weight left to `x`."""
-    p, d = x[i], factor[at]
-    factor[at] = d + weight * p * p
-    cosine, sine = d / factor[at], weight * p / factor[at]
-    for j in range(1, len(x) - i):
-        u, entry = factor[np.uint64(at + j)], x[np.uint64(i + j)]
-        factor[np.uint64(at + j)] = cosine * u + sine * entry
-        x[np.uint64(i + j)] = entry - p * u
-    weight *= cosine
+    p, d = x[np.uint64(i)], factor[np.uint64(at)]
+    grown = d + weight * (p * p)
+    factor[np.uint64(at)] = grown
+    if grown > 4 * d:
+        return _overturn(factor[at + 1 : at + len(x) - i], x[i + 1 :], p, weight, d, grown)
+    add_run(x, i + 1, -p, factor, at + 1, len(x) - i - 1)
+    add_run(factor, at + 1, weight * p / grown, x, i + 1, len(x) - i - 1)
+    return weight * d / grown
+
+
+@lean_kernel
+def _overturn(u: Floats, x: Floats, p: float, weight: float, d: float, grown: float) -> float:
+    """The rotation when x outweighs the row, where a correction added to u would cancel it."""
+    cosine, sine = d / grown, weight * p / grown
+    # Only weight·x² is bounded, so x takes the weight before either leaves the floats.
+    weight, scale = weight * cosine, 1.0
     if 0 < weight < 1e-30:
-        # Only weight·x² is bounded, so give the weight to x before either leaves the floats.
-        for j in range(i + 1, len(x)):
-            x[j] *= math.sqrt(weight)
-        return 1.0
+        weight, scale = 1.0, math.sqrt(weight)
+    for j in range(len(u)):
+        u[j], x[j] = cosine * u[j] + sine * x[j], scale * (x[j] - p * u[j])
     return weight
 
 
-@lean_kernel
+@inlined
 def add_residuals(factor: Floats, x: Floats, width: int, weight: float) -> None:
     for j in range(width, len(x)):
         factor[len(factor) - len(x) + j] += weight * x[j] * x[j]
@@ -127,7 +133,7 @@ def add_row(factor: Floats, x: Floats, width: int, weight: float) -> None:
     """UᵀDU ← UᵀDU + weight·φφᵀ, and the same for the targets. A negative weight removes a row."""
     at = 0
     for i in range(width):
-        if abs(weight * x[i] * x[i]) > NEGLIGIBLE:
+        if abs(weight * (x[i] * x[i])) > NEGLIGIBLE:
             weight = rotate(factor, at, x, i, weight)
         at += len(x) - i
     add_residuals(factor, x, width, weight)
@@ -144,16 +150,18 @@ def forget(factor: Floats, width: int, length: int, retention: float) -> None:
 
 
 @lean_kernel
+def solve_target(factor: Floats, k: int, targets: int, w: Floats) -> None:
+    """Back-substitute Uw = θ for target k."""
+    width = len(w)
+    for i in range(width - 1, -1, -1):
+        row = factor[pivot(i, width + targets) + 1 :]
+        w[i] = row[width - i - 1 + k] - dot(w[i + 1 :], row)
+
+
+@lean_kernel
 def solve(factor: Floats, weights: Floats) -> None:
-    """Back-substitute Uw = θ into `weights`, targets × features."""
-    targets, width = weights.shape
-    for k in range(targets):
-        for i in range(width - 1, -1, -1):
-            at = pivot(i, width + targets) - i
-            w = factor[at + width + k]
-            for j in range(i + 1, width):
-                w -= factor[at + j] * weights[k, j]
-            weights[k, i] = w
+    for k in range(len(weights)):
+        solve_target(factor, k, len(weights), weights[k])
 
 
 @lean_kernel

@@ -9,8 +9,8 @@ import numpy as np
 
 from streamreg.compiled import Flags, Floats, Ints
 from streamreg.errors import InputError
-from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Kind, Learner, Weights
-from streamreg.learners.vectors import dot, lean_kernel
+from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Kind, Learner, Weights, unpacked
+from streamreg.learners.vectors import dot, lean_kernel, scratch
 
 # A step that leaves an error of this many times the largest target has diverged.
 _DIVERGED = 100.0
@@ -30,12 +30,13 @@ class Lms(Learner):
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
         keep, step = 1.0 - (self.settings.decay or 0), self.settings.step
-        rows = events.phi, events.targets, events.slots, events.flags, events.out
         if step is None:
             centred = self.width > 0 and self.features[0].kind == Kind.INTERCEPT
             arrays = models["weights"], models["count"], models["moments"]
-            _walk_normalised(*arrays, keep, centred, np.empty((3, self.width)), *rows)
-        elif norm := _walk_fixed(models["weights"], models["largest"], keep, float(step), *rows):
+            _walk_normalised(*arrays, keep, centred, *unpacked(events))
+        elif norm := _walk_fixed(
+            models["weights"], models["largest"], keep, float(step), *unpacked(events)
+        ):
             raise InputError(
                 f"--step {step:g} makes lms diverge: these rows need a step below {2 / norm:.2g}, "
                 "or leave --step out for one that sets itself"
@@ -88,7 +89,6 @@ def _walk_normalised(
     moments: Floats,
     keep: float,
     centred: bool,
-    room: Floats,
     phi: Floats,
     targets: Floats,
     slots: Ints,
@@ -96,7 +96,8 @@ def _walk_normalised(
     out: Floats,
 ) -> None:
     """With z the standardised row, the weights of z move by rate·error·z/‖z‖²."""
-    direction, offset, before = room[0], room[1], room[2]
+    width = phi.shape[1]
+    direction, offset, before = scratch(width), scratch(width), scratch(width)
     for i in range(len(flags)):
         slot, x = slots[i], phi[i]
         if flags[i] & PREDICT:

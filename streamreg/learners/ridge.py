@@ -7,10 +7,19 @@ import numpy as np
 
 from streamreg.compiled import Flags, Floats, Ints
 from streamreg.learners import factor
-from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Feature, Learner, Weights
+from streamreg.learners.base import (
+    LEARN,
+    PREDICT,
+    Arrays,
+    Events,
+    Feature,
+    Learner,
+    Weights,
+    unpacked,
+)
 from streamreg.learners.factor import predict
 from streamreg.learners.posterior import learn, prior_factor, rebuild, retention
-from streamreg.learners.vectors import copy, lean_kernel
+from streamreg.learners.vectors import copy, lean_kernel, scratch
 from streamreg.settings import Settings
 
 
@@ -29,7 +38,15 @@ class Ridge(Learner):
     def blank(self, slots: int) -> Arrays:
         data, posterior = np.zeros_like(self.prior), np.empty_like(self.prior)
         ridge, beta = self._first_scales()
-        rebuild(posterior, data, self.prior, ridge, beta, self._row(), self.width)
+        rebuild(
+            posterior,
+            data,
+            self.prior,
+            ridge,
+            beta,
+            np.empty(self.width + self.targets),
+            self.width,
+        )
         return {
             "data": np.zeros((slots, len(data))),
             "posterior": np.tile(posterior, (slots, 1)),
@@ -37,19 +54,8 @@ class Ridge(Learner):
         }
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
-        _walk(
-            models["posterior"],
-            models["data"],
-            models["ridge"],
-            self.prior,
-            self.retention,
-            self._row(),
-            events.phi,
-            events.targets,
-            events.slots,
-            events.flags,
-            events.out,
-        )
+        arrays = models["posterior"], models["data"], models["ridge"]
+        _walk(*arrays, self.prior, self.retention, *unpacked(events))
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         mean = np.empty((self.targets, self.width))
@@ -76,9 +82,6 @@ class Ridge(Learner):
         """λ and β before any sample."""
         return 1.0 if self.settings.l2 is None else max(self.settings.l2, 1e-100), 1.0
 
-    def _row(self) -> Floats:
-        return np.empty(self.width + self.targets)
-
 
 @lean_kernel
 def _walk(
@@ -87,13 +90,13 @@ def _walk(
     ridges: Floats,
     prior: Floats,
     retention: float,
-    x: Floats,
     phi: Floats,
     targets: Floats,
     slots: Ints,
     flags: Flags,
     out: Floats,
 ) -> None:
+    x = scratch(phi.shape[1] + targets.shape[1])
     for i in range(len(flags)):
         slot = slots[i]
         posterior = posteriors[slot]
