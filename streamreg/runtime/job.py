@@ -1,0 +1,104 @@
+"""What a worker is asked to do, and how that divides into tasks."""
+
+from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from streamreg.brokers.protocol import Broker
+from streamreg.brokers.topics import check_exists, check_name
+from streamreg.errors import InputError, SettingsError, StateError
+from streamreg.formats.state_file import read_state
+from streamreg.message import Partition
+from streamreg.pipeline.merge import require_mergeable
+from streamreg.pipeline.task import Task
+from streamreg.runtime.topics import Topics
+from streamreg.settings import Settings
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    inputs: tuple[str, ...]
+    labels: tuple[str, ...]
+    settings: Settings | None
+    partitioned: bool
+    rows_per_message: int
+    skip_gaps: bool
+    start_from: Path | None
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+        check_name(self.topics.predictions)
+        if not self.inputs:
+            raise SettingsError("--input must name a topic to read")
+        for topic in self.sources:
+            if topic in self.topics:
+                raise SettingsError(f"{self.name!r} would read its own output {topic!r}")
+            if self.sources.count(topic) > 1:
+                raise SettingsError(f"{topic!r} is named twice by --input and --labels")
+        if self.rows_per_message < 1:
+            raise SettingsError("--rows-per-message must be at least 1")
+        if self.partitioned and self.start_from:
+            raise SettingsError("--start-from can't be used with --partitioned: it holds one task")
+        if self.settings:
+            self._require_usable(self.settings)
+
+    @property
+    def topics(self) -> Topics:
+        return Topics.of(self.name)
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return self.inputs + self.labels
+
+    def set_up(self, broker: Broker) -> list[list[Partition]]:
+        """Refuse what can't work, and only then create the topics. Returns `tasks`."""
+        counts = broker.topics()
+        tasks = self.tasks(counts)
+        if self.topics.state not in counts:
+            self.first_task({})
+        self.topics.create(broker, len(tasks))
+        return tasks
+
+    def tasks(self, counts: Mapping[str, int]) -> list[list[Partition]]:
+        """Each task's partitions, features before labels, given the broker's topics."""
+        for topic in self.sources:
+            check_exists(Partition(topic, 0), counts)
+        if not self.partitioned:
+            tasks = [[Partition(t, n) for t in self.sources for n in range(counts[t])]]
+        elif len({counts[topic] for topic in self.sources}) > 1:
+            sizes = ", ".join(f"{topic} has {counts[topic]}" for topic in self.sources)
+            raise InputError(
+                f"--partitioned needs topics with equally many partitions, but {sizes}:"
+                " repartition them, or run without --partitioned"
+            )
+        else:
+            tasks = [[Partition(t, n) for t in self.sources] for n in range(counts[self.inputs[0]])]
+        self._require_same_tasks(counts.get(self.topics.state, len(tasks)), len(tasks))
+        return tasks
+
+    def first_task(self, store: MutableMapping[str, bytes]) -> Task:
+        """The Task of a worker that has no state yet, in the empty `store`."""
+        if self.start_from:
+            read_state(self.start_from, store)
+        elif self.settings is None:
+            raise SettingsError(f"{self.name!r} has no state yet, so --target must name a field")
+        task = Task(self.settings, store)
+        self._require_usable(task.settings)
+        return task
+
+    def _require_usable(self, settings: Settings) -> None:
+        if self.labels and not settings.id:
+            raise SettingsError("--labels needs --id, the field that joins a label to its features")
+        if self.partitioned and not settings.key:
+            require_mergeable(settings)
+
+    def _require_same_tasks(self, saved: int, wanted: int) -> None:
+        if saved == wanted:
+            return
+        if not self.partitioned:
+            raise StateError(f"{self.name!r} has a state for {saved} partitions: add --partitioned")
+        raise StateError(
+            f"the number of partitions changed: {self.name!r} has a state for {saved}, and"
+            f" {self.inputs[0]} has {wanted}; keys would lose their models, so use a new --name"
+        )

@@ -1,0 +1,84 @@
+"""The order in which a task takes the messages of several partitions.
+
+Each partition keeps its own order. Between partitions the earliest message goes first, by event
+time if the task has one, else by the broker's timestamp; on a tie, the partition listed first.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from operator import attrgetter
+
+import numpy as np
+
+from streamreg.compiled import Floats
+from streamreg.formats.messages import event_times
+from streamreg.message import Message
+
+# A message is due no later than these many after it, so one dated 2099 holds up nothing.
+LOOKAHEAD = 8
+
+
+class Lane:
+    """The messages of one partition that are fetched and not yet taken."""
+
+    def __init__(self, position: int) -> None:
+        self.messages: list[Message] = []
+        self.fetched = position  # the offset after them
+        self.end = position  # of the partition's committed messages, when last asked
+        self._stamps = np.empty(0)
+        self._times = np.empty(0)
+        self._undated = 0  # messages in a row without an event time
+
+    @property
+    def position(self) -> int:
+        return self.messages[0].offset if self.messages else self.fetched
+
+    @property
+    def has_more(self) -> bool:
+        return self.fetched < self.end
+
+    def take(self, count: int) -> list[Message]:
+        taken, self.messages = self.messages[:count], self.messages[count:]
+        self._stamps, self._times = self._stamps[count:], self._times[count:]
+        return taken
+
+    def read_times(self, field: str | None) -> bool:
+        """Date the new messages, and say whether this partition carries event times."""
+        fresh = self.messages[len(self._stamps) :]
+        if fresh:
+            stamps = np.fromiter(map(attrgetter("timestamp"), fresh), float, len(fresh))
+            self._stamps = np.append(self._stamps, stamps)
+        if fresh and field:
+            times = event_times(fresh, field)
+            self._times = np.append(self._times, times)
+            self._undated = self._undated + len(fresh) if np.isnan(times).all() else 0
+        return bool(field) and self._undated <= LOOKAHEAD
+
+    def due(self, by_event_time: bool) -> Floats:
+        """When each message that can be placed by now is due. The times never fall."""
+        times = self._times if by_event_time else self._stamps
+        due = times.copy()
+        for ahead in range(1, min(LOOKAHEAD + 1, len(times))):
+            np.fmin(due[:-ahead], times[ahead:], out=due[:-ahead])
+        due = np.fmax.accumulate(due)
+        # Undated at the head: with the first that has a date, or else last of all.
+        due[np.isnan(due)] = np.fmin.reduce(due, initial=np.inf)
+        if self.has_more:
+            return due[:-LOOKAHEAD]
+        # A label that came after the ends were asked may have features that are not counted.
+        return due[: bisect_left(self.messages, self.end, key=attrgetter("offset"))]
+
+
+def interleave(lanes: Sequence[Lane], time_field: str | None, limit: int) -> list[Message]:
+    """Take up to `limit` messages, stopping where one that is yet to be fetched could be next."""
+    # Two clocks can't be compared, so one partition without event times decides for all.
+    dated = [lane.read_times(time_field) for lane in lanes]
+    dues = [lane.due(all(dated)) for lane in lanes]
+    sources = np.repeat(np.arange(len(lanes)), [len(due) for due in dues])
+    sources = sources[np.argsort(np.concatenate(dues), kind="stable")][:limit]
+    for index, (lane, due) in enumerate(zip(lanes, dues, strict=True)):
+        if lane.has_more and len(places := np.flatnonzero(sources == index)) == len(due):
+            sources = sources[: places[-1] + 1 if len(due) else 0]
+    counts = np.bincount(sources, minlength=len(lanes))
+    taken = [iter(lane.take(count)) for lane, count in zip(lanes, counts.tolist(), strict=True)]
+    return list(map(next, map(taken.__getitem__, sources.tolist())))

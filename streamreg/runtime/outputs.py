@@ -1,0 +1,61 @@
+"""A Task's results as messages."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
+from typing import Any
+
+from streamreg.brokers.protocol import MESSAGE_BYTES
+from streamreg.formats.outputs import json_line, prediction_keys, prediction_lines, rejection_line
+from streamreg.message import Outgoing, Partition
+from streamreg.pipeline.outcome import Outcome
+
+_REJECTED_BYTES = 64 << 10
+_BULKY = ("covariance", "feature_means", "std", "weights")
+_VALUE_BYTES = MESSAGE_BYTES - 10_000  # leaves room for the key
+
+
+def predictions_of(outcome: Outcome) -> list[bytes]:
+    return prediction_lines(outcome).splitlines()
+
+
+def rejections_of(outcome: Outcome) -> list[bytes]:
+    return [rejection_line(one, _REJECTED_BYTES) for one in outcome.rejections]
+
+
+def prediction_messages(outcome: Outcome, partition: Partition, rows: int) -> list[Outgoing]:
+    """A message holds up to `rows` predictions, and has a key only if `rows` is 1."""
+    lines = predictions_of(outcome)
+    if rows == 1:
+        return addressed(partition, lines, prediction_keys(outcome))
+    groups = (lines[start : start + rows] for start in range(0, len(lines), rows))
+    return addressed(partition, (value for group in groups for value in _joined(group)))
+
+
+def weights_messages(weights: Sequence[dict[str, Any]], partition: Partition) -> list[Outgoing]:
+    keys = (None if one.get("key") is None else str(one["key"]).encode() for one in weights)
+    return addressed(partition, map(weights_line, weights), keys)
+
+
+def weights_line(weights: dict[str, Any]) -> bytes:
+    """The message, less its largest fields if they can't fit. It then lists them as `omitted`."""
+    while len(line := json_line(weights)) > _VALUE_BYTES:
+        largest = next(name for name in _BULKY if name in weights)
+        kept = {name: value for name, value in weights.items() if name != largest}
+        weights = kept | {"omitted": [*weights.get("omitted", ()), largest]}
+    return line
+
+
+def addressed(
+    partition: Partition, values: Iterable[bytes], keys: Iterable[bytes | None] = repeat(None)
+) -> list[Outgoing]:
+    fields = zip(repeat(partition.topic), values, keys, repeat(partition.number), repeat(None))
+    # Outgoing(...) would run Python code for each one.
+    return list(map(tuple.__new__, repeat(Outgoing), fields))
+
+
+def _joined(lines: list[bytes]) -> Iterator[bytes]:
+    if len(value := b"\n".join(lines)) <= _VALUE_BYTES or len(lines) == 1:
+        yield value
+    else:
+        yield from _joined(lines[: len(lines) // 2])
+        yield from _joined(lines[len(lines) // 2 :])
