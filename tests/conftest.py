@@ -4,7 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from streamreg.brokers import connect
+from streamreg.brokers import CLIENTS, connect
+from tests.support.kafka_server import KafkaServer
 
 
 @pytest.hookimpl(wrapper=True)
@@ -29,10 +30,27 @@ def topic():
     return f"t{uuid.uuid4().hex[:12]}"
 
 
-@pytest.fixture(params=["embedded"])
+@pytest.fixture(scope="session")
+def kafka_server():
+    """The session's own broker, with TLS and SASL too. A test that kills one starts another."""
+    with KafkaServer(secured=True) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def kafka(request):
+    """The address of a real Kafka broker."""
+    return os.environ.get("STREAMREG_TEST_KAFKA") or request.getfixturevalue("kafka_server").address
+
+
+@pytest.fixture(params=["embedded", *CLIENTS])
 def broker_options(request, tmp_path):
     """Keyword arguments for `connect`, once for each broker and client."""
-    return {"address": str(tmp_path / "broker.db"), "properties": {"session.timeout.ms": "2000"}}
+    properties = {"session.timeout.ms": "2000"}
+    if request.param == "embedded":
+        return {"address": str(tmp_path / "broker.db"), "properties": properties}
+    address = request.getfixturevalue("kafka")
+    return {"address": address, "client": request.param, "properties": properties}
 
 
 @pytest.fixture

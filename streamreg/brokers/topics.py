@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import count
 
 from streamreg.brokers.protocol import MESSAGE_BYTES, Broker, BrokerError
@@ -20,7 +20,10 @@ def partitions_of(broker: Broker, topic: str) -> list[Partition]:
     """Raises, with the nearest name, if the topic is missing."""
     check_name(topic)
     topics = broker.topics()
-    check_exists(Partition(topic, 0), topics)
+    if topic not in topics:
+        broker.bounds([Partition(topic, 0)])  # tells a missing topic from a forbidden one
+        topics = broker.topics()
+        check_exists(Partition(topic, 0), topics)
     return [Partition(topic, number) for number in range(topics[topic])]
 
 
@@ -60,9 +63,9 @@ class Router:
     Keys are placed as Kafka's Java client places them. Messages without one take turns.
     """
 
-    def __init__(self, topics: Callable[[], Mapping[str, int]]) -> None:
-        self._topics = topics
-        self._known: Mapping[str, int] = {}
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._known: dict[str, int] = {}
         self._turns: defaultdict[str, count[int]] = defaultdict(count)
 
     def route(self, messages: Iterable[Outgoing]) -> Routed:
@@ -93,7 +96,7 @@ class Router:
         return {Partition(*place): batch for place, batch in routed.items()}
 
     def _width(self, partition: Partition) -> int:
-        self._known = self._topics()
+        self._known[partition.topic] = len(partitions_of(self._broker, partition.topic))
         check_exists(partition, self._known)
         return self._known[partition.topic]
 

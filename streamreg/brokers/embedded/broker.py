@@ -77,7 +77,7 @@ class EmbeddedBroker:
         return {partition: Bounds(found.start, found.end) for partition, found in logs.items()}
 
     def sender(self) -> Sender:
-        return EmbeddedSender(self._database, Router(self.topics))
+        return EmbeddedSender(self._database, Router(self))
 
     def reader(self, positions: Mapping[Partition, int]) -> Reader:
         self.bounds(positions)  # refuses a missing partition
@@ -86,7 +86,7 @@ class EmbeddedBroker:
     def join(self, group: str, topic: str) -> Membership:
         tasks = len(partitions_of(self, topic))
         timeout_ms = self._settings["session.timeout.ms"]
-        return EmbeddedMembership(self._database, Router(self.topics), group, tasks, timeout_ms)
+        return EmbeddedMembership(self._database, Router(self), group, tasks, timeout_ms)
 
     def close(self) -> None:
         self._database.close()

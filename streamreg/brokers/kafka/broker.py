@@ -1,0 +1,183 @@
+"""Kafka behind the protocol, whichever client talks to it."""
+
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import TypeVar
+
+from streamreg.brokers.kafka.client import Admin, Client, Producer
+from streamreg.brokers.kafka.errors import OutOfRange
+from streamreg.brokers.kafka.group import KafkaMembership
+from streamreg.brokers.kafka.settings import REACH_SECONDS, Settings
+from streamreg.brokers.protocol import (
+    Bounds,
+    BrokerError,
+    Membership,
+    OffsetGone,
+    Reader,
+    Sender,
+    Unavailable,
+)
+from streamreg.brokers.topics import (
+    Router,
+    check_exists,
+    check_name,
+    check_new,
+    not_compacted,
+    partitions_of,
+)
+from streamreg.message import Message, Outgoing, Partition
+
+T = TypeVar("T")
+
+
+class KafkaBroker:
+    def __init__(self, servers: str, client: str, properties: Mapping[str, str]) -> None:
+        self._settings = Settings(servers, properties)
+        self._client = _load(client, self._settings)
+        self._lock = threading.RLock()
+        self._admin: Admin | None = None
+        self._widths: dict[str, int] = {}
+
+    def __repr__(self) -> str:
+        return f"KafkaBroker({self._settings.servers!r})"
+
+    def topics(self) -> Mapping[str, int]:
+        topics = self._ask(lambda admin: admin.topics())
+        internal = ("__consumer_offsets", "__transaction_state", "__share_group_state")
+        return {name: width for name, width in topics.items() if name not in internal}
+
+    def create(self, topic: str, partitions: int = 1, *, compacted: bool = False) -> bool:
+        check_new(topic, partitions)
+        config = self._settings.compacted_topic if compacted else self._settings.plain_topic
+        created = False
+        # Looking first lets a user without the permission to create use topics made for them.
+        if not self._ask(lambda admin: admin.width(topic)):
+            created = self._ask(lambda admin: admin.create(topic, partitions, config))
+            self._ask(lambda admin: _await_leaders(admin, topic))
+        if compacted and not created and "delete" in self._ask(lambda a: a.cleanup_policy(topic)):
+            raise not_compacted(topic)
+        return created
+
+    def bounds(
+        self, partitions: Collection[Partition], *, committed: bool = False
+    ) -> Mapping[Partition, Bounds]:
+        def ask(admin: Admin) -> dict[Partition, Bounds]:
+            for topic, number in partitions:
+                if not 0 <= number < self._widths.get(topic, 0):
+                    check_name(topic)
+                    width = self._widths[topic] = admin.width(topic)
+                    check_exists(
+                        Partition(topic, number), {topic: width} if width else self.topics()
+                    )
+            starts = admin.offsets(partitions, "start")
+            ends = admin.offsets(partitions, "committed end" if committed else "end")
+            return {p: Bounds(starts[p], ends[p]) for p in partitions}
+
+        return self._ask(ask) if partitions else {}
+
+    def sender(self) -> Sender:
+        return KafkaSender(self._client, Router(self))
+
+    def reader(self, positions: Mapping[Partition, int]) -> Reader:
+        return KafkaReader(self, self._client, positions)
+
+    def join(self, group: str, topic: str) -> Membership:
+        partitions_of(self, topic)
+        return KafkaMembership(self._client, self._settings, Router(self), group, topic)
+
+    def close(self) -> None:
+        with self._lock:
+            admin, self._admin = self._admin, None
+            self._widths.clear()
+            if admin is not None:
+                admin.close()
+
+    def _ask(self, question: Callable[[Admin], T]) -> T:
+        """Ride out a change of leader. A client that has failed is never asked again."""
+        with self._lock:
+            deadline = time.monotonic() + REACH_SECONDS - 0.5
+            while True:
+                try:
+                    if self._admin is None:
+                        self._admin = self._client.admin()
+                    return question(self._admin)
+                except Unavailable:
+                    self.close()
+                    if time.monotonic() >= deadline:
+                        raise
+                    time.sleep(0.05)
+
+
+def _load(client: str, settings: Settings) -> Client:
+    if client == "kafka-python":
+        from streamreg.brokers.kafka.pure.client import PureClient
+
+        return PureClient(settings)
+    try:
+        from streamreg.brokers.kafka.confluent.client import ConfluentClient
+    except ModuleNotFoundError as error:
+        raise BrokerError(
+            "the client 'confluent' is not installed: pip install 'streamreg[fast]'"
+        ) from error
+    return ConfluentClient(settings)
+
+
+def _await_leaders(admin: Admin, topic: str) -> None:
+    """The controller answers a creation before the brokers have heard of it."""
+    if not (width := admin.width(topic)):
+        raise Unavailable(f"Kafka has created {topic!r}, but does not show it yet")
+    admin.offsets([Partition(topic, number) for number in range(width)], "end")
+
+
+class KafkaSender:
+    def __init__(self, client: Client, router: Router) -> None:
+        self._client, self._router = client, router
+        self._producer: Producer | None = None
+
+    def send(self, messages: Iterable[Outgoing]) -> None:
+        if routed := self._router.route(messages):
+            if self._producer is None:
+                self._producer = self._client.producer(None)
+            try:
+                self._producer.send(routed)
+            except BaseException:
+                self.close()  # or what is still queued would go out with a later send
+                raise
+
+    def close(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer is not None:
+            producer.close()
+
+
+class KafkaReader:
+    """Turns a position out of range into OffsetGone, at every poll, with the bounds."""
+
+    def __init__(
+        self, broker: KafkaBroker, client: Client, positions: Mapping[Partition, int]
+    ) -> None:
+        self._broker = broker
+        bounds = broker.bounds(positions)
+        self._gone = next(
+            (p for p, at in positions.items() if not bounds[p].start <= at <= bounds[p].end), None
+        )
+        self._reader = client.reader(positions)
+
+    def poll(self, timeout: float, limit: int) -> list[Message]:
+        if self._gone is None:
+            try:
+                return self._reader.poll(timeout, limit)
+            except OutOfRange as error:
+                self._gone = error.partition
+        bounds = self._broker.bounds([self._gone])[self._gone]
+        raise OffsetGone(self._gone, self.positions()[self._gone], *bounds)
+
+    def positions(self) -> Mapping[Partition, int]:
+        return self._reader.positions()
+
+    def pause(self, partitions: Collection[Partition]) -> None:
+        self._reader.pause(partitions)
+
+    def close(self) -> None:
+        self._reader.close()

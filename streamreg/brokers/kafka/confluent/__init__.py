@@ -1,0 +1,1 @@
+"""The adapter for confluent-kafka, which wraps librdkafka: the `fast` extra."""

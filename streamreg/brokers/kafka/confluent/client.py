@@ -1,0 +1,103 @@
+"""confluent-kafka as a `Client`, and its admin calls."""
+
+import time
+from collections.abc import Collection, Mapping
+
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
+
+from streamreg.brokers.kafka.client import Admin, Edge, Member, OnAssignment, Producer
+from streamreg.brokers.kafka.confluent.connection import Connector
+from streamreg.brokers.kafka.confluent.consumers import ConfluentMember, ConfluentReader
+from streamreg.brokers.kafka.confluent.producer import ConfluentProducer
+from streamreg.brokers.kafka.errors import unreachable
+from streamreg.brokers.kafka.settings import REACH_SECONDS, Settings
+from streamreg.brokers.protocol import Reader, Unavailable
+from streamreg.message import Partition
+
+
+class ConfluentClient:
+    def __init__(self, settings: Settings) -> None:
+        self._connector = Connector(settings)
+
+    def admin(self) -> Admin:
+        return ConfluentAdmin(self._connector)
+
+    def producer(self, transactional_id: str | None) -> Producer:
+        return ConfluentProducer(self._connector, transactional_id)
+
+    def reader(self, positions: Mapping[Partition, int]) -> Reader:
+        return ConfluentReader(self._connector, positions)
+
+    def member(self, group: str, topic: str, on_assignment: OnAssignment) -> Member:
+        return ConfluentMember(self._connector, group, topic, on_assignment)
+
+
+class ConfluentAdmin:
+    def __init__(self, connector: Connector) -> None:
+        self._errors, self._timeout = connector.errors, connector.settings.timeout
+        self._reports: list[KafkaError] = []
+        self._admin = connector.make(AdminClient, {"error_cb": self._reports.append})
+        self._reach(connector)
+
+    def _reach(self, connector: Connector) -> None:
+        """Calls only time out. Why a connection failed is told to the error callback."""
+        answer = self._admin.describe_cluster(request_timeout=REACH_SECONDS)
+        detail = "no answer"
+        while not answer.done():
+            time.sleep(0.002)
+            self._admin.poll(0)
+            for report in self._reports:
+                if not isinstance(error := connector.explain("connect", report), Unavailable):
+                    raise error
+                if report.code() != KafkaError._ALL_BROKERS_DOWN:
+                    detail = report.str()
+            self._reports.clear()
+        if answer.exception():
+            raise unreachable(connector.settings, detail)
+
+    def topics(self) -> dict[str, int]:
+        with self._errors("list topics"):
+            topics = self._admin.list_topics(timeout=self._timeout).topics
+        return {name: len(topic.partitions) for name, topic in topics.items()}
+
+    def width(self, topic: str) -> int:
+        with self._errors(f"describe {topic!r}"):
+            found = self._admin.list_topics(topic, timeout=self._timeout).topics[topic]
+            if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                raise KafkaException(found.error)
+        return len(found.partitions)
+
+    def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> bool:
+        request = [NewTopic(topic, partitions, config=dict(config))]
+        with self._errors(f"create {topic!r}"):
+            try:
+                self._admin.create_topics(request, request_timeout=self._timeout)[topic].result()
+            except KafkaException as error:
+                if error.args[0].code() == KafkaError.TOPIC_ALREADY_EXISTS:
+                    return False
+                raise
+        return True
+
+    def cleanup_policy(self, topic: str) -> str:
+        resource = ConfigResource(ResourceType.TOPIC, topic)
+        with self._errors(f"read the configuration of {topic!r}"):
+            answers = self._admin.describe_configs([resource], request_timeout=self._timeout)
+            return answers[resource].result()["cleanup.policy"].value
+
+    def offsets(self, partitions: Collection[Partition], edge: Edge) -> dict[Partition, int]:
+        self._admin.poll(0)  # reports and log lines queue up until they are served
+        self._reports.clear()
+        spec = OffsetSpec.earliest() if edge == "start" else OffsetSpec.latest()
+        committed = edge == "committed end"
+        level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
+        with self._errors("list offsets"):
+            answers = self._admin.list_offsets(
+                {TopicPartition(*partition): spec for partition in partitions},
+                isolation_level=level,
+                request_timeout=self._timeout,
+            )
+            return {Partition(p.topic, p.partition): a.result().offset for p, a in answers.items()}
+
+    def close(self) -> None:
+        del self._admin  # it has no other way to close

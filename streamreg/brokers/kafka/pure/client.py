@@ -1,0 +1,78 @@
+"""kafka-python as a `Client`, and its admin calls."""
+
+from collections.abc import Collection, Mapping
+
+from kafka import KafkaAdminClient, TopicPartition, errors
+from kafka.admin import ConfigResource
+from kafka.protocol.consumer import OffsetSpec
+
+from streamreg.brokers.kafka.client import Admin, Edge, Member, OnAssignment, Producer
+from streamreg.brokers.kafka.pure.connection import Connector
+from streamreg.brokers.kafka.pure.consumers import PureMember, PureReader
+from streamreg.brokers.kafka.pure.producer import PureProducer
+from streamreg.brokers.kafka.settings import Settings
+from streamreg.brokers.protocol import Reader
+from streamreg.message import Partition
+
+
+class PureClient:
+    def __init__(self, settings: Settings) -> None:
+        self._connector = Connector(settings)
+
+    def admin(self) -> Admin:
+        return PureAdmin(self._connector)
+
+    def producer(self, transactional_id: str | None) -> Producer:
+        return PureProducer(self._connector, transactional_id)
+
+    def reader(self, positions: Mapping[Partition, int]) -> Reader:
+        return PureReader(self._connector, positions)
+
+    def member(self, group: str, topic: str, on_assignment: OnAssignment) -> Member:
+        return PureMember(self._connector, group, topic, on_assignment)
+
+
+class PureAdmin:
+    def __init__(self, connector: Connector) -> None:
+        self._errors = connector.errors
+        self._admin = connector.make(KafkaAdminClient, retry_backoff_ms=20)
+
+    def topics(self) -> dict[str, int]:
+        with self._errors("list topics"):
+            return {t["name"]: len(t["partitions"]) for t in self._admin.describe_topics()}
+
+    def width(self, topic: str) -> int:
+        with self._errors(f"describe {topic!r}"):
+            (found,) = self._admin.describe_topics([topic])
+            error = errors.for_code(found["error_code"])
+            if error not in (errors.NoError, errors.UnknownTopicOrPartitionError):
+                raise error()
+            return len(found["partitions"])
+
+    def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> bool:
+        with self._errors(f"create {topic!r}"):
+            request = {topic: {"num_partitions": partitions, "configs": config}}
+            (result,) = self._admin.create_topics(request, raise_errors=False)["topics"]
+            error = errors.for_code(result["error_code"])
+            if error not in (errors.NoError, errors.TopicAlreadyExistsError):
+                raise error(result["error_message"])
+            return error is errors.NoError
+
+    def cleanup_policy(self, topic: str) -> str:
+        with self._errors(f"read the configuration of {topic!r}"):
+            resource = ConfigResource("TOPIC", topic, ["cleanup.policy"])
+            config = self._admin.describe_configs([resource], config_filter="all")["topic"][topic]
+            if not config:  # the client drops the error code
+                raise errors.TopicAuthorizationFailedError("DescribeConfigs")
+            return config["cleanup.policy"]["value"]
+
+    def offsets(self, partitions: Collection[Partition], edge: Edge) -> dict[Partition, int]:
+        spec = OffsetSpec.EARLIEST if edge == "start" else OffsetSpec.LATEST
+        isolation = "read_committed" if edge == "committed end" else "read_uncommitted"
+        with self._errors("list offsets"):
+            request = {TopicPartition(*partition): spec for partition in partitions}
+            found = self._admin.list_partition_offsets(request, isolation)
+        return {Partition(*place): result.offset for place, result in found.items()}
+
+    def close(self) -> None:
+        self._admin.close()
