@@ -1,0 +1,135 @@
+"""The frame of the adaptive models: each number as z = (x − centre) / scale.
+
+Priors and drift rates are stated for z, so no result depends on a column's unit or origin. A
+frame stands still until the column's running moments have left it. It then moves, and the
+filters move with it by an exact change of variables.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamreg.compiled import Bools, Floats
+from streamreg.errors import SettingsError
+from streamreg.learners.adaptive_filter import Record, Records, inline, record_type, reframe
+from streamreg.learners.base import Feature, Kind
+from streamreg.settings import Settings
+
+# Until a column has a scale, `centre` is its most credible value, seen `count` times, and
+# `last` is one other value, or the same.
+COLUMN = record_type("centre", "scale", "count", "mean", "variance", "last")
+
+MEMORY = 1000.0  # rows that the moments remember
+WILD = 12.3  # scales from the centre, past which a value is not believed
+REACH = 10.0  # scales of extrapolation that each value seen earns
+# No threshold is round, so that whole-numbered data never lands on one and turns on rounding.
+SLACK = 0.5137
+RESOLUTION = 1e-100  # smaller differences count as none, so that every square fits a float
+
+
+@inline
+def standardise(columns: Records, numbers: Bools, phi: Floats, z: Floats) -> float:
+    """Fill z, with the mean for a missing number.
+
+    Returns the row's weight: 1, or so little that its wildest value counts as one at the limit.
+    """
+    wildest = WILD
+    for j in range(len(z)):
+        column = columns[j]
+        if not numbers[j]:
+            z[j] = phi[j]
+        elif column.scale == 0:
+            z[j] = 0.0
+        else:
+            value = ((column.mean if math.isnan(phi[j]) else phi[j]) - column.centre) / column.scale
+            if abs(value) > WILD:
+                reach = WILD + REACH * column.count
+                value = min(max(value, -reach), reach)
+                wildest = max(wildest, abs(value))
+            z[j] = value
+    return (WILD / wildest) ** 2
+
+
+@inline
+def settle(column: Record, x: float) -> None:
+    """Find a first centre and scale that no single value decides.
+
+    The centre is the median of the first three values, and the scale is the smaller of the first
+    two distances from it.
+    """
+    if column.count == 0:
+        column.centre = column.last = x
+    elif column.count == 1 and column.last != column.centre:
+        low, high = min(column.centre, column.last), max(column.centre, column.last)
+        column.centre = min(max(x, low), high)
+        column.last, x = (high, min(x, low)) if x < high else (low, x)
+    near, far = abs(x - column.centre), abs(column.last - column.centre)
+    if near < RESOLUTION:
+        column.count += 1
+    elif far < RESOLUTION:
+        column.last = x
+    else:
+        column.scale = min(near, far)
+        column.count, column.mean, column.variance = 2.0, column.centre, column.scale**2
+
+
+@inline
+def accumulate(column: Record, x: float) -> None:
+    """Update the running mean and variance, with x pulled in to where it would be believed."""
+    column.count = min(column.count + 1, MEMORY)
+    rate, limit = 1 / column.count, WILD * column.scale
+    deviation = x - column.mean
+    if abs(deviation) > limit:
+        deviation = math.copysign(limit, deviation)
+        # A shorter memory: one wild value changes little, and a run of them is soon the norm.
+        column.count = max(column.count / 2, 2.0)
+    column.mean += rate * deviation
+    # A column that has stopped moving keeps its scale for when it moves again.
+    if x != column.last or deviation**2 > column.variance:
+        column.variance += rate * (deviation**2 - column.variance)
+    column.last = x
+
+
+@inline
+def observe(
+    columns: Records, numbers: Bools, phi: Floats, m: Floats, p: Floats, gain: Floats
+) -> None:
+    """Add a row to the moments, and move each frame that they have left, with the filters."""
+    for j in range(len(phi)):
+        column = columns[j]
+        if not numbers[j] or math.isnan(phi[j]):
+            continue
+        if column.scale == 0:
+            settle(column, phi[j])
+            continue
+        accumulate(column, phi[j])
+        shift, square = column.mean - column.centre, column.scale**2
+        if (
+            abs(shift) > SLACK * column.scale
+            or column.variance * SLACK > square
+            or column.variance < SLACK * square
+        ):
+            scale = max(math.sqrt(column.variance), RESOLUTION)
+            for k in range(len(p)):
+                reframe(m[k], p[k], j, shift / column.scale, scale / column.scale, gain)
+            column.centre, column.scale = column.mean, scale
+
+
+def frame_matrix(columns: Records, numbers: Bools) -> Floats:
+    """A, such that z = Aφ. Weights m and their covariance P are Aᵀm and AᵀPA to the user."""
+    scale = columns["scale"]
+    slope = np.divide(1, scale, out=1.0 - numbers, where=scale > 0)
+    a = np.diag(slope)
+    a[:, 0] -= columns["centre"] * slope
+    return a
+
+
+def number_columns(settings: Settings, features: Sequence[Feature]) -> Bools:
+    """Which features are standardised. The others are 0 or 1, and are used as they are."""
+    if not settings.intercept:
+        raise SettingsError(
+            "the adaptive models centre their features, which needs an intercept: "
+            "drop --no-intercept, or choose --model bayes or bpm"
+        )
+    return np.array([feature.kind == Kind.NUMBER for feature in features])
