@@ -1,1 +1,32 @@
-"""Online regression and classification on streams."""
+"""Online regression and classification on streams.
+
+The names here load when first used, so that the command line starts quickly.
+"""
+
+import pkgutil
+from typing import TYPE_CHECKING
+
+from streamreg.errors import StreamregError
+
+if TYPE_CHECKING:
+    from streamreg.client import LiveModel
+    from streamreg.offline.fit import fit
+    from streamreg.offline.replay import replay
+    from streamreg.topics.produce import Producer
+    from streamreg.topics.subscribe import subscribe
+
+_HOMES = {
+    "LiveModel": "client",
+    "Producer": "topics.produce",
+    "fit": "offline.fit",
+    "replay": "offline.replay",
+    "subscribe": "topics.subscribe",
+}
+__all__ = ["LiveModel", "Producer", "StreamregError", "fit", "replay", "subscribe"]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'streamreg' has no attribute {name!r}")
+        return pkgutil.resolve_name(f"streamreg.{_HOMES[name]}:{name}")

@@ -8,3 +8,5 @@ NAME_LENGTH = 256
 KEY_LENGTH = 1024
 # Products of six such values still fit a float, which every kernel relies on.
 MAGNITUDE = 1e50
+LIVE_KEYS = 100_000
+LIVE_MODEL_BYTES = 800 << 20

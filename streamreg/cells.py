@@ -1,0 +1,141 @@
+"""One field of many records, and what each of its cells means.
+
+A cell means the same whichever format it came in and whatever stands beside it: `3.5` and
+`"3.5"` are one number, and `3`, `3.0` and `"3"` are one name.
+"""
+
+import contextlib
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from streamreg.compiled import Bools, Flags, Floats, Ints
+
+NUMBER, BOOLEAN, ABSENT, UNKNOWN, TEXT = range(5)
+# UNKNOWN is missing among numbers, and a value among categories.
+_WORDS = dict.fromkeys(("na", "n/a", "#n/a", "nan", "null", "none", "?", "-"), UNKNOWN)
+_WORDS |= {"": ABSENT, "true": BOOLEAN, "false": BOOLEAN}
+_WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0+$"
+_PLAIN_INTEGER = r"^(0|-?[1-9][0-9]*)$"
+_EXACT_INTEGERS = 2**53
+
+
+@dataclass(frozen=True)
+class Column:
+    numbers: Floats  # NaN where the cell is neither a number nor a boolean
+    marks: Flags
+    texts: pl.Series | None = None  # the cells that came as text, else null
+    quoted: Bools | None = None  # the cells that were JSON strings
+
+    @classmethod
+    def of_numbers(cls, numbers: Floats) -> "Column":
+        return cls(numbers, np.isnan(numbers).view(np.uint8) * np.uint8(ABSENT))
+
+    @classmethod
+    def of_texts(cls, texts: pl.Series, parsed: pl.Series | None = None) -> "Column":
+        """`parsed` is the texts cast to floats, where a caller has cast many columns at once."""
+        numbers = (_floats(texts) if parsed is None else parsed).to_numpy()
+        marks = np.zeros(len(texts), np.uint8)
+        odd = np.flatnonzero(np.isnan(numbers))
+        if len(odd):
+            numbers = numbers.copy()
+            numbers[odd], marks[odd] = _read_words(texts.gather(odd))
+        return cls(numbers, marks, texts)
+
+    @classmethod
+    def of_values(cls, values: Sequence[Any], types: set[type]) -> "Column":
+        """From JSON scalars of the given types."""
+        if types <= {float, int, type(None)}:
+            with contextlib.suppress(OverflowError):
+                numbers = np.array(values, np.float64)
+                if int not in types or not (np.abs(numbers) >= _EXACT_INTEGERS).any():
+                    return cls.of_numbers(numbers)
+        if types <= {str, type(None)}:
+            worded = cls.of_texts(pl.Series(values, dtype=pl.String))
+            return cls(worded.numbers, worded.marks, worded.texts, np.ones(len(values), bool))
+        plain = np.array([v if _is_plain_number(v) else math.nan for v in values], np.float64)
+        spelt = [None if v is None or _is_plain_number(v) else str(v) for v in values]
+        worded = cls.of_texts(pl.Series(spelt, dtype=pl.String), pl.Series(plain))
+        quoted = np.array([type(v) is str for v in values], bool)
+        return cls(worded.numbers, worded.marks, worded.texts, quoted)
+
+    def __getitem__(self, rows: "slice | Ints") -> "Column":
+        texts = None if self.texts is None else self.texts[rows]
+        quoted = None if self.quoted is None else self.quoted[rows]
+        return Column(self.numbers[rows], self.marks[rows], texts, quoted)
+
+    def names(self) -> pl.Series:
+        """Each cell as an id, a key or a category: null where it is absent."""
+        if self.texts is None:
+            return _spell(self.numbers)
+        names = self.texts
+        if self.marks.any() or names.str.contains(" ", literal=True).any():
+            names = names.str.strip_chars().replace("", None)
+        if names.str.contains(".0", literal=True).any():
+            names = names.str.replace(_WHOLE_WITH_POINT, "$1")
+        if (booleans := self.marks == BOOLEAN).any():
+            names = names.str.to_lowercase().zip_with(pl.Series(booleans), names)
+        return names.fill_null(_spell(self.numbers)) if names.has_nulls() else names
+
+    def literals(self) -> pl.Series:
+        """Each cell as JSON: bare where that reads back as the same name, else a string."""
+        if self.texts is None and not np.isinf(self.numbers).any():
+            return self.names().fill_null("null")
+        names = self.names().alias("name")
+        bare = names.str.contains(_PLAIN_INTEGER).fill_null(False).to_numpy()
+        if (rest := ~bare & np.isfinite(self.numbers)).any():
+            same = (names == _spell(self.numbers)).fill_null(False).to_numpy()
+            bare = bare | (rest & (same | (self.marks == BOOLEAN)))
+        if self.quoted is not None:
+            bare = bare & ~self.quoted
+        if bare.all():
+            return names
+        objects = names.to_frame().to_struct().struct.json_encode()
+        strings = objects.str.strip_prefix('{"name":').str.strip_suffix("}")
+        return names.zip_with(pl.Series(bare), strings)
+
+
+def name_of(value: object) -> str | None:
+    """`Column.names` for one value, without the cost of a column."""
+    if type(value) is int:
+        return str(value)
+    if type(value) is str and value.isascii() and value.isprintable():
+        name = value.strip()
+        if name.lower() in ("true", "false"):
+            return name.lower()
+        return (re.sub(_WHOLE_WITH_POINT, r"\1", name) if ".0" in name else name) or None
+    return None if value is None else Column.of_values([value], {type(value)}).names().item()
+
+
+def _floats(texts: pl.Series) -> pl.Series:
+    return texts.cast(pl.Float64, strict=False)
+
+
+def _read_words(texts: pl.Series) -> tuple[Floats, Flags]:
+    if texts.null_count() == len(texts):
+        return np.full(len(texts), np.nan), np.full(len(texts), ABSENT, np.uint8)
+    words = texts.fill_null("").str.strip_chars().str.to_lowercase()
+    marks = words.replace_strict(_WORDS, default=TEXT, return_dtype=pl.UInt8).to_numpy().copy()
+    numbers = _floats(words).to_numpy().copy()
+    marks[~np.isnan(numbers)] = NUMBER
+    if (booleans := marks == BOOLEAN).any():
+        numbers[booleans] = (words == "true").to_numpy()[booleans]
+    return numbers, marks
+
+
+def _spell(numbers: Floats) -> pl.Series:
+    whole = (np.abs(numbers) < 2.0**63) & (np.trunc(numbers) == numbers)
+    integers = pl.Series(np.where(whole, numbers, 0).astype(np.int64)).cast(pl.String)
+    if whole.all():
+        return integers
+    return integers.zip_with(pl.Series(whole), pl.Series(numbers, nan_to_null=True).cast(pl.String))
+
+
+def _is_plain_number(value: object) -> bool:
+    """Larger integers keep their digits as text, since they are often ids."""
+    return type(value) is float or (type(value) is int and abs(value) < _EXACT_INTEGERS)

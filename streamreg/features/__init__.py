@@ -1,0 +1,1 @@
+"""Fields to a design matrix: kinds, categories, missing values and bases."""

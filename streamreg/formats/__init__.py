@@ -1,0 +1,1 @@
+"""Files and messages to batches, and outcomes back to bytes."""

@@ -1,0 +1,54 @@
+"""Numbers as spreadsheets write them: `1.234,5` and `1,234.5` both become `1234.5`."""
+
+import re
+from collections.abc import Sequence
+
+import polars as pl
+
+from streamreg.errors import InputError
+
+_GROUPING = " '\u00a0\u202f"
+
+
+def _pattern(mark: str, other: str) -> str:
+    whole = rf"[0-9]*|[1-9][0-9]{{0,2}}(?:[{other}{_GROUPING}][0-9]{{3}})+"
+    return rf"^\s*[+-]?(?:{whole})(?:[{mark}][0-9]+)?(?:[eE][+-]?[0-9]+)?\s*$"
+
+
+_WRITTEN_WITH = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+
+
+def marks(rows: Sequence[Sequence[str]], names: Sequence[str], delimiter: str) -> list[str | None]:
+    """Each column's decimal mark: as its own first cells show, else as the other columns' do."""
+    shown: list[set[str]] = [set() for _ in names]
+    doubtful: dict[int, str] = {}
+    for row in rows:
+        for c, cell in enumerate(row):
+            fitting = [mark for mark, form in _WRITTEN_WITH.items() if re.match(form, cell)]
+            if len(fitting) == 1:
+                shown[c].update(fitting)
+            elif fitting and ("," in cell or ("." in cell and delimiter == ";")):
+                doubtful.setdefault(c, cell)
+    anywhere = set().union(*shown)
+    chosen = [min(found) if len(found := own or anywhere) == 1 else None for own in shown]
+    for c, cell in doubtful.items():
+        if chosen[c] is None:
+            raise InputError(
+                f"{cell.strip()} in column {names[c]!r} may have a decimal mark or a thousands"
+                " separator: say which with --decimal , or --decimal ."
+            )
+    return chosen
+
+
+def rewrite(texts: pl.Series, mark: str | None) -> pl.Series:
+    """Without a known mark, only cells that can be read in just one way are rewritten."""
+    for candidate, other in (".,", ",."):
+        if mark == other:
+            continue
+        fits = texts.str.contains(_WRITTEN_WITH[candidate])
+        if mark is None:
+            fits &= ~texts.str.contains(_WRITTEN_WITH[other])
+        if fits.any():
+            plain = texts.str.replace_all(f"[{other}{_GROUPING}]", "").str.replace(",", ".")
+            texts = plain.zip_with(fits.fill_null(False), texts)
+    return texts

@@ -1,0 +1,94 @@
+"""Where a table starts, how it is delimited, and what its columns are called."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from streamreg import limits
+from streamreg.errors import InputError, suggestion
+from streamreg.features.fields import covers
+
+_DELIMITERS = ",;\t|"
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 20, 20_000
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the reader's caller knows of the fields."""
+
+    target: str | None = None  # marks the header
+    required: Mapping[str, str] = field(default_factory=dict)  # with the option that names each
+    known: Collection[str] = ()  # a header in another case takes these spellings
+
+
+class Header(NamedTuple):
+    end: int  # lines up to the first row
+    delimiter: str
+    quote: str
+    names: list[str]  # empty for a column without one
+
+
+def find(lines: Sequence[str], expected: Expected) -> Header:
+    """The header is the first row that names the target, or else the first that is full."""
+    target = (expected.target or "").casefold()
+    naming = (i for i, line in enumerate(lines) if target and target in _loose_cells(line))
+    start = next(naming, None)
+    delimiter, quote = _dialect(lines[start or 0 :], from_header=start is not None)
+    if start is None:
+        start = _first_full_row(lines, delimiter, quote)
+    reader = csv.reader(lines[start:], delimiter=delimiter, quotechar=quote, skipinitialspace=True)
+    cells = next(reader)
+    if any("\0" in cell or "\ufffd" in cell for cell in cells):
+        raise InputError("the input is not UTF-8 text: save it as such, or name its --encoding")
+    names = respelt(cells, expected)
+    check(names, expected)
+    return Header(start + reader.line_num, delimiter, quote, names)
+
+
+def respelt(cells: Sequence[str], expected: Expected) -> list[str]:
+    spellings = {name.casefold(): name for name in (*expected.known, *expected.required)}
+    names = [" ".join(cell.split()) for cell in cells]
+    return [n if (s := spellings.get(n.casefold(), n)) in names else s for n in names]
+
+
+def check(names: Sequence[str], expected: Expected) -> None:
+    if len(names) > limits.FIELDS or max(map(len, names)) > limits.NAME_LENGTH:
+        raise InputError(
+            f"the header is past the limit of {limits.FIELDS} columns,"
+            f" with names of {limits.NAME_LENGTH} characters"
+        )
+    for name, option in expected.required.items():
+        if not any(covers([name], column) for column in names):
+            nearest = suggestion(name, filter(None, names))
+            raise InputError(f"the table has no column {name!r}, which --{option} names{nearest}")
+    for name, count in Counter(filter(None, names)).items():
+        if count > 1:
+            raise InputError(f"the table has {count} columns named {name!r}: rename one")
+
+
+def _loose_cells(line: str) -> list[str]:
+    cells = re.split(f"[{_DELIMITERS}]", line)
+    return [" ".join(cell.strip().strip("\"'").split()).casefold() for cell in cells]
+
+
+def _dialect(lines: Sequence[str], from_header: bool) -> tuple[str, str]:
+    import clevercsv  # slow to import, and only tables need it
+
+    sample = "".join(lines[:_SAMPLE_LINES])[:_SAMPLE_CHARACTERS]
+    candidates = [d for d in _DELIMITERS if d in (lines[0] if from_header else sample)] or [","]
+    found = clevercsv.Detector().detect(sample, delimiters=candidates)
+    delimiter = found.delimiter if found and found.delimiter in candidates else candidates[0]
+    # Apostrophes are common in text, so they count as quotes only if the table opens with one.
+    return delimiter, "'" if found and found.quotechar == "'" == sample[0] else '"'
+
+
+def _first_full_row(lines: Sequence[str], delimiter: str, quote: str) -> int:
+    """The first column may lack a name, as an index often does."""
+    rows = [next(csv.reader([line], delimiter=delimiter, quotechar=quote), []) for line in lines]
+    filled = [sum(1 for i, cell in enumerate(row) if cell.strip() or not i) for row in rows]
+    usual = Counter(filter(None, map(len, rows))).most_common(1)[0][0]
+    full = min(max(filled), usual)
+    return next(i for i, count in enumerate(filled) if count >= full)

@@ -1,0 +1,46 @@
+"""A state as one file: a ZIP archive of its parts."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from streamreg.errors import StateError
+from streamreg.pipeline.parts import FORMAT, Store
+
+_MARK = b"streamreg state "
+
+
+def write_state(path: Path, store: Mapping[str, bytes]) -> None:
+    """The file appears whole or not at all, and equal states give equal bytes."""
+    partial = path.with_name(path.name + ".partial")
+    try:
+        with partial.open("wb") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.comment = _MARK + b"%d" % FORMAT
+                for name in sorted(store):
+                    # Keys' models are small and many, and hardly shrink.
+                    method = zipfile.ZIP_STORED if "/" in name else zipfile.ZIP_DEFLATED
+                    archive.writestr(zipfile.ZipInfo(name), store[name], method, compresslevel=1)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_state(path: Path, store: Store) -> None:
+    """`path` is a state, or a folder that holds one."""
+    path = path / "state" if path.is_dir() else path
+    try:
+        with zipfile.ZipFile(path) as archive:
+            version = archive.comment.removeprefix(_MARK)
+            if not version.isdigit():
+                raise zipfile.BadZipFile
+            if int(version) > FORMAT:
+                raise StateError(f"{path} has format {int(version)}, from a newer streamreg")
+            for name in archive.namelist():
+                store[name] = archive.read(name)
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError):
+        raise StateError(f"{path} is truncated, damaged or not a streamreg state") from None

@@ -1,0 +1,75 @@
+"""Delimited text, as people save it, to batches."""
+
+import csv
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+import polars as pl
+
+from streamreg.batch import Batch
+from streamreg.cells import ABSENT, TEXT, Column
+from streamreg.formats import decimals, header, rows
+from streamreg.formats.blocks import Block
+from streamreg.formats.header import Expected, Header
+
+HEAD_LINES = 200  # that decide the header, the delimiter and the decimal mark
+
+
+def read(blocks: Iterator[Block], expected: Expected, decimal: str | None) -> Iterator[Batch]:
+    """Raises at once if the header does not suit; the rows are read as they are asked for."""
+    start = b""
+    while start.count(b"\n") < HEAD_LINES and (block := next(blocks, None)):
+        start += block.content
+    head = start.split(b"\n", HEAD_LINES)
+    lines = [line.decode(errors="replace") + "\n" for line in head[:-1]]
+    found = header.find(lines, expected)
+    sample = csv.reader(lines[found.end :], delimiter=found.delimiter, quotechar=found.quote)
+    whole = [row for row in sample if len(row) == len(found.names)]
+    marks = (
+        [decimal] * len(found.names)
+        if decimal
+        else decimals.marks(whole, found.names, found.delimiter)
+    )
+    body = chain([Block(found.end + 1, b"\n".join(head[found.end :]))], blocks)
+    return (_batch(mended, found, marks) for mended in rows.mend(body, found) if mended.content)
+
+
+def _batch(mended: rows.Rows, found: Header, marks: list[str | None]) -> Batch:
+    texts = pl.read_csv(
+        mended.content,
+        has_header=False,
+        separator=found.delimiter,
+        schema={str(c): pl.String for c in range(len(found.names))},
+    )
+    parsed = texts.cast(pl.Float64, strict=False)
+    columns = {
+        name: _column(*cells, mark)
+        for name, mark, *cells in zip(found.names, marks, texts, parsed, strict=True)
+        if name
+    }
+    blank = np.ones(texts.height, bool)
+    blank[list(mended.faults)] = False
+    for column in columns.values():
+        blank &= column.marks == ABSENT
+    if not blank.any():
+        return Batch(texts.height, columns, mended.source, mended.faults, lines=mended.lines)
+    kept, row_of = np.flatnonzero(~blank), np.cumsum(~blank) - 1
+    return Batch(
+        len(kept),
+        {name: column[kept] for name, column in columns.items()},
+        lambda row: mended.source(kept[row]),
+        {int(row_of[row]): fault for row, fault in mended.faults.items()},
+        lines=mended.lines[kept],
+    )
+
+
+def _column(texts: pl.Series, parsed: pl.Series, mark: str | None) -> Column:
+    if mark == ",":
+        return Column.of_texts(decimals.rewrite(texts, mark))
+    column = Column.of_texts(texts, parsed)
+    if len(worded := np.flatnonzero(column.marks == TEXT)):
+        words = texts.gather(worded)
+        if (rewritten := decimals.rewrite(words, mark)) is not words:
+            return Column.of_texts(texts.clone().scatter(worded, rewritten))
+    return column

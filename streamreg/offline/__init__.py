@@ -1,0 +1,1 @@
+"""Files through the pipeline, with no broker."""

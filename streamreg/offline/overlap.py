@@ -1,0 +1,66 @@
+"""Stages that run side by side. The work in them releases the GIL."""
+
+import contextlib
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_DEPTH = 2  # bounds memory
+_TICK = 0.05
+
+
+def ahead(items: Iterable[T], stop: threading.Event) -> Generator[T, None, None]:
+    """The items, made on another thread. Ends at `stop`, even if that thread awaits input."""
+    ready: queue.Queue[tuple[T] | Exception | None] = queue.Queue(_DEPTH)
+    abandoned = threading.Event()
+
+    def offer(item: tuple[T] | Exception | None) -> bool:
+        while not abandoned.is_set():
+            with contextlib.suppress(queue.Full):
+                ready.put(item, timeout=_TICK)
+                return True
+        return False
+
+    def make() -> None:
+        try:
+            if all(offer((item,)) for item in items):
+                offer(None)
+        except Exception as error:
+            offer(error)
+
+    maker = threading.Thread(target=make, daemon=True)
+    maker.start()
+    try:
+        while not stop.is_set():
+            try:
+                item = ready.get(timeout=_TICK)
+            except queue.Empty:
+                continue
+            if isinstance(item, Exception):
+                raise item
+            if item is None:
+                return
+            yield item[0]
+    finally:
+        abandoned.set()
+        maker.join(timeout=0.5)
+
+
+@contextlib.contextmanager
+def behind() -> Iterator[Callable[..., None]]:
+    """A function that has calls made in order on another thread, and raises what they raised."""
+    pending: deque[Future[None]] = deque()
+
+    def later(function: Callable[..., None], *arguments: Any) -> None:
+        pending.append(thread.submit(function, *arguments))
+        while pending and (len(pending) > _DEPTH or pending[0].done()):
+            pending.popleft().result()
+
+    with ThreadPoolExecutor(1) as thread:
+        yield later
+        for call in pending:
+            call.result()

@@ -1,0 +1,1 @@
+"""Batches in, predictions out. Nothing here does IO or reads a clock."""
