@@ -55,7 +55,8 @@ class Note(msgspec.Struct, omit_defaults=True):
 def describe_order(messages: Sequence[Message]) -> tuple[list[Span], list[int]]:
     """The spans and runs of a note."""
     indices: dict[tuple[str, int], int] = {}
-    spans, runs = [], []
+    spans: list[Span] = []
+    runs: list[int] = []
     for place, group in groupby(messages, attrgetter("topic", "partition")):
         run = list(group)
         if place not in indices:

@@ -141,7 +141,8 @@ class State:
 
     def _load_parts(self, messages: Iterable[Message]) -> dict[str, bytes]:
         """Store the parts and return the other values. Superseded ones are seldom expanded."""
-        assembler, latest, staged = Assembler(), {}, 0
+        assembler, staged = Assembler(), 0
+        latest: dict[str, bytes] = {}
         for name, packed, chunks in filter(None, map(assembler.add, messages)):
             self._ledger.note(name, chunks)
             staged -= len(latest.pop(name, b""))
