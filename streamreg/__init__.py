@@ -12,15 +12,15 @@ if TYPE_CHECKING:
     from streamreg.client import LiveModel
     from streamreg.offline.fit import fit
     from streamreg.offline.replay import replay
-    from streamreg.topics.produce import Producer
-    from streamreg.topics.subscribe import subscribe
+    from streamreg.streams.produce import Producer
+    from streamreg.streams.subscribe import subscribe
 
 _HOMES = {
     "LiveModel": "client",
-    "Producer": "topics.produce",
+    "Producer": "streams.produce",
     "fit": "offline.fit",
     "replay": "offline.replay",
-    "subscribe": "topics.subscribe",
+    "subscribe": "streams.subscribe",
 }
 __all__ = ["LiveModel", "Producer", "StreamregError", "fit", "replay", "subscribe"]
 

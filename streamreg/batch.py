@@ -78,7 +78,7 @@ def _flatten_into(flat: dict[str, Any], prefix: str, nested: Any, depth: int) ->
         name = f"{prefix}{step}"
         if len(name) > limits.NAME_LENGTH:
             raise InputError(f"a field's name is longer than {limits.NAME_LENGTH} characters")
-        if isinstance(value, (dict, list, tuple)):
+        if isinstance(value, (dict, list, tuple, np.ndarray)):
             _flatten_into(flat, name + ".", value, depth + 1)
         elif name in flat:
             raise InputError(f"two fields flatten to the name {name!r}")

@@ -1,7 +1,6 @@
 """A recording: JSON Lines, with a header and then each message, byte for byte."""
 
 from collections.abc import Iterable, Iterator, Sequence
-
 from typing import TypeVar
 
 import msgspec

@@ -83,6 +83,11 @@ class Keys:
         names, self.shelved, self._shelved_bytes = list(self.shelved), {}, 0
         return names
 
+    def saved(self) -> list[int]:
+        """Every key that has a model in the store."""
+        names = (name.removeprefix("key/") for name in self.store if name.startswith("key/"))
+        return [int.from_bytes(bytes.fromhex(name), signed=True) for name in names]
+
     def make_room_for(self, growth: float) -> None:
         """Before models grow by this factor, send them all out if they would no longer fit."""
         if self.bank.slots * self.bank.slot_bytes * growth > 1.25 * limits.LIVE_MODEL_BYTES:

@@ -16,7 +16,7 @@ from streamreg.features import vocabulary
 from streamreg.features.design import Design, impute
 from streamreg.features.fields import Field
 from streamreg.features.layout import Layout
-from streamreg.learners.base import LEARN, Events
+from streamreg.learners.base import LEARN, Arrays, Events
 from streamreg.pipeline import parts
 from streamreg.pipeline.bank import Bank
 from streamreg.pipeline.keys import UNKEYED, Keys
@@ -27,12 +27,14 @@ PART = "model"
 _SPAN_CELLS = 1 << 17  # of Φ, so that it is still in the processor's cache when it is read
 
 
-class Spelling(Protocol):
+class ValueSpelling(Protocol):
     """Turns a predicted row's hashes back into words."""
 
-    def key(self, row: int) -> str: ...
-
     def value(self, field: str, row: int) -> str: ...
+
+
+class Spelling(ValueSpelling, Protocol):
+    def key(self, row: int) -> str: ...
 
 
 class Model:
@@ -41,16 +43,20 @@ class Model:
     ) -> None:
         """A store that holds a model is taken to match the settings."""
         self.settings = settings
-        self.layout = Layout(settings, learners.chosen(settings).hashed)
-        header, arrays = parts.unpack(store[PART]) if PART in store else ({}, {})
-        if header:
-            self.layout.restore(header["layout"], arrays)
-        self.bank = Bank(self.layout)
-        if header:
-            self.bank.shared = {name: arrays[f"shared/{name}"] for name in self.bank.shared}
-        self.keys = Keys(self.bank, store, max_keys)
-        self.design = Design(self.layout)
         self.witness: Callable[[Samples, Floats], None] | None = None  # sees each span and its Φ
+        self._store, self._max_keys = store, max_keys
+        layout, shared = Layout(settings, learners.chosen(settings).hashed), {}
+        if PART in store:
+            header, arrays = parts.unpack(store[PART])
+            layout.restore(header["layout"], arrays)
+            shared = {n.removeprefix("shared/"): a for n, a in arrays.items() if "/" in n}
+        self.adopt(layout, shared)
+
+    def adopt(self, layout: Layout, shared: Arrays) -> None:
+        """Start from this layout and these shared arrays, with no key live."""
+        self.layout, self.design, self.bank = layout, Design(layout), Bank(layout)
+        self.bank.shared |= shared
+        self.keys = Keys(self.bank, self._store, self._max_keys)
 
     @classmethod
     def saved_in(cls, store: parts.Store, max_keys: int = limits.LIVE_KEYS) -> "Model":
@@ -71,7 +77,7 @@ class Model:
     def run(self, samples: Samples, spelling: Spelling) -> Iterator[tuple[Samples, Ints]]:
         """Fill `samples.out`. Yields each span with its slots, which hold until the next."""
         start = 0
-        for stop in self._growth_rows(samples, spelling):
+        for stop in self.grow(samples, spelling):
             while start < stop:
                 most = max(_SPAN_CELLS // max(self.design.width, 1), 1)
                 most = min(most, self.keys.capacity) if self.settings.key else most
@@ -98,7 +104,7 @@ class Model:
         self.step(span, slots)
         return slots
 
-    def _growth_rows(self, samples: Samples, spelling: Spelling) -> Iterator[int]:
+    def grow(self, samples: Samples, spelling: ValueSpelling) -> Iterator[int]:
         """Each row that needs a new feature, added once the caller asks for more; then the end."""
         known, cell = self.layout.vocabulary, 0
         while categories := len(known.fields):

@@ -1,0 +1,153 @@
+"""A worker's model inside your own process."""
+
+import logging
+import threading
+import time
+from collections import ChainMap, defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any, Self
+
+import numpy as np
+
+from streamreg.brokers import connect
+from streamreg.errors import StateError, StreamregError
+from streamreg.pipeline import draws, model
+from streamreg.pipeline.keys import part_name
+from streamreg.pipeline.model import Model
+from streamreg.pipeline.single import Record, Single
+from streamreg.runtime.models import ModelFollower
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS, _CHECK_SECONDS = 0.2, 1.0
+
+
+class LiveModel:
+    """Follows the model that the worker `name` publishes, and predicts with no round trip.
+
+    Any thread may call it, and it goes on answering while the broker or the worker is down.
+    It waits up to `timeout` seconds for a worker that has yet to publish.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        broker: str | None = None,
+        *,
+        timeout: float = 10.0,
+        client: str | None = None,
+        properties: Mapping[str, str] | None = None,
+    ) -> None:
+        self.name = name
+        self._broker = connect(broker, client=client, properties=properties)
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._parts: defaultdict[int, dict[str, bytes]] = defaultdict(dict)
+        self._tasks: dict[int, Single] = {}
+        self._published = self._in_touch = 0.0
+        try:
+            follower = self._first_follower(time.monotonic() + timeout)
+        except BaseException:
+            self._broker.close()
+            raise
+        self._thread = threading.Thread(target=self._follow, args=[follower], daemon=True)
+        self._thread.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def predict(self, record: Record) -> dict[str, Any]:
+        """The worker's prediction for a raw record: `version`, `mean`, `lower` and so on."""
+        with self._lock:
+            return self._task_of(record).predict(record)
+
+    def draw(
+        self, records: Sequence[Record], random: np.random.Generator | None = None
+    ) -> list[Any]:
+        """Each record's expected outcome under one draw of each key's weights.
+
+        For yes/no it is the score whose sign is the answer. Pick the largest to Thompson-sample.
+        """
+        random, drawn = random or np.random.default_rng(), dict[int, Any]()
+        with self._lock:
+            by_key = defaultdict(list)
+            for place, record in enumerate(records):
+                by_key[self._task_of(record).key_of(record)].append(place)
+            for places in by_key.values():
+                single = self._task_of(records[places[0]])
+                targets = single.model.settings.target
+                rows = draws.draw(single, [records[place] for place in places], random).tolist()
+                for place, row in zip(places, rows, strict=True):
+                    drawn[place] = dict(zip(targets, row, strict=True)) if row[1:] else row[0]
+        return [drawn[place] for place in range(len(records))]
+
+    @property
+    def age(self) -> float:
+        """Seconds since the worker published this model. It also grows while no labels come."""
+        return max(time.time() - self._published, 0.0)
+
+    @property
+    def staleness(self) -> float:
+        """Seconds since this model was last known to be the latest on the broker."""
+        return time.monotonic() - self._in_touch
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
+        self._broker.close()
+
+    def _task_of(self, record: Record) -> Single:
+        """With `--partitioned`, the task that has learned the record's key, or else the first."""
+        first = self._tasks[min(self._tasks)]
+        if len(self._tasks) == 1:
+            return first
+        part = part_name(first.key_of(record))
+        return next((self._tasks[n] for n in sorted(self._tasks) if part in self._parts[n]), first)
+
+    def _first_follower(self, deadline: float) -> ModelFollower:
+        follower = ModelFollower(self._broker, self.name)
+        try:
+            self._catch_up(follower)
+            while not self._tasks:
+                if time.monotonic() > deadline:
+                    raise StateError(
+                        f"{self.name!r} has published no model: it needs a label first"
+                    )
+                self._take(follower, follower.poll(_POLL_SECONDS))
+        except BaseException:
+            follower.close()
+            raise
+        return follower
+
+    def _follow(self, first: ModelFollower | None) -> None:
+        while not self._closed.is_set():
+            try:
+                with closing(first or ModelFollower(self._broker, self.name)) as follower:
+                    while not self._closed.is_set():
+                        if first is None or self.staleness > _CHECK_SECONDS:
+                            self._catch_up(first := follower)
+                        self._take(follower, follower.poll(_POLL_SECONDS))
+            except StreamregError as error:
+                if first:
+                    log.warning("answering from the last model of %s: %s", self.name, error)
+                first = None
+                self._closed.wait(_CHECK_SECONDS)
+
+    def _catch_up(self, follower: ModelFollower) -> None:
+        asked = time.monotonic()
+        self._take(follower, follower.catch_up())
+        self._in_touch = asked
+
+    def _take(self, follower: ModelFollower, changed: Mapping[int, set[str]]) -> None:
+        for task, names in changed.items():
+            if model.PART in follower.parts[task] and (seal := follower.seals[task]):
+                # Whatever the model writes goes to the chain's front, and is dropped with it.
+                store = ChainMap({model.PART: follower.parts[task][model.PART]}, self._parts[task])
+                single = Single(Model.saved_in(store))
+                with self._lock:
+                    self._parts[task].update({name: follower.parts[task][name] for name in names})
+                    self._tasks[task] = single
+                    self._published = max(self._published, seal.time)

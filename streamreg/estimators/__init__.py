@@ -1,0 +1,6 @@
+"""The learners as River estimators, which also take arrays in bulk."""
+
+from streamreg.estimators.classifier import Classifier
+from streamreg.estimators.regressor import MultiTargetRegressor, Regressor
+
+__all__ = ["Classifier", "MultiTargetRegressor", "Regressor"]

@@ -1,0 +1,1 @@
+"""Into topics and out of them."""

@@ -1,0 +1,75 @@
+"""A file's records as messages that mean what the file means."""
+
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from streamreg import times
+from streamreg.batch import Batch
+from streamreg.compiled import Floats
+from streamreg.errors import InputError, SettingsError
+from streamreg.formats.source import Source
+from streamreg.streams.produce import Row
+
+_STRAY_SECONDS = 3600  # of waiting
+
+
+class Pace:
+    """Turns event times into seconds from the start, at `speed` times their own pace."""
+
+    def __init__(self, speed: float) -> None:
+        if not speed > 0:
+            raise SettingsError("--speed must be above zero")
+        self._speed, self._first = speed, np.nan
+
+    def due(self, seconds: Floats) -> Floats:
+        """A record dated far beyond both its neighbours, as in 2099, holds up nothing."""
+        around = np.fmax(np.append(seconds[1:], np.nan), np.append(np.nan, seconds[:-1]))
+        trusted = np.where((seconds - around) / self._speed > _STRAY_SECONDS, around, seconds)
+        if np.isnan(self._first) and not np.isnan(trusted).all():
+            self._first = trusted[~np.isnan(trusted)][0]
+        return np.nan_to_num(trusted - self._first) / self._speed
+
+
+def rows_of(
+    source: Source, key: str | None, time: str | None, pace: Pace | None
+) -> Iterator[list[Row]]:
+    """A recording keeps its messages' keys, and paces itself by their timestamps."""
+    if source.kind == "recording":
+        if key or time:
+            raise SettingsError("a recording has its own keys and times: drop --key and --time")
+        for messages in filter(None, source.messages()):
+            seconds = np.array([message.timestamp / 1000 for message in messages])
+            due = pace.due(seconds) if pace else np.zeros(len(messages))
+            yield [Row(m.value, m.key, at) for m, at in zip(messages, due.tolist(), strict=True)]
+        return
+    if pace and not time:
+        raise SettingsError("--speed needs --time, the field that holds each record's time")
+    for batch in filter(lambda batch: batch.size, source.batches()):
+        if time and pace and np.isnan(seconds := times.seconds(batch.column(time))).all():
+            raise InputError(f"--time names {time!r}, which holds no times")
+        keys = batch.column(key or "").names().cast(pl.Binary).to_list()
+        due = pace.due(seconds) if pace else np.zeros(batch.size)
+        values = _as_json(batch) if source.kind == "table" else map(batch.source, range(batch.size))
+        yield list(map(Row, values, keys, due.tolist()))
+
+
+def _as_json(batch: Batch) -> list[bytes]:
+    """A row that cannot be read goes as it is, for the worker to reject with the rest."""
+    literals = pl.DataFrame(
+        {str(c): column.literals() for c, column in enumerate(batch.columns.values())}
+    )
+    pieces = []
+    for c, name in enumerate(batch.columns):
+        pieces += [
+            pl.lit(f"{',' if c else '{'}{msgspec.json.encode(name).decode()}:"),
+            pl.col(str(c)),
+        ]
+    lines = (
+        literals.select(pl.concat_str(*pieces, pl.lit("}")).cast(pl.Binary)).to_series().to_list()
+    )
+    for row in batch.faults:
+        lines[row] = batch.source(row)
+    return lines

@@ -1,0 +1,125 @@
+"""Records into a topic."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count, groupby, islice
+from typing import Any, NamedTuple, Self
+
+import msgspec
+
+from streamreg.brokers import connect
+from streamreg.brokers.protocol import MESSAGE_BYTES
+from streamreg.cells import name_of
+from streamreg.errors import SettingsError
+from streamreg.message import Outgoing
+
+log = logging.getLogger(__name__)
+
+_MOST_MESSAGES, _MOST_BYTES = 5000, 4 << 20  # in one request to the broker
+_encode = msgspec.json.Encoder(enc_hook=lambda array: array.tolist()).encode
+
+
+class Row(NamedTuple):
+    value: bytes | None
+    key: bytes | None = None
+    due: float = 0.0  # seconds from the start
+
+
+class Producer:
+    """Sends records to a topic, which it creates if it is missing.
+
+    `key` names the field whose value is the message key. `broker`, `client` and `properties`
+    are those of `streamreg.brokers.connect`.
+    """
+
+    def __init__(
+        self,
+        topic: str,
+        broker: str | None = None,
+        *,
+        key: str | None = None,
+        partitions: int | None = None,
+        rows_per_message: int = 1,
+        client: str | None = None,
+        properties: Mapping[str, str] | None = None,
+    ) -> None:
+        if rows_per_message < 1:
+            raise SettingsError("--rows-per-message must be at least 1")
+        self.topic, self.key, self.rows_per_message = topic, key, rows_per_message
+        self.sent = 0
+        self._broker = connect(broker, client=client, properties=properties)
+        try:
+            wanted = 1 if partitions is None else partitions
+            if self._broker.create(topic, wanted):
+                log.info("created the topic %s with %d partition(s)", topic, wanted)
+            elif partitions and (has := self._broker.topics()[topic]) != partitions:
+                raise SettingsError(f"{topic} has {has} partition(s) already, not {partitions}")
+            self._sender = self._broker.sender()
+        except BaseException:
+            self._broker.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def send(self, record: Mapping[str, Any]) -> None:
+        """Returns once the broker has the record."""
+        self.send_many([record])
+
+    def send_many(self, records: Iterable[Mapping[str, Any]], rate: float | None = None) -> None:
+        """Send in bulk, or at `rate` records a second."""
+        rows = (Row(_encode(record), self._key_of(record)) for record in records)
+        self.send_rows(at_rate(rows, rate) if rate else rows)
+
+    def send_rows(
+        self, rows: Iterable[Row], stop: threading.Event | None = None, start: float | None = None
+    ) -> None:
+        """Send each row when it is due, counting from `start` on the monotonic clock."""
+        stop, start = stop or threading.Event(), start or time.monotonic()
+        ready: list[Row] = []
+        size = 0
+        for row in rows:
+            early = row.due and start + row.due > time.monotonic()
+            if early or len(ready) == _MOST_MESSAGES * self.rows_per_message or size > _MOST_BYTES:
+                self._flush(ready)
+                ready, size = [], 0
+                if stop.wait(max(start + row.due - time.monotonic(), 0)):
+                    return
+            ready.append(row)
+            size += len(row.value or b"")
+        self._flush(ready)
+
+    def close(self) -> None:
+        self._sender.close()
+        self._broker.close()
+
+    def _key_of(self, record: Mapping[str, Any]) -> bytes | None:
+        name = name_of(record.get(self.key)) if self.key else None
+        return None if name is None else name.encode()
+
+    def _flush(self, rows: list[Row]) -> None:
+        packed = rows if self.rows_per_message == 1 else _packed(rows, self.rows_per_message)
+        self._sender.send([Outgoing(self.topic, row.value, row.key) for row in packed])
+        self.sent += len(rows)
+
+
+def at_rate(rows: Iterable[Row], rate: float) -> Iterator[Row]:
+    if not rate > 0:
+        raise SettingsError("--rate must be above zero")
+    return (Row(row.value, row.key, n / rate) for n, row in zip(count(), rows))
+
+
+def _packed(rows: Iterable[Row], most: int) -> Iterator[Row]:
+    """Neighbours share a message only if they share a key, so that order and placing hold."""
+    for (key, plain), run in groupby(
+        rows, lambda r: (r.key, bool(r.value) and b"\n" not in r.value)
+    ):
+        while group := list(islice(run, most)):
+            joined = b"\n".join(row.value or b"" for row in group)
+            fits = len(joined) + len(key or b"") <= MESSAGE_BYTES
+            yield from [Row(joined, key)] if plain and fits else group

@@ -1,0 +1,70 @@
+"""What a state holds, for a person to read."""
+
+import math
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from streamreg.cells import name_of
+from streamreg.errors import StateError
+from streamreg.features.hashing import hash_name
+from streamreg.pipeline.keys import UNKEYED, part_name
+from streamreg.pipeline.task import Task
+from streamreg.pipeline.weights import weights_message
+from streamreg.settings import flag
+
+_KEYS_SHOWN = 10
+
+
+def inspection(task: Task, key: str | None) -> dict[str, Any]:
+    """Settings and summary, with one model's weights, or else some keys to choose from."""
+    task.checkpoint()
+    found = {"settings": msgspec.to_builtins(task.settings), "summary": task.summary()}
+    if key is not None:
+        hashed = hash_name(name_of(key) or "")
+        if not task.settings.key or part_name(hashed) not in task.store:
+            raise StateError(f"the state has no model for the key {key!r}")
+        return found | {"weights": weights_message(task.model, hashed)}
+    if not task.settings.key:
+        return found | {"weights": weights_message(task.model, UNKEYED)}
+    keys = task.model.keys.saved()
+    some = [weights_message(task.model, key)["key"] for key in keys[:_KEYS_SHOWN]]
+    return found | {"keys": len(keys), "some_keys": sorted(some, key=str)}
+
+
+def settings_line(found: Mapping[str, Any]) -> str:
+    words = []
+    for name, value in found["settings"].items():
+        if name == "basis":
+            words += [word for spec in value for word in (flag(name), spec)]
+        elif name == "prior":
+            words += [flag(name), f"over {', '.join(value['features'])}"]
+        elif value is False:
+            words.append(flag(f"no_{name}"))
+        else:
+            words += [
+                flag(name),
+                ",".join(value) if isinstance(value, tuple | list) else str(value),
+            ]
+    return f"settings: {shlex.join(words)}"
+
+
+def weights_lines(found: Mapping[str, Any]) -> Iterator[str]:
+    if "weights" not in found:
+        some = ", ".join(map(str, found["some_keys"]))
+        yield f"{found['keys']:,} keys, among them {some}; --of-key shows one's weights"
+        return
+    message, targets = found["weights"], found["settings"]["target"]
+    figures = (f"{name} {value:.6g}" for name, value in message.items() if type(value) is float)
+    yield ", ".join([f"version {message['version']:,}", *figures])
+    for target in targets:
+        weights, std = message["weights"], message.get("std", {})
+        if len(targets) > 1:
+            weights, std = weights[target], std.get(target, {})
+            yield f"{target}:"
+        width = max(map(len, weights), default=0)
+        for name, weight in weights.items():
+            spread = f" ± {std[name]:.3g}" if math.isfinite(std.get(name, math.nan)) else ""
+            yield f"  {name:<{width}}  {weight:>12.6g}{spread}"
