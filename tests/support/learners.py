@@ -1,0 +1,105 @@
+"""A learner with arrays of its own, driven the way the pipeline drives it."""
+
+import numpy as np
+
+from streamreg.learners import chosen
+from streamreg.learners.base import LEARN, PREDICT, Events, Feature, Kind
+from streamreg.settings import Settings
+
+
+def features(width, intercept=True):
+    """The intercept if it is on, and then numbers named by their place: x1, x2, …"""
+    return [
+        Feature("intercept", Kind.INTERCEPT)
+        if intercept and not j
+        else Feature(f"x{j}", Kind.NUMBER)
+        for j in range(width)
+    ]
+
+
+def hashes(width, key=0):
+    return np.random.default_rng(key).integers(0, 2**52, width).astype(float)
+
+
+class Model:
+    def __init__(self, model, width, slots=1, target="y", **options):
+        self.settings = Settings.of(model=model, target=target, **options)
+        self.learner = self._learner(width)
+        self.models, self.shared = self.learner.blank(slots), self.learner.blank_shared()
+
+    def step(self, phi, targets, flags, slots=0, keys=0, issued=None):
+        """Every event's row of `out`. `issued` has the earlier row of events that only learn."""
+        phi = np.array(phi, float, ndmin=2, order="C")
+        count = len(phi)
+        if self.learner.hashed:
+            salted = [hashes(phi.shape[1], key) for key in np.broadcast_to(keys, count)]
+            phi = np.stack([np.reshape(salted, phi.shape), phi], axis=2).reshape(count, -1)
+        out = np.full((count, self.learner.out_width), np.nan) if issued is None else issued.copy()
+        targets = np.array(targets, float, order="C").reshape(count, self.learner.targets)
+        slots, flags = np.full(count, slots, np.int64), np.full(count, flags, np.uint8)
+        events = Events(phi, targets, slots, flags, np.arange(count), out)
+        self.learner.step(self.models, self.shared, events)
+        return out
+
+    def learn(self, phi, targets, **where):
+        """Predict and then learn each row; the predictions' outputs."""
+        return self._outputs(self.step(phi, targets, PREDICT | LEARN, **where))
+
+    def predict(self, phi, **where):
+        unread = np.full((len(phi), self.learner.targets), np.nan)
+        return self._outputs(self.step(phi, unread, PREDICT, **where))
+
+    def weights(self, slot=0):
+        if self.learner.hashed:
+            return self.learner.weights_at(self.shared, hashes(self.learner.width))
+        return self.learner.weights(self.models, self.shared, slot)
+
+    def refine(self, phi, labels, passes):
+        phi = np.array(phi, float)
+        if self.learner.hashed:
+            salted = np.broadcast_to(hashes(phi.shape[1]), phi.shape)
+            phi = np.stack([salted, phi], axis=2).reshape(len(phi), -1)
+        labels = np.array(labels, float)[:, None]
+        return self.learner.refine(self.models, self.shared, 0, phi, labels, passes)
+
+    def widen(self, width):
+        narrow, self.learner = self.learner, self._learner(width)
+        self.models = self.learner.widen(self.models, narrow)
+        self.shared = self.learner.widen_shared(self.shared, narrow)
+
+    def saved(self, slots=slice(None)):
+        own = {name: array[slots].tobytes() for name, array in self.models.items()}
+        return own, {name: array.tobytes() for name, array in self.shared.items()}
+
+    def restore(self, saved):
+        for arrays, stored in zip((self.models, self.shared), saved, strict=True):
+            for name, array in arrays.items():
+                array[...] = np.frombuffer(stored[name]).reshape(array.shape)
+
+    def _learner(self, width):
+        return chosen(self.settings)(self.settings, features(width, self.settings.intercept))
+
+    def _outputs(self, out):
+        return out[:, : len(self.learner.outputs) * self.learner.targets]
+
+
+def fitted(model, phi, targets, **options):
+    phi = np.array(phi, float)
+    learned = Model(model, phi.shape[1], **options)
+    learned.learn(phi, targets)
+    return learned
+
+
+def linear(seed, rows, width, targets=1, noise=0.5):
+    """Rows with an intercept first, and targets that are linear in them."""
+    random = np.random.default_rng(seed)
+    phi = random.normal(size=(rows, width))
+    phi[:, :1] = 1
+    return phi, phi @ random.normal(size=(width, targets)) + random.normal(
+        0, noise, (rows, targets)
+    )
+
+
+def fading(rows, half_life):
+    """Each row's weight after the last."""
+    return 0.5 ** (np.arange(rows)[::-1] / half_life) if half_life else np.ones(rows)
