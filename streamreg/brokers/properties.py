@@ -29,7 +29,7 @@ def gather(given: Mapping[str, object], environment: Mapping[str, str]) -> dict[
 
 def _flatten(table: Mapping[str, object], prefix: str = "") -> dict[str, str]:
     """TOML reads an unquoted `sasl.username` as a table within a table."""
-    flat = {}
+    flat: dict[str, str] = {}
     for name, value in table.items():
         if isinstance(value, Mapping):
             flat |= _flatten(value, f"{prefix}{name}.")

@@ -11,7 +11,7 @@ from streamreg.brokers.properties import COMPACTED_TOPIC, SESSION_TIMEOUT_MS, in
 from streamreg.brokers.protocol import Bounds, BrokerError, Membership, Reader, Sender
 from streamreg.brokers.topics import (
     Router,
-    check_exists,
+    check_name,
     check_new,
     not_compacted,
     partitions_of,
@@ -69,8 +69,9 @@ class EmbeddedBroker:
     ) -> Mapping[Partition, Bounds]:
         """No reader sees an open transaction here, so `committed` changes nothing."""
         if not self._database.exists():
-            for partition in partitions:
-                check_exists(partition, {})
+            for topic, _ in partitions:
+                check_name(topic)
+                raise BrokerError(f"there is no topic {topic!r}, nor any at {self._database.name}")
             return {}
         with self._database.transaction() as db:
             logs = {partition: log.find(db, partition) for partition in partitions}

@@ -7,14 +7,13 @@ from streamreg.brokers.kafka.settings import Settings
 from streamreg.brokers.protocol import BrokerError, Fenced, Unavailable
 from streamreg.message import Partition
 
-TOPIC_AUTHORIZATION_FAILED = 29
 SASL_AUTHENTICATION_FAILED = 58
 
 _STALE_MEMBER = {22, 25}  # ILLEGAL_GENERATION, UNKNOWN_MEMBER_ID
 # INVALID_PRODUCER_EPOCH, INVALID_TXN_STATE, INVALID_PRODUCER_ID_MAPPING, PRODUCER_FENCED
 _FENCED = {47, 48, 49, 90}
-# OUT_OF_ORDER_SEQUENCE_NUMBER, UNKNOWN_PRODUCER_ID, TRANSACTION_ABORTABLE
-_PRODUCER_SPENT = {45, 59, 120}
+# UNKNOWN_SERVER_ERROR, OUT_OF_ORDER_SEQUENCE_NUMBER, UNKNOWN_PRODUCER_ID, TRANSACTION_ABORTABLE
+_CURED_BY_A_NEW_CLIENT = {-1, 45, 59, 120}
 _REMEDIES = {
     10: "a message is larger than the topic's max.message.bytes",
     23: "the group has members that are not streamreg workers: use another name",
@@ -54,7 +53,7 @@ def explain(
         return Fenced(f"{start}: another worker has the task, or the transaction timed out")
     if code in _REMEDIES:
         return BrokerError(f"{start}: {_REMEDIES[code]} ({detail})")
-    if passing or code in _PRODUCER_SPENT:
+    if passing or code in _CURED_BY_A_NEW_CLIENT:
         return Unavailable(f"{start}: the broker is unavailable ({detail})")
     return BrokerError(f"{start}: {detail}")
 

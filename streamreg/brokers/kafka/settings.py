@@ -113,8 +113,8 @@ def _secured(given: dict[str, str]) -> dict[str, str]:
             if given["sasl.mechanism"] in PASSWORD_MECHANISMS and not given.get(name):
                 raise BrokerError(f"{given['sasl.mechanism']} needs the property {name}")
     for name in given.keys() & _FILES:
-        path = Path(given[name]).expanduser()
-        if "\n" in given[name] or not path.exists():  # not quoted: it may be the key itself
-            raise BrokerError(f"the file that {name} names does not exist")
-        given[name] = str(path)
+        try:
+            given[name] = str(Path(given[name]).expanduser().resolve(strict=True))
+        except OSError as error:  # the value is not quoted: it may be the key itself
+            raise BrokerError(f"cannot open the file that {name} names: {error.strerror}") from None
     return given

@@ -97,7 +97,10 @@ class ConfluentAdmin:
                 isolation_level=level,
                 request_timeout=self._timeout,
             )
-            return {Partition(p.topic, p.partition): a.result().offset for p, a in answers.items()}
+            found = {Partition(p.topic, p.partition): a.result().offset for p, a in answers.items()}
+            if min(found.values()) < 0:  # a time-out is reported as success, at offset -1001
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+        return found
 
     def close(self) -> None:
         del self._admin  # it has no other way to close

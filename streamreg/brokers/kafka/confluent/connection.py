@@ -79,13 +79,19 @@ class Connector:
     def errors(self, doing: str) -> Iterator[None]:
         try:
             yield
-        except KafkaException as error:
-            raise self.explain(doing, error.args[0]) from None
+        except (KafkaException, SystemError) as error:
+            # A fatal error that arrives among callbacks comes wrapped in SystemErrors.
+            cause: BaseException | None = error
+            while isinstance(cause, SystemError):
+                cause = cause.__cause__
+            if not isinstance(cause, KafkaException):
+                raise
+            raise self.explain(doing, cause.args[0]) from None
 
     def explain(self, doing: str, error: KafkaError) -> BrokerError:
         code, detail = error.code(), error.str()
         hung_up = bool(_HUNG_UP.search(detail))
-        if code == KafkaError._SSL and not hung_up:
+        if (code == KafkaError._SSL and not hung_up) or "SSL alert number" in detail:
             return tls_failed(self.settings, detail)
         passing = error.retriable() or code in _PASSING or (code < -1 and code not in _LASTING)
         if not hung_up:

@@ -29,6 +29,8 @@ class ConfluentProducer:
         self._producer = connector.make(Producer, config)
         if transactional_id:
             with self._errors(f"claim the transactional id {transactional_id!r}"):
+                # With no connection yet, the search for the coordinator would sleep for 0.5 s.
+                self._producer.cluster_id(self._timeout)
                 self._producer.init_transactions(self._timeout)
 
     def begin(self) -> None:

@@ -43,6 +43,13 @@ _TLS = {
 }
 
 
+class _Secret(str):
+    """The admin client logs its whole configuration."""
+
+    def __repr__(self) -> str:
+        return "'***'"
+
+
 def arguments(settings: Settings) -> dict[str, Any]:
     """For all kinds of client together: each takes those that it knows."""
     given = settings.properties
@@ -60,6 +67,8 @@ def arguments(settings: Settings) -> dict[str, Any]:
             if value.lower() not in ("true", "false"):
                 raise BrokerError(f"the property {name} must be true or false")
             found[argument] = value.lower() == "true"
+        elif name in ("sasl.password", "proxy.url"):
+            found[argument] = _Secret(value)
         else:
             found[argument] = None if (name, value) == ("compression.type", "none") else value
     if given.get("sasl.mechanism") not in (None, "GSSAPI", *PASSWORD_MECHANISMS):

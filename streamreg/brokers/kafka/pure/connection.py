@@ -18,7 +18,7 @@ from streamreg.brokers.kafka.pure.config import arguments
 from streamreg.brokers.kafka.settings import REACH_SECONDS, Settings, client_log
 from streamreg.brokers.protocol import BrokerError
 
-_CODE = re.compile(r"\[Error (\d+)\]")
+_CODE = re.compile(r"\[Error (-?\d+)\]")
 
 
 class Connector:
@@ -56,7 +56,7 @@ class Connector:
     def errors(self, doing: str) -> Iterator[None]:
         try:
             yield
-        except errors.KafkaError as error:
+        except (errors.KafkaError, RuntimeError) as error:
             raise self.explain(doing, error) from None
 
     def explain(self, doing: str, error: Exception) -> BrokerError:
@@ -70,10 +70,11 @@ class Connector:
         if isinstance(error, errors.CommitFailedError):
             code = errors.IllegalGenerationError.errno
         kind = type(error) if code is None else errors.for_code(code)
-        # The last two are a producer's complaints about a state that an outage has left it in.
+        # The last three are a client's complaints about a state that an outage has left it in.
         passing = issubclass(kind, errors.RetriableError) or kind in (
             errors.KafkaError,
             errors.IllegalStateError,
+            RuntimeError,
         )
         return explain(self.settings, doing, code, str(error), passing=passing)
 
