@@ -14,7 +14,7 @@ from streamreg.learners import chosen
 from streamreg.learners.base import LEARN, PREDICT, Events, Feature, Kind
 from streamreg.settings import Settings
 
-NOISE = 0.5
+ROWS, NOISE = 20_000, 0.5
 
 
 def _river_lms() -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -37,18 +37,17 @@ class Case(NamedTuple):
     features: int
     peer: Callable[[], tuple[Callable[..., Any], Callable[..., Any]]]
     target: float  # times the peer's rows a second
-    rows: int
 
 
+FIXED = {"model": "bayes", "alpha": 1.0, "beta": NOISE**-2}  # as River's, which estimates neither
 CASES = {
-    "lms": Case({"model": "lms"}, 16, _river_lms, 100, 20_000),
-    "lms --step": Case({"model": "lms", "step": 0.01}, 16, _river_lms, 100, 20_000),
-    "bayes": Case({"model": "bayes"}, 16, _river_bayes, 150, 20_000),
-    "bayes --alpha --beta": Case(
-        {"model": "bayes", "alpha": 1.0, "beta": NOISE**-2}, 16, _river_bayes, 150, 20_000
-    ),
-    "bayes, 128 features": Case({"model": "bayes"}, 128, _river_bayes, 35, 10_000),
-    "bpm": Case({"model": "bpm"}, 16, _river_logistic, 25, 20_000),
+    "lms": Case({"model": "lms"}, 16, _river_lms, 100),
+    "lms --step": Case({"model": "lms", "step": 0.01}, 16, _river_lms, 100),
+    "bayes": Case({"model": "bayes"}, 16, _river_bayes, 150),
+    "bayes --alpha --beta": Case(FIXED, 16, _river_bayes, 150),
+    "bayes, 128 features": Case({"model": "bayes"}, 128, _river_bayes, 35),
+    "bayes --alpha --beta, 128 features": Case(FIXED, 128, _river_bayes, 35),
+    "bpm": Case({"model": "bpm"}, 16, _river_logistic, 25),
 }
 
 
@@ -59,19 +58,19 @@ def measure(repeats: int = 5) -> dict[str, dict[str, Any]]:
 
 def _compare(case: Case, repeats: int) -> dict[str, Any]:
     random = np.random.default_rng(0)
-    x = random.normal(size=(case.rows, case.features))
+    x = random.normal(size=(ROWS, case.features))
     truth = x @ random.normal(size=case.features)
-    y = truth + random.normal(0, NOISE, case.rows)
+    y = truth + random.normal(0, NOISE, ROWS)
     if case.options["model"] == "bpm":
-        y, truth = y > 0, np.vectorize(statistics.NormalDist(0, NOISE).cdf)(truth)
+        y, truth = (y > 0).astype(float), np.vectorize(statistics.NormalDist(0, NOISE).cdf)(truth)
     _ours(case, x, y)  # compiles
     rates: dict[str, list[float]] = {"streamreg": [], "river": []}
     errors = {}
     for _ in range(repeats):
         for side, run in (("streamreg", _ours), ("river", _theirs)):
             seconds, predictions = run(case, x, y)
-            rates[side].append(case.rows / seconds)
-            late = np.s_[case.rows // 2 :]
+            rates[side].append(ROWS / seconds)
+            late = np.s_[ROWS // 2 :]
             errors[side] = float(np.std((predictions - truth)[late]) / np.std(truth))
             if not errors[side] < 0.3:
                 raise AssertionError(f"{side} did not learn in {case.options}: {errors[side]}")
@@ -90,7 +89,7 @@ def _ours(case: Case, x: Floats, y: Floats) -> tuple[float, Floats]:
     learner = chosen(settings)(settings, [Feature("intercept", Kind.INTERCEPT), *numbers])
     events = Events(
         phi=np.column_stack([np.ones(len(x)), x]),
-        targets=y[:, None].astype(float),
+        targets=y[:, None],
         slots=np.full(len(x), 0),
         flags=np.full(len(x), PREDICT | LEARN, np.uint8),
         origins=np.arange(len(x)),
@@ -105,6 +104,8 @@ def _ours(case: Case, x: Floats, y: Floats) -> tuple[float, Floats]:
 def _theirs(case: Case, x: Floats, y: Floats) -> tuple[float, Floats]:
     names = [f"x{j}" for j in range(case.features)]
     rows, labels = [dict(zip(names, row, strict=True)) for row in x.tolist()], y.tolist()
+    if case.options["model"] == "bpm":
+        labels = [label == 1 for label in labels]
     predict, learn = case.peer()
     predictions = []
     start = time.thread_time()

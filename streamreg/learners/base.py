@@ -25,6 +25,7 @@ PREDICT, LEARN = 1, 2
 DEFAULT_LEVEL = 0.9
 
 Arrays = dict[str, Floats]
+Rows = tuple[Floats, Floats, Ints, Flags, Floats]  # phi, targets, slots, flags, out
 
 
 class Kind(IntEnum):
@@ -131,8 +132,8 @@ class Learner(ABC):
         return overlay(self.blank_shared(), shared)
 
 
-def unpacked(events: Events) -> tuple[Floats, Floats, Ints, Flags, Floats]:
-    """A kernel's arguments, if it needs no origins. numba takes these faster than a named tuple."""
+def unpacked(events: Events) -> Rows:
+    """Events without their origins, as a plain tuple, which numba takes faster than a named one."""
     return events.phi, events.targets, events.slots, events.flags, events.out
 
 

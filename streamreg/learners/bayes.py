@@ -9,7 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from streamreg.compiled import Flags, Floats, Ints
+from streamreg.compiled import Floats, Ints
 from streamreg.learners import factor
 from streamreg.learners.base import (
     DEFAULT_LEVEL,
@@ -18,21 +18,23 @@ from streamreg.learners.base import (
     Arrays,
     Events,
     Feature,
+    Rows,
     Weights,
     unpacked,
 )
 from streamreg.learners.evidence import log_evidence, maximise
 from streamreg.learners.factor import predict
-from streamreg.learners.posterior import learn
+from streamreg.learners.posterior import learn, learn_fading
 from streamreg.learners.ridge import Ridge
-from streamreg.learners.vectors import lean_kernel, scratch
+from streamreg.learners.simd import scratch
+from streamreg.learners.vectors import lean_kernel
 from streamreg.settings import Settings
 
 # A model's progress: samples learned, their faded total, when α and β are next estimated, and
 # whether β is known.
 LEARNED, COUNT, DUE, SCALED = range(4)
-# An estimate costs about as much as 2M samples do.
-_SAMPLES_PER_FEATURE, _SHORTEST_INTERVAL = 32, 128
+# The longest wait for an estimate, in samples per feature. One costs about 4 of those.
+_LONGEST_WAIT = 128
 
 
 class Bayes(Ridge):
@@ -45,6 +47,7 @@ class Bayes(Ridge):
         # α and β, with 0 for each one to estimate; None keeps the estimation from being compiled.
         given = float(settings.alpha or 0), float(settings.beta or 0)
         self.given = None if all(given) else given
+        self.keeps_data |= self.given is not None
 
     def blank(self, slots: int) -> Arrays:
         progress = [0.0, 0.0, 2.0, bool(self.settings.beta)]
@@ -54,16 +57,25 @@ class Bayes(Ridge):
         }
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
-        arrays = models["posterior"], models["data"], models["ridge"], models["beta"]
-        constants = self.prior, self.given, self.retention, self.quantile
-        _walk(*arrays, models["progress"], *constants, *unpacked(events))
+        _walk(
+            models["posterior"],
+            models["data"],
+            models["ridge"],
+            models["beta"],
+            models["progress"],
+            self.prior,
+            self.given,
+            self.retention,
+            self.quantile,
+            unpacked(events),
+        )
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         posterior, ridge, beta = (models[name][slot] for name in ("posterior", "ridge", "beta"))
         mean, unscaled = factor.mean_and_covariance(posterior, self.width, self.targets)
         count = models["progress"][slot, COUNT]
         figures = {}
-        tied = self.settings.alpha or self.settings.beta or self.prior.any()
+        tied = self.settings.alpha or self.settings.beta or self.settings.prior
         names = [""] if tied or self.targets == 1 else [f".{t}" for t in self.settings.target]
         for name, precision in zip(names, beta.tolist(), strict=False):
             figures[f"alpha{name}"] = self.settings.alpha or float(ridge) * precision
@@ -76,12 +88,17 @@ class Bayes(Ridge):
     def absorb(
         self, models: Arrays, slot: int, other_models: Arrays, other_slot: int, columns: Ints
     ) -> None:
-        super().absorb(models, slot, other_models, other_slot, columns)
         progress = models["progress"][slot]
         progress[[LEARNED, COUNT]] += other_models["progress"][other_slot, [LEARNED, COUNT]]
-        if self.given and progress[LEARNED] >= 2:
-            posterior, data, beta = (models[name][slot] for name in ("posterior", "data", "beta"))
-            ridge = models["ridge"][slot : slot + 1]
+        if self.given is None:
+            super().absorb(models, slot, other_models, other_slot, columns)
+            return
+        posterior, data, beta = (models[name][slot] for name in ("posterior", "data", "beta"))
+        for row in factor.rows(other_models["data"][other_slot], columns, self.width, self.targets):
+            factor.add_row(posterior, row.copy(), self.width, 1.0)
+            factor.add_row(data, row, self.width, 1.0)
+        if progress[LEARNED] >= 2:
+            ridge = models["ridge"][slot:]
             _estimate(posterior, data, ridge, beta, progress, self.prior, self.given, self.width)
 
     def _first_scales(self) -> tuple[float, float]:
@@ -104,8 +121,8 @@ def _estimate(
     found, used = maximise(posterior, data, prior, beta, progress[COUNT], given, width)
     if found:
         ridge[0], progress[SCALED] = found, 1
-    interval = max(_SAMPLES_PER_FEATURE * used, _SHORTEST_INTERVAL)
-    progress[DUE] = progress[LEARNED] + min(interval, math.ceil(progress[COUNT]))
+    wait = min(math.ceil(progress[COUNT]), _LONGEST_WAIT * max(used, 1))
+    progress[DUE] = progress[LEARNED] + wait
 
 
 @lean_kernel
@@ -119,19 +136,19 @@ def _walk(
     given: tuple[float, float] | None,
     retention: float,
     quantile: float,
-    phi: Floats,
-    targets: Floats,
-    slots: Ints,
-    flags: Flags,
-    out: Floats,
+    rows: Rows,
 ) -> None:
+    phi, targets, slots, flags, out = rows
     width = phi.shape[1]
     x = scratch(width + targets.shape[1])
     for i in range(len(flags)):
         slot = slots[i]
         posterior, beta, progress = posteriors[slot], betas[slot], progresses[slot]
-        if flags[i] & PREDICT:
+        if flags[i] & LEARN and retention == 1:
+            leverage = learn(posterior, data[slot], phi[i], targets[i], x)
+        else:
             leverage = predict(posterior, phi[i], x)
+        if flags[i] & PREDICT:
             for k in range(len(beta)):
                 mean = x[width + k]
                 std = math.sqrt(1 + leverage) / math.sqrt(beta[k]) if progress[SCALED] else np.nan
@@ -140,8 +157,9 @@ def _walk(
                 out[i, k + 2 * len(beta)] = mean - quantile * std
                 out[i, k + 3 * len(beta)] = mean + quantile * std
         if flags[i] & LEARN:
-            ridge = ridges[slot]
-            learn(posterior, data[slot], prior, ridge, beta[0], retention, phi[i], targets[i], x)
+            if retention < 1:
+                ridge, t = ridges[slot], targets[i]
+                learn_fading(posterior, data[slot], prior, ridge, beta[0], retention, phi[i], t)
             progress[LEARNED] += 1
             progress[COUNT] = retention * progress[COUNT] + 1
             if given is not None and progress[LEARNED] == progress[DUE]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamreg.compiled import Flags, Floats, Ints
+from streamreg.compiled import Floats
 from streamreg.learners import factor
 from streamreg.learners.base import (
     LEARN,
@@ -18,12 +18,14 @@ from streamreg.learners.base import (
     Events,
     Feature,
     Learner,
+    Rows,
     Weights,
     unpacked,
 )
-from streamreg.learners.factor import forget, predict
+from streamreg.learners.factor import add_row, forget, predict
 from streamreg.learners.posterior import prior_factor, rebuild, retention
 from streamreg.learners.probit import DEFAULT_NOISE_VARIANCE, normal_cdf
+from streamreg.learners.simd import scratch
 from streamreg.learners.sites import (
     LABEL,
     MEASUREMENT,
@@ -32,9 +34,10 @@ from streamreg.learners.sites import (
     log_evidence,
     match,
     measure,
+    measure_and_predict,
     sweep,
 )
-from streamreg.learners.vectors import copy, lean_kernel, scratch
+from streamreg.learners.vectors import copy, lean_kernel
 from streamreg.settings import Settings
 
 # After each label, the window is swept until no site moves by this many standard deviations.
@@ -69,9 +72,9 @@ class Bpm(Learner):
         if self.revises:
             arrays = models["posterior"], models["settled"], models["sites"], models["count"]
             base = np.empty_like(self.prior)
-            _walk_revising(*arrays, self.prior, self.noise, self.retention, base, *unpacked(events))
+            _walk_revising(*arrays, self.prior, self.noise, self.retention, base, unpacked(events))
         else:
-            _walk(models["posterior"], self.noise, *unpacked(events))
+            _walk(models["posterior"], self.noise, unpacked(events))
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         mean, covariance = factor.mean_and_covariance(models["posterior"][slot], self.width, 1)
@@ -111,21 +114,26 @@ class Bpm(Learner):
 def _walk(
     posteriors: Floats,
     noise: float,
-    phi: Floats,
-    targets: Floats,
-    slots: Ints,
-    flags: Flags,
-    out: Floats,
+    rows: Rows,
 ) -> None:
-    x = scratch(phi.shape[1] + 1)
+    phi, targets, slots, flags, out = rows
+    width = phi.shape[1]
+    # A site waits for the next event, whose prediction can share its pass over the factor.
+    x, site, precision, owner = scratch(width + 1), scratch(width + 1), 0.0, 0
     for i in range(len(flags)):
-        posterior = posteriors[slots[i]]
-        variance = predict(posterior, phi[i], x)
+        if precision and slots[i] != owner:
+            add_row(posteriors[owner], site, width, precision)
+            precision = 0.0
+        owner = slots[i]
+        variance = measure_and_predict(posteriors[owner], site, precision, phi[i], x)
+        precision = 0.0
+        if flags[i] & LEARN:
+            copy(site, phi[i])
+            precision, site[width] = match(x[-1], variance, noise, targets[i, 0])
         if flags[i] & PREDICT:
             out[i, 0] = normal_cdf(x[-1] / math.sqrt(variance + noise))
-        if flags[i] & LEARN:
-            precision, measurement = match(x[-1], variance, noise, targets[i, 0])
-            measure(posterior, phi[i], precision, measurement, x)
+    if precision:
+        add_row(posteriors[owner], site, width, precision)
 
 
 @lean_kernel
@@ -138,13 +146,10 @@ def _walk_revising(
     noise: float,
     retention: float,
     base: Floats,
-    phi: Floats,
-    targets: Floats,
-    slots: Ints,
-    flags: Flags,
-    out: Floats,
+    rows: Rows,
 ) -> None:
-    """The posterior is the prior, the settled sites, and the ring of sites that EP still revises."""
+    """The posterior is the prior, the settled sites, and a ring of sites that EP still revises."""
+    phi, targets, slots, flags, out = rows
     width, window = phi.shape[1], rings.shape[1]
     x = scratch(width + 1)
     for i in range(len(flags)):

@@ -9,7 +9,8 @@ import math
 from streamreg.compiled import Floats
 from streamreg.learners.factor import pivot, predict, read_row, solve_target
 from streamreg.learners.posterior import rebuild
-from streamreg.learners.vectors import clear, copy, inlined, lean_kernel, scratch
+from streamreg.learners.simd import scratch
+from streamreg.learners.vectors import clear, copy, inlined, lean_kernel
 
 _ITERATIONS, _TOLERANCE = 32, 1e-3
 _LOW, _HIGH = 1e-120, 1e120

@@ -12,10 +12,14 @@ import math
 import numpy as np
 
 from streamreg.compiled import Floats, Ints
-from streamreg.learners.vectors import add_run, add_scaled, clear, copy, dot, inlined, lean_kernel
+from streamreg.learners.simd import add_run, blend_run, rotate_run
+from streamreg.learners.vectors import add_scaled, clear, copy, dot, inlined, lean_kernel
 
 # A smaller square counts as zero. Beside values of 1e50, its reciprocal would overflow.
 NEGLIGIBLE = 1e-150
+
+# A row's weight and its reciprocal. With both at hand, no rotation waits for a division.
+Trust = tuple[float, float]
 
 
 def size(width: int, targets: int) -> int:
@@ -39,13 +43,13 @@ def widened(factors: Floats, narrow: int, width: int, targets: int) -> Floats:
     return wide
 
 
-def rows(factor: Floats, width: int, columns: Ints, wide: int, targets: int) -> Floats:
-    """`width` + 1 rows with the factor's sums of squares, its feature j moved to `columns[j]`."""
-    own, moved = np.empty(width + targets), np.zeros((width + 1, wide + targets))
-    for i in range(width):
+def rows(factor: Floats, columns: Ints, width: int, targets: int) -> Floats:
+    """Rows of `width` features with the factor's sums of squares, its feature j at `columns[j]`."""
+    own, moved = np.empty(len(columns) + targets), np.zeros((len(columns) + 1, width + targets))
+    for i in range(len(columns)):
         read_row(factor, i, own)
-        moved[i, columns], moved[i, wide:] = own[:width], own[width:]
-    moved[width, wide:] = np.sqrt(factor[-targets:])
+        moved[i, columns], moved[i, width:] = own[:-targets], own[-targets:]
+    moved[-1, width:] = np.sqrt(np.maximum(factor[-targets:], 0))
     return moved
 
 
@@ -79,6 +83,16 @@ def read_row(factor: Floats, i: int, x: Floats) -> None:
     add_scaled(x[i + 1 :], root, factor[at + 1 : at + len(x) - i])
 
 
+@inlined
+def eliminate(factor: Floats, at: int, x: Floats, i: int) -> float:
+    """One step of solving Uᵀp = x, in which xᵢ is pᵢ. Returns pᵢ²/dᵢ."""
+    p, d = x[np.uint64(i)], factor[np.uint64(at)]
+    if p == 0 or d == 0:
+        return 0.0
+    add_run(x, i + 1, -p, factor, at + 1, len(x) - i - 1)
+    return p * (p / d)
+
+
 @lean_kernel
 def predict(factor: Floats, phi: Floats, x: Floats) -> float:
     """Solve Uᵀp = φ. Leaves p and then the means pᵀθ in `x`; returns φᵀ(UᵀDU)⁻¹φ = Σpᵢ²/dᵢ."""
@@ -86,10 +100,7 @@ def predict(factor: Floats, phi: Floats, x: Floats) -> float:
     clear(x[len(phi) :])
     leverage, at = 0.0, 0
     for i in range(len(phi)):
-        p, d = x[np.uint64(i)], factor[np.uint64(at)]
-        if p != 0 and d != 0:
-            leverage += p * p / d
-            add_run(x, i + 1, -p, factor, at + 1, len(x) - i - 1)
+        leverage += eliminate(factor, at, x, i)
         at += len(x) - i
     for k in range(len(phi), len(x)):
         x[k] = 0.0 - x[k]
@@ -97,46 +108,47 @@ def predict(factor: Floats, phi: Floats, x: Floats) -> float:
 
 
 @inlined
-def rotate(factor: Floats, at: int, x: Floats, i: int, weight: float) -> float:
-    """Move xᵢ into the factor's row i, which starts at `at`. Returns the weight left to `x`."""
-    p, d = x[np.uint64(i)], factor[np.uint64(at)]
-    grown = d + weight * (p * p)
+def rotate(factor: Floats, at: int, x: Floats, i: int, trust: Trust, least: float) -> Trust:
+    """Move xᵢ into the factor's row i, which starts at `at`. Returns the trust left to `x`.
+
+    Only weight·x² is bounded, so a weight below `least` moves into x before either overflows.
+    """
+    (weight, variance), p, d = trust, x[np.uint64(i)], factor[np.uint64(at)]
+    grown, wider = d + weight * p * p, variance + p * (p / d)
     factor[np.uint64(at)] = grown
-    if grown > 4 * d:
-        return _overturn(factor[at + 1 : at + len(x) - i], x[i + 1 :], p, weight, d, grown)
-    add_run(x, i + 1, -p, factor, at + 1, len(x) - i - 1)
-    add_run(factor, at + 1, weight * p / grown, x, i + 1, len(x) - i - 1)
-    return weight * d / grown
+    if abs(wider) < 4 * abs(variance):
+        rotate_run(factor, at + 1, x, i + 1, len(x) - i - 1, p, p / d * (1 / wider))
+        return 1 / wider, wider
+    # Where x outweighs the row, a correction added to the row would cancel it.
+    scale, left = 1.0, (1 / wider, wider)
+    if 0 < 1 / wider < least:
+        scale, left = math.sqrt(1 / wider), (1.0, 1.0)
+    blend_run(factor, at + 1, x, i + 1, len(x) - i - 1, (p, d / grown, weight * p / grown, scale))
+    return left
 
 
-@lean_kernel
-def _overturn(u: Floats, x: Floats, p: float, weight: float, d: float, grown: float) -> float:
-    """The rotation when x outweighs the row, where a correction added to u would cancel it."""
-    cosine, sine = d / grown, weight * p / grown
-    # Only weight·x² is bounded, so x takes the weight before either leaves the floats.
-    weight, scale = weight * cosine, 1.0
-    if 0 < weight < 1e-30:
-        weight, scale = 1.0, math.sqrt(weight)
-    for j in range(len(u)):
-        u[j], x[j] = cosine * u[j] + sine * x[j], scale * (x[j] - p * u[j])
-    return weight
+@inlined
+def fold(factor: Floats, at: int, x: Floats, i: int, trust: Trust) -> Trust:
+    """`rotate`, for a factor that no prior keeps from being singular."""
+    if abs(trust[0] * x[np.uint64(i)] * x[np.uint64(i)]) > NEGLIGIBLE:
+        return rotate(factor, at, x, i, trust, 1e-20)
+    return trust
 
 
 @inlined
 def add_residuals(factor: Floats, x: Floats, width: int, weight: float) -> None:
-    for j in range(width, len(x)):
+    for j in range(width, len(x) if weight else 0):
         factor[len(factor) - len(x) + j] += weight * x[j] * x[j]
 
 
 @lean_kernel
 def add_row(factor: Floats, x: Floats, width: int, weight: float) -> None:
     """UᵀDU ← UᵀDU + weight·φφᵀ, and the same for the targets. A negative weight removes a row."""
-    at = 0
+    at, trust = 0, (weight, 1 / weight)
     for i in range(width):
-        if abs(weight * (x[i] * x[i])) > NEGLIGIBLE:
-            weight = rotate(factor, at, x, i, weight)
+        trust = fold(factor, at, x, i, trust)
         at += len(x) - i
-    add_residuals(factor, x, width, weight)
+    add_residuals(factor, x, width, trust[0])
 
 
 @lean_kernel

@@ -7,10 +7,21 @@ import math
 
 import numpy as np
 
-from streamreg.compiled import Flags, Floats, Ints
+from streamreg.compiled import Floats
 from streamreg.errors import InputError
-from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Kind, Learner, Weights, unpacked
-from streamreg.learners.vectors import dot, lean_kernel, scratch
+from streamreg.learners.base import (
+    LEARN,
+    PREDICT,
+    Arrays,
+    Events,
+    Kind,
+    Learner,
+    Rows,
+    Weights,
+    unpacked,
+)
+from streamreg.learners.simd import dot_run, scratch
+from streamreg.learners.vectors import inlined, lean_kernel
 
 # A step that leaves an error of this many times the largest target has diverged.
 _DIVERGED = 100.0
@@ -33,9 +44,9 @@ class Lms(Learner):
         if step is None:
             centred = self.width > 0 and self.features[0].kind == Kind.INTERCEPT
             arrays = models["weights"], models["count"], models["moments"]
-            _walk_normalised(*arrays, keep, centred, *unpacked(events))
+            _walk_normalised(*arrays, keep, centred, unpacked(events))
         elif norm := _walk_fixed(
-            models["weights"], models["largest"], keep, float(step), *unpacked(events)
+            models["weights"], models["largest"], keep, float(step), unpacked(events)
         ):
             raise InputError(
                 f"--step {step:g} makes lms diverge: these rows need a step below {2 / norm:.2g}, "
@@ -46,7 +57,7 @@ class Lms(Learner):
         return Weights(models["weights"][slot].copy())
 
 
-@lean_kernel
+@inlined
 def _descend(w: Floats, keep: float, scale: float, direction: Floats) -> None:
     for j in range(len(w)):
         w[j] = keep * w[j] + scale * direction[j]
@@ -58,22 +69,19 @@ def _walk_fixed(
     largest: Floats,
     keep: float,
     step: float,
-    phi: Floats,
-    targets: Floats,
-    slots: Ints,
-    flags: Flags,
-    out: Floats,
+    rows: Rows,
 ) -> float:
     """Returns 0, or ‖φ‖² of the row whose step would have diverged, and which is not taken."""
+    phi, targets, slots, flags, out = rows
     for i in range(len(flags)):
         slot, x = slots[i], phi[i]
         for k in range(weights.shape[1]):
             w = weights[slot, k]
-            mean = dot(w, x)
+            mean = dot_run(w, x)
             if flags[i] & PREDICT:
                 out[i, k] = mean
             if flags[i] & LEARN:
-                error, norm = targets[i, k] - mean, dot(x, x)
+                error, norm = targets[i, k] - mean, dot_run(x, x)
                 largest[slot, k] = max(largest[slot, k], abs(targets[i, k]))
                 growth = step * norm - keep  # what the step multiplies this row's error by
                 if growth > 1 and abs(error) * growth > _DIVERGED * largest[slot, k]:
@@ -89,62 +97,51 @@ def _walk_normalised(
     moments: Floats,
     keep: float,
     centred: bool,
-    phi: Floats,
-    targets: Floats,
-    slots: Ints,
-    flags: Flags,
-    out: Floats,
+    rows: Rows,
 ) -> None:
     """With z the standardised row, the weights of z move by rate·error·z/‖z‖²."""
+    phi, targets, slots, flags, out = rows
     width = phi.shape[1]
-    direction, offset, before = scratch(width), scratch(width), scratch(width)
+    direction, offset = scratch(width), scratch(width)
     for i in range(len(flags)):
         slot, x = slots[i], phi[i]
         if flags[i] & PREDICT:
             for k in range(weights.shape[1]):
-                out[i, k] = dot(weights[slot, k], x)
+                out[i, k] = dot_run(weights[slot, k], x)
         if not flags[i] & LEARN:
             continue
         counts[slot] += 1
         count, centre, squares = counts[slot], moments[slot, 0], moments[slot, 1]
         share = 1 / count if centred else 0.0
-        jumped = False
-        for j in range(len(x)):  # Welford's running moments
-            gap, before[j] = x[j] - centre[j], squares[j]
+        for j in range(width):  # Welford's running moments
+            gap = x[j] - centre[j]
             centre[j] += share * gap
-            offset[j] = x[j] - centre[j]
+            offset[j] = gap - share * gap
             squares[j] += gap * offset[j]
             direction[j] = offset[j] * (count / (squares[j] + _LEAST_SQUARES))
-            jumped |= squares[j] > 4 * before[j]
-        if jumped:
-            _rescale(weights[slot], x, centre, before, squares, count, centred)
-        norm = dot(offset, direction) + centred
+        norm = dot_run(offset, direction) + centred
+        if 4 * norm > count > 1:
+            _rescale(weights[slot], offset, centre, squares, share)
         if centred:
-            direction[0] = 1 - dot(centre, direction)
+            direction[0] = 1 - dot_run(centre, direction)
         rate = max(_LEAST_RATE, min(1.0, math.sqrt(norm / count)))
         gain = rate / max(norm, 1.0)
         for k in range(weights.shape[1]):
             w = weights[slot, k]
-            mean = out[i, k] if flags[i] & PREDICT and not jumped else dot(w, x)
-            _descend(w, keep, gain * (targets[i, k] - mean), direction)
+            _descend(w, keep, gain * (targets[i, k] - dot_run(w, x)), direction)
 
 
 @lean_kernel
 def _rescale(
-    weights: Floats,
-    x: Floats,
-    centre: Floats,
-    before: Floats,
-    squares: Floats,
-    count: float,
-    centred: bool,
+    weights: Floats, offset: Floats, centre: Floats, squares: Floats, share: float
 ) -> None:
-    """Shrink the weights of features whose spread just jumped: they were learned at another scale."""
-    for j in range(len(x)):
-        if squares[j] > 4 * before[j] > 0:
+    """Shrink the weight of a feature whose spread this row doubled: it suited the old spread."""
+    for j in range(len(offset)):
+        gap = offset[j] / (1 - share)
+        before = max(squares[j] - gap * offset[j], 0.0)
+        if squares[j] > 4 * before:
             for k in range(len(weights)):
                 old = weights[k, j]
-                weights[k, j] *= math.sqrt(before[j] / squares[j])
-                if centred:
-                    old_centre = centre[j] - (x[j] - centre[j]) / (count - 1)
-                    weights[k, 0] += (old - weights[k, j]) * old_centre
+                weights[k, j] *= math.sqrt(before / squares[j])
+                if share:  # the intercept keeps the prediction at the old centre as it was
+                    weights[k, 0] += (old - weights[k, j]) * (centre[j] - share * gap)

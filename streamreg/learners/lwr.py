@@ -12,13 +12,14 @@ import math
 
 import numpy as np
 
-from streamreg.compiled import Flags, Floats, Ints
+from streamreg.compiled import Floats
 from streamreg.learners import factor
-from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Learner, Weights, unpacked
+from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Learner, Rows, Weights, unpacked
 from streamreg.learners.factor import load
 from streamreg.learners.ols import least_squares
 from streamreg.learners.pseudoinverse import add_sample, determines
-from streamreg.learners.vectors import add_scaled, clear, copy, dot, lean_kernel, scratch
+from streamreg.learners.simd import scratch
+from streamreg.learners.vectors import add_scaled, clear, copy, dot, lean_kernel
 
 DEFAULT_WINDOW = 500
 _OUT_OF_REACH = 1e-8  # the weight of one sample 6τ away
@@ -40,14 +41,9 @@ class Lwr(Learner):
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
         arrays = models["phi"], models["targets"], models["count"]
-        room = np.empty((2, models["phi"].shape[1]))
-        _walk(
-            *arrays,
-            float(self.settings.bandwidth or 0),
-            *room,
-            self._blank_factor(),
-            *unpacked(events),
-        )
+        distances, nearness = np.empty((2, models["phi"].shape[1]))
+        room = distances, nearness, self._blank_factor()
+        _walk(*arrays, float(self.settings.bandwidth or 0), room, unpacked(events))
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         """The window's unweighted fit, since each query has weights of its own."""
@@ -67,15 +63,11 @@ def _walk(
     labels: Floats,
     counts: Floats,
     bandwidth: float,
-    distances: Floats,
-    nearness: Floats,
-    data: Floats,
-    phi: Floats,
-    targets: Floats,
-    slots: Ints,
-    flags: Flags,
-    out: Floats,
+    room: tuple[Floats, Floats, Floats],
+    rows: Rows,
 ) -> None:
+    phi, targets, slots, flags, out = rows
+    distances, nearness, data = room
     width, outputs = phi.shape[1], labels.shape[2]
     x, squares = scratch(width + outputs), scratch(width)
     for i in range(len(flags)):

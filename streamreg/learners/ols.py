@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from streamreg.compiled import Flags, Floats, Ints
+from streamreg.compiled import Floats, Ints
 from streamreg.learners import factor
-from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Learner, Weights, unpacked
+from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Learner, Rows, Weights, unpacked
 from streamreg.learners.factor import forget, load, predict
 from streamreg.learners.posterior import retention
 from streamreg.learners.pseudoinverse import add_sample, determines, project, shortest
-from streamreg.learners.vectors import lean_kernel, scratch
+from streamreg.learners.simd import scratch
+from streamreg.learners.vectors import lean_kernel
 
 
 class Ols(Learner):
@@ -29,7 +30,7 @@ class Ols(Learner):
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
         arrays = models["data"], models["span"], models["squares"]
-        _walk(*arrays, retention(self.settings), *unpacked(events))
+        _walk(*arrays, retention(self.settings), unpacked(events))
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         return least_squares(models["data"][slot], models["span"][slot], self.targets)
@@ -47,7 +48,7 @@ class Ols(Learner):
         # Its rows carry the rounding of its whole columns, so those count before any row is judged.
         total = squares.copy()
         total[columns] += other_models["squares"][other_slot]
-        for row in factor.rows(other, len(columns), columns, self.width, self.targets):
+        for row in factor.rows(other, columns, self.width, self.targets):
             add_sample(data, span, total.copy(), row, 1.0)
         squares[:] = total
 
@@ -64,12 +65,9 @@ def _walk(
     spans: Floats,
     all_squares: Floats,
     retention: float,
-    phi: Floats,
-    targets: Floats,
-    slots: Ints,
-    flags: Flags,
-    out: Floats,
+    rows: Rows,
 ) -> None:
+    phi, targets, slots, flags, out = rows
     width = phi.shape[1]
     x, projection = scratch(width + targets.shape[1]), scratch(width)
     for i in range(len(flags)):

@@ -1,6 +1,6 @@
 """A Gaussian posterior as the factor of a prior's rows and the data's rows together.
 
-The data keep a factor of their own, so that they can fade, or meet another prior, exactly.
+Data that are to fade, or to meet another prior, also keep a factor of their own.
 """
 
 from collections.abc import Sequence
@@ -10,8 +10,18 @@ import numpy as np
 from streamreg.compiled import Floats
 from streamreg.learners import factor
 from streamreg.learners.base import Feature
-from streamreg.learners.factor import add_row, forget, load, pivot, read_row
-from streamreg.learners.vectors import copy, lean_kernel
+from streamreg.learners.factor import (
+    add_residuals,
+    add_row,
+    fold,
+    forget,
+    load,
+    pivot,
+    read_row,
+    rotate,
+)
+from streamreg.learners.simd import add_run, scratch
+from streamreg.learners.vectors import clear, copy, lean_kernel
 from streamreg.settings import Settings
 
 
@@ -59,7 +69,36 @@ def rebuild(
 
 
 @lean_kernel
-def learn(
+def learn(posterior: Floats, data: Floats, phi: Floats, targets: Floats, answer: Floats) -> float:
+    """`predict` into `answer`, and `add_row` to the posterior, and to `data` unless it is empty.
+
+    Each of the three waits on its own last pivot, so one loop takes little longer than any alone.
+    """
+    width, length = len(phi), len(answer)
+    x, raw = scratch(length), scratch(length)
+    load(x, phi, targets)
+    load(raw, phi, targets)
+    clear(answer[width:])
+    at, leverage, trust, raw_trust = 0, 0.0, (1.0, 1.0), (1.0, 1.0)
+    for i in range(width):
+        p = x[np.uint64(i)]
+        if p != 0:
+            leverage += p * (p / posterior[np.uint64(at)])
+            add_run(answer, width, -p, posterior, at + width - i, length - width)
+            trust = rotate(posterior, at, x, i, trust, 0.0)
+        if len(data):
+            raw_trust = fold(data, at, raw, i, raw_trust)
+        at += length - i
+    add_residuals(posterior, x, width, trust[0])
+    if len(data):
+        add_residuals(data, raw, width, raw_trust[0])
+    for k in range(width, length):
+        answer[k] = 0.0 - answer[k]
+    return leverage
+
+
+@lean_kernel
+def learn_fading(
     posterior: Floats,
     data: Floats,
     prior: Floats,
@@ -68,15 +107,10 @@ def learn(
     retention: float,
     phi: Floats,
     targets: Floats,
-    x: Floats,
 ) -> None:
-    """Add a sample. Fading the data but not the prior is no low-rank change, so it refactors."""
-    if retention < 1:
-        forget(data, len(phi), len(x), retention)
+    """Fading the data but not the prior is no change of low rank, so this factors afresh."""
+    x = scratch(len(phi) + len(targets))
+    forget(data, len(phi), len(x), retention)
     load(x, phi, targets)
     add_row(data, x, len(phi), 1.0)
-    if retention < 1:
-        rebuild(posterior, data, prior, ridge, beta, x, len(phi))
-    else:
-        load(x, phi, targets)
-        add_row(posterior, x, len(phi), 1.0)
+    rebuild(posterior, data, prior, ridge, beta, x, len(phi))

@@ -9,8 +9,9 @@ row for each pivot in use. `squares` holds each feature's sum of squares.
 import math
 
 from streamreg.compiled import Floats
-from streamreg.learners.factor import NEGLIGIBLE, add_residuals, pivot, predict, rotate, solve
-from streamreg.learners.vectors import add_scaled, clear, copy, dot, lean_kernel, scratch
+from streamreg.learners.factor import NEGLIGIBLE, add_residuals, fold, pivot, predict, solve
+from streamreg.learners.simd import scratch
+from streamreg.learners.vectors import add_scaled, clear, copy, dot, lean_kernel
 
 # What elimination leaves of a feature is rounding, if it is this small beside the column's norm.
 _ROUNDING = 2.0**-49
@@ -22,18 +23,17 @@ def add_sample(factor: Floats, span: Floats, squares: Floats, x: Floats, weight:
     width = len(squares)
     for j in range(width):
         squares[j] += weight * x[j] * x[j]
-    at = 0
+    at, trust = 0, (weight, 1 / weight)
     for i in range(width):
-        gain = weight * x[i] * x[i]
+        gain = trust[0] * x[i] * x[i]
         if gain > max(_ROUNDING**2 * squares[i], NEGLIGIBLE):
-            if factor[at]:
-                weight = rotate(factor, at, x, i, weight)
-            elif gain > _noise(factor, squares, i, len(x)):
-                weight = rotate(factor, at, x, i, weight)
-                if len(span):
+            known = factor[at] > 0
+            if known or gain > _noise(factor, squares, i, len(x)):
+                trust = fold(factor, at, x, i, trust)
+                if len(span) and not known:
                     _extend(span, i, factor[at + 1 : at + width - i])
         at += len(x) - i
-    add_residuals(factor, x, width, weight)
+    add_residuals(factor, x, width, trust[0])
 
 
 @lean_kernel

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from streamreg.compiled import Flags, Floats, Ints
+from streamreg.compiled import Floats, Ints
 from streamreg.learners import factor
 from streamreg.learners.base import (
     LEARN,
@@ -14,12 +14,14 @@ from streamreg.learners.base import (
     Events,
     Feature,
     Learner,
+    Rows,
     Weights,
     unpacked,
 )
 from streamreg.learners.factor import predict
-from streamreg.learners.posterior import learn, prior_factor, rebuild, retention
-from streamreg.learners.vectors import copy, lean_kernel, scratch
+from streamreg.learners.posterior import learn, learn_fading, prior_factor, rebuild, retention
+from streamreg.learners.simd import scratch
+from streamreg.learners.vectors import copy, lean_kernel
 from streamreg.settings import Settings
 
 
@@ -30,32 +32,22 @@ class Ridge(Learner):
         super().__init__(settings, features)
         self.retention = retention(settings)
         self.prior = prior_factor(settings, features)
+        self.keeps_data = settings.half_life is not None
 
     @property
     def merges(self) -> bool:
         return self.settings.half_life is None
 
     def blank(self, slots: int) -> Arrays:
-        data, posterior = np.zeros_like(self.prior), np.empty_like(self.prior)
-        ridge, beta = self._first_scales()
-        rebuild(
-            posterior,
-            data,
-            self.prior,
-            ridge,
-            beta,
-            np.empty(self.width + self.targets),
-            self.width,
-        )
         return {
-            "data": np.zeros((slots, len(data))),
-            "posterior": np.tile(posterior, (slots, 1)),
-            "ridge": np.full(slots, ridge),
+            "data": np.zeros((slots, len(self.prior) * self.keeps_data)),
+            "posterior": np.tile(self._unlearned(), (slots, 1)),
+            "ridge": np.full(slots, self._first_scales()[0]),
         }
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
         arrays = models["posterior"], models["data"], models["ridge"]
-        _walk(*arrays, self.prior, self.retention, *unpacked(events))
+        _walk(*arrays, self.prior, self.retention, unpacked(events))
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         mean = np.empty((self.targets, self.width))
@@ -64,7 +56,7 @@ class Ridge(Learner):
 
     def widen(self, models: Arrays, narrow: Learner) -> Arrays:
         wide = dict(models)
-        for name in ("data", "posterior"):
+        for name in ("posterior", "data") if self.keeps_data else ("posterior",):
             wide[name] = factor.widened(models[name], narrow.width, self.width, self.targets)
         added = factor.pivots(self.width, self.targets)[narrow.width :]
         wide["posterior"][:, added] = models["ridge"][:, None]
@@ -73,10 +65,19 @@ class Ridge(Learner):
     def absorb(
         self, models: Arrays, slot: int, other_models: Arrays, other_slot: int, columns: Ints
     ) -> None:
-        other = other_models["data"][other_slot]
-        for row in factor.rows(other, len(columns), columns, self.width, self.targets):
-            factor.add_row(models["posterior"][slot], row.copy(), self.width, 1.0)
-            factor.add_row(models["data"][slot], row, self.width, 1.0)
+        posterior, other = models["posterior"][slot], other_models["posterior"][other_slot]
+        for row in factor.rows(other, columns, self.width, self.targets):
+            factor.add_row(posterior, row, self.width, 1.0)
+        # Both held the prior. Taking one of two copies out at most halves a pivot, so it is stable.
+        prior = factor.rows(self._unlearned(), np.arange(self.width), self.width, self.targets)
+        for row in prior[columns]:
+            factor.add_row(posterior, row, self.width, -1.0)
+
+    def _unlearned(self) -> Floats:
+        posterior, x = np.empty_like(self.prior), np.empty(self.width + self.targets)
+        ridge, beta = self._first_scales()
+        rebuild(posterior, np.zeros_like(posterior), self.prior, ridge, beta, x, self.width)
+        return posterior
 
     def _first_scales(self) -> tuple[float, float]:
         """λ and β before any sample."""
@@ -90,18 +91,18 @@ def _walk(
     ridges: Floats,
     prior: Floats,
     retention: float,
-    phi: Floats,
-    targets: Floats,
-    slots: Ints,
-    flags: Flags,
-    out: Floats,
+    rows: Rows,
 ) -> None:
+    phi, targets, slots, flags, out = rows
     x = scratch(phi.shape[1] + targets.shape[1])
     for i in range(len(flags)):
-        slot = slots[i]
-        posterior = posteriors[slot]
-        if flags[i] & PREDICT:
+        slot, learns = slots[i], flags[i] & LEARN
+        posterior, ridge = posteriors[slot], ridges[slot]
+        if learns and retention == 1:
+            learn(posterior, data[slot], phi[i], targets[i], x)
+        else:
             predict(posterior, phi[i], x)
+        if flags[i] & PREDICT:
             copy(out[i], x[phi.shape[1] :])
-        if flags[i] & LEARN:
-            learn(posterior, data[slot], prior, ridges[slot], 1.0, retention, phi[i], targets[i], x)
+        if learns and retention < 1:
+            learn_fading(posterior, data[slot], prior, ridge, 1.0, retention, phi[i], targets[i])

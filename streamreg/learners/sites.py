@@ -7,7 +7,7 @@ posterior is a weighted least-squares factor, and positive definite whatever the
 import math
 
 from streamreg.compiled import Floats
-from streamreg.learners.factor import add_row, pivot, predict
+from streamreg.learners.factor import add_residuals, add_row, eliminate, fold, pivot, predict
 from streamreg.learners.probit import log_normal_cdf, probit_moments
 from streamreg.learners.vectors import copy, lean_kernel
 
@@ -30,6 +30,23 @@ def measure(factor: Floats, phi: Floats, precision: float, measurement: float, x
     copy(x, phi)
     x[len(phi)] = measurement
     add_row(factor, x, len(phi), precision)
+
+
+@lean_kernel
+def measure_and_predict(
+    factor: Floats, row: Floats, precision: float, phi: Floats, x: Floats
+) -> float:
+    """`add_row` and then `predict`, to the bit, in one loop so that their waits overlap."""
+    copy(x, phi)
+    x[-1] = 0.0
+    at, variance, trust = 0, 0.0, (precision, 1 / precision)
+    for i in range(len(phi)):
+        trust = fold(factor, at, row, i, trust)
+        variance += eliminate(factor, at, x, i)
+        at += len(x) - i
+    add_residuals(factor, row, len(phi), trust[0])
+    x[-1] = 0.0 - x[-1]
+    return variance
 
 
 @lean_kernel

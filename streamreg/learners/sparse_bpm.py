@@ -9,8 +9,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamreg.compiled import Flags, Floats, Ints
-from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Feature, Learner, Weights
+from streamreg.compiled import Floats, Ints
+from streamreg.learners.base import (
+    LEARN,
+    PREDICT,
+    Arrays,
+    Events,
+    Feature,
+    Learner,
+    Rows,
+    Weights,
+    unpacked,
+)
 from streamreg.learners.probit import DEFAULT_NOISE_VARIANCE, normal_cdf, probit_moments
 from streamreg.learners.vectors import lean_kernel
 from streamreg.settings import Settings
@@ -38,8 +48,7 @@ class SparseBpm(Learner):
         return {"table": np.zeros((self.buckets, 2))}
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
-        rows = events.phi, events.targets, events.flags, events.out
-        _walk(shared["table"], self.noise, *_room(events.phi), *rows)
+        _walk(shared["table"], self.noise, *_room(events.phi), unpacked(events))
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         """None: a slot does not know its features' hashes, which `weights_at` takes."""
@@ -134,11 +143,9 @@ def _walk(
     buckets: Ints,
     values: Floats,
     seen: Ints,
-    phi: Floats,
-    targets: Floats,
-    flags: Flags,
-    out: Floats,
+    rows: Rows,
 ) -> None:
+    phi, targets, _, flags, out = rows
     for i in range(len(flags)):
         used = buckets[: _gather(phi[i], len(table), buckets, values, seen)]
         mean, variance = _marginal(table, used, values)

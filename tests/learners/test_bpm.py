@@ -124,7 +124,7 @@ def test_sparse_ep_is_full_ep_when_no_row_has_two_features(passes):
 
 def test_features_that_collide_in_a_row_are_one_feature():
     def table(pairs):
-        model = Model("sparse-bpm", 0, hash_bits=8)
+        model = Model("sparse-bpm", 1, hash_bits=8)
         zero, flags = np.zeros(1, np.int64), np.full(1, PREDICT | LEARN, np.uint8)
         events = Events(np.array([pairs]), np.ones((1, 1)), zero, flags, zero, np.empty((1, 1)))
         model.learner.step(model.models, model.shared, events)

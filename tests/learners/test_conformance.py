@@ -150,9 +150,12 @@ def test_predicting_changes_nothing_and_never_sees_the_label(name, options, keys
 @keyed_or_not
 def test_widening_is_padding(name, options, keys):
     def run(widths):
-        model, predictions = build(name, options, widths[0][0], keys), []
+        model, predictions = build(name, options | {"indicators": [5]}, widths[0][0], keys), []
         phi, targets = stream(model, 3)
         phi, key = np.pad(phi, [(0, 0), (0, 20)]), np.arange(ROWS) % keys
+        phi[:, 5] = phi[:, 5] > 0
+        if model.learner.takes_missing:
+            phi[:100, 4] = phi[:, WIDTH:] = np.nan
         for width, rows in widths:
             model.widen(width)
             if len(phi[rows]):
@@ -181,7 +184,9 @@ def test_it_learns(name, options):
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("width", [0, 1])
 def test_it_answers_before_any_label_and_with_hardly_a_feature(name, width):
-    model = build(name, SMALL.get(name, {}) | {"intercept": False}, width)
+    if name.startswith("adaptive"):  # which need their intercept
+        width += 1
+    model = build(name, SMALL.get(name, {}) | {"intercept": width > 0}, width)
     predictions = model.learn(np.ones((20, width)), np.ones(20))
     assert predictions[0, 0] == (0.5 if model.learner.binary else 0)
     assert np.isfinite(predictions[:, 0]).all()

@@ -7,14 +7,11 @@ from streamreg.learners.base import LEARN, PREDICT, Events, Feature, Kind
 from streamreg.settings import Settings
 
 
-def features(width, intercept=True):
-    """The intercept if it is on, and then numbers named by their place: x1, x2, …"""
-    return [
-        Feature("intercept", Kind.INTERCEPT)
-        if intercept and not j
-        else Feature(f"x{j}", Kind.NUMBER)
-        for j in range(width)
-    ]
+def features(width, intercept=True, indicators=()):
+    """The intercept if it is on, and then features named by their place: x1, x2, …"""
+    kinds = [Kind.INDICATOR if j in indicators else Kind.NUMBER for j in range(width)]
+    named = [Feature(f"x{j}", kind) for j, kind in enumerate(kinds)]
+    return [Feature("intercept", Kind.INTERCEPT), *named[1:]] if intercept else named
 
 
 def hashes(width, key=0):
@@ -22,7 +19,8 @@ def hashes(width, key=0):
 
 
 class Model:
-    def __init__(self, model, width, slots=1, target="y", **options):
+    def __init__(self, model, width, slots=1, target="y", indicators=(), **options):
+        self.indicators = indicators
         self.settings = Settings.of(model=model, target=target, **options)
         self.learner = self._learner(width)
         self.models, self.shared = self.learner.blank(slots), self.learner.blank_shared()
@@ -77,7 +75,8 @@ class Model:
                 array[...] = np.frombuffer(stored[name]).reshape(array.shape)
 
     def _learner(self, width):
-        return chosen(self.settings)(self.settings, features(width, self.settings.intercept))
+        named = features(width, self.settings.intercept, self.indicators)
+        return chosen(self.settings)(self.settings, named)
 
     def _outputs(self, out):
         return out[:, : len(self.learner.outputs) * self.learner.targets]
