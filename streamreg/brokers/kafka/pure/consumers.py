@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from kafka import ConsumerRebalanceListener, KafkaConsumer, TopicPartition, errors
+from kafka.consumer.fetcher import Fetcher
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 
 from streamreg.brokers.kafka.client import OnAssignment
@@ -32,6 +33,7 @@ class PureReader:
         self._consumer = connector.make(
             KafkaConsumer, **_FIXED, fetch_max_wait_ms=wait_ms, fetch_max_bytes=16 << 20
         )
+        self._consumer._fetcher.PartitionRecords = _Records
         self._consumer.assign(list(self._places.values()))
         for partition, position in positions.items():
             self._consumer.seek(self._places[partition], max(0, position))
@@ -45,7 +47,7 @@ class PureReader:
             raise OutOfRange(Partition(*next(iter(error.divergent_offsets)))) from None
         except errors.RetriableError:
             return []
-        except errors.KafkaError as error:
+        except (errors.KafkaError, RuntimeError) as error:
             raise self._connector.explain(self._doing, error) from None
         # Message(...) would run Python code for each one.
         records = map(_fields, chain.from_iterable(fetched.values()))
@@ -62,6 +64,12 @@ class PureReader:
 
     def close(self) -> None:
         self._consumer.close(autocommit=False, timeout_ms=1000)
+
+
+class _Records(Fetcher.PartitionRecords):
+    def _contains_abort_marker(self, batch: Any) -> bool:
+        """Compaction can leave a marker's batch empty, on which the client would fail for ever."""
+        return batch.records_count > 0 and super()._contains_abort_marker(batch)
 
 
 class PureMember:

@@ -1,0 +1,43 @@
+"""Traps that can be sprung only by reaching into kafka-python."""
+
+from contextlib import closing
+
+import pytest
+from kafka import TopicPartition
+
+from streamreg.brokers import connect
+from streamreg.brokers.protocol import Unavailable
+from tests.support.broker_tools import eventually, numbered, values, writing
+
+
+def test_a_sequence_error_fails_a_commit_that_kafka_python_would_pass(kafka, topic):
+    with closing(connect(kafka, client="kafka-python")) as broker:
+        broker.create(topic)
+        with writing(broker, topic) as writer:
+            writer.commit(numbered(topic, [1]), {})
+            writer._producer._manager.set_sequence_number(TopicPartition(topic, 0), 99)
+            with pytest.raises(Unavailable):
+                writer.commit(numbered(topic, [2]), {})
+        with writing(broker, topic):
+            assert values(broker, topic) == [b"1"]
+
+
+def test_kafka_python_never_offers_generation_minus_one_as_proof(kafka, topic):
+    notes = []
+    with closing(connect(kafka, client="kafka-python")) as broker:
+        broker.create(topic)
+        with closing(broker._client.member(topic, topic, lambda *n: notes.append(n))) as member:
+            eventually(lambda: member.poll(0.1) or (notes and notes[-1][0]))
+            notes.clear()
+            member._consumer._coordinator.maybe_leave_group()
+            assert member._consumer.group_metadata().generation_id == -1
+            eventually(lambda: member.poll(0.1) or len(notes) > 1)
+    assert notes[0] == (None, None)
+    assert notes[1][1].generation_id > 0
+
+
+def test_kafka_python_retries_a_transactions_requests_without_a_long_sleep(kafka, topic):
+    with closing(connect(kafka, client="kafka-python")) as broker:
+        broker.create(topic)
+        with writing(broker, topic) as writer:
+            assert writer._producer._producer._sender.config["retry_backoff_ms"] <= 5
