@@ -4,7 +4,6 @@ P(true) = NormalCDF(mᵀφ / √(φᵀSφ + noise variance)). Assumed-density fi
 site when it arrives. With a window, the latest sites are revised by EP before they are settled.
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,7 +23,7 @@ from streamreg.learners.base import (
 )
 from streamreg.learners.factor import add_row, forget, predict
 from streamreg.learners.posterior import prior_factor, rebuild, retention
-from streamreg.learners.probit import DEFAULT_NOISE_VARIANCE, normal_cdf
+from streamreg.learners.probit import DEFAULT_NOISE_VARIANCE
 from streamreg.learners.simd import scratch
 from streamreg.learners.sites import (
     LABEL,
@@ -126,12 +125,13 @@ def _walk(
             precision = 0.0
         owner = slots[i]
         variance = measure_and_predict(posteriors[owner], site, precision, phi[i], x)
-        precision = 0.0
-        if flags[i] & LEARN:
-            copy(site, phi[i])
-            precision, site[width] = match(x[-1], variance, noise, targets[i, 0])
+        copy(site, phi[i])
+        label = targets[i, 0] if flags[i] & LEARN else 0.0
+        probability, precision, site[width] = match(x[-1], variance, noise, label)
         if flags[i] & PREDICT:
-            out[i, 0] = normal_cdf(x[-1] / math.sqrt(variance + noise))
+            out[i, 0] = probability
+        if not flags[i] & LEARN:
+            precision = 0.0
     if precision:
         add_row(posteriors[owner], site, width, precision)
 
@@ -156,11 +156,12 @@ def _walk_revising(
         slot = slots[i]
         posterior, settled, ring = posteriors[slot], settleds[slot], rings[slot]
         variance = predict(posterior, phi[i], x)
+        label = targets[i, 0] if flags[i] & LEARN else 0.0
+        probability, precision, measurement = match(x[-1], variance, noise, label)
         if flags[i] & PREDICT:
-            out[i, 0] = normal_cdf(x[-1] / math.sqrt(variance + noise))
+            out[i, 0] = probability
         if not flags[i] & LEARN:
             continue
-        precision, measurement = match(x[-1], variance, noise, targets[i, 0])
         forget(settled, width, len(x), retention)
         for n in range(window):
             ring[n, PRECISION] *= retention
@@ -170,7 +171,7 @@ def _walk_revising(
             site = ring[count % window]
             measure(settled, site[:LABEL], site[PRECISION], site[MEASUREMENT], x)
             copy(site, phi[i])
-            site[LABEL], site[PRECISION], site[MEASUREMENT] = targets[i, 0], precision, measurement
+            site[LABEL], site[PRECISION], site[MEASUREMENT] = label, precision, measurement
         else:
             measure(settled, phi[i], precision, measurement, x)
         rebuild(base, settled, prior, 1.0, 1.0, x, width)

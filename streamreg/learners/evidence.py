@@ -12,7 +12,10 @@ from streamreg.learners.posterior import rebuild
 from streamreg.learners.simd import scratch
 from streamreg.learners.vectors import clear, copy, inlined, lean_kernel
 
-_ITERATIONS, _TOLERANCE = 32, 1e-3
+_ITERATIONS = 32
+# The data fix λ only to about 1/√γ of itself. A climb ends when its step is this share of that,
+# and sooner while the weights take most of the degrees of freedom.
+_FINE, _ROUGH = 0.005, 0.2
 _LOW, _HIGH = 1e-120, 1e120
 # No fit is taken to be closer than rounding: this share of the targets' sum of squares.
 _ROUNDING = 1e-28
@@ -113,11 +116,12 @@ def _climb(
         if starved and better <= ridge:
             break
         change = max(abs(better / ridge - 1), abs(beta[0] / before - 1))
-        vanishing = better > ridge and gamma < _TOLERANCE
+        # Where γ vanishes λ has no effect, so only a λ that is rising may stop for that reason.
+        precision = math.sqrt(gamma if better > ridge else max(gamma, 1.0))
         ridge = better
         if known / 2 < ridge < known * 2:
             return 0.0
-        if change < _TOLERANCE or vanishing:
+        if change * precision < (_FINE if count > 2 * gamma else _ROUGH):
             break
     return ridge
 

@@ -74,7 +74,7 @@ def _walk_fixed(
     """Returns 0, or ‖φ‖² of the row whose step would have diverged, and which is not taken."""
     phi, targets, slots, flags, out = rows
     for i in range(len(flags)):
-        slot, x = slots[i], phi[i]
+        slot, x = np.uint64(slots[i]), phi[i]
         for k in range(weights.shape[1]):
             w = weights[slot, k]
             mean = dot_run(w, x)
@@ -102,9 +102,11 @@ def _walk_normalised(
     """With z the standardised row, the weights of z move by rate·error·z/‖z‖²."""
     phi, targets, slots, flags, out = rows
     width = phi.shape[1]
-    direction, offset = scratch(width), scratch(width)
+    direction, offset, intercept = scratch(width), scratch(width), scratch(width)
+    for j in range(width):
+        intercept[j] = centred and j == 0
     for i in range(len(flags)):
-        slot, x = slots[i], phi[i]
+        slot, x = np.uint64(slots[i]), phi[i]
         if flags[i] & PREDICT:
             for k in range(weights.shape[1]):
                 out[i, k] = dot_run(weights[slot, k], x)
@@ -122,9 +124,10 @@ def _walk_normalised(
         norm = dot_run(offset, direction) + centred
         if 4 * norm > count > 1:
             _rescale(weights[slot], offset, centre, squares, share)
-        if centred:
-            direction[0] = 1 - dot_run(centre, direction)
-        rate = max(_LEAST_RATE, min(1.0, math.sqrt(norm / count)))
+        lead = 1 - dot_run(centre, direction)  # the intercept's move, which undoes the centring
+        for j in range(width):  # as a whole vector, since one stored number would stall its loads
+            direction[j] += lead * intercept[j]
+        rate = _LEAST_RATE if norm < _LEAST_RATE**2 * count else min(1.0, math.sqrt(norm / count))
         gain = rate / max(norm, 1.0)
         for k in range(weights.shape[1]):
             w = weights[slot, k]

@@ -15,13 +15,20 @@ def normal_cdf(z: float) -> float:
 
 
 @kernel
-def probit_moments(z: float) -> tuple[float, float, float]:
+def both_cdfs(z: float) -> tuple[float, float]:
+    """cdf(z) and cdf(−z), for the price of one."""
+    tail = normal_cdf(-abs(z))
+    return (tail, 1 - tail) if z < 0 else (1 - tail, tail)
+
+
+@kernel
+def probit_moments(z: float, cdf: float) -> tuple[float, float, float]:
     """v = pdf(z)/cdf(z), v + z, and 1 − v(v + z), each without cancellation.
 
     The last two are the mean and the variance of N(z, 1), given that it is positive.
     """
     if z > _TAIL:
-        v = math.exp(-0.5 * z * z) / (math.sqrt(2 * math.pi) * normal_cdf(z))
+        v = math.exp(-0.5 * z * z) / (math.sqrt(2 * math.pi) * cdf)
         return v, v + z, 1 - v * (v + z)
     # Laplace: with x = −z, v = x + 1/(x + 2/(x + 3/(x + …))).
     rest = 0.0
@@ -34,7 +41,7 @@ def probit_moments(z: float) -> tuple[float, float, float]:
 @kernel
 def probit_correction(z: float) -> tuple[float, float]:
     """v = pdf(z)/cdf(z), which moves the mean, and w = v(v + z), which shrinks the variance."""
-    v, mean, variance = probit_moments(z)
+    v, mean, variance = probit_moments(z, normal_cdf(z))
     return v, v * mean if z > _TAIL else 1 - variance
 
 
@@ -42,4 +49,4 @@ def probit_correction(z: float) -> tuple[float, float]:
 def log_normal_cdf(z: float) -> float:
     if z > _TAIL:
         return math.log(normal_cdf(z))
-    return -0.5 * (z * z + math.log(2 * math.pi)) - math.log(probit_moments(z)[0])
+    return -0.5 * (z * z + math.log(2 * math.pi)) - math.log(probit_correction(z)[0])

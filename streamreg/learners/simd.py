@@ -10,6 +10,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.types.containers import UniTuple
 from numba.extending import intrinsic
 
 _FLOATS, _FLOAT, _INT = types.float64[::1], types.float64, types.intp
@@ -108,7 +109,7 @@ def blend_run(typing: Any, u: Any, at: Any, x: Any, start: Any, n: Any, numbers:
 
         _run(builder, count, emit)
 
-    return types.void(_FLOATS, _INT, _FLOATS, _INT, _INT, types.UniTuple(_FLOAT, 4)), generate
+    return types.void(_FLOATS, _INT, _FLOATS, _INT, _INT, UniTuple(_FLOAT, 4)), generate
 
 
 @intrinsic

@@ -8,7 +8,7 @@ import math
 
 from streamreg.compiled import Floats
 from streamreg.learners.factor import add_residuals, add_row, eliminate, fold, pivot, predict
-from streamreg.learners.probit import log_normal_cdf, probit_moments
+from streamreg.learners.probit import both_cdfs, log_normal_cdf, probit_moments
 from streamreg.learners.vectors import copy, lean_kernel
 
 # A site is a row of φ and then these.
@@ -18,11 +18,12 @@ LEAST_SHARE = 1e-9
 
 
 @lean_kernel
-def match(mean: float, variance: float, noise: float, label: float) -> tuple[float, float]:
-    """The precision and measurement that move N(mean, variance) of wᵀφ as the label does."""
+def match(mean: float, variance: float, noise: float, label: float) -> tuple[float, float, float]:
+    """P(true), and the precision and measurement that move N(mean, variance) as the label does."""
     sign, spread = 2 * label - 1, math.sqrt(variance + noise)
-    v, gap, left = probit_moments(sign * mean / spread)
-    return v * gap / (noise + left * variance), mean + sign * spread / gap
+    true, false = both_cdfs(mean / spread)
+    v, gap, left = probit_moments(sign * (mean / spread), true if label else false)
+    return true, v * gap / (noise + left * variance), mean + sign * spread / gap
 
 
 @lean_kernel
@@ -81,7 +82,7 @@ def sweep(
         if not (LEAST_SHARE < share <= 1 and variance > 0):
             continue
         before, old_precision, old_measurement = x[-1], site[PRECISION], site[MEASUREMENT]
-        precision, measurement = match(mean, variance, noise, site[LABEL])
+        _, precision, measurement = match(mean, variance, noise, site[LABEL])
         precision *= retention ** (len(sites) - 1.0 - n)
         # Adding before removing keeps the factor as far from singular as it can be.
         measure(posterior, site[:LABEL], precision, measurement, x)

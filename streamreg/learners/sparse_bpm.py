@@ -127,7 +127,8 @@ def _learn(
 ) -> None:
     """mⱼ += ±φⱼσⱼ²·v/s and σⱼ² *= 1 − φⱼ²σⱼ²·w/s², where s² = variance + noise."""
     sign, spread = 2 * label - 1, math.sqrt(variance + noise)
-    v, gap, left = probit_moments(sign * mean / spread)
+    z = sign * mean / spread
+    v, gap, left = probit_moments(z, normal_cdf(z))
     for j in range(len(buckets)):
         weight = table[buckets[j]]
         pull = values[j] / (1 + weight[GAINED])

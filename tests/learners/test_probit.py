@@ -2,7 +2,13 @@ import mpmath
 import numpy as np
 import pytest
 
-from streamreg.learners.probit import log_normal_cdf, normal_cdf, probit_correction, probit_moments
+from streamreg.learners.probit import (
+    both_cdfs,
+    log_normal_cdf,
+    normal_cdf,
+    probit_correction,
+    probit_moments,
+)
 
 MARGINS = [*np.linspace(-12, 12, 49).tolist(), -3.999, -4.001, -38.5, -39, -1e3, -1e5, -1e12, 30.0]
 
@@ -15,7 +21,7 @@ def test_the_correction_keeps_its_digits_in_both_tails(z):
         w = v * (v + z)
         exact = [float(value) for value in (v, w, v, v + z, 1 - w, cdf)]
         logarithm = float(mpmath.log(cdf))
-    found = [*probit_correction(z), *probit_moments(z), normal_cdf(z)]
+    found = [*probit_correction(z), *probit_moments(z, normal_cdf(z)), both_cdfs(-z)[1]]
     assert found == pytest.approx(exact, rel=1e-11, abs=1e-320)
     assert log_normal_cdf(z) == pytest.approx(logarithm, rel=1e-13, abs=1e-15)
 
