@@ -11,22 +11,45 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.compiled import Bools, Floats
-from streamreg.learners.adaptive_filter import Records, inline, prior, project, records, update
-from streamreg.learners.adaptive_frame import COLUMN, frame_matrix, observe, settle, standardise
+from streamreg.learners.adaptive_filter import (
+    DRIFT,
+    Records,
+    clip,
+    prior,
+    project,
+    records,
+    stack_rates,
+    update,
+)
+from streamreg.learners.adaptive_frame import (
+    COLUMN,
+    RESOLUTION,
+    frame_matrix,
+    observe,
+    settle,
+    standardise,
+)
 from streamreg.learners.adaptive_noise import NOISE, learn_spread, spread_at, weigh
 from streamreg.learners.base import Arrays
-from streamreg.learners.vectors import add_scaled, dot
+from streamreg.learners.vectors import add_scaled, clear, copy, dot, inlined
 
-# Variance that each row adds to the intercept and to each other weight, over the noise variance.
-DRIFTS = np.array([(0, 0), (2**-13, 2**-13), (0.5, 2**-7)])
-KEY_DRIFTS = np.array([(2**-13, 2**-20), (2**-4, 2**-9)])  # fewer, to keep a key small
+# Each filter's rates, from steady to agile. A key has fewer, to stay small.
+FILTERS = np.array([(4, 0, 0), (4, 2**-13, 2**-13), (4, 0.5, 2**-7)])
+KEY_FILTERS = np.array([(4, 2**-13, 2**-20), (4, 2**-4, 2**-9)])
 LEVEL_RATES = (1.0, 0.05)
 LEVELS = len(LEVEL_RATES)
-STACK_PRIOR = 0.06
-STACK_DRIFT = 1e-7
 
-# A note is what a prediction leaves for its label. The stack's inputs follow these.
-MEAN, VARIANCE, LEVERAGE, STEADY, INPUTS = range(5)
+STACK_PRIOR = 0.03
+STACK_DRIFT = 1e-4
+DISCORD = 0.1  # the part of the experts' disagreement that the stack counts as noise
+
+LAG_STEP = 20.0  # the largest ratio of errors that one row can show
+LAG_MARGIN = 0.8
+LAG_LIMIT = 12.0
+
+# A note is what a prediction leaves for its label. The stack's inputs come last.
+MEAN, VARIANCE, LEVERAGE, CLOCK, STEADY, INPUTS = range(6)
+STACK, ISSUED = -2, -1  # the noises that follow the filters'
 
 
 class Bank(NamedTuple):
@@ -36,8 +59,9 @@ class Bank(NamedTuple):
     start: Records  # T: the labels, until they have a scale
     m: Floats  # K × T × M
     p: Floats  # K × M × M
-    noise: Records  # T × (K + 2): of each filter, of the stack, and of issued predictions
+    noise: Records  # T × (K + 2)
     levels: Floats  # T × LEVELS
+    lags: Floats  # T × (K − 1)
     stack_m: Floats  # T × E
     stack_p: Floats  # T × E × E
     spread: Floats  # T × M
@@ -47,7 +71,7 @@ class Work(NamedTuple):
     """What is the same for every slot, and room for one row's arithmetic."""
 
     numbers: Bools
-    drifts: Floats
+    filters: Floats
     z: Floats
     gain: Floats
     errors: Floats
@@ -55,63 +79,87 @@ class Work(NamedTuple):
     stack_gain: Floats
 
 
-def note_width(drifts: Floats) -> int:
-    return INPUTS + len(drifts) - 1 + LEVELS
+class Posterior(NamedTuple):
+    """A model in the user's units, by target."""
+
+    mean: Floats
+    covariance: Floats
+    noise: Floats  # a variance
+    drift: Floats
 
 
-def blank_bank(slots: int, drifts: Floats, targets: int, width: int) -> Arrays:
-    filters, inputs = len(drifts), note_width(drifts) - INPUTS
+def note_width(filters: Floats) -> int:
+    return INPUTS + len(filters) - 1 + LEVELS
+
+
+def blank_bank(slots: int, filters: Floats, targets: int, width: int) -> Arrays:
+    inputs = note_width(filters) - INPUTS
     return {
         "columns": np.zeros((slots, width, len(COLUMN))),
         "start": np.zeros((slots, targets, len(COLUMN))),
-        "m": np.zeros((slots, filters, targets, width)),
+        "m": np.zeros((slots, len(filters), targets, width)),
         "p": prior(slots, filters, width),
-        "noise": np.zeros((slots, targets, filters + 2, len(NOISE))),
+        "noise": np.zeros((slots, targets, len(filters) + 2, len(NOISE))),
         "levels": np.zeros((slots, targets, LEVELS)),
+        "lags": np.zeros((slots, targets, len(filters) - 1)),
         "stack_m": np.zeros((slots, targets, inputs)),
         "stack_p": np.tile(np.eye(inputs), (slots, targets, 1, 1)),
         "spread": np.zeros((slots, targets, width)),
     }
 
 
-def bank_of(arrays: Arrays) -> Bank:
+def open_bank(arrays: Arrays, numbers: Bools, filters: Floats) -> tuple[Bank, Work]:
     types = {"columns": COLUMN, "start": COLUMN, "noise": NOISE}
-    return Bank(*(records(arrays[n], types[n]) if n in types else arrays[n] for n in Bank._fields))
+    bank = Bank(*(records(arrays[n], types[n]) if n in types else arrays[n] for n in Bank._fields))
+    width, (_, targets, inputs) = len(numbers), bank.stack_m.shape
+    return bank, Work(numbers, filters, *map(np.empty, (width, width, targets, inputs, inputs)))
 
 
-def work_for(numbers: Bools, drifts: Floats, targets: int) -> Work:
-    width, inputs = len(numbers), note_width(drifts) - INPUTS
-    return Work(numbers, drifts, *map(np.empty, (width, width, targets, inputs, inputs)))
+def posterior(arrays: Arrays, slot: int, numbers: Bools, filters: Floats) -> Posterior:
+    """The stack's weights. Covariance and drift are the filters', by the size of their parts."""
+    c, noise = arrays["stack_m"][slot], arrays["noise"][slot, :, :, 0]
+    parts = np.concatenate([1 - c[:, :-LEVELS].sum(1, keepdims=True), c[:, :-LEVELS]], axis=1)
+    mean = np.einsum("tk,ktj->tj", parts, arrays["m"][slot])
+    mean[:, 0] += (c[:, -LEVELS:] * arrays["levels"][slot]).sum(1)
+    sizes = abs(parts) / abs(parts).sum(1, keepdims=True)
+    p = np.einsum("tk,kij->tij", sizes * noise[:, :STACK], arrays["p"][slot])
+    a = frame_matrix(records(arrays["columns"][slot], COLUMN), numbers)
+    return Posterior(mean @ a, a.T @ p @ a, noise[:, ISSUED], sizes @ filters[:, DRIFT])
 
 
-@inline
+@inlined
+def note_at(first: int, work: Work, t: int) -> slice:
+    """Where target t's note is, if the notes start at `first`."""
+    size = INPUTS + len(work.inputs)
+    return slice(first + t * size, first + (t + 1) * size)
+
+
+@inlined
 def look(bank: Bank, slot: int, work: Work, phi: Floats) -> tuple[float, float]:
     """Leave z and the steady filter's Pz in `work`. Returns the row's weight and zᵀPz."""
     weight = standardise(bank.columns[slot], work.numbers, phi, work.z)
     return weight, project(bank.p[slot, 0], work.z, work.gain)
 
 
-@inline
+@inlined
 def forecast(bank: Bank, slot: int, work: Work, t: int, leverage: float, note: Floats) -> None:
     """mean = steady + cᵀinputs, and variance = noise · exp(θᵀz) · (1 + zᵀPz)."""
-    m, z, filters = bank.m[slot], work.z, len(work.drifts)
+    m, z, noise = bank.m[slot], work.z, bank.noise[slot, t]
     note[STEADY] = dot(m[0, t], z)
-    for k in range(1, filters):
+    for k in range(1, len(m)):
         note[INPUTS + k - 1] = dot(m[k, t], z) - note[STEADY]
-    for k in range(LEVELS):
-        note[INPUTS + filters - 1 + k] = bank.levels[slot, t, k]
+    copy(note[-LEVELS:], bank.levels[slot, t])
     note[MEAN] = note[STEADY] + dot(bank.stack_m[slot, t], note[INPUTS:])
-    note[LEVERAGE] = leverage
-    variance = bank.noise[slot, t, -1].variance * spread_at(bank.spread[slot, t], z)
+    note[LEVERAGE], note[CLOCK] = leverage, noise[STACK].count
+    variance = noise[ISSUED].variance * spread_at(bank.spread[slot, t], z)
     note[VARIANCE] = variance * (1 + leverage) if variance > 0 else math.nan
 
 
-@inline
-def learn_filters(
-    bank: Bank, slot: int, work: Work, y: Floats, row_weight: float, leverage: float
-) -> None:
+@inlined
+def learn_filters(bank: Bank, slot: int, work: Work, y: Floats, seen: tuple[float, float]) -> None:
     """m ← m + g·e/S in each filter, with g = Pz, e = y − mᵀz and S = zᵀPz + 1/weight."""
     m, p, z, gain, errors = bank.m[slot], bank.p[slot], work.z, work.gain, work.errors
+    row_weight, leverage = seen
     for k in range(len(p)):
         if k > 0:
             leverage = project(p[k], z, gain)
@@ -126,31 +174,56 @@ def learn_filters(
         if weight == math.inf:
             return
         shrink = weight / (1 + weight * leverage)
-        update(p[k], gain, shrink, work.drifts[k, 0], work.drifts[k, 1])
+        update(p[k], gain, shrink, work.filters[k])
         for t in range(len(y)):
             add_scaled(m[k, t], shrink * errors[t], gain)
-            if k == len(p) - 2:
+            if k == len(p) - 2:  # shrink·e is the residual after learning, damped if an outlier
                 levels = bank.levels[slot, t]
                 for j in range(LEVELS):
                     levels[j] += LEVEL_RATES[j] * (shrink * errors[t] - levels[j])
 
 
-@inline
+@inlined
 def learn_stack(bank: Bank, slot: int, work: Work, t: int, y: float, note: Floats) -> None:
     """The same update for y − steady = cᵀinputs, in units of the stack's own noise."""
-    c, p, noise = bank.stack_m[slot, t], bank.stack_p[slot, t], bank.noise[slot, t, -2]
-    u, gain, unit = work.inputs, work.stack_gain, math.sqrt(noise.variance)
+    c, p, noise = bank.stack_m[slot, t], bank.stack_p[slot, t], bank.noise[slot, t, STACK]
+    inputs, u, gain = note[INPUTS:], work.inputs, work.stack_gain
+    unit = math.sqrt(noise.variance + DISCORD * dot(inputs, inputs))
     for j in range(len(u)):
-        u[j] = min(max(note[INPUTS + j] / unit, -1e4), 1e4)
-    error = y - note[STEADY] - dot(c, note[INPUTS:])
+        u[j] = inputs[j] / unit
+    rates = stack_rates(STACK_DRIFT, noise.count - note[CLOCK])
+    error = y - note[STEADY] - dot(c, inputs)
     leverage = STACK_PRIOR * project(p, u, gain)
     weight = weigh(noise, error / math.sqrt(1 + leverage))
     shrink = STACK_PRIOR * weight / (1 + weight * leverage)
     add_scaled(c, shrink * error / unit, gain)
-    update(p, gain, shrink, STACK_DRIFT / STACK_PRIOR, STACK_DRIFT / STACK_PRIOR)
+    update(p, gain, shrink, rates)
 
 
-@inline
+@inlined
+def restart_laggards(bank: Bank, slot: int, t: int, y: float, note: Floats) -> None:
+    """Page's test, on the log of each filter's issued error over the agile filter's.
+
+    A filter that stays far behind has learned a world that is gone. It restarts from the agile
+    one, and the stack is opened to new evidence.
+    """
+    m, p, lags, stack_p = bank.m[slot], bank.p[slot], bank.lags[slot, t], bank.stack_p[slot, t]
+    steady = y - note[STEADY]
+    agile = abs(steady - note[INPUTS + len(lags) - 1]) + RESOLUTION
+    for k in range(len(lags)):
+        ratio = abs(steady - note[INPUTS + k - 1] if k else steady) / agile
+        lags[k] = max(lags[k] + clip(math.log(ratio), math.log(LAG_STEP)) - LAG_MARGIN, 0.0)
+        if lags[k] > LAG_LIMIT:
+            lags[k] = 0.0
+            copy(m[k, t], m[-1, t])
+            for i in range(p.shape[1]):
+                copy(p[k, i], p[-1, i])
+            for i in range(len(stack_p)):
+                clear(stack_p[i])
+                stack_p[i, i] = 1.0
+
+
+@inlined
 def learn(
     bank: Bank,
     slot: int,
@@ -160,40 +233,20 @@ def learn(
     seen: tuple[float, float],
     notes: Floats,
 ) -> None:
-    """Learn a row that `look` has just seen. `notes` are those of its prediction, by target."""
-    learn_filters(bank, slot, work, y, seen[0], seen[1])
-    size = INPUTS + len(work.inputs)
+    """Learn a row that `look` has just seen. `notes` are those of its prediction."""
+    learn_filters(bank, slot, work, y, seen)
     for t in range(len(y)):
-        note, start, noise = (
-            notes[t * size : (t + 1) * size],
-            bank.start[slot, t],
-            bank.noise[slot, t],
-        )
+        note, start, noise = notes[note_at(0, work, t)], bank.start[slot, t], bank.noise[slot, t]
         if start.scale == 0:
             settle(start, y[t])
-            for k in range(len(work.drifts)):
+            for k in range(len(work.filters)):
                 bank.m[slot, k, t, 0] = start.centre
             for k in range(len(noise)):
                 noise[k].variance = start.scale**2
         elif note[VARIANCE] > 0:
             learn_stack(bank, slot, work, t, y[t], note)
+            restart_laggards(bank, slot, t, y[t], note)
             error = (y[t] - note[MEAN]) / math.sqrt(1 + note[LEVERAGE])
-            learn_spread(noise[-1], bank.spread[slot, t], work.z, error)
-    observe(bank.columns[slot], work.numbers, phi, bank.m[slot], bank.p[slot], work.gain)
-
-
-def posterior(
-    arrays: Arrays, slot: int, numbers: Bools, drifts: Floats
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """Each target's weights and their covariance in the user's units, its noise and its drift.
-
-    The last three are those of the filters, averaged by the size of their parts in the stack.
-    """
-    c, noise = arrays["stack_m"][slot], arrays["noise"][slot, :, :, 0]
-    parts = np.concatenate([1 - c[:, :-LEVELS].sum(1, keepdims=True), c[:, :-LEVELS]], axis=1)
-    mean = np.einsum("tk,ktj->tj", parts, arrays["m"][slot])
-    mean[:, 0] += (c[:, -LEVELS:] * arrays["levels"][slot]).sum(1)
-    parts = abs(parts) / abs(parts).sum(1, keepdims=True)
-    p = np.einsum("tk,kij->tij", parts * noise[:, :-2], arrays["p"][slot])
-    a = frame_matrix(records(arrays["columns"][slot], COLUMN), numbers)
-    return mean @ a, a.T @ p @ a, noise[:, -1], parts @ drifts[:, 1]
+            learn_spread(noise[ISSUED], bank.spread[slot, t], work.z, error)
+    columns = bank.columns[slot]
+    observe(columns, work.numbers, phi, bank.m[slot], bank.p[slot], work.filters, work.gain)

@@ -1,29 +1,23 @@
-"""A Kalman filter over drifting weights, N(m, P), in units of the noise variance.
+"""A Kalman filter over drifting weights, N(m, P), with P in units of the noise variance.
 
-One P serves several rows of means m, one for each target. Sums run in index order, so that a
-column of zeros changes no bit; the loops over P vectorise all the same.
+One P serves several rows of means m, one for each target. A filter's `rates` are P₀, the prior
+variance of a weight, and the variance that each row adds to the intercept and to a weight.
 """
 
-from typing import Any, cast
+from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.compiled import Floats, Function
-from streamreg.learners.vectors import add_scaled, clear, copy, dot
+from streamreg.compiled import Floats
+from streamreg.learners.vectors import add_scaled, clear, copy, dot, inlined
 
 Record = Any
 Records = NDArray[np.void]
+Rates = Floats | tuple[float, float, float]
 
-PRIOR = 1.0  # variance of a weight; a power of two, so that drift leaves it exactly as it is
+PRIOR, LEVEL_DRIFT, DRIFT = range(3)
 INTERCEPT_PRIOR = 16.0
-
-
-def inline(function: Function) -> Function:
-    """Compile a part of a kernel. It cannot allocate, and so slices arrays free of charge."""
-    options = {"error_model": "numpy", "forceinline": True, "_nrt": False}
-    return cast(Function, numba.njit(function, cache=True, no_cfunc_wrapper=True, **options))
 
 
 def record_type(*fields: str) -> np.dtype[np.void]:
@@ -35,15 +29,20 @@ def records(array: Floats, dtype: np.dtype[np.void]) -> Records:
     return array.view(dtype)[..., 0]
 
 
-def prior(*shape: int) -> Floats:
-    width = shape[-1]
-    p = np.zeros((*shape, width))
-    p[..., range(width), range(width)] = PRIOR
+def prior(slots: int, filters: Floats, width: int) -> Floats:
+    """P₀ for each slot, and each row of rates in `filters`."""
+    p = np.zeros((slots, len(filters), width, width))
+    p[..., range(width), range(width)] = filters[:, PRIOR, None]
     p[..., 0, 0] = INTERCEPT_PRIOR
     return p
 
 
-@inline
+@inlined
+def clip(x: float, limit: float) -> float:
+    return min(max(x, -limit), limit)
+
+
+@inlined
 def project(p: Floats, z: Floats, gain: Floats) -> float:
     """Set gain = Pz, reading only the rows where z is not zero, and return zᵀPz."""
     clear(gain)
@@ -53,25 +52,40 @@ def project(p: Floats, z: Floats, gain: Floats) -> float:
     return max(dot(gain, z), 0.0)
 
 
-@inline
-def update(p: Floats, gain: Floats, shrink: float, level_drift: float, drift: float) -> None:
-    """P ← (1 − q/P₀)(P − shrink·ggᵀ) + Q, with Q = diag(level_drift, q, q, …).
+@inlined
+def update(p: Floats, gain: Floats, shrink: float, rates: Rates) -> None:
+    """P ← (1 − q/P₀)(P − shrink·ggᵀ) + Q, with Q = diag(q₀, q, q, …).
 
-    Drift draws P towards the prior P₀ and never past it, however long a direction sees no data.
+    Drift draws P towards the prior and never past it, however long a direction sees no data.
+    Rates that are powers of two leave an unused feature's variance exactly as it is.
     """
-    keep = 1 - drift / PRIOR
+    drift = rates[DRIFT]
+    keep = 1 - drift / rates[PRIOR]
     shrink *= keep
     for i in range(len(gain)):
         row, g = p[i], gain[i]
         for j in range(len(gain)):
             row[j] = keep * row[j] - shrink * (g * gain[j])
-    p[0, 0] += level_drift
+    p[0, 0] += rates[LEVEL_DRIFT]
     for i in range(1, len(gain)):
         p[i, i] += drift
 
 
-@inline
-def reframe(m: Floats, p: Floats, j: int, shift: float, stretch: float, gain: Floats) -> None:
+@inlined
+def stack_rates(drift: float, delay: float) -> tuple[float, float, float]:
+    """Rates for a stack, whose P starts as I, when `delay` other labels overtook this one.
+
+    Predictions that wait together err together. A stack that chased their errors would always
+    be a delay behind, so it drifts the more slowly the later its labels come.
+    """
+    drift /= (1 + max(delay, 0.0)) ** 2
+    return 1.0, drift, drift
+
+
+@inlined
+def reframe(
+    m: Floats, p: Floats, p0: float, j: int, shift: float, stretch: float, gain: Floats
+) -> None:
     """Change variables from z_j to z′_j, where z_j = shift + stretch·z′_j.
 
     Where that leaves the weight less certain than its prior, observe it to be zero with the
@@ -87,9 +101,9 @@ def reframe(m: Floats, p: Floats, j: int, shift: float, stretch: float, gain: Fl
         p[i, 0] += shift * p[i, j]
         p[i, j] *= stretch
     p[j, 0] = p[0, j]
-    if p[j, j] > PRIOR:
-        shrink = (p[j, j] - PRIOR) / p[j, j] ** 2
+    if p[j, j] > p0:
+        shrink = (p[j, j] - p0) / p[j, j] ** 2
         copy(gain, p[j])
         for t in range(len(m)):
             add_scaled(m[t], -shrink * m[t, j], gain)
-        update(p, gain, shrink, 0.0, 0.0)
+        update(p, gain, shrink, (p0, 0.0, 0.0))

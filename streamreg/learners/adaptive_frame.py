@@ -12,8 +12,9 @@ import numpy as np
 
 from streamreg.compiled import Bools, Floats
 from streamreg.errors import SettingsError
-from streamreg.learners.adaptive_filter import Record, Records, inline, record_type, reframe
+from streamreg.learners.adaptive_filter import PRIOR, Record, Records, clip, record_type, reframe
 from streamreg.learners.base import Feature, Kind
+from streamreg.learners.vectors import inlined
 from streamreg.settings import Settings
 
 # Until a column has a scale, `centre` is its most credible value, seen `count` times, and
@@ -28,7 +29,7 @@ SLACK = 0.5137
 RESOLUTION = 1e-100  # smaller differences count as none, so that every square fits a float
 
 
-@inline
+@inlined
 def standardise(columns: Records, numbers: Bools, phi: Floats, z: Floats) -> float:
     """Fill z, with the mean for a missing number.
 
@@ -44,14 +45,13 @@ def standardise(columns: Records, numbers: Bools, phi: Floats, z: Floats) -> flo
         else:
             value = ((column.mean if math.isnan(phi[j]) else phi[j]) - column.centre) / column.scale
             if abs(value) > WILD:
-                reach = WILD + REACH * column.count
-                value = min(max(value, -reach), reach)
+                value = clip(value, WILD + REACH * column.count)
                 wildest = max(wildest, abs(value))
             z[j] = value
     return (WILD / wildest) ** 2
 
 
-@inline
+@inlined
 def settle(column: Record, x: float) -> None:
     """Find a first centre and scale that no single value decides.
 
@@ -74,7 +74,7 @@ def settle(column: Record, x: float) -> None:
         column.count, column.mean, column.variance = 2.0, column.centre, column.scale**2
 
 
-@inline
+@inlined
 def accumulate(column: Record, x: float) -> None:
     """Update the running mean and variance, with x pulled in to where it would be believed."""
     column.count = min(column.count + 1, MEMORY)
@@ -91,9 +91,15 @@ def accumulate(column: Record, x: float) -> None:
     column.last = x
 
 
-@inline
+@inlined
 def observe(
-    columns: Records, numbers: Bools, phi: Floats, m: Floats, p: Floats, gain: Floats
+    columns: Records,
+    numbers: Bools,
+    phi: Floats,
+    m: Floats,
+    p: Floats,
+    filters: Floats,
+    gain: Floats,
 ) -> None:
     """Add a row to the moments, and move each frame that they have left, with the filters."""
     for j in range(len(phi)):
@@ -111,8 +117,9 @@ def observe(
             or column.variance < SLACK * square
         ):
             scale = max(math.sqrt(column.variance), RESOLUTION)
+            shift, stretch = shift / column.scale, scale / column.scale
             for k in range(len(p)):
-                reframe(m[k], p[k], j, shift / column.scale, scale / column.scale, gain)
+                reframe(m[k], p[k], filters[k, PRIOR], j, shift, stretch, gain)
             column.centre, column.scale = column.mean, scale
 
 

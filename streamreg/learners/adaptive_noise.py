@@ -1,26 +1,32 @@
 """The size of errors: which labels to believe, and how wide an interval must be."""
 
 import math
+from statistics import NormalDist
+
+import numpy as np
 
 from streamreg.compiled import Floats
-from streamreg.learners.adaptive_filter import Record, inline, record_type
+from streamreg.learners.adaptive_filter import Record, clip, record_type
 from streamreg.learners.adaptive_frame import RESOLUTION
+from streamreg.learners.vectors import inlined
 
 NOISE = record_type("variance", "count", "alarm")
+QUANTILE = record_type("value", "count")
 
 OUTLIER = 3.1  # standard deviations, past which an error is doubted
-OPEN = 8.0
-CLOSE = 0.25
+OPEN, CLOSE = 3.0, 0.5  # factors on the square of that limit, after an outlier and otherwise
 NOISE_RATE = 0.02
-SPREAD_RATE = 0.01
+
+SPREAD_RATE = 0.007
 SPREAD_DECAY = 1e-4
 SPREAD_CLIP = 3.0
-SPREAD_RANGE = 8.0
-QUANTILE_RATE = 0.01
-QUANTILE_START = 0.3
+SPREAD_RANGE = 8.0  # of the log of a row's variance over the usual one
+
+QUANTILE_START = 0.3  # the step is this over √rows, until it falls to the next
+QUANTILE_RATE = 0.003
 
 
-@inline
+@inlined
 def weigh(noise: Record, error: float) -> float:
     """Add an error to a running variance, and return its weight: min(1, limit² / error²).
 
@@ -41,16 +47,16 @@ def weigh(noise: Record, error: float) -> float:
     return weight
 
 
-@inline
+@inlined
 def spread_at(theta: Floats, z: Floats) -> float:
     """exp(θᵀz), with z clipped: the noise variance of this row over that of the usual row."""
     total = 0.0
     for j in range(1, len(z)):
-        total += theta[j] * min(max(z[j], -SPREAD_CLIP), SPREAD_CLIP)
-    return math.exp(min(max(total, -SPREAD_RANGE), SPREAD_RANGE))
+        total += theta[j] * clip(z[j], SPREAD_CLIP)
+    return math.exp(clip(total, SPREAD_RANGE))
 
 
-@inline
+@inlined
 def learn_spread(noise: Record, theta: Floats, z: Floats, error: float) -> None:
     """A normalised gradient step on the likelihood of error ~ N(0, variance · exp(θᵀz))."""
     error /= math.sqrt(spread_at(theta, z))
@@ -58,23 +64,33 @@ def learn_spread(noise: Record, theta: Floats, z: Floats, error: float) -> None:
     weigh(noise, error)
     norm = 1.0
     for j in range(1, len(z)):
-        norm += min(z[j] ** 2, SPREAD_CLIP**2)
+        norm += clip(z[j], SPREAD_CLIP) ** 2
     step = SPREAD_RATE * surprise / math.sqrt(norm)
     for j in range(1, len(z)):
-        theta[j] += step * min(max(z[j], -SPREAD_CLIP), SPREAD_CLIP) - SPREAD_DECAY * theta[j]
+        theta[j] += step * clip(z[j], SPREAD_CLIP) - SPREAD_DECAY * theta[j]
 
 
-QUANTILE = record_type("value", "count")
+def gaussian_quantiles(level: float, *shape: int) -> Floats:
+    return np.tile([NormalDist().inv_cdf((1 + level) / 2), 0.0], (*shape, 1))
 
 
-@inline
+@inlined
 def steer(quantile: Record, score: float, level: float) -> None:
-    """Track the `level` quantile of |error| / std, by a gradient step on the pinball loss.
+    """Track the `level` quantile of |error| / std: log q ← log q + step·(miss − (1 − level)).
 
     The score is held against today's quantile and not the one that was issued, so that late
     labels put no delay in the loop and cannot make it swing.
     """
     quantile.count += 1
     rate = max(QUANTILE_START / math.sqrt(quantile.count + 10), QUANTILE_RATE)
-    step = rate * ((score > quantile.value) - (1 - level)) / math.sqrt(level * (1 - level))
-    quantile.value = min(max(quantile.value * math.exp(min(step, 0.5)), 1e-3), 1e3)
+    step = min(rate / math.sqrt(level * (1 - level)), 0.5)
+    value = quantile.value * math.exp(step * ((score > quantile.value) - (1 - level)))
+    quantile.value = min(max(value, 1e-3), 1e3)
+
+
+@inlined
+def answer(out: Floats, t: int, targets: int, mean: float, variance: float, width: float) -> None:
+    """Write a target's mean, std, lower and upper."""
+    std = math.sqrt(variance)
+    out[t], out[targets + t] = mean, std
+    out[2 * targets + t], out[3 * targets + t] = mean - width * std, mean + width * std

@@ -1,0 +1,178 @@
+"""A number per key: the blend of all keys' model, the key's offset from it, and its own model."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamreg.compiled import Floats
+from streamreg.learners.adaptive_bank import (
+    FILTERS,
+    KEY_FILTERS,
+    MEAN,
+    VARIANCE,
+    Bank,
+    Posterior,
+    Work,
+    forecast,
+    learn,
+    look,
+    note_at,
+    note_width,
+)
+from streamreg.learners.adaptive_filter import Records, records
+from streamreg.learners.adaptive_noise import (
+    NOISE,
+    QUANTILE,
+    answer,
+    gaussian_quantiles,
+    steer,
+    weigh,
+)
+from streamreg.learners.adaptive_shares import (
+    AGES,
+    EXPERTS,
+    MOVED,
+    OWN,
+    POOLED,
+    age_of,
+    blank_cohorts,
+    charge,
+    share_out,
+    shares_of,
+)
+from streamreg.learners.base import LEARN, PREDICT, Arrays, Events
+from streamreg.learners.prefetch import prefetch
+from streamreg.learners.vectors import inlined, lean_kernel
+
+NEWCOMER = 2.0  # a new key's error variance over that of the keys that the pool knows
+OFFSET_RATE = 0.02
+
+# Where each part of a prediction starts, in numbers per target, after the four outputs.
+POOL_NOTES = 4
+OWN_NOTES = POOL_NOTES + note_width(FILTERS)
+OFFSETS = OWN_NOTES + note_width(KEY_FILTERS)
+AGE = OFFSETS + 1
+KEYED_WIDTH = AGE + 1
+
+
+class Keys(NamedTuple):
+    """The blend's state. The first four are by slot, and the last two are shared."""
+
+    labels: Floats
+    offset: Floats  # T
+    ratios: Records  # T × 2: the key's error variance over the pool's, without and with offset
+    losses: Floats  # T × EXPERTS
+    cohorts: Floats  # T × AGES × (EXPERTS + 1)
+    quantiles: Records  # T × AGES
+
+
+def blank_keys(slots: int, targets: int) -> Arrays:
+    return {
+        "labels": np.zeros(slots),
+        "offset": np.zeros((slots, targets)),
+        "ratios": np.tile([NEWCOMER, 1.0, 0.0], (slots, targets, 2, 1)),
+        "losses": np.zeros((slots, targets, EXPERTS)),
+    }
+
+
+def blank_ages(targets: int, level: float) -> Arrays:
+    quantiles = gaussian_quantiles(level, targets, AGES)
+    return {"cohorts": blank_cohorts(targets), "quantiles": quantiles}
+
+
+def open_keys(models: Arrays, shared: Arrays) -> Keys:
+    ratios, quantiles = records(models["ratios"], NOISE), records(shared["quantiles"], QUANTILE)
+    return Keys(
+        models["labels"], models["offset"], ratios, models["losses"], shared["cohorts"], quantiles
+    )
+
+
+def blend(keys: Keys, slot: int, pool: Posterior, own: Posterior) -> Posterior:
+    pairs = zip(keys.losses[slot], keys.cohorts, strict=True)
+    shares = np.array([shares_of(keys.labels[slot], *pair) for pair in pairs])
+    pooled, moved, mine = shares.T
+    mean, covariance, _, drift = (
+        ((1 - mine) * a.T + mine * b.T).T for a, b in zip(pool, own, strict=True)
+    )
+    mean[:, 0] += moved * keys.offset[slot]
+    ratios = keys.ratios[slot]["variance"]
+    noise = pool.noise * (pooled * ratios[:, POOLED] + moved * ratios[:, MOVED]) + mine * own.noise
+    return Posterior(mean, covariance, noise, drift)
+
+
+@inlined
+def forecast_key(
+    keys: Keys, slot: int, t: int, pool: Floats, own: Floats, shares: Floats
+) -> tuple[float, float]:
+    """The experts' means and variances, averaged by their shares."""
+    share_out(keys.labels[slot], keys.losses[slot, t], keys.cohorts[t], shares)
+    mean = (1 - shares[OWN]) * pool[MEAN] + shares[MOVED] * keys.offset[slot, t]
+    ratios = keys.ratios[slot, t]
+    ratio = shares[POOLED] * ratios[POOLED].variance + shares[MOVED] * ratios[MOVED].variance
+    # A key whose labels have all been the same has no scale of its own yet.
+    variance = own[VARIANCE] if own[VARIANCE] > 0 else ratios[MOVED].variance * pool[VARIANCE]
+    return mean + shares[OWN] * own[MEAN], ratio * pool[VARIANCE] + shares[OWN] * variance
+
+
+@inlined
+def learn_offset(keys: Keys, slot: int, t: int, error: float, unit: float) -> None:
+    """A running mean of the pool's errors on this key, with outliers damped."""
+    ratios, rest = keys.ratios[slot, t], error - keys.offset[slot, t]
+    weigh(ratios[POOLED], error / unit)
+    weight = weigh(ratios[MOVED], rest / unit)
+    keys.offset[slot, t] += max(1 / (ratios[MOVED].count - 1), OFFSET_RATE) * weight * rest
+
+
+@inlined
+def student_loss(score: float) -> float:
+    """−log density of Student's t with 3 degrees. An outlier costs all experts the same."""
+    return 2 * math.log1p(min(score**2, 1e300) / 3)
+
+
+@lean_kernel
+def walk_keyed(
+    pool: Bank,
+    pool_work: Work,
+    bank: Bank,
+    work: Work,
+    keys: Keys,
+    experts: Floats,
+    level: float,
+    events: Events,
+) -> None:
+    targets = len(work.errors)
+    pool_notes, own_notes = POOL_NOTES * targets, OWN_NOTES * targets
+    for i in range(len(events.slots)):
+        slot, phi = events.slots[i], events.phi[i]
+        ahead = events.slots[min(i + 1, len(events.slots) - 1)]
+        prefetch(bank, ahead)
+        prefetch(keys[:4], ahead)
+        pool_seen, seen = look(pool, 0, pool_work, phi), look(bank, slot, work, phi)
+        if events.flags[i] & PREDICT:
+            out, age = events.out[i], age_of(keys.labels[slot])
+            for t in range(targets):
+                pooled = out[note_at(pool_notes, pool_work, t)]
+                own = out[note_at(own_notes, work, t)]
+                forecast(pool, 0, pool_work, t, pool_seen[1], pooled)
+                forecast(bank, slot, work, t, seen[1], own)
+                mean, variance = forecast_key(keys, slot, t, pooled, own, experts)
+                answer(out, t, targets, mean, variance, keys.quantiles[t, age].value)
+                out[OFFSETS * targets + t], out[AGE * targets + t] = keys.offset[slot, t], age
+        if events.flags[i] & LEARN:
+            issued, y = events.out[events.origins[i]], events.targets[i]
+            learn(pool, 0, pool_work, phi, y, pool_seen, issued[pool_notes:])
+            learn(bank, slot, work, phi, y, seen, issued[own_notes:])
+            keys.labels[slot] += 1
+            for t in range(targets):
+                std, age = issued[targets + t], int(issued[AGE * targets + t])
+                if not std > 0:
+                    continue
+                pooled = issued[note_at(pool_notes, pool_work, t)]
+                own, error = issued[note_at(own_notes, work, t)], y[t] - pooled[MEAN]
+                steer(keys.quantiles[t, age], abs(y[t] - issued[t]) / std, level)
+                learn_offset(keys, slot, t, error, math.sqrt(pooled[VARIANCE]))
+                experts[POOLED] = student_loss(error / std)
+                experts[MOVED] = student_loss((error - issued[OFFSETS * targets + t]) / std)
+                experts[OWN] = student_loss((y[t] - own[MEAN]) / std)
+                charge(keys.losses[slot, t], keys.cohorts[t], age, experts)
