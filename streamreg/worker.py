@@ -16,6 +16,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from streamreg import limits
 from streamreg.brokers.protocol import Broker, Fenced, Membership, Unavailable
 from streamreg.message import Message, Partition
 from streamreg.runtime.holdings import Holdings
@@ -56,6 +57,7 @@ class Worker:
         rows_per_message: int = 1,
         skip_gaps: bool = False,
         start_from: str | PathLike[str] | None = None,
+        max_keys: int = limits.LIVE_KEYS,
     ) -> None:
         self._broker = broker
         self._job = Job(
@@ -67,6 +69,7 @@ class Worker:
             rows_per_message=rows_per_message,
             skip_gaps=skip_gaps,
             start_from=Path(start_from) if start_from else None,
+            max_keys=max_keys,
         )
         self._board = Board()
         self._stop: threading.Event
@@ -154,6 +157,7 @@ class Worker:
             self._stop.wait(_SETTLING_SECONDS)
         elif not owned:
             self._board.enter("standby", "a task: other workers of this name hold them all")
+            self._held.rehearse(self._pulse)
             self._stop.wait(_STANDBY_SECONDS)
         else:
             self._take(min(owned - self._held.tasks.keys()))
@@ -204,6 +208,6 @@ class Worker:
 
     def _pulse(self) -> None:
         """Keeps the worker in its group, and able to stop, during a long read."""
-        if self._stop.is_set() and self.status.state == "restoring":
+        if self._stop.is_set() and self.status.state != "owner":
             raise _Stopped("asked to stop while restoring")
         self._group.owned()

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from streamreg.cli import demo, fit, inspect, produce, record, replay, subscribe
+from streamreg.cli import demo, fit, inspect, produce, record, replay, run, subscribe, verify
 from streamreg.cli.terminal import printable
 from streamreg.errors import StreamregError
 
@@ -16,9 +16,11 @@ for command in (
     replay.replay,
     fit.fit,
     produce.produce,
+    run.run,
     subscribe.subscribe,
     record.record,
     inspect.inspect,
+    verify.verify,
 ):
     app.command()(command)
 

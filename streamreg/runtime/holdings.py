@@ -2,15 +2,18 @@
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing, suppress
 
 from streamreg.brokers.protocol import Broker, OffsetGone
 from streamreg.errors import StateError
+from streamreg.formats.store import DiskStore
 from streamreg.message import Message, Partition
 from streamreg.runtime.claims import Claims
 from streamreg.runtime.feed import Feed
 from streamreg.runtime.job import Job
 from streamreg.runtime.owned import OwnedTask
-from streamreg.runtime.tail import Pulse
+from streamreg.runtime.state import DamagedState, State
+from streamreg.runtime.tail import Pulse, read_all
 
 log = logging.getLogger("streamreg.worker")
 
@@ -22,6 +25,7 @@ class Holdings:
         self.claims: Claims | None = None
         self._broker, self._job = broker, job
         self._feed: Feed | None = None
+        self._is_rehearsed = False
 
     @property
     def feed(self) -> Feed:
@@ -40,7 +44,19 @@ class Holdings:
 
     def add(self, number: int, task: OwnedTask) -> None:
         self._close_feed()
-        self.tasks[number] = task
+        self.tasks[number], self._is_rehearsed = task, True
+
+    def rehearse(self, pulse: Pulse) -> None:
+        """Read a state once, so that a standby with wrong settings fails now, not when needed."""
+        if not self._is_rehearsed:
+            partition = Partition(self._job.topics.state, 0)
+            saved = read_all(self._broker, partition, pulse=pulse)
+            # Damage is not certain here: compaction may drop what the owner has just replaced.
+            with closing(DiskStore()) as store, closing(saved), suppress(DamagedState):
+                State(partition, store, self._job.max_keys).restore(
+                    saved, self._job.settings, pulse
+                )
+            self._is_rehearsed = True
 
     def keep(self, numbers: Collection[int]) -> None:
         """Throw the other tasks away. All that they committed is on the broker."""

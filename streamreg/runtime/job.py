@@ -25,6 +25,7 @@ class Job:
     rows_per_message: int
     skip_gaps: bool
     start_from: Path | None
+    max_keys: int
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -83,7 +84,7 @@ class Job:
             read_state(self.start_from, store)
         elif self.settings is None:
             raise SettingsError(f"{self.name!r} has no state yet, so --target must name a field")
-        task = Task(self.settings, store)
+        task = Task(self.settings, store, self.max_keys)
         self._require_usable(task.settings)
         return task
 

@@ -34,7 +34,7 @@ class OwnedTask:
         self._resources = ExitStack()
         self._resources.callback(writer.close)
         self._store = self._resources.enter_context(closing(DiskStore()))
-        self.state = State(self._own(self._topics.state), self._store)
+        self.state = State(self._own(self._topics.state), self._store, job.max_keys)
         self._publisher: Publisher
         self._origin: notes.Origin | None = None
         self._follower: ModelFollower | None = None
@@ -48,6 +48,7 @@ class OwnedTask:
         elif self._job.start_from:
             log.info("there is a state on the broker now, so %s is not read", self._job.start_from)
         self.meter.start(self.state.task)
+        log.info("task %d starts at record %d", self._number, self.state.task.counts["records"] + 1)
         merged = self._tasks > 1 and self.state.task.settings.key is None
         self._publisher = Publisher(self._topics, self._number, merged=merged)
         if merged and self._number == 0:

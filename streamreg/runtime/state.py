@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Mapping, MutableMapping, Seque
 
 import msgspec
 
+from streamreg import limits
 from streamreg.batch import Batch
 from streamreg.brokers.protocol import Broker
 from streamreg.errors import StateError
@@ -53,12 +54,17 @@ class DamagedState(StateError):
 class State:
     """A Task, and the messages that keep the state topic in step with it."""
 
-    def __init__(self, partition: Partition, store: MutableMapping[str, bytes]) -> None:
+    def __init__(
+        self,
+        partition: Partition,
+        store: MutableMapping[str, bytes],
+        max_keys: int = limits.LIVE_KEYS,
+    ) -> None:
         self.head = Head()
         self.positions: dict[Partition, int] = {}
         self.task: Task
         self._partition = partition
-        self._store = store
+        self._store, self._max_keys = store, max_keys
         self._ledger = Ledger(partition)
         self._journal_bytes = 0
         self._rerun_seconds = 0.0
@@ -80,7 +86,7 @@ class State:
         if len(self._store) != self.head.parts:
             raise self._damaged(f"it has {len(self._store)} of {self.head.parts} parts")
         self.positions = {Partition(topic, n): offset for topic, n, offset in self.head.positions}
-        self.task = Task(settings, self._store)
+        self.task = Task(settings, self._store, self._max_keys)
         for name in self._journal():
             if name not in rest:
                 raise self._damaged(f"{name} is missing")
@@ -173,7 +179,6 @@ def restore_live(
     name: str,
     store: MutableMapping[str, bytes],
     task: int = 0,
-    settings: Settings | None = None,
 ) -> Task:
     """A worker's Task as of its last commit, in the empty `store`. The worker is not disturbed."""
     if not 0 <= task < (tasks := count_tasks(broker, name)):
@@ -182,7 +187,7 @@ def restore_live(
     for attempts_left in reversed(range(3)):
         state = State(partition, store)
         try:
-            state.restore(read_all(broker, partition), settings)
+            state.restore(read_all(broker, partition), None)
             break
         except DamagedState:  # or compaction dropped what the worker replaced during the read
             if not attempts_left:

@@ -1,0 +1,86 @@
+"""What an undisturbed run gives: one Task that is never saved, fed each input message once."""
+
+import json
+from collections import Counter
+from itertools import islice
+
+from streamreg.formats.messages import decode
+from streamreg.formats.outputs import json_line, prediction_lines, rejection_line
+from streamreg.message import Message, Partition
+from streamreg.pipeline.task import Task
+from streamreg.runtime.notes import read_notes
+from streamreg.runtime.tail import read_all
+from tests.faults.scenario import Source
+
+
+class Violation(AssertionError):
+    """The workers did not publish what an undisturbed run does."""
+
+
+def warm_up(scenario):
+    """Compile the kernels once, rather than in each worker while it is being harmed."""
+    sent = Source(scenario, 0).messages(2000)
+    task = Task(scenario.settings, {})
+    for batch in decode([Message(m.topic, m.partition, 0, 0, None, m.value) for m in sent]):
+        task.process(batch)
+    task.publish(None)
+
+
+def check(broker, scenario):
+    """Raises unless predictions, rejections and final weights are equal to the bit. Counts them."""
+    counts = Counter()
+    for number, partitions in enumerate(scenario.tasks):
+        task = Task(scenario.settings, {})
+        published = {
+            kind: _lines(broker, Partition(f"{scenario.name}.{kind}", number))
+            for kind in ("predictions", "rejected", "weights")
+        }
+        messages = _in_order(broker, partitions, Partition(f"{scenario.name}.commits", number))
+        while some := list(islice(messages, max(1, 20_000 // scenario.rows_per_message))):
+            for outcome in map(task.process, decode(some, scenario.worker_options["labels"])):
+                _expect(published, "predictions", prediction_lines(outcome).splitlines())
+                _expect(published, "rejected", list(map(rejection_line, outcome.rejections)))
+        for kind in "predictions", "rejected":
+            if extra := next(published[kind], None):
+                raise Violation(f"{kind}: {extra} is one too many")
+        _expect_weights(published["weights"], task)
+        counts.update({name: n for name, n in task.summary().items() if isinstance(n, int)})
+    return counts
+
+
+def _read(broker, partition):
+    return read_all(broker, partition, committed=False)
+
+
+def _lines(broker, partition):
+    return (line for message in _read(broker, partition) for line in message.value.split(b"\n"))
+
+
+def _in_order(broker, partitions, commits):
+    """Every input message once. The notes decide only which partition goes next."""
+    inputs = {partition: _read(broker, partition) for partition in partitions}
+    for note in read_notes(_read(broker, commits)) if len(inputs) > 1 else ():
+        for index, count in zip(note.runs[::2], note.runs[1::2], strict=True):
+            yield from islice(inputs[note.spans[index].topic, note.spans[index].partition], count)
+    for rest in inputs.values():
+        yield from rest
+
+
+def _expect(published, kind, lines):
+    for expected in lines:
+        if (found := next(published[kind], None)) != expected:
+            raise Violation(f"{kind}: found {found}, expected {expected}")
+
+
+def _expect_weights(lines, task):
+    """A model's last message has its last version, and that version's weights."""
+    last = {}
+    for line in lines:
+        weights = json.loads(line)
+        if weights["version"] <= last.get(weights.get("key"), {"version": -1})["version"]:
+            raise Violation(f"weights: the version does not rise at {line[:100]}")
+        last[weights.get("key")] = weights
+    final = {w.get("key"): json.loads(json_line(w)) for w in task.publish(None).weights}
+    for key in final.keys() | last.keys():
+        if last.get(key) != final.get(key):
+            raise Violation(f"weights: found {last.get(key)}, expected {final.get(key)}")
