@@ -149,6 +149,7 @@ def _walk(
         else:
             leverage = predict(posterior, phi[i], x)
         if flags[i] & PREDICT:
+            leverage = min(leverage, 1e300)  # which a huge row and a flat prior can exceed
             for k in range(len(beta)):
                 mean = x[width + k]
                 std = math.sqrt(1 + leverage) / math.sqrt(beta[k]) if progress[SCALED] else np.nan

@@ -92,6 +92,19 @@ def test_a_perfect_fit_keeps_the_estimates_finite():
     assert all(0 < model.weights().figures[name] < np.inf for name in ("alpha", "beta"))
 
 
+@pytest.mark.parametrize(
+    "given", [{"alpha": 1e-50, "beta": 1e50}, {"alpha": 1e50}, {"alpha": 1e-50}]
+)
+def test_extreme_scales_and_rows_give_finite_intervals(given):
+    for seed in range(40):
+        random = np.random.default_rng(seed)
+        cells = random.choice([0, 1e-60, 1e-30, 1, 1e50], (70, 31)) * random.uniform(
+            -1, 1, (70, 31)
+        )
+        predictions = Model("bayes", 30, intercept=False, **given).learn(cells[:, 1:], cells[:, 0])
+        assert np.isfinite(predictions[10:]).all()
+
+
 def test_intervals_do_not_collapse_while_features_outnumber_rows():
     covered = []
     for seed in range(30):
