@@ -6,7 +6,7 @@ The data are FiveThirtyEight's daily approval ratings of a US president, with fi
 import threading
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import islice
 from statistics import fmean
 from typing import Any
@@ -19,11 +19,13 @@ from streamreg.formats.outputs import json_line
 from streamreg.runtime.topics import Topics
 from streamreg.streams.produce import Producer, Row, at_rate
 from streamreg.streams.subscribe import subscribe
+from streamreg.views.dashboard import dashboard
 from streamreg.worker import Worker
 
 NAME, TOPIC, TARGET = "demo", "polls", "approval"
 _DAYS_SHOWN = {1, 2, 3, 5, 10, 20, 35, 50, 75, *range(100, 1001, 50)}
 _RECENT_DAYS = 50
+_HEADING = f" day  predicted      90% interval  actual  mean error, last {_RECENT_DAYS} days"
 
 
 class Demo:
@@ -36,6 +38,12 @@ class Demo:
         with closing(connect(address)) as broker:
             broker.create(TOPIC)
             Topics.of(NAME).create(broker, tasks=1)
+
+    @contextmanager
+    def dashboard(self) -> Iterator[str]:
+        """Serves the live page on a free port, and yields its URL."""
+        with closing(connect(self._address)) as broker, dashboard(broker, NAME, "0") as url:
+            yield url
 
     def lines(self, rate: float, stop: threading.Event) -> Generator[str, None, None]:
         """Run to the end of the data, describing some of the predictions as they arrive."""
@@ -74,9 +82,10 @@ class Demo:
             )
             errors.append(abs(prediction["mean"] - actual))
             if day == 1:
-                yield f" day  predicted      90% interval  actual  mean error, last {_RECENT_DAYS} days"
+                yield _HEADING
             if day in _DAYS_SHOWN:
                 interval = "none yet" if lower is None else f"{lower:.2f} to {upper:.2f}"
                 recent = fmean(errors[-_RECENT_DAYS:])
                 bar = "#" * min(round(20 * recent), 30)
-                yield f"{day:4}  {prediction['mean']:9.2f}  {interval:>16}  {actual:6.2f}  {recent:6.2f} {bar}"
+                predicted = f"{prediction['mean']:9.2f}  {interval:>16}"
+                yield f"{day:4}  {predicted}  {actual:6.2f}  {recent:6.2f} {bar}"

@@ -6,7 +6,19 @@ from typing import Annotated
 
 import typer
 
-from streamreg.cli import demo, fit, inspect, produce, record, replay, run, subscribe, verify
+from streamreg.cli import (
+    dashboard,
+    demo,
+    fit,
+    inspect,
+    produce,
+    record,
+    replay,
+    report,
+    run,
+    subscribe,
+    verify,
+)
 from streamreg.cli.terminal import printable
 from streamreg.errors import StreamregError
 
@@ -21,6 +33,8 @@ for command in (
     record.record,
     inspect.inspect,
     verify.verify,
+    report.report,
+    dashboard.dashboard,
 ):
     app.command()(command)
 

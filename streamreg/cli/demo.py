@@ -1,5 +1,8 @@
+import logging
 import tempfile
-from contextlib import closing
+import threading
+import webbrowser
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +15,13 @@ from streamreg.cli.terminal import say, working
 
 @with_options()
 def demo(
-    rate: Annotated[float, typer.Option(min=0.01, metavar="N", help="Records a second.")] = 150,
+    rate: Annotated[
+        float | None,
+        typer.Option(min=0.01, metavar="N", help="Records a second. [150; 25 with --dashboard]"),
+    ] = None,
+    dashboard: Annotated[
+        bool, typer.Option("--dashboard", help="Open the live page, and serve it until Ctrl-C.")
+    ] = False,
 ) -> None:
     """Watch a producer, a worker and a subscriber on real data.
 
@@ -20,15 +29,24 @@ def demo(
 
     \b
     Example:
-      streamreg demo
+      streamreg demo --dashboard
     """
     from streamreg.demo import Demo
 
     say("Predicting each day's presidential approval rating from five polls (FiveThirtyEight).")
-    with tempfile.TemporaryDirectory() as folder, working() as stop:
+    with tempfile.TemporaryDirectory() as folder, working() as stop, ExitStack() as stack:
+        logging.getLogger("streamreg.worker").setLevel(logging.WARNING)
         running = Demo(str(Path(folder) / "demo.db"))
-        with closing(running.lines(rate, stop)) as lines:
+        if dashboard:
+            url = stack.enter_context(running.dashboard())
+            say(f"The dashboard is at {url}")
+            # A browser that runs in the terminal would hold up the demo.
+            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+        with closing(running.lines(rate or (25 if dashboard else 150), stop)) as lines:
             for line in lines:
                 print(line, flush=True)
         say(*summary_lines(running.summary))
+        if dashboard and not stop.is_set():
+            say(f"Still serving {url} until Ctrl-C.")
+            stop.wait()
     say("Next, your own data: streamreg replay FILE --target FIELD --out backtest")

@@ -1,4 +1,5 @@
 import gc
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -41,6 +42,9 @@ def run(
         bool, typer.Option("--skip-gaps", help="Go on past input that was removed unread.")
     ] = False,
     max_keys: MaxKeys = limits.LIVE_KEYS,
+    metrics: Annotated[
+        str | None, typer.Option(metavar="[HOST:]PORT", help="Serve /metrics and /health.")
+    ] = None,
     json_logs: Annotated[bool, typer.Option("--json-logs", help="Log as JSON Lines.")] = False,
     *,
     model: Values,
@@ -58,7 +62,7 @@ def run(
     from streamreg.configure import configure_if_given
     from streamreg.worker import Worker
 
-    with working(json_logs) as stop, connected(broker) as live:
+    with working(json_logs) as stop, connected(broker) as live, ExitStack() as stack:
         worker = Worker(
             live,
             name,
@@ -71,6 +75,10 @@ def run(
             start_from=start_from,
             max_keys=max_keys,
         )
+        if metrics:
+            from streamreg.views.metrics import monitoring
+
+            stack.enter_context(monitoring(name, lambda: worker.status, metrics))
         # Each batch makes thousands of tuples, and the collector would walk them over and over.
         gc.freeze()
         gc.set_threshold(200_000)

@@ -1,0 +1,201 @@
+// Draws a Page of views/layout.py. Its strings reach the document as text, never as markup.
+"use strict";
+
+const REFRESH_MS = 1500;
+const PATIENCE_MS = 30000;
+const CONFIG = { displayModeBar: false, responsive: true, typesetMath: false, showTips: false };
+// On a touch screen, a drag must scroll the page rather than zoom a plot.
+const DRAG = matchMedia("(pointer: coarse)").matches ? false : "zoom";
+
+const byId = (id) => document.getElementById(id);
+let page = JSON.parse(byId("data").textContent);
+const live = page === null;
+const chosen = { run: 0, key: null };
+const undrawn = new Map(); // each plot's element, and the figure that it should show
+const plotlyLoaded = new Promise((resume) => addEventListener("DOMContentLoaded", resume));
+
+function element(tag, className = "", text = "") {
+  return Object.assign(document.createElement(tag), { className, textContent: text });
+}
+
+// Whether a node has yet to show this value. Leaving it alone keeps selections and zooms.
+function changes(node, value) {
+  const before = node.shown;
+  node.shown = JSON.stringify(value);
+  return node.shown !== before;
+}
+
+// Gives a node one child for each item, and keeps those whose identity is as it was.
+function reconcile(parent, items, identify, create, update) {
+  const discard = (child) => {
+    for (const plot of child.querySelectorAll(".plot")) {
+      undrawn.delete(plot);
+      window.Plotly?.purge(plot);
+    }
+    child.remove();
+  };
+  items.forEach((item, place) => {
+    let child = parent.children[place];
+    if (child?.identity !== identify(item)) {
+      const stale = child;
+      child = Object.assign(create(item), { identity: identify(item) });
+      parent.insertBefore(child, stale ?? null);
+      if (stale) discard(stale);
+    }
+    update(child, item);
+  });
+  [...parent.children].slice(items.length).forEach(discard);
+}
+
+function showSections(parent, sections, scope) {
+  const create = (section) => {
+    const node = element("section", section.size);
+    node.append(element("h3", "", section.title), element("p", "note"), element("div", "panels"));
+    return node;
+  };
+  // A section whose panels change in number is made again, since their widths change too.
+  const identify = ({ title, size, panels }) => JSON.stringify([scope, title, size, panels.length]);
+  reconcile(parent, sections, identify, create, (node, section) => {
+    node.children[1].textContent = section.note;
+    reconcile(node.lastChild, section.panels, (panel) => panel.title, createPanel, showPanel);
+  });
+}
+
+function createPanel(panel) {
+  const node = element("div", "panel");
+  const body = element("div", panel.figure ? "plot" : "table");
+  node.append(element("h4", "", panel.title), element("p", "note"), body);
+  return node;
+}
+
+function showPanel(node, panel) {
+  node.children[1].textContent = panel.note ?? "";
+  if (panel.table) {
+    const linked = panel.table.rows.map(([first]) => live || hasKey(first));
+    if (changes(node, panel)) node.lastChild.replaceChildren(table(panel.table, linked));
+  } else if (changes(node, panel)) {
+    undrawn.set(node.lastChild, panel.figure);
+  }
+}
+
+function table({ columns, rows, bars }, linked) {
+  const node = element("table");
+  node.createTHead().insertRow().append(...columns.map((c) => element("th", c.kind, c.title)));
+  const body = node.createTBody();
+  rows.forEach((row, place) => {
+    const cells = row.map((text, column) => element("td", columns[column].kind, text));
+    if (columns[0].kind === "key" && linked[place]) cells[0].replaceChildren(keyButton(row[0]));
+    if (bars.length) {
+      cells[0].classList.add("bar");
+      cells[0].style.setProperty("--share", `${(100 * bars[place]) / Math.max(...bars) || 0}%`);
+    }
+    body.insertRow().append(...cells);
+  });
+  return node;
+}
+
+function hasKey(key) {
+  return page.runs[chosen.run].keys.includes(key);
+}
+
+function keyButton(key) {
+  const button = element("button", "", key);
+  button.onclick = () => {
+    chooseKey(key);
+    byId("model-heading").scrollIntoView({ behavior: "smooth" });
+  };
+  return button;
+}
+
+function showTiles(tiles) {
+  if (!changes(byId("tiles"), tiles)) return;
+  const nodes = tiles.map(({ label, value, note }) => {
+    const node = element("div", "tile");
+    node.append(element("p", "note", label), element("b", "", value), element("p", "note", note));
+    return node;
+  });
+  byId("tiles").replaceChildren(...nodes);
+}
+
+function showChoices(select, names, place) {
+  if (select.matches(":focus") && select.names?.[select.selectedIndex] === names[place]) return;
+  if (changes(select, names)) select.replaceChildren(...names.map((name) => new Option(name)));
+  Object.assign(select, { names, selectedIndex: place });
+}
+
+function showNotice(text) {
+  Object.assign(byId("notice"), { textContent: text, hidden: !text });
+}
+
+function show() {
+  const run = page.runs[chosen.run];
+  const model = run.models.find(({ key }) => key === chosen.key) ?? run.models[0];
+  document.title = `${page.title} · streamreg`;
+  byId("title").textContent = page.title;
+  byId("about").textContent = page.runs.length > 1 ? "" : run.about;
+  byId("run-choice").hidden = page.runs.length === 1;
+  byId("model-heading").hidden = !model;
+  byId("key-choice").hidden = !run.keys.length;
+  byId("any-key").hidden = !(live && run.keys.length);
+  showChoices(byId("run"), page.runs.map(({ name }) => name), chosen.run);
+  showChoices(byId("key"), run.keys, run.keys.indexOf(model?.key));
+  showNotice(run.notice);
+  showTiles(run.tiles);
+  showSections(byId("comparison"), page.comparison, null);
+  showSections(byId("sections"), run.sections, chosen.run);
+  showSections(byId("model"), model?.sections ?? [], [chosen.run, model?.key]);
+  drawPlots();
+}
+
+// One plot at a time, from the top, so that the first screen appears at once.
+async function drawPlots() {
+  if (document.body.ariaBusy === "true") return;
+  document.body.ariaBusy = "true";
+  try {
+    await plotlyLoaded;
+    for (const [plot, figure] of undrawn) {
+      undrawn.delete(plot);
+      const { data, layout } = structuredClone(figure); // Plotly writes into what it is given
+      await Plotly.react(plot, data, { ...layout, dragmode: DRAG, uirevision: "kept" }, CONFIG);
+      await new Promise((resume) => setTimeout(resume));
+    }
+  } finally {
+    document.body.ariaBusy = "false";
+  }
+}
+
+function chooseKey(key) {
+  chosen.key = key;
+  if (live) refresh();
+  else show();
+}
+
+async function refresh() {
+  const asked = chosen.key;
+  try {
+    const query = new URLSearchParams(asked === null ? {} : { key: asked });
+    const response = await fetch(`view?${query}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
+    const fresh = await response.json();
+    if (asked !== chosen.key) return;
+    page = fresh;
+  } catch {
+    showNotice("The dashboard's server does not answer. Trying again.");
+    return;
+  }
+  chosen.key ??= page.runs[0].models[0]?.key || null; // stay with it, though another gets busier
+  show();
+}
+
+async function follow() {
+  if (!document.hidden) await refresh();
+  setTimeout(follow, REFRESH_MS);
+}
+
+byId("run").onchange = ({ target }) => {
+  chosen.run = target.selectedIndex;
+  show();
+};
+byId("key").onchange = ({ target }) => chooseKey(target.names[target.selectedIndex]);
+byId("any-key").onchange = ({ target }) => chooseKey(target.value || null);
+if (live) follow();
+else show();

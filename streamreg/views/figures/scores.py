@@ -1,0 +1,115 @@
+"""How good the predictions have been. Each plot takes one run, or several to compare."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamreg.views.figures import style
+from streamreg.views.figures.style import GREY, PALETTE, axis, count_axis, figure, line
+from streamreg.views.history import spaced
+from streamreg.views.layout import Panel
+from streamreg.views.run import Run, score
+
+Coloured = Sequence[tuple[Run, str]]
+_STRETCHES = 60
+
+
+def alone(run: Run) -> Coloured:
+    return [(run, PALETTE[0])]
+
+
+def stretch_means(run: Run, target: str, *path: str) -> tuple[np.ndarray, np.ndarray]:
+    """The end of each stretch of samples, and a cumulative score's mean over that stretch alone."""
+    points = [(s["learned"], score(s, target, *path)) for s in run.summaries if s["learned"]]
+    # A view that begins late in a long stream leaves out the stretch that it did not see.
+    if len(points) == 1 or points[0][0] <= points[-1][0] / 2:
+        points.insert(0, (0, 0.0))
+    counts, means = np.array(spaced(points, lambda point: point[0], _STRETCHES), float).T
+    return counts[1:], np.maximum(np.diff(counts * means) / np.diff(counts), 0)
+
+
+def error(runs: Coloured, target: str) -> Panel:
+    traces, tops = [], []
+    for run, colour in runs:
+        x, y = stretch_means(run, target, run.loss)
+        traces.append(line(x, y, _name(run, runs), colour))
+        tops.append((style.settled_range(x, y, 0 * y) or [0, 0])[1])
+    first = runs[0][0]
+    x, y = stretch_means(first, target, "baseline", first.loss)
+    naive = "naive" if len(runs) == 1 else f"naive, in {first.name}"
+    traces.append(line(x, y, naive, GREY, dash="dot"))
+    top = max(*tops, (style.settled_range(x, y, 0 * y) or [0, 0])[1])
+    y_axis = axis(first.loss_name.lower(), range=[0, top] if top else None)
+    return Panel(
+        _titled("Error over time", first, target),
+        "Each point covers the samples since the one before. Naive is the mean label so far.",
+        figure(traces, count_axis("samples learned"), y_axis, hovermode="x unified"),
+    )
+
+
+def coverage(runs: Coloured, target: str) -> Panel | None:
+    traces, shares = [], []
+    bounded = [pair for pair in runs if score(pair[0].summary, target, "coverage") is not None]
+    for run, colour in bounded:
+        x = [summary["learned"] for summary in run.summaries]
+        recent, overall = (
+            np.array([score(summary, target, *path) for summary in run.summaries], float)
+            for path in (["recent", "coverage"], ["coverage"])
+        )
+        traces.append(line(x, recent, "recent" if len(runs) == 1 else run.name, colour))
+        if len(runs) == 1:
+            traces.append(line(x, overall, "overall", style.INK, width=1))
+        shares += style.settled_range(x, recent, overall) or [overall[-1]]
+    if not traces:
+        return None
+    ends = [min(trace["x"][0] for trace in traces), max(trace["x"][-1] for trace in traces)]
+    for level in sorted({run.level for run, _ in bounded if run.level}):
+        traces.append(line(ends, [level, level], f"promised {level * 100:g}%", GREY, dash="dot"))
+        shares.append(level)
+    shown = [max(min(shares) - 0.05, 0), min(max(shares) + 0.05, 1.005)]
+    y_axis = axis("outcomes covered", tickformat=".0%", hoverformat=".1%", range=shown)
+    return Panel(
+        _titled("Coverage", runs[0][0], target),
+        "Outcomes inside their interval. Recent: about the last 500.",
+        figure(traces, count_axis("samples learned"), y_axis, hovermode="x unified"),
+    )
+
+
+def reliability(runs: Coloured) -> Panel | None:
+    traces = []
+    for run, colour in runs:
+        if bins := [row for row in run.reliability if row[0]]:
+            counts, predicted, true = np.array(bins).T
+            traces.append(
+                line(predicted / counts, true / counts, _name(run, runs), colour)
+                | {
+                    "mode": "lines+markers",
+                    "marker": {"size": style.values(5 + 11 * np.sqrt(counts / counts.max()))},
+                    "customdata": style.values(counts),
+                    "hovertemplate": "said %{x:.1%}, was %{y:.1%}, in %{customdata:,} samples",
+                }
+            )
+    if not traces:
+        return None
+    traces.append(line([0, 1], [0, 1], "perfect", GREY, dash="dot"))
+    scale = {"range": [-0.04, 1.04], "tickformat": ".0%"}
+    return Panel(
+        "Reliability",
+        "How often the answer was yes, by predicted probability. Larger dots hold more samples.",
+        figure(traces, axis("predicted probability", **scale), axis("share of yes", **scale)),
+    )
+
+
+def honesty(runs: Coloured, target: str) -> Panel | None:
+    first = runs[0][0]
+    if not first.binary:
+        return coverage(runs, target)
+    return reliability(runs) if target == first.targets[0] else None
+
+
+def _name(run: Run, runs: Coloured) -> str:
+    return run.summary["model"] if len(runs) == 1 else run.name
+
+
+def _titled(title: str, run: Run, target: str) -> str:
+    return f"{title}: {target}" if len(run.targets) > 1 else title

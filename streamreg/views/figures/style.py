@@ -1,0 +1,87 @@
+"""Traces and figures in the pages' style, as the plain data that Plotly takes."""
+
+import html
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from streamreg.views.layout import Figure
+
+Trace = dict[str, Any]
+
+# After Okabe and Ito's palette, whose colours stay apart for colour-blind readers.
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a51a3", "#222222")
+BLUE, ORANGE = PALETTE[:2]
+INK, GREY, _GRID = "#1f2933", "#8a94a0", "#edf0f3"
+_BAND = "rgba(0,114,178,0.16)"
+_LABEL_LENGTH = 60
+
+
+def label(text: str) -> str:
+    """Plotly reads tags and entities in every label, so users' text goes through here."""
+    short = text if len(text) <= _LABEL_LENGTH else "…" + text[-_LABEL_LENGTH:]
+    return html.escape(short, quote=False)
+
+
+def values(numbers: ArrayLike) -> list[Any]:
+    return np.asarray(numbers, float).tolist()
+
+
+def line(x: ArrayLike, y: ArrayLike, name: str, colour: str = BLUE, **style: Any) -> Trace:
+    mode = "lines" if np.size(x) > 1 else "markers"
+    trace = {"type": "scatter", "mode": mode, "x": values(x), "y": values(y), "name": label(name)}
+    return trace | {"line": {"color": colour, "width": 2} | style}
+
+
+def dots(x: ArrayLike, y: ArrayLike, name: str, colour: str = INK, **style: Any) -> Trace:
+    marker = {"color": colour, "size": 4, "opacity": 0.7} | style
+    return line(x, y, name) | {"mode": "markers", "marker": marker}
+
+
+def band(x: ArrayLike, low: ArrayLike, high: ArrayLike, name: str, **style: Any) -> list[Trace]:
+    """Nothing where there are no bounds."""
+    if not (known := np.isfinite(np.asarray(low, float) + np.asarray(high, float))).any():
+        return []
+    x, low, high = (np.asarray(numbers, float)[known] for numbers in (x, low, high))
+    shared = {"legendgroup": "band", "mode": "lines"}
+    return [
+        line(x, low, name, width=0, **style) | shared | {"showlegend": False},
+        line(x, high, name, width=0, **style) | shared | {"fill": "tonexty", "fillcolor": _BAND},
+    ]
+
+
+def axis(title: str = "", **more: Any) -> dict[str, Any]:
+    plain = {"gridcolor": _GRID, "zeroline": False, "automargin": True, "ticklabelstandoff": 4}
+    plain |= {"exponentformat": "e", "minexponent": 5, "separatethousands": True}
+    titled = {"title": {"text": label(title), "standoff": 8, "font": {"size": 12}}} if title else {}
+    return plain | titled | more
+
+
+def count_axis(title: str = "", **more: Any) -> dict[str, Any]:
+    return axis(title, exponentformat="B", minexponent=3, hoverformat=",d", **more)
+
+
+def settled_range(x: ArrayLike, *series: ArrayLike) -> list[float] | None:
+    """Room for all but the first fifth, whose wild start would flatten the rest."""
+    x = np.asarray(x, float)
+    late = np.concatenate([np.asarray(y, float)[x >= x[0] + (x[-1] - x[0]) / 5] for y in series])
+    return padded_range(late[np.isfinite(late)], 0.15)
+
+
+def padded_range(numbers: np.ndarray, share: float) -> list[float] | None:
+    if not len(numbers) or not (margin := share * np.ptp(numbers)):
+        return None
+    return [float(numbers.min() - margin), float(numbers.max() + margin)]
+
+
+def figure(traces: list[Trace], x: dict[str, Any], y: dict[str, Any], **more: Any) -> Figure:
+    layout = {
+        "xaxis": x,
+        "yaxis": y,
+        "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#52606d"},
+        "margin": {"l": 8, "r": 8, "t": 8, "b": 8},
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
+        "hovermode": "closest",
+    }
+    return {"data": traces, "layout": layout | more}

@@ -1,0 +1,79 @@
+"""Headline figures, and the lists that read better as tables than as plots."""
+
+from collections.abc import Sequence
+
+from streamreg.views.layout import Column, Panel, Table, Tile, number, percent
+from streamreg.views.run import Run, score
+from streamreg.views.tallies import FAIR_SAMPLES
+
+_REASONS = 20
+
+
+def tiles(run: Run) -> list[Tile]:
+    summary, target = run.summary, run.targets[0]
+    suffix = f": {target}" if len(run.targets) > 1 else ""
+    found = [Tile("Learned", f"{summary['learned']:,}", f"of {summary['records']:,} records")]
+    for name, title in _scores(run).items():
+        spell = percent if name == "accuracy" else number
+        ours, naive = score(summary, target, name), score(summary, target, "baseline", name)
+        found.append(Tile(title + suffix, spell(ours), f"naive {spell(naive)}"))
+    if "coverage" in summary:
+        promised = f"promised {run.level * 100:g}%" if run.level else ""
+        covered = percent(score(summary, target, "coverage"))
+        found.append(Tile("Coverage" + suffix, covered, promised))
+    if run.pace:
+        now = run.pace[-1]
+        found.append(Tile("Throughput", f"{now.rows_per_second:,.0f}", "records a second"))
+        found.append(Tile("Lag", f"{now.lag:,}", "offsets of input"))
+    if "waiting" in summary:
+        expired = f"{summary['expired']:,} expired"
+        found.append(Tile("Waiting for a label", f"{summary['waiting']:,}", expired))
+    share = percent(summary["rejected"] / max(summary["records"], 1))
+    return [*found, Tile("Rejected", f"{summary['rejected']:,}", f"{share} of records")]
+
+
+def comparison(runs: Sequence[Run], target: str) -> Panel:
+    """The runs predict the same kind of target. The best comes first."""
+    first, scores = runs[0], _scores(runs[0])
+    ranked = sorted(runs, key=lambda run: score(run.summary, target, run.loss) or 0)
+    titles = ["Learned", *scores.values(), f"Naive {scores[first.loss]}"]
+    titles += [] if first.binary else ["Coverage"]
+    rows = []
+    for run in ranked:
+        summary = run.summary
+        loss, second = (score(summary, target, name) for name in scores)
+        row = [run.name, summary["model"], f"{summary['learned']:,}", number(loss)]
+        row += [percent(second) if run.binary else number(second)]
+        row += [number(score(summary, target, "baseline", run.loss))]
+        rows.append(row + ([] if run.binary else [percent(score(summary, target, "coverage"))]))
+    columns = [Column("Run"), Column("Model"), *(Column(title, "number") for title in titles)]
+    unequal = len({run.summary["learned"] for run in runs}) > 1
+    note = "They learned different numbers of samples, so compare with care." if unequal else ""
+    return Panel(f"Scores on {target}", note, table=Table(columns, rows))
+
+
+def worst_keys(run: Run) -> Panel | None:
+    if not run.worst_keys:
+        return None
+    columns = [Column("Key", "key"), Column(run.loss_name, "number"), Column("Samples", "number")]
+    rows = [[key, number(loss), f"{samples:,}"] for key, samples, loss in run.worst_keys]
+    table = Table(columns, rows, [one.loss for one in run.worst_keys])
+    return Panel("Worst keys", f"Keys with under {FAIR_SAMPLES} samples come last.", table=table)
+
+
+def rejected(run: Run) -> Panel | None:
+    if not (shown := run.reasons[:_REASONS]):
+        return None
+    columns = [Column("Reason"), Column("Records", "number"), Column("The latest", "code")]
+    rows = [[reason.text, f"{reason.count:,}", reason.example] for reason in shown]
+    counted = sum(reason.count for reason in shown)
+    total = max(run.summary["rejected"], counted) if run.summaries else counted
+    note = f"These are {counted:,} of {total:,}." if counted < total else ""
+    table = Table(columns, rows, [reason.count for reason in shown])
+    return Panel("Rejected records by reason", note, table=table)
+
+
+def _scores(run: Run) -> dict[str, str]:
+    if run.binary:
+        return {"log_loss": "Log loss", "accuracy": "Accuracy"}
+    return {"mae": "MAE", "rmse": "RMSE"}

@@ -1,0 +1,74 @@
+"""The parts of a page, as assets/page.js reads them. All of their strings are plain text."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+import msgspec
+
+Figure = dict[str, Any]  # Plotly's `data` and `layout`
+
+
+class Tile(msgspec.Struct):
+    label: str
+    value: str
+    note: str = ""
+
+
+class Column(msgspec.Struct):
+    title: str
+    kind: Literal["text", "number", "key", "code"] = "text"
+
+
+class Table(msgspec.Struct):
+    columns: Sequence[Column]
+    rows: Sequence[Sequence[str]]
+    bars: Sequence[float] = ()  # one a row, drawn in proportion behind its first cell
+
+
+class Panel(msgspec.Struct, omit_defaults=True):
+    title: str
+    note: str = ""
+    figure: Figure | None = None
+    table: Table | None = None
+
+
+class Section(msgspec.Struct):
+    title: str
+    panels: list[Panel]
+    note: str = ""
+    size: Literal["wide", "half", "third", "low", "small"] = "half"
+
+
+class ModelView(msgspec.Struct):
+    key: str
+    sections: list[Section]
+
+
+class RunView(msgspec.Struct):
+    name: str
+    about: str
+    notice: str
+    tiles: Sequence[Tile] = ()
+    sections: Sequence[Section] = ()
+    keys: Sequence[str] = ()
+    models: Sequence[ModelView] = ()
+
+
+class Page(msgspec.Struct):
+    title: str
+    runs: list[RunView]
+    comparison: Sequence[Section] = ()
+
+
+def present(panels: Iterable[Panel | None]) -> list[Panel]:
+    return [panel for panel in panels if panel]
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def percent(share: float | None) -> str:
+    return "–" if share is None else f"{share:.1%}"

@@ -1,0 +1,81 @@
+"""A worker's status messages, with those of its tasks added up."""
+
+from bisect import bisect_right
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter, itemgetter
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from streamreg.runtime.status import pooled
+from streamreg.views.history import History, Sample, Summary, spaced
+from streamreg.views.run import Pace
+
+T = TypeVar("T")
+
+_PACE_MESSAGES = 900
+_MOMENTS = 300
+_SAMPLES = 4000
+
+
+class _Status(msgspec.Struct):
+    task: int
+    time: float
+    lag: int
+    rows_per_second: float
+    summary: dict[str, Any]
+
+
+class Reports:
+    def __init__(self) -> None:
+        self._histories = defaultdict[int, History](History)
+        self._paces = defaultdict[int, deque[Pace]](lambda: deque(maxlen=_PACE_MESSAGES))
+
+    def add(self, line: bytes) -> None:
+        status = msgspec.json.decode(line, type=_Status)
+        self._histories[status.task].add(status.summary | {"time": status.time})
+        waiting = status.summary.get("waiting")
+        self._paces[status.task].append(
+            Pace(status.time, status.rows_per_second, status.lag, waiting)
+        )
+
+    def summaries(self) -> list[Summary]:
+        series = [history.summaries.items for history in self._histories.values()]
+        if len(series) == 1:
+            return list(series[0])
+        together = (pooled(each) for _, each in _moments(series, itemgetter("time")))
+        return list({summary["learned"]: summary for summary in together}.values())
+
+    def pace(self) -> list[Pace]:
+        return [
+            Pace(
+                time,
+                sum(task.rows_per_second for task in each),
+                sum(task.lag for task in each),
+                None if each[0].waiting is None else sum(task.waiting or 0 for task in each),
+            )
+            for time, each in _moments(list(map(list, self._paces.values())), attrgetter("time"))
+        ]
+
+    def samples(self) -> list[Sample]:
+        """The tasks' in turn, so that the latest hold some of each."""
+        each = [reversed(history.samples) for history in self._histories.values()]
+        aged = sorted((pair for own in each for pair in enumerate(own)), key=itemgetter(0))
+        return [sample for _, sample in reversed(aged[:_SAMPLES])]
+
+    def reliability(self) -> list[list[float]]:
+        bins = [history.reliability for history in self._histories.values() if history.reliability]
+        return np.sum(bins, axis=0).tolist() if bins else []
+
+
+def _moments(
+    series: Sequence[Sequence[T]], time_of: Callable[[T], float]
+) -> Iterator[tuple[float, list[T]]]:
+    """Times from when every series has begun, each with the latest item of every series."""
+    ordered = [sorted(items, key=time_of) for items in series if items]  # clocks may step back
+    begun = max((time_of(items[0]) for items in ordered), default=0)
+    times = sorted({time for items in ordered for time in map(time_of, items) if time >= begun})
+    for time in spaced(times, float, _MOMENTS) if len(times) > _MOMENTS else times:
+        yield time, [items[bisect_right(items, time, key=time_of) - 1] for items in ordered]

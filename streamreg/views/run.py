@@ -1,0 +1,90 @@
+"""What a page shows of a run, whether it was read from a folder or from a worker's topics."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from streamreg.features.hashing import hash_name
+from streamreg.learners.base import DEFAULT_LEVEL
+from streamreg.pipeline.keys import UNKEYED
+from streamreg.pipeline.single import Single
+from streamreg.settings import Settings
+from streamreg.views.history import Sample, Summary
+from streamreg.views.tallies import KeyScore, Reason
+
+WORST_KEYS = 10
+
+
+class Pace(NamedTuple):
+    time: float
+    rows_per_second: float
+    lag: int
+    waiting: int | None
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """One key's model."""
+
+    key: str
+    weights: Sequence[Mapping[str, Any]]  # messages, oldest first
+    single: Single | None  # None without a state
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    notice: str
+    settings: Settings | None  # None without a state
+    summaries: Sequence[Summary]  # oldest first; none if nothing has been reported
+    samples: Sequence[Sample]
+    reliability: Sequence[Sequence[float]]
+    reasons: Sequence[Reason]
+    worst_keys: Sequence[KeyScore]
+    keys: Sequence[str]  # to choose from
+    models: Sequence[Fitted]
+    pace: Sequence[Pace] = ()
+
+    @property
+    def summary(self) -> Summary:
+        return self.summaries[-1]
+
+    @property
+    def targets(self) -> list[str]:
+        return list(loss) if isinstance(loss := self.summary[self.loss], dict) else [self.target]
+
+    @property
+    def target(self) -> str:
+        return self.summary["target"]
+
+    @property
+    def binary(self) -> bool:
+        return "log_loss" in self.summary
+
+    @property
+    def loss(self) -> str:
+        return "log_loss" if self.binary else "mae"
+
+    @property
+    def loss_name(self) -> str:
+        return "Log loss" if self.binary else "Mean absolute error"
+
+    @property
+    def level(self) -> float | None:
+        return (self.settings.level or DEFAULT_LEVEL) if self.settings else None
+
+    def samples_of(self, key: str) -> list[Sample]:
+        hashed = key_hash(key)
+        return [sample for sample in self.samples if (sample.key_hash or UNKEYED) == hashed]
+
+
+def key_hash(key: str) -> int:
+    return hash_name(key) if key else UNKEYED
+
+
+def score(summary: Summary, target: str, *path: str) -> float | None:
+    """The figure at `path`, such as "baseline", "mae", for one of however many targets."""
+    value: Any = summary
+    for name in path:
+        value = (value or {}).get(name)
+    return value[target] if isinstance(value, dict) else value
