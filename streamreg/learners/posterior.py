@@ -83,8 +83,8 @@ def learn(posterior: Floats, data: Floats, phi: Floats, targets: Floats, answer:
     for i in range(width):
         p = x[np.uint64(i)]
         if p != 0:
-            leverage += p * (p / posterior[np.uint64(at)])
             add_run(answer, width, -p, posterior, at + width - i, length - width)
+            leverage += p * (p / posterior[np.uint64(at)])
             trust = rotate(posterior, at, x, i, trust, 0.0)
         if len(data):
             raw_trust = fold(data, at, raw, i, raw_trust)
