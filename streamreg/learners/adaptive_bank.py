@@ -184,14 +184,16 @@ def learn_filters(bank: Bank, slot: int, work: Work, y: Floats, seen: tuple[floa
 
 
 @inlined
-def learn_stack(bank: Bank, slot: int, work: Work, t: int, y: float, note: Floats) -> None:
+def learn_stack(
+    bank: Bank, slot: int, work: Work, t: int, y: float, note: Floats, delay: float
+) -> None:
     """The same update for y − steady = cᵀinputs, in units of the stack's own noise."""
     c, p, noise = bank.stack_m[slot, t], bank.stack_p[slot, t], bank.noise[slot, t, STACK]
     inputs, u, gain = note[INPUTS:], work.inputs, work.stack_gain
     unit = math.sqrt(noise.variance + DISCORD * dot(inputs, inputs))
     for j in range(len(u)):
         u[j] = inputs[j] / unit
-    rates = stack_rates(STACK_DRIFT, noise.count - note[CLOCK])
+    rates = stack_rates(STACK_DRIFT, delay)
     error = y - note[STEADY] - dot(c, inputs)
     leverage = STACK_PRIOR * project(p, u, gain)
     weight = weigh(noise, error / math.sqrt(1 + leverage))
@@ -201,11 +203,11 @@ def learn_stack(bank: Bank, slot: int, work: Work, t: int, y: float, note: Float
 
 
 @inlined
-def restart_laggards(bank: Bank, slot: int, t: int, y: float, note: Floats) -> None:
+def restart_laggards(bank: Bank, slot: int, t: int, y: float, note: Floats, delay: float) -> None:
     """Page's test, on the log of each filter's issued error over the agile filter's.
 
     A filter that stays far behind has learned a world that is gone. It restarts from the agile
-    one, and the stack is opened to new evidence.
+    one, and the stack is opened to new evidence. Late labels err together, so more must agree.
     """
     m, p, lags, stack_p = bank.m[slot], bank.p[slot], bank.lags[slot, t], bank.stack_p[slot, t]
     steady = y - note[STEADY]
@@ -213,7 +215,7 @@ def restart_laggards(bank: Bank, slot: int, t: int, y: float, note: Floats) -> N
     for k in range(len(lags)):
         ratio = abs(steady - note[INPUTS + k - 1] if k else steady) / agile
         lags[k] = max(lags[k] + clip(math.log(ratio), math.log(LAG_STEP)) - LAG_MARGIN, 0.0)
-        if lags[k] > LAG_LIMIT:
+        if lags[k] > LAG_LIMIT + delay:
             lags[k] = 0.0
             copy(m[k, t], m[-1, t])
             for i in range(p.shape[1]):
@@ -244,8 +246,9 @@ def learn(
             for k in range(len(noise)):
                 noise[k].variance = start.scale**2
         elif note[VARIANCE] > 0:
-            learn_stack(bank, slot, work, t, y[t], note)
-            restart_laggards(bank, slot, t, y[t], note)
+            delay = max(noise[STACK].count - note[CLOCK], 0.0)
+            learn_stack(bank, slot, work, t, y[t], note, delay)
+            restart_laggards(bank, slot, t, y[t], note, delay)
             error = (y[t] - note[MEAN]) / math.sqrt(1 + note[LEVERAGE])
             learn_spread(noise[ISSUED], bank.spread[slot, t], work.z, error)
     columns = bank.columns[slot]

@@ -49,7 +49,7 @@ from streamreg.settings import Settings
 FILTERS = np.array([(0.25, 0, 0), (4, 2**-13, 2**-13), (4, 0.5, 2**-7)])
 KEY_FILTERS = np.array([(1, 2**-13, 2**-20), (4, 2**-4, 2**-9)])
 STACK_PRIOR = 0.03
-STACK_DRIFT = 1e-3
+STACK_DRIFT = 5e-3
 OFFSET_DRIFT = 1e-3
 SURE = 6.0  # no margin is larger: one chance in a billion
 
@@ -194,12 +194,13 @@ def learn(
         update(p[k], work.gains[k], shrink, work.filters[k])
     observe(bank.columns[slot], work.numbers, phi, m, p, work.filters, work.gains[0])
 
-    rates = stack_rates(STACK_DRIFT, bank.labels[slot] - note[0])
-    bank.labels[slot] += 1
     c, gain, inputs = bank.stack_m[slot], work.stack_gain, note[1:]
     leverage = STACK_PRIOR * project(bank.stack_p[slot], inputs, gain)
-    step, shrink = adf(sign, dot(c, inputs), 1 + leverage)
+    step, shrink = adf(sign, dot(c, inputs), leverage + 1 / weight)
     add_scaled(c, STACK_PRIOR * step, gain)
+    # Drift keeps pace with information, or rare events would leave the stack to wander.
+    rates = stack_rates(STACK_DRIFT * shrink, max(bank.labels[slot] - note[0], 0.0))
+    bank.labels[slot] += 1
     update(bank.stack_p[slot], gain, STACK_PRIOR * shrink, rates)
 
 

@@ -78,7 +78,7 @@ def stack_rates(drift: float, delay: float) -> tuple[float, float, float]:
     Predictions that wait together err together. A stack that chased their errors would always
     be a delay behind, so it drifts the more slowly the later its labels come.
     """
-    drift /= (1 + max(delay, 0.0)) ** 2
+    drift /= (1 + delay) ** 2
     return 1.0, drift, drift
 
 

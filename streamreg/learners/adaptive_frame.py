@@ -23,6 +23,7 @@ COLUMN = record_type("centre", "scale", "count", "mean", "variance", "last")
 
 MEMORY = 1000.0  # rows that the moments remember
 WILD = 12.3  # scales from the centre, past which a value is not believed
+FAINT = 0.00213  # scales from the mean, within which few values should fall
 REACH = 10.0  # scales of extrapolation that each value seen earns
 # No threshold is round, so that whole-numbered data never lands on one and turns on rounding.
 SLACK = 0.5137
@@ -33,7 +34,7 @@ RESOLUTION = 1e-100  # smaller differences count as none, so that every square f
 def standardise(columns: Records, numbers: Bools, phi: Floats, z: Floats) -> float:
     """Fill z, with the mean for a missing number.
 
-    Returns the row's weight: 1, or so little that its wildest value counts as one at the limit.
+    Returns the row's weight: 1, or so little that its wildest value counts at most as one at WILD.
     """
     wildest = WILD
     for j in range(len(z)):
@@ -45,8 +46,8 @@ def standardise(columns: Records, numbers: Bools, phi: Floats, z: Floats) -> flo
         else:
             value = ((column.mean if math.isnan(phi[j]) else phi[j]) - column.centre) / column.scale
             if abs(value) > WILD:
-                value = clip(value, WILD + REACH * column.count)
                 wildest = max(wildest, abs(value))
+                value = clip(value, WILD + REACH * column.count)
             z[j] = value
     return (WILD / wildest) ** 2
 
@@ -80,10 +81,10 @@ def accumulate(column: Record, x: float) -> None:
     column.count = min(column.count + 1, MEMORY)
     rate, limit = 1 / column.count, WILD * column.scale
     deviation = x - column.mean
-    if abs(deviation) > limit:
-        deviation = math.copysign(limit, deviation)
-        # A shorter memory: one wild value changes little, and a run of them is soon the norm.
+    if abs(deviation) > limit or (x != column.last and abs(deviation) < FAINT * column.scale):
+        # A shorter memory: one odd value changes little, and a run of them is soon the norm.
         column.count = max(column.count / 2, 2.0)
+        deviation = clip(deviation, limit)
     column.mean += rate * deviation
     # A column that has stopped moving keeps its scale for when it moves again.
     if x != column.last or deviation**2 > column.variance:

@@ -9,6 +9,7 @@ from streamreg.compiled import Floats
 from streamreg.learners.adaptive_bank import (
     FILTERS,
     KEY_FILTERS,
+    LEVERAGE,
     MEAN,
     VARIANCE,
     Bank,
@@ -116,11 +117,12 @@ def forecast_key(
 
 
 @inlined
-def learn_offset(keys: Keys, slot: int, t: int, error: float, unit: float) -> None:
-    """A running mean of the pool's errors on this key, with outliers damped."""
+def learn_offset(keys: Keys, slot: int, t: int, error: float, pool: Floats) -> None:
+    """A running mean of the pool's errors on this key, damped for outliers and for unusual rows."""
     ratios, rest = keys.ratios[slot, t], error - keys.offset[slot, t]
+    unit = math.sqrt(pool[VARIANCE])
     weigh(ratios[POOLED], error / unit)
-    weight = weigh(ratios[MOVED], rest / unit)
+    weight = weigh(ratios[MOVED], rest / unit) / (1 + pool[LEVERAGE])
     keys.offset[slot, t] += max(1 / (ratios[MOVED].count - 1), OFFSET_RATE) * weight * rest
 
 
@@ -171,7 +173,7 @@ def walk_keyed(
                 pooled = issued[note_at(pool_notes, pool_work, t)]
                 own, error = issued[note_at(own_notes, work, t)], y[t] - pooled[MEAN]
                 steer(keys.quantiles[t, age], abs(y[t] - issued[t]) / std, level)
-                learn_offset(keys, slot, t, error, math.sqrt(pooled[VARIANCE]))
+                learn_offset(keys, slot, t, error, pooled)
                 experts[POOLED] = student_loss(error / std)
                 experts[MOVED] = student_loss((error - issued[OFFSETS * targets + t]) / std)
                 experts[OWN] = student_loss((y[t] - own[MEAN]) / std)
