@@ -17,7 +17,7 @@ from tests.faults.scenario import Source
 from tests.faults.victim import COMMIT_STEPS, RESTORE_STEPS, Victim
 
 PATIENCE = 90  # seconds, for what should take a few
-PROPERTIES = {
+HURRIED = {
     "session.timeout.ms": "1000",
     "heartbeat.interval.ms": "100",
     "segment.bytes": str(1 << 20),  # so that the state topic is compacted all the while
@@ -28,13 +28,15 @@ PROPERTIES = {
 class Harness:
     """`server` is a KafkaServer, or None for the embedded broker. Workers alternate `clients`."""
 
-    def __init__(self, scenario, folder, server, clients, seed, rate, sabotage=None):
+    def __init__(
+        self, scenario, folder, server, clients, seed, rate, sabotage=None, properties=HURRIED
+    ):
         self.scenario, self.log = scenario, folder / "workers.log"
         self.random, self.source = random.Random(seed), Source(scenario, seed)
         self.workers = []
         self._server, self._clients, self._rate, self._sabotage = server, clients, rate, sabotage
         address = server.address if server else str(folder / "broker.db")
-        self._options = {"address": address, "properties": PROPERTIES}
+        self._options = {"address": address, "properties": properties}
         self._started = 0
         self._quiet = threading.Event()
         self._load = threading.Thread(target=self._keep_sending)
@@ -81,21 +83,25 @@ class Harness:
     def inflict(self, fault):
         while len(self.workers) < 2:
             self.start()
-        self.faults()[fault](self._owner())
+        self.faults()[fault](self.owner())
 
     def finish(self, records=0):
         """Let the workers reach the end of the stream, and check their output."""
         self._quiet.set()
         self._load.join()
-        while self.source.records < records:
-            self._send(self.source.messages(20_000))
+        self.top_up(records)
         for worker in list(self.workers):
             self.stop(worker)
         last = self.start(until_idle=True)
         last.process.join()
         counts = oracle.check(self.broker, self.scenario)
-        self._bury(last, 0)
+        self.bury(last, 0)
         return counts
+
+    def top_up(self, records):
+        """Send at once until the stream has so many records."""
+        while self.source.records < records:
+            self.send(self.source.messages(20_000))
 
     def start(self, until_idle=False, **changes):
         client = self._clients[self._started % len(self._clients)]
@@ -108,21 +114,21 @@ class Harness:
         while not worker.panel.state and worker.process.is_alive():  # until it handles signals
             time.sleep(0.005)
         worker.process.terminate()
-        self._bury(worker, 0)
+        self.bury(worker, 0)
 
     def _kill(self, owner):
         time.sleep(self.random.uniform(0, 0.3))
         owner.process.kill()
-        self._bury(owner, -signal.SIGKILL)
+        self.bury(owner, -signal.SIGKILL)
 
     def _die(self, step, owner):
         self._strike(owner, step, "die")
-        self._bury(owner, -signal.SIGKILL)
+        self.bury(owner, -signal.SIGKILL)
 
     def _die_restoring(self, step, _):
         heir = self.start()
         self._strike(heir, step, "die", grace=0)
-        self._bury(heir, -signal.SIGKILL)
+        self.bury(heir, -signal.SIGKILL)
 
     def _freeze(self, step, owner):
         """Thaw it once another has taken over, and give it the chance to do harm."""
@@ -130,8 +136,8 @@ class Harness:
         if self.workers == [owner]:
             self.start()
         others, tasks = [w for w in self.workers if w is not owner], len(self.scenario.tasks)
-        self._wait("a takeover", lambda: sum(w.panel.tasks for w in others) == tasks)
-        self._owner()
+        self.wait("a takeover", lambda: sum(w.panel.tasks for w in others) == tasks)
+        self.owner()
         os.kill(owner.process.pid, signal.SIGCONT)
         time.sleep(0.5)
 
@@ -161,36 +167,36 @@ class Harness:
         processes = [psutil.Process(worker.process.pid) for worker in self.workers]
         for process in processes:
             process.rlimit(psutil.RLIMIT_FSIZE, (4096, psutil.RLIM_INFINITY))
-        self._wait("an outage", lambda: any(w.panel.state == b"outage" for w in self.workers))
+        self.wait("an outage", lambda: any(w.panel.state == b"outage" for w in self.workers))
         for process in processes:
             process.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
 
     def _frozen(self, worker, step):
         self._strike(worker, step, "freeze")
         process = psutil.Process(worker.process.pid)
-        self._wait("a freeze", lambda: process.status() == psutil.STATUS_STOPPED)
+        self.wait("a freeze", lambda: process.status() == psutil.STATUS_STOPPED)
 
     def _strike(self, worker, step, action, grace=2):
         """If it does not reach the step by itself, the others leave, so that it must."""
         worker.arm(step, action)
         deadline = time.monotonic() + grace
-        self._wait(step, lambda: not worker.is_armed or time.monotonic() >= deadline)
+        self.wait(step, lambda: not worker.is_armed or time.monotonic() >= deadline)
         for other in [other for other in self.workers if other is not worker and worker.is_armed]:
             self.stop(other)
-        self._wait(step, lambda: not worker.is_armed)
+        self.wait(step, lambda: not worker.is_armed)
 
     def _await_all(self):
         starting = b"", b"starting"
-        self._wait("all to join", lambda: all(w.panel.state not in starting for w in self.workers))
+        self.wait("all to join", lambda: all(w.panel.state not in starting for w in self.workers))
 
-    def _owner(self):
+    def owner(self):
         """The first worker to commit predictions from now on."""
         before = {worker: worker.panel.commits for worker in self.workers}
-        return self._wait(
+        return self.wait(
             "a commit", lambda: next((w for w in before if w.panel.commits > before[w]), None)
         )
 
-    def _wait(self, what, condition):
+    def wait(self, what, condition):
         deadline = time.monotonic() + PATIENCE
         while not (result := condition()):
             if time.monotonic() > deadline or any(w.process.exitcode for w in self.workers):
@@ -198,7 +204,7 @@ class Harness:
             time.sleep(0.005)
         return result
 
-    def _bury(self, worker, exit_code):
+    def bury(self, worker, exit_code):
         worker.process.join(PATIENCE)
         assert worker.process.exitcode == exit_code, self._post_mortem()
         self.workers.remove(worker)
@@ -211,12 +217,12 @@ class Harness:
         return self.log.read_text()[-10_000:]
 
     def _keep_sending(self):
-        began = time.monotonic()
-        while not self._quiet.wait(0.05):
-            due = int(self._rate * (time.monotonic() - began)) - self.source.records
-            self._send(self.source.messages(min(due, self._rate)))
+        last = time.monotonic()
+        while self._rate and not self._quiet.wait(0.05):
+            seconds, last = min(time.monotonic() - last, 1), time.monotonic()
+            self.send(self.source.messages(int(self._rate * seconds)))
 
-    def _send(self, messages):
+    def send(self, messages):
         """A retry may send some twice. They are then input twice, for the oracle too."""
         for _ in range(PATIENCE):
             with suppress(Unavailable):

@@ -35,6 +35,7 @@ class Panel(ctypes.Structure):
         ("action", ctypes.c_char * 32),
         ("commits", ctypes.c_long),  # that held predictions
         ("tasks", ctypes.c_long),
+        ("records", ctypes.c_long),
         ("state", ctypes.c_char * 32),
     )
 
@@ -70,7 +71,9 @@ def _run(panel, broker_options, worker_options, log, sabotage, until_idle):
 
 def _report(worker, panel):
     while not threading.Event().wait(0.02):
-        panel.state, panel.tasks = worker.status.state.encode(), len(worker.status.tasks)
+        status = worker.status
+        panel.state, panel.tasks = status.state.encode(), len(status.tasks)
+        panel.records = status.summary.get("records", 0)
 
 
 class _Wrapper:
