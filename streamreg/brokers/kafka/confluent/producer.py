@@ -1,6 +1,8 @@
 """confluent-kafka's producer."""
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
@@ -68,15 +70,31 @@ class ConfluentProducer:
     def send_offsets(self, positions: Mapping[Partition, int], member: GroupMetadata) -> None:
         offsets = [TopicPartition(*partition, at) for partition, at in positions.items()]
         with self._errors("record positions"):
-            self._producer.send_offsets_to_transaction(offsets, member, self._timeout)
+            self._await(self._producer.send_offsets_to_transaction, offsets, member)
 
     def commit(self) -> None:
         with self._errors("commit"):
-            self._producer.commit_transaction(self._timeout)
+            self._await(self._producer.commit_transaction)
 
     def abort(self) -> None:
         with self._errors("abort"):
-            self._producer.abort_transaction(self._timeout)
+            self._await(self._producer.abort_transaction)
+
+    def _await(self, call: Callable[..., None], *arguments: object) -> None:
+        """After a restart of the broker, a call may ignore its time-out and never return."""
+        outcome: Future[None] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(call(*arguments, self._timeout))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        try:
+            outcome.result(self._timeout + 1)
+        except TimeoutError:
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT)) from None
 
     def close(self) -> None:
         # Its own close flushes and aborts, with no time-out.
