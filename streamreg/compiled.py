@@ -22,7 +22,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def kernel(function: Function) -> Function:
     """Compile with every operation rounded as written."""
-    return _compiled(function)
+    return _compiled(function, fastmath=False)  # said outright, or a caller's flags would apply
 
 
 def vector_kernel(function: Function) -> Function:

@@ -29,6 +29,6 @@ def fit(
     from streamreg.offline.fit import fit
 
     with working() as stop, progress_bar() as progress:
-        control = {"overwrite": overwrite, "stop": stop, "progress": progress}
+        control: Values = {"overwrite": overwrite, "stop": stop, "progress": progress}
         summary = fit(file, out, passes=passes, **(control | reading | model))
     say(*summary_lines(summary), f"wrote {out}; the scores are those of the first pass")

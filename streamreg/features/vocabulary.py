@@ -24,7 +24,8 @@ class Vocabulary:
     def __init__(self, fields: Ints | None = None, known: Ints | None = None) -> None:
         self.fields = np.zeros((0, HEAD + 2 * CANDIDATES), np.int64) if fields is None else fields
         self.known = np.zeros((0, 2), np.int64) if known is None else known  # hash, feature
-        self.table = hashing.table_of(*self.known.T.copy(), limits.FEATURES)
+        hashes, features = self.known.T.copy()
+        self.table = hashing.table_of(hashes, features, limits.FEATURES)
 
     def add_field(self, source: int, declared: bool) -> None:
         row = np.zeros((1, self.fields.shape[1]), np.int64)

@@ -33,6 +33,8 @@ class Header(NamedTuple):
 
 def find(lines: Sequence[str], expected: Expected) -> Header:
     """The header is the first row that names the target, or else the first that is full."""
+    if not "".join(lines).strip():
+        raise InputError("the table has no header at its start, or one longer than 1 MiB")
     target = (expected.target or "").casefold()
     naming = (i for i, line in enumerate(lines) if target and target in _loose_cells(line))
     start = next(naming, None)
@@ -77,7 +79,7 @@ def _loose_cells(line: str) -> list[str]:
 def _dialect(lines: Sequence[str], from_header: bool) -> tuple[str, str]:
     import clevercsv  # slow to import, and only tables need it
 
-    sample = "".join(lines[:_SAMPLE_LINES])[:_SAMPLE_CHARACTERS]
+    sample = "".join(lines[:_SAMPLE_LINES])[:_SAMPLE_CHARACTERS].replace("\0", "")
     candidates = [d for d in _DELIMITERS if d in (lines[0] if from_header else sample)] or [","]
     found = clevercsv.Detector().detect(sample, delimiters=candidates)
     delimiter = found.delimiter if found and found.delimiter in candidates else candidates[0]

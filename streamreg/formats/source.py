@@ -35,7 +35,9 @@ class Source:
         if decimal not in (None, ".", ","):
             raise SettingsError(f"--decimal is . or , and not {decimal!r}")
         self.path = None if file == STANDARD_INPUT else Path(file)
-        self._file = io.BufferedReader(io.FileIO(self.path or 0, closefd=bool(self.path)))
+        self._file: io.BufferedReader = io.BufferedReader(
+            io.FileIO(self.path or 0, closefd=bool(self.path))
+        )
         self.size = os.fstat(self._file.fileno()).st_size if self._file.seekable() else None
         self.label_topics: list[str] = []
         try:

@@ -1,12 +1,13 @@
 """Delimited text, as people save it, to batches."""
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import numpy as np
 import polars as pl
 
+from streamreg import limits
 from streamreg.batch import Batch
 from streamreg.cells import ABSENT, TEXT, Column
 from streamreg.formats import decimals, header, rows
@@ -19,10 +20,12 @@ HEAD_LINES = 200  # that decide the header, the delimiter and the decimal mark
 def read(blocks: Iterator[Block], expected: Expected, decimal: str | None) -> Iterator[Batch]:
     """Raises at once if the header does not suit; the rows are read as they are asked for."""
     start = b""
-    while start.count(b"\n") < HEAD_LINES and (block := next(blocks, None)):
+    for block in blocks:
         start += block.content
-    head = start.split(b"\n", HEAD_LINES)
-    lines = [line.decode(errors="replace") + "\n" for line in head[:-1]]
+        if start.count(b"\n") >= HEAD_LINES or len(start) >= limits.RECORD_BYTES:
+            break
+    head = start[: limits.RECORD_BYTES].split(b"\n", HEAD_LINES)[:-1]
+    lines = [line.decode(errors="replace") + "\n" for line in head]
     found = header.find(lines, expected)
     sample = csv.reader(lines[found.end :], delimiter=found.delimiter, quotechar=found.quote)
     whole = [row for row in sample if len(row) == len(found.names)]
@@ -31,11 +34,11 @@ def read(blocks: Iterator[Block], expected: Expected, decimal: str | None) -> It
         if decimal
         else decimals.marks(whole, found.names, found.delimiter)
     )
-    body = chain([Block(found.end + 1, b"\n".join(head[found.end :]))], blocks)
+    body = chain([Block(found.end + 1, start.split(b"\n", found.end)[-1])], blocks)
     return (_batch(mended, found, marks) for mended in rows.mend(body, found) if mended.content)
 
 
-def _batch(mended: rows.Rows, found: Header, marks: list[str | None]) -> Batch:
+def _batch(mended: rows.Rows, found: Header, marks: Sequence[str | None]) -> Batch:
     texts = pl.read_csv(
         mended.content,
         has_header=False,
@@ -44,8 +47,8 @@ def _batch(mended: rows.Rows, found: Header, marks: list[str | None]) -> Batch:
     )
     parsed = texts.cast(pl.Float64, strict=False)
     columns = {
-        name: _column(*cells, mark)
-        for name, mark, *cells in zip(found.names, marks, texts, parsed, strict=True)
+        name: _column(texts.to_series(c), parsed.to_series(c), marks[c])
+        for c, name in enumerate(found.names)
         if name
     }
     blank = np.ones(texts.height, bool)

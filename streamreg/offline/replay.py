@@ -112,8 +112,10 @@ class Run:
         task = self.task
         if not self._new("records") + self._skipped:
             log.warning("the input has no records")
-        if not self._stop.is_set():
-            self._require_sense()
+        mistake = None if self._stop.is_set() else self._mistake()
+        if mistake and not (task.scores.learned or task.waiting or self._new("rejected")):
+            self.results.discard()  # nothing of worth, and it would block the next attempt
+            raise mistake
         self._publish_all(figures or {})
         task.checkpoint()
         bookmark.place(task.store, self.source, self._skipped + self._new("records"))
@@ -123,19 +125,21 @@ class Run:
         self._publish_all({})
         self.results.append(folder.HISTORY, [task.progress()])
         self.results.finish(summary := task.summary())
+        if mistake:
+            raise mistake
         for notice in task.notices():
             log.warning("%s", notice)
         return summary
 
-    def _require_sense(self) -> None:
+    def _mistake(self) -> InputError | None:
+        """One that only the end of the input can show."""
+        if self._new("rejected") == self._new("records") > 0:
+            return InputError(f"every record was rejected; the first: {self._first_reason}")
         try:
-            if self._new("rejected") == self._new("records") > 0:
-                raise InputError(f"every record was rejected; the first: {self._first_reason}")
             self.task.require_target_seen()
-        except InputError:
-            if not self.task.scores.learned and not self._new("rejected"):
-                self.results.discard()  # nothing of worth, and it would block the next attempt
-            raise
+        except InputError as error:
+            return error
+        return None
 
     def _publish_all(self, figures: dict[int, dict[str, float]]) -> None:
         while (published := self.task.publish(256)).keys:

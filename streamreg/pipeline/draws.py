@@ -41,7 +41,7 @@ def _normal(mean: Floats, covariance: Floats, random: np.random.Generator) -> Fl
 
 
 def _completed(phi: Floats, covariance: Floats) -> Floats:
-    """A missing feature takes the value that the model is surest about, which is its typical one."""
+    """A missing feature takes the value that the model is surest about, its typical one."""
     filled = np.nan_to_num(phi)
     for row, gaps in zip(filled, np.isnan(phi), strict=True):
         if gaps.any():

@@ -6,11 +6,18 @@ return how many records they took and how many samples they made.
 
 import numpy as np
 
-from streamreg.compiled import Bools, Flags, Floats, Ints, kernel
+from streamreg.compiled import Bools, Floats, Ints, kernel
 from streamreg.features import hashing
 from streamreg.learners.base import LEARN, PREDICT
 from streamreg.pipeline import room as r
-from streamreg.pipeline.records import BAD_FEATURES, HAS_FEATURES, HAS_TARGET, NEW_FIELDS, UNUSABLE
+from streamreg.pipeline.records import (
+    BAD_FEATURES,
+    HAS_FEATURES,
+    HAS_TARGET,
+    NEW_FIELDS,
+    UNUSABLE,
+    RecordArrays,
+)
 from streamreg.pipeline.room import Room
 from streamreg.pipeline.samples import Samples
 
@@ -19,18 +26,9 @@ _YEAR = 365 * 86400.0
 
 @kernel
 def by_id(
-    status: Flags,
-    ids: Ints,
-    keys: Ints,
-    times: Floats,
-    raw: Floats,
-    targets: Floats,
-    room: Room,
-    horizon: float,
-    most: int,
-    samples: Samples,
-    rejected: Bools,
+    records: RecordArrays, horizon: float, room: Room, most: int, samples: Samples, rejected: Bools
 ) -> tuple[int, int]:
+    status, ids, keys, times, raw, targets = records
     registers, entries, stamps, labels, issued, kept, table, departed, clock = room
     rows, flags, sample_keys, sample_raw, sample_targets, origins, out = samples
     s = 0
@@ -101,19 +99,16 @@ def by_id(
 
 @kernel
 def delayed(
-    status: Flags,
-    keys: Ints,
-    times: Floats,
-    raw: Floats,
-    targets: Floats,
+    records: RecordArrays,
+    delay: tuple[int, float],
     room: Room,
-    delay_rows: int,
-    delay_seconds: float,
     most: int,
     samples: Samples,
     rejected: Bools,
 ) -> tuple[int, int]:
     """Hold back each record's own label for a number of rows, or of seconds."""
+    status, _, keys, times, raw, targets = records
+    delay_rows, delay_seconds = delay
     registers, entries, stamps, labels, issued, kept, _, _, clock = room
     rows, flags, sample_keys, sample_raw, sample_targets, origins, out = samples
     s = 0

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from streamreg import limits
-from streamreg.compiled import Ints
+from streamreg.compiled import Bools, Ints
 from streamreg.features import hashing
 from streamreg.pipeline.bank import Bank
 from streamreg.pipeline.parts import Store
@@ -99,7 +99,8 @@ class Keys:
         self._shelved_bytes = sum(self.shelved.values())
         self.literals: list[str] = [""]
         self._keys, self._used = np.zeros(1, np.int64), np.zeros(1, np.int64)
-        self._unsaved, self._queued = np.zeros(1, bool), np.zeros(1, bool)
+        self._unsaved: Bools = np.zeros(1, bool)
+        self._queued: Bools = np.zeros(1, bool)
         self._table = hashing.table_of(self._keys[:0], self._keys[:0], 1)
 
     def _free_slots(self, count: int) -> Ints:

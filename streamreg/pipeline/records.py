@@ -8,7 +8,7 @@ import polars as pl
 from streamreg import limits, times
 from streamreg.batch import LABEL, TOMBSTONE, Batch
 from streamreg.cells import BOOLEAN, NUMBER, TEXT, Column
-from streamreg.compiled import Bools, Floats, Ints
+from streamreg.compiled import Bools, Flags, Floats, Ints
 from streamreg.features import hashing
 from streamreg.features.fields import blame, says_kind, unreadable_times
 from streamreg.features.layout import Layout
@@ -17,6 +17,9 @@ from streamreg.pipeline.keys import UNKEYED
 # Bits of `Records.status`. A record with BAD_FEATURES may still serve as a label.
 UNUSABLE, BAD_FEATURES, NEW_FIELDS, HAS_FEATURES, HAS_TARGET = (1 << bit for bit in range(5))
 _ANSWERS = {"yes": 1.0, "y": 1.0, "t": 1.0, "no": 0.0, "n": 0.0, "f": 0.0}
+
+
+RecordArrays = tuple[Flags, Ints, Ints, Floats, Floats, Floats]
 
 
 class Records:
@@ -44,6 +47,9 @@ class Records:
         self.status = (status + self.tombstones * UNUSABLE).astype(np.uint8)
         self.status[list(self.faults)] |= UNUSABLE
         self.status[list(self.feature_faults)] |= BAD_FEATURES
+
+    def arrays(self) -> RecordArrays:
+        return self.status, self.ids, self.keys, self.times, self.raw, self.targets
 
     def reason(self, row: int) -> str:
         return self.faults.get(row) or self.feature_faults.get(row) or self._empty_reason(row)

@@ -66,14 +66,12 @@ class Waiting:
         most = 2 * size + self.size * bool(settings.delay_seconds) if settings.delay else size
         samples = Samples.empty(most, fields, len(settings.target), self.out_width)
         rejected = np.zeros(size, bool)
-        contents = records.keys, records.times, records.raw, records.targets, self.room
-        results = settings.max_waiting, samples, rejected
+        results = self.room, settings.max_waiting, samples, rejected
         if settings.delay:
             delay = settings.delay_rows, settings.delay_seconds
-            taken, made = join.delayed(records.status, *contents, *delay, *results)
+            taken, made = join.delayed(records.arrays(), delay, *results)
         else:
-            horizon = settings.horizon
-            taken, made = join.by_id(records.status, records.ids, *contents, horizon, *results)
+            taken, made = join.by_id(records.arrays(), settings.horizon, *results)
         return Routed(samples.span(0, made), rejected[:taken])
 
     def keep_predictions(self, samples: Samples) -> None:

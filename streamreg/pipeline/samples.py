@@ -1,6 +1,6 @@
 """What the models are to do, in order: predict a row, learn one, or both."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,8 @@ class Samples(NamedTuple):
 
     def span(self, start: int, stop: int) -> "Samples":
         """A view that stands alone, once every sample before `start` has been run."""
-        view = Samples(*(array[start:stop] for array in self))
+        arrays: list[Any] = [array[start:stop] for array in self]
+        view = Samples(*arrays)
         if not start:
             return view
         origins = view.origins - start

@@ -115,13 +115,15 @@ class Single:
                 if (worded := _read_word(field, value)) is not None:
                     raw[source] = worded
                     continue
-            elif isinstance(name, str) and (
-                value is None or not fields.is_feature(name, self.model.settings)
-            ):
-                if not isinstance(value, (dict, list)):
-                    continue
+            elif self._is_left_out(name, value):
+                continue
             return None if flat else self._read_plain(flatten(record), flat=True)
         return raw
+
+    def _is_left_out(self, name: object, value: object) -> bool:
+        if not isinstance(name, str) or isinstance(value, (dict, list)):
+            return False
+        return value is None or not fields.is_feature(name, self.model.settings)
 
     def _would_grow(self) -> bool:
         known, sample = self.model.layout.vocabulary, self._sample

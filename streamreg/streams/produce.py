@@ -3,8 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import count, groupby, islice
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import groupby, islice
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -49,6 +49,7 @@ class Producer:
             raise SettingsError("--rows-per-message must be at least 1")
         self.topic, self.key, self.rows_per_message = topic, key, rows_per_message
         self.sent = 0
+        self.on_sent: Callable[[], object] = lambda: None
         self._broker = connect(broker, client=client, properties=properties)
         try:
             wanted = 1 if partitions is None else partitions
@@ -76,22 +77,21 @@ class Producer:
         rows = (Row(_encode(record), self._key_of(record)) for record in records)
         self.send_rows(at_rate(rows, rate) if rate else rows)
 
-    def send_rows(
-        self, rows: Iterable[Row], stop: threading.Event | None = None, start: float | None = None
-    ) -> None:
-        """Send each row when it is due, counting from `start` on the monotonic clock."""
-        stop, start = stop or threading.Event(), start or time.monotonic()
+    def send_rows(self, rows: Iterable[Row | None], stop: threading.Event | None = None) -> None:
+        """Send each row when it is due. None says that the next may be long in coming."""
+        stop, start = stop or threading.Event(), time.monotonic()
         ready: list[Row] = []
-        size = 0
+        size, most = 0, _MOST_MESSAGES * self.rows_per_message
         for row in rows:
-            early = row.due and start + row.due > time.monotonic()
-            if early or len(ready) == _MOST_MESSAGES * self.rows_per_message or size > _MOST_BYTES:
+            due = start + row.due if row else start
+            if not row or len(ready) == most or size > _MOST_BYTES or due > time.monotonic():
                 self._flush(ready)
                 ready, size = [], 0
-                if stop.wait(max(start + row.due - time.monotonic(), 0)):
+                if stop.wait(max(due - time.monotonic(), 0)):
                     return
-            ready.append(row)
-            size += len(row.value or b"")
+            if row:
+                ready.append(row)
+                size += len(row.value or b"")
         self._flush(ready)
 
     def close(self) -> None:
@@ -103,23 +103,28 @@ class Producer:
         return None if name is None else name.encode()
 
     def _flush(self, rows: list[Row]) -> None:
+        if not rows:
+            return
         packed = rows if self.rows_per_message == 1 else _packed(rows, self.rows_per_message)
         self._sender.send([Outgoing(self.topic, row.value, row.key) for row in packed])
         self.sent += len(rows)
+        self.on_sent()
 
 
-def at_rate(rows: Iterable[Row], rate: float) -> Iterator[Row]:
+def at_rate(rows: Iterable[Row], rate: float, first: int = 0) -> Iterator[Row]:
     if not rate > 0:
         raise SettingsError("--rate must be above zero")
-    return (Row(row.value, row.key, n / rate) for n, row in zip(count(), rows))
+    return (Row(row.value, row.key, n / rate) for n, row in enumerate(rows, first))
 
 
 def _packed(rows: Iterable[Row], most: int) -> Iterator[Row]:
     """Neighbours share a message only if they share a key, so that order and placing hold."""
-    for (key, plain), run in groupby(
-        rows, lambda r: (r.key, bool(r.value) and b"\n" not in r.value)
-    ):
+    for (key, plain), run in groupby(rows, lambda row: (row.key, _is_one_line(row.value))):
         while group := list(islice(run, most)):
             joined = b"\n".join(row.value or b"" for row in group)
             fits = len(joined) + len(key or b"") <= MESSAGE_BYTES
             yield from [Row(joined, key)] if plain and fits else group
+
+
+def _is_one_line(value: bytes | None) -> bool:
+    return value is not None and b"\n" not in value and bool(value.strip())

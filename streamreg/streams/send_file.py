@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import chain
-from time import monotonic
 from typing import Any
 
 from streamreg.brokers.protocol import MESSAGE_BYTES
@@ -14,8 +13,6 @@ from streamreg.formats.source import Source
 from streamreg.offline.overlap import ahead
 from streamreg.streams.file_rows import Pace, rows_of
 from streamreg.streams.produce import Producer, Row, at_rate
-
-_ROWS_BETWEEN_REPORTS = 5000
 
 
 class Sending:
@@ -55,24 +52,20 @@ class Sending:
             Producer(topic, **producing) as producer,
             closing(ahead(self._blocks, stop)) as blocks,
         ):
-            start = monotonic()
-            size = int(self._rate or _ROWS_BETWEEN_REPORTS * producer.rows_per_message) or 1
-            for block in blocks:
-                for first in range(0, len(block), size):
-                    rows = self._sendable(block[first : first + size])
-                    lead = producer.sent / self._rate if self._rate else 0
-                    if stop.wait(max(start + lead - monotonic(), 0)):
-                        break
-                    producer.send_rows(
-                        at_rate(rows, self._rate) if self._rate else rows, stop, start + lead
-                    )
-                    progress(producer.sent, None if self._rate else self._source.share_read)
+            producer.on_sent = lambda: progress(producer.sent, None)
+            producer.send_rows(self._rows(blocks), stop)
         if self._too_large:
             raise InputError(
                 f"sent {producer.sent:,} records, but not {len(self._too_large):,} that are over"
                 f" {MESSAGE_BYTES:,} bytes; the first is record {self._too_large[0]}"
             )
         return producer.sent
+
+    def _rows(self, blocks: Iterator[list[Row]]) -> Iterator[Row | None]:
+        for block in blocks:
+            rows = self._sendable(block)
+            yield from at_rate(rows, self._rate, self._read) if self._rate else rows
+            yield None
 
     def _sendable(self, rows: list[Row]) -> Iterator[Row]:
         for row in rows:

@@ -1,0 +1,134 @@
+import doctest
+import pickle
+
+import numpy as np
+import polars as pl
+import pytest
+from river import checks, datasets, evaluate, linear_model, metrics, preprocessing
+
+from streamreg import learners
+from streamreg.errors import InputError, SettingsError
+from streamreg.estimators import Classifier, MultiTargetRegressor, Regressor, classifier, regressor
+from tests.support.pipeline import linear, messy, run
+
+
+def estimator(model, **options):
+    options |= {"hash_bits": 14} if model == "sparse-bpm" else {}
+    return (Classifier if "bpm" in model else Regressor)(model, **options)
+
+
+@pytest.mark.parametrize("model", learners.MODELS)
+def test_each_learner_passes_rivers_checks(model):
+    checks.check_estimator(estimator(model))
+
+
+def test_several_targets_pass_rivers_checks():
+    checks.check_estimator(MultiTargetRegressor())
+
+
+@pytest.mark.parametrize("module", [regressor, classifier])
+def test_the_examples_in_docstrings_hold(module):
+    failed, attempted = doctest.testmod(module)
+    assert attempted and not failed
+
+
+def test_they_work_in_rivers_pipelines_and_evaluation():
+    scaled = preprocessing.StandardScaler() | Classifier("bpm")
+    assert (
+        evaluate.progressive_val_score(datasets.Phishing(), scaled, metrics.Accuracy()).get() > 0.87
+    )
+    assert (
+        evaluate.progressive_val_score(datasets.TrumpApproval(), Regressor(), metrics.MAE()).get()
+        < 0.25
+    )
+
+
+def test_bayes_agrees_with_rivers():
+    ours = Regressor("bayes", alpha=2, beta=5, intercept=False)
+    theirs = linear_model.BayesianLinearRegression(alpha=2, beta=5)
+    for record in linear(40):
+        y = record.pop("y")
+        ours.learn_one(record, y)
+        theirs.learn_one(record, y)
+        assert ours.predict_one({"a": 1, "b": 2}) == pytest.approx(
+            theirs.predict_one({"a": 1, "b": 2})
+        )
+
+
+@pytest.mark.parametrize("model", learners.MODELS)
+def test_one_record_at_a_time_gives_the_pipelines_bits(model):
+    records = [
+        r
+        for r in messy(300, binary="bpm" in model)
+        if isinstance(r, dict) and {"x", "y"} <= r.keys()
+    ]
+    records = [{k: v for k, v in r.items() if k != "id"} for r in records if r["x"] != "oops"]
+    options = {"basis": ["calendar:t", "poly:x:2"]} | (
+        {"hash_bits": 14} if model == "sparse-bpm" else {}
+    )
+    one = estimator(model, **options)
+    for record, expected in zip(
+        records, run(records, model=model, **options).predictions, strict=True
+    ):
+        x = {name: value for name, value in record.items() if name != "y"}
+        before = pickle.dumps(one)
+        assert one.predict_dist_one(x).items() <= expected.items()
+        assert pickle.dumps(one) == before
+        one.learn_one(x, record["y"])
+
+
+@pytest.mark.parametrize("model", learners.MODELS)
+def test_arrays_in_bulk_equal_rows_one_by_one(model):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(120, 3))
+    y = X @ [1, -2, 0.5] > 0 if "bpm" in model else X @ [1, -2, 0.5] + random.normal(size=120)
+    X[7, 1], output = np.nan, "probability" if "bpm" in model else "mean"
+    rows, bulk, one = (
+        [dict(zip(("x0", "x1", "x2"), x, strict=True)) for x in X],
+        estimator(model),
+        estimator(model),
+    )
+    issued = []
+    for x, label in zip(rows, y, strict=True):
+        issued.append(one.predict_dist_one(x)[output])
+        one.learn_one(x, label)
+    assert bulk.learn_many(X, y)[output].tolist() == issued
+    assert bulk.predict_dist_many(X)[output].tolist() == [
+        one.predict_dist_one(x)[output] for x in rows
+    ]
+    assert repr(bulk.posterior) == repr(one.posterior) and np.isnan(X[7, 1])
+
+
+def test_data_frames_keep_their_names_and_may_hold_categories():
+    frame = pl.DataFrame([r | {"c": "pq"[i % 2]} for i, r in enumerate(linear(100))])
+    model = Regressor("ridge", l2=1e-6)
+    model.learn_many(frame.select("c", "b", "a"), frame["y"])
+    assert model.posterior["weights"]["a"] == pytest.approx(2, abs=0.05)
+    assert model.predict_many(frame.select("b", "a").head(1))[0] == model.predict_one(
+        frame.select("a", "b").row(0, named=True)
+    )
+
+
+def test_several_targets_in_bulk_equal_least_squares():
+    X, Y = np.random.default_rng(0).normal(size=(2, 30, 2))
+    model = MultiTargetRegressor("ols", intercept=False)
+    model.learn_many(X, Y)
+    assert model.predict_dist_many(np.eye(2))["mean"] == pytest.approx(np.linalg.lstsq(X, Y)[0])
+
+
+def test_bad_input_raises_and_changes_nothing():
+    model = Regressor()
+    model.learn_many([[1.0], [2.0]], [1, 2])
+    before = pickle.dumps(model)
+    for call, message in [
+        (lambda: model.learn_one({"x0": "abc", "new": 1}, 1), "'x0' is not a number"),
+        (lambda: model.learn_one({"x0": 1}, float("nan")), "a target must be a number"),
+        (lambda: model.learn_many([[1.0], [np.inf]], [1, 2]), "in row 1"),
+        (lambda: model.learn_many([[1.0]], [1, 2]), "1 rows and 2 targets"),
+        (lambda: Classifier().learn_one({}, 2), "not true/false"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            call()
+    assert pickle.dumps(model) == before
+    with pytest.raises(SettingsError, match="Classifier"):
+        Regressor("bpm")

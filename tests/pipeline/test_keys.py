@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from streamreg.pipeline.keys import Keys
+from tests.support.pipeline import linear, run
+
+
+def opposed(count):
+    x = np.random.default_rng(0).normal(size=count).tolist()
+    return [{"k": "AB"[i % 2], "x": v, "y": (2, -2)[i % 2] * v} for i, v in enumerate(x)]
+
+
+@pytest.mark.parametrize("model", ["ols", "ridge", "bayes", "lms", "lwr"])
+def test_an_exact_model_per_key_equals_that_model_on_the_keys_own_rows(model):
+    records = [
+        r | {"k": i % 3, "a": None if i % 7 == 6 else r["a"]} for i, r in enumerate(linear(90))
+    ]
+    keyed = run(records, key="k", model=model)
+    for k in range(3):
+        assert keyed.means()[k::3] == run(records[k::3], ignore="k", model=model).means()
+
+
+def test_a_new_key_starts_from_the_others_with_a_wide_interval():
+    result = run([*opposed(600), *({"k": k, "x": 1} for k in "ABC")], key="k")
+    a, b, c = result.predictions[-3:]
+    assert (a["mean"], b["mean"]) == (pytest.approx(2, abs=0.1), pytest.approx(-2, abs=0.1))
+    assert (c["key"], c["version"]) == ("C", 0)
+    assert abs(c["mean"]) <= 2.1 and c["upper"] - c["lower"] > 3 * (a["upper"] - a["lower"])
+
+
+def test_a_checkpoint_writes_only_the_keys_that_changed():
+    records = [{"k": i, "x": 1, "y": 1} for i in range(50)]
+    result = run([*records, {"k": 3, "x": 2, "y": 1}, {"k": 4, "x": 1}], restore_at=(50,), key="k")
+    assert sum(name.startswith("key/") for name in result.task.checkpoint()) == 1
+
+
+def test_weights_that_have_waited_longest_go_first_even_after_a_restore():
+    records = [{"k": k, "x": 1, "y": 1} for k in "cabca"] + [{"k": "d", "x": 1}]
+    task = run(records, restore_at=(5,), max_keys=1, key="k", model="lms").task
+    assert [(w["key"], w["version"]) for w in task.publish(2).weights] == [("c", 2), ("a", 2)]
+    assert [w["key"] for w in task.publish(None).weights] == ["b"]
+
+
+def test_models_that_outgrow_the_memory_limit_go_to_the_store_whole(monkeypatch):
+    records = [{"k": i % 20, "c": f"v{i // 10}", "y": i % 7} for i in range(300)]
+    roomy = run(records, key="k", model="ridge")
+    monkeypatch.setattr("streamreg.limits.LIVE_MODEL_BYTES", 30_000)
+    cramped = run(records, key="k", model="ridge")
+    keys: Keys = cramped.task.model.keys
+    assert keys.bank.slots * keys.bank.slot_bytes <= 1.25 * 30_000
+    assert cramped.lines == roomy.lines
+
+
+def test_a_record_without_its_key_is_rejected():
+    result = run([{"x": 1, "y": 1}, {"k": "k" * 2000, "x": 1}], key="k")
+    assert "has no 'k'" in result.reasons[0] and "1024 bytes" in result.reasons[1]

@@ -1,0 +1,27 @@
+"""Each example producer, and the worker that its docstring suggests."""
+
+import ast
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.command import printed, streamreg
+from tests.support.data import ROOT
+
+
+@pytest.mark.parametrize("name", ["curve", "sensor", "buyers", "river_dataset"])
+def test_a_producers_stream_can_be_learned(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    described = ast.get_docstring(ast.parse((ROOT / "producers" / f"{name}.py").read_text()))
+    (_, script, *arguments), (_, *worker) = map(shlex.split, described.splitlines()[-2:])
+    subprocess.run(
+        [sys.executable, ROOT / script, *arguments, "--count=600", "--rate=1e6"], check=True
+    )
+    streamreg(*worker, "--until-idle")
+    summary = printed("inspect", "--name", worker[worker.index("--name") + 1], "--json")[0][
+        "summary"
+    ]
+    loss = "mae" if "mae" in summary else "log_loss"
+    assert summary["learned"] == 600 and summary[loss] < 0.9 * summary["baseline"][loss]
