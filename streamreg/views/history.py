@@ -1,7 +1,9 @@
 """What is remembered of a stream of any length, in bounded memory."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -9,20 +11,20 @@ import numpy as np
 T = TypeVar("T")
 Summary = Mapping[str, Any]
 
-_POINTS = 100
+_POINTS, _MOST_POINTS = 160, 200
 _SAMPLES = 4000
 
 
 def spaced(items: Sequence[T], place: Callable[[T], float], steps: int) -> list[T]:
-    """The first item, the last, and those between that are at least one of `steps` apart."""
-    if len(items) < 3:
+    """The last item, and the first in each of about `steps` equal steps, or half as many.
+
+    A step is a power of two, so the same items stay however often a growing series is thinned.
+    """
+    if len(items) < 3 or (span := place(items[-1]) - place(items[0])) <= 0:
         return list(items)
-    gap = (place(items[-1]) - place(items[0])) / steps
-    kept = [items[0]]
-    for item in items[1:-1]:
-        if min(place(item) - place(kept[-1]), place(items[-1]) - place(item)) >= gap > 0:
-            kept.append(item)
-    return [*kept, items[-1]]
+    step = 2.0 ** math.ceil(math.log2(span / steps))
+    firsts = [next(group) for _, group in groupby(items[:-1], lambda item: place(item) // step)]
+    return [*firsts, items[-1]]
 
 
 class Thinned(Generic[T]):
@@ -38,7 +40,7 @@ class Thinned(Generic[T]):
         elif self.items and self._place(item) == self._place(self.items[-1]):
             self.items.pop()
         self.items.append(item)
-        if len(self.items) > 2 * _POINTS:
+        if len(self.items) > _MOST_POINTS:
             self.items = spaced(self.items, self._place, _POINTS)
 
 

@@ -147,6 +147,11 @@ function show() {
   drawPlots();
 }
 
+function inSight(node) {
+  const { top, bottom } = node.getBoundingClientRect();
+  return bottom > 0 && top < innerHeight;
+}
+
 // One plot at a time, from the top, so that the first screen appears at once.
 async function drawPlots() {
   if (document.body.ariaBusy === "true") return;
@@ -154,6 +159,7 @@ async function drawPlots() {
   try {
     await plotlyLoaded;
     for (const [plot, figure] of undrawn) {
+      if (plot.data && !inSight(plot)) continue; // it is redrawn when it is scrolled to
       undrawn.delete(plot);
       const { data, layout } = structuredClone(figure); // Plotly writes into what it is given
       await Plotly.react(plot, data, { ...layout, dragmode: DRAG, uirevision: "kept" }, CONFIG);
@@ -197,5 +203,6 @@ byId("run").onchange = ({ target }) => {
 };
 byId("key").onchange = ({ target }) => chooseKey(target.names[target.selectedIndex]);
 byId("any-key").onchange = ({ target }) => chooseKey(target.value || null);
+addEventListener("scroll", drawPlots);
 if (live) follow();
 else show();

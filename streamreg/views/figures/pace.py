@@ -18,10 +18,11 @@ def pace(history: Sequence[Pace]) -> list[Panel]:
     return [
         Panel(
             title,
+            f"{unit.capitalize()}, by UTC.",
             figure=figure(
                 [line(milliseconds, [getattr(moment, name) for moment in history], unit)],
-                axis(type="date", nticks=4),
-                count_axis(unit, rangemode="tozero", minallowed=0, nticks=5),
+                axis(type="date", nticks=4, tickformat="%H:%M:%S", hoverformat="%d %b %H:%M:%S"),
+                count_axis(rangemode="tozero", minallowed=0, nticks=5),
             ),
         )
         for name, (title, unit) in _PLOTS.items()

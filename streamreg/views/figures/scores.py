@@ -11,7 +11,7 @@ from streamreg.views.layout import Panel
 from streamreg.views.run import Run, score
 
 Coloured = Sequence[tuple[Run, str]]
-_STRETCHES = 60
+_STRETCHES = 80
 
 
 def alone(run: Run) -> Coloured:
@@ -25,6 +25,8 @@ def stretch_means(run: Run, target: str, *path: str) -> tuple[np.ndarray, np.nda
     if len(points) == 1 or points[0][0] <= points[-1][0] / 2:
         points.insert(0, (0, 0.0))
     counts, means = np.array(spaced(points, lambda point: point[0], _STRETCHES), float).T
+    if len(counts) > 2 and counts[-1] - counts[-2] < (counts[-1] - counts[0]) / _STRETCHES:
+        counts, means = np.delete(counts, -2), np.delete(means, -2)  # a short stretch is noisy
     return counts[1:], np.maximum(np.diff(counts * means) / np.diff(counts), 0)
 
 
@@ -36,13 +38,13 @@ def error(runs: Coloured, target: str) -> Panel:
         tops.append((style.settled_range(x, y, 0 * y) or [0, 0])[1])
     first = runs[0][0]
     x, y = stretch_means(first, target, "baseline", first.loss)
-    naive = "naive" if len(runs) == 1 else f"naive, in {first.name}"
-    traces.append(line(x, y, naive, GREY, dash="dot"))
+    whose = "" if len(runs) == 1 else f", in {first.name}"
+    traces.append(line(x, y, "naive", GREY, dash="dot"))
     top = max(*tops, (style.settled_range(x, y, 0 * y) or [0, 0])[1])
     y_axis = axis(first.loss_name.lower(), range=[0, top] if top else None)
     return Panel(
         _titled("Error over time", first, target),
-        "Each point covers the samples since the one before. Naive is the mean label so far.",
+        f"Each point covers the samples since the last. Naive is the mean label so far{whose}.",
         figure(traces, count_axis("samples learned"), y_axis, hovermode="x unified"),
     )
 

@@ -14,7 +14,7 @@ from streamreg.views.layout import Column, Panel, Section, Table, number
 Message = Mapping[str, Any]
 
 _Z = NormalDist().inv_cdf(0.95)
-_PLOTTED, _LISTED, _POINTS = 12, 100, 80
+_PLOTTED, _LISTED, _POINTS = 12, 100, 100
 _NOT_FIGURES = ("key", "mae", "log_loss")
 _FIGURES = {
     "alpha": "α, the prior's precision",
@@ -42,18 +42,21 @@ def by_name(message: Message) -> dict[str, Weight]:
     return {n: Weight(mean, stds.get(n)) for n, mean in flat(message.get("weights", {})).items()}
 
 
-def clearest(weights: Mapping[str, Weight], count: int) -> list[str]:
-    """Those furthest from zero, in standard deviations where there are any. In their own order."""
-    strength = {name: abs(mean or 0) / (std or 1) for name, (mean, std) in weights.items()}
+def clearest(history: Sequence[Mapping[str, Weight]], count: int) -> list[str]:
+    """Those that stay furthest from zero, in standard deviations if any. In their own order."""
+    strength = dict.fromkeys(history[-1], 0.0)
+    for weights in history[len(history) // 2 :]:  # not the last alone, lest a live page flicker
+        for name in weights.keys() & strength.keys():
+            strength[name] += abs(weights[name].mean or 0) / (weights[name].std or 1)
     chosen = set(sorted(strength, key=lambda name: -strength[name])[:count])
-    return [name for name in weights if name in chosen]
+    return [name for name in strength if name in chosen]
 
 
 def over_time(messages: Sequence[Message]) -> list[Section]:
     if len(messages := spaced(messages, lambda message: message["version"], _POINTS)) < 2:
         return []
     x, history = [message["version"] for message in messages], list(map(by_name, messages))
-    names, unknown = clearest(history[-1], _PLOTTED), Weight(None, None)
+    names, unknown = clearest(history, _PLOTTED), Weight(None, None)
     panels = [_weight(name, x, [then.get(name, unknown) for then in history]) for name in names]
     note = "By samples learned" + (", with 90% credible bands." if "std" in messages[-1] else ".")
     figures = [
@@ -70,7 +73,7 @@ def over_time(messages: Sequence[Message]) -> list[Section]:
 def table(message: Message) -> Panel | None:
     if not (weights := by_name(message)):
         return None
-    names, columns = clearest(weights, _LISTED), [Column("Feature"), Column("Weight", "number")]
+    names, columns = clearest([weights], _LISTED), [Column("Feature"), Column("Weight", "number")]
     rows = [[name, number(weights[name].mean)] for name in names]
     if "std" in message:
         columns += [Column("Std", "number"), Column("90% credible interval", "number")]

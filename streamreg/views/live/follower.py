@@ -63,9 +63,10 @@ class Follower:
                     bounds = self._broker.bounds(starts)
                     if any(self._positions.get(p, 0) > end for p, (_, end) in bounds.items()):
                         return
-                    self.fault, due = "", time.monotonic() + _CHECK_SECONDS
+                    due = time.monotonic() + _CHECK_SECONDS
                 messages = reader.poll(_POLL_SECONDS, _POLL_MESSAGES)
                 self._take(messages)
+                self.fault = ""
                 self._positions |= {Partition(m.topic, m.partition): m.offset + 1 for m in messages}
 
     def _starts(self) -> dict[Partition, int]:

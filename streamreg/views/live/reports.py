@@ -45,7 +45,10 @@ class Reports:
         series = [history.summaries.items for history in self._histories.values()]
         if len(series) == 1:
             return list(series[0])
-        together = (pooled(each) for _, each in _moments(series, itemgetter("time")))
+        together = (
+            pooled([{**summary, "time": None} for summary in each])
+            for _, each in _moments(series, itemgetter("time"))
+        )
         return list({summary["learned"]: summary for summary in together}.values())
 
     def pace(self) -> list[Pace]:
