@@ -207,6 +207,16 @@ def test_a_group_settles_while_its_owner_is_too_busy_to_ask(broker, topic):
         assert len(second.owned()) == 1
 
 
+def test_a_worker_without_tasks_tells_the_group_when_it_leaves(broker_options, topic):
+    broker_options["properties"] = {"session.timeout.ms": "600000", "heartbeat.interval.ms": "100"}
+    with closing(connect(**broker_options)) as broker:
+        broker.create(topic)
+        with owning(broker, topic), closing(broker.join(topic, topic)) as standby:
+            eventually(lambda: standby.owned() == set())
+        with owning(broker, topic) as successor:  # or the group would still be waiting for it
+            assert successor.owned() == {0}
+
+
 def test_workers_on_different_clients_share_a_group_and_read_each_other(broker_options, topic):
     (other,) = set(CLIENTS) - {broker_options["client"]}
     with (

@@ -1,9 +1,10 @@
 """Traps that can be sprung only by reaching into kafka-python."""
 
+import time
 from contextlib import closing
 
 import pytest
-from kafka import TopicPartition
+from kafka import KafkaAdminClient, TopicPartition
 
 from streamreg.brokers import connect
 from streamreg.brokers.protocol import Unavailable
@@ -34,6 +35,21 @@ def test_kafka_python_never_offers_generation_minus_one_as_proof(kafka, topic):
             eventually(lambda: member.poll(0.1) or len(notes) > 1)
     assert notes[0] == (None, None)
     assert notes[1][1].generation_id > 0
+
+
+def test_a_join_that_new_metadata_sets_off_is_finished_across_polls(kafka, topic):
+    notes = [None]
+    with closing(connect(kafka, client="kafka-python")) as broker:
+        broker.create(topic)
+        member = broker._client.member(topic, topic, lambda tasks, _: notes.append(tasks))
+        with closing(member), KafkaAdminClient(bootstrap_servers=kafka) as admin:
+            eventually(lambda: member.poll(0.1) or notes[-1] == {0})
+            admin.create_partitions({topic: 2})
+            eventually(lambda: broker.topics()[topic] == 2)
+            member._consumer.topics()  # refreshes its metadata
+            member.poll(0)  # begins the join, and does not wait for it
+            time.sleep(0.3)
+            eventually(lambda: member.poll(0.1) or notes[-1] == {0, 1})
 
 
 def test_kafka_python_retries_a_transactions_requests_without_a_long_sleep(kafka, topic):

@@ -1,6 +1,7 @@
 """Small steps that the tests of brokers share."""
 
 import json
+import select
 import signal
 import subprocess
 import sys
@@ -100,6 +101,7 @@ class Owner(subprocess.Popen):
         """Thaws it too, with the order already waiting."""
         print(word, file=self.stdin, flush=True)
         self.send_signal(signal.SIGCONT)
+        assert select.select([self.stdout], [], [], PATIENCE)[0], "the owner did not answer"
         return self.stdout.readline().strip()
 
     def freeze(self):

@@ -148,4 +148,7 @@ class ConfluentMember:
 
     def close(self) -> None:
         with suppress(KafkaException):
+            if not self._tasks:  # `close` alone would not tell the group, which would wait for it
+                self._consumer.unsubscribe()
+                self._consumer.poll(0.1)
             self._consumer.close()

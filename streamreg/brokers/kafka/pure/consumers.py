@@ -86,6 +86,9 @@ class PureMember:
     def poll(self, timeout: float) -> None:
         with self._errors(f"join the group {self._group!r}"):
             self._consumer.poll(1000 * timeout)
+        # If new metadata set off a join that outlasted this poll, no later poll would finish it.
+        if self._consumer._coordinator.rejoining:
+            self._consumer._coordinator.request_rejoin()
 
     def close(self) -> None:
         with suppress(errors.KafkaError):

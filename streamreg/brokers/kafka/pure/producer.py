@@ -3,6 +3,7 @@
 Its own transaction calls wait for ever, so these ask its transaction manager directly.
 """
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -13,7 +14,7 @@ from kafka.structs import OffsetAndMetadata
 from streamreg.brokers.kafka.client import GroupMetadata
 from streamreg.brokers.kafka.pure.connection import Connector
 from streamreg.brokers.topics import Routed
-from streamreg.message import Partition
+from streamreg.message import Outgoing, Partition
 
 
 class PureProducer:
@@ -44,22 +45,28 @@ class PureProducer:
             self._producer.begin_transaction()
 
     def send(self, routed: Routed) -> None:
-        send = self._producer.send
         with self._errors(f"write to {', '.join(sorted({repr(p.topic) for p in routed}))}"):
-            try:
-                futures = [
-                    send(topic, value, key, None, number, timestamp)
-                    for (topic, number), messages in routed.items()
-                    for _, value, key, _, timestamp in messages
-                ]
-            except ValueError as error:  # its metadata lacks a partition that is new
-                raise errors.StaleMetadata(str(error)) from None
+            futures = [future for batch in routed.items() for future in self._enqueue(*batch)]
             with suppress(errors.UnknownError):  # a batch was split, and its futures moved
                 self._producer.flush(self._timeout)
             # Neither the flush nor the commit reports a message that failed.
             for future in futures:
                 if not future.succeeded():
                     future.get(self._timeout)
+
+    def _enqueue(self, partition: Partition, messages: list[Outgoing]) -> Iterator[Any]:
+        """The client's `send`, less the checks and logging that it repeats for each message."""
+        place, sender = TopicPartition(*partition), self._producer._sender
+        self._producer.partitions_for(place.topic)  # waits for its metadata
+        if self._manager.is_transactional():
+            self._manager.maybe_add_partition_to_transaction(place)
+        append, now = self._producer._accumulator.append, time.monotonic()
+        for _, value, key, _, timestamp in messages:
+            future, _, is_new_batch, _ = append(place, timestamp, key, value, (), now)
+            if is_new_batch:
+                sender.wakeup()
+                now = time.monotonic()
+            yield future
 
     def send_offsets(self, positions: Mapping[Partition, int], member: GroupMetadata) -> None:
         offsets = {TopicPartition(*p): OffsetAndMetadata(at, "", -1) for p, at in positions.items()}
