@@ -19,7 +19,6 @@ from streamreg.learners.adaptive_bank import (
     note_at,
     note_width,
     open_bank,
-    posterior,
 )
 from streamreg.learners.adaptive_filter import Records, records
 from streamreg.learners.adaptive_frame import number_columns
@@ -27,12 +26,12 @@ from streamreg.learners.adaptive_keyed import (
     KEYED_WIDTH,
     blank_ages,
     blank_keys,
-    blend,
     open_keys,
     walk_keyed,
 )
 from streamreg.learners.adaptive_noise import QUANTILE, answer, gaussian_quantiles, steer
 from streamreg.learners.adaptive_shares import EXPERTS
+from streamreg.learners.adaptive_weights import blend, posterior
 from streamreg.learners.base import (
     DEFAULT_LEVEL,
     LEARN,

@@ -12,8 +12,8 @@ import numpy as np
 
 from streamreg.compiled import Bools, Floats
 from streamreg.learners.adaptive_filter import (
-    DRIFT,
     Records,
+    blank_records,
     clip,
     prior,
     project,
@@ -24,7 +24,6 @@ from streamreg.learners.adaptive_filter import (
 from streamreg.learners.adaptive_frame import (
     COLUMN,
     RESOLUTION,
-    frame_matrix,
     observe,
     settle,
     standardise,
@@ -57,9 +56,9 @@ class Bank(NamedTuple):
 
     columns: Records  # M
     start: Records  # T: the labels, until they have a scale
+    noise: Records  # T × (K + 2)
     m: Floats  # K × T × M
     p: Floats  # K × M × M
-    noise: Records  # T × (K + 2)
     levels: Floats  # T × LEVELS
     lags: Floats  # T × (K − 1)
     stack_m: Floats  # T × E
@@ -79,15 +78,6 @@ class Work(NamedTuple):
     stack_gain: Floats
 
 
-class Posterior(NamedTuple):
-    """A model in the user's units, by target."""
-
-    mean: Floats
-    covariance: Floats
-    noise: Floats  # a variance
-    drift: Floats
-
-
 def note_width(filters: Floats) -> int:
     return INPUTS + len(filters) - 1 + LEVELS
 
@@ -95,11 +85,11 @@ def note_width(filters: Floats) -> int:
 def blank_bank(slots: int, filters: Floats, targets: int, width: int) -> Arrays:
     inputs = note_width(filters) - INPUTS
     return {
-        "columns": np.zeros((slots, width, len(COLUMN))),
-        "start": np.zeros((slots, targets, len(COLUMN))),
+        "columns": blank_records(COLUMN, slots, width),
+        "start": blank_records(COLUMN, slots, targets),
         "m": np.zeros((slots, len(filters), targets, width)),
         "p": prior(slots, filters, width),
-        "noise": np.zeros((slots, targets, len(filters) + 2, len(NOISE))),
+        "noise": blank_records(NOISE, slots, targets, len(filters) + 2),
         "levels": np.zeros((slots, targets, LEVELS)),
         "lags": np.zeros((slots, targets, len(filters) - 1)),
         "stack_m": np.zeros((slots, targets, inputs)),
@@ -109,22 +99,11 @@ def blank_bank(slots: int, filters: Floats, targets: int, width: int) -> Arrays:
 
 
 def open_bank(arrays: Arrays, numbers: Bools, filters: Floats) -> tuple[Bank, Work]:
-    types = {"columns": COLUMN, "start": COLUMN, "noise": NOISE}
-    bank = Bank(*(records(arrays[n], types[n]) if n in types else arrays[n] for n in Bank._fields))
+    columns, start = records(arrays["columns"], COLUMN), records(arrays["start"], COLUMN)
+    noise = records(arrays["noise"], NOISE)
+    bank = Bank(columns, start, noise, *(arrays[name] for name in Bank._fields[3:]))
     width, (_, targets, inputs) = len(numbers), bank.stack_m.shape
     return bank, Work(numbers, filters, *map(np.empty, (width, width, targets, inputs, inputs)))
-
-
-def posterior(arrays: Arrays, slot: int, numbers: Bools, filters: Floats) -> Posterior:
-    """The stack's weights. Covariance and drift are the filters', by the size of their parts."""
-    c, noise = arrays["stack_m"][slot], arrays["noise"][slot, :, :, 0]
-    parts = np.concatenate([1 - c[:, :-LEVELS].sum(1, keepdims=True), c[:, :-LEVELS]], axis=1)
-    mean = np.einsum("tk,ktj->tj", parts, arrays["m"][slot])
-    mean[:, 0] += (c[:, -LEVELS:] * arrays["levels"][slot]).sum(1)
-    sizes = abs(parts) / abs(parts).sum(1, keepdims=True)
-    p = np.einsum("tk,kij->tij", sizes * noise[:, :STACK], arrays["p"][slot])
-    a = frame_matrix(records(arrays["columns"][slot], COLUMN), numbers)
-    return Posterior(mean @ a, a.T @ p @ a, noise[:, ISSUED], sizes @ filters[:, DRIFT])
 
 
 @inlined

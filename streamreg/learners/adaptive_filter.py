@@ -25,6 +25,10 @@ def record_type(*fields: str) -> np.dtype[np.void]:
     return np.dtype([(field, np.float64) for field in fields])
 
 
+def blank_records(dtype: np.dtype[np.void], *shape: int) -> Floats:
+    return np.zeros((*shape, 1), dtype).view(np.float64)
+
+
 def records(array: Floats, dtype: np.dtype[np.void]) -> Records:
     return array.view(dtype)[..., 0]
 

@@ -13,7 +13,6 @@ from streamreg.learners.adaptive_bank import (
     MEAN,
     VARIANCE,
     Bank,
-    Posterior,
     Work,
     forecast,
     learn,
@@ -40,7 +39,6 @@ from streamreg.learners.adaptive_shares import (
     blank_cohorts,
     charge,
     share_out,
-    shares_of,
 )
 from streamreg.learners.base import LEARN, PREDICT, Arrays, Events
 from streamreg.learners.prefetch import prefetch
@@ -87,19 +85,6 @@ def open_keys(models: Arrays, shared: Arrays) -> Keys:
     return Keys(
         models["labels"], models["offset"], ratios, models["losses"], shared["cohorts"], quantiles
     )
-
-
-def blend(keys: Keys, slot: int, pool: Posterior, own: Posterior) -> Posterior:
-    pairs = zip(keys.losses[slot], keys.cohorts, strict=True)
-    shares = np.array([shares_of(keys.labels[slot], *pair) for pair in pairs])
-    pooled, moved, mine = shares.T
-    mean, covariance, _, drift = (
-        ((1 - mine) * a.T + mine * b.T).T for a, b in zip(pool, own, strict=True)
-    )
-    mean[:, 0] += moved * keys.offset[slot]
-    ratios = keys.ratios[slot]["variance"]
-    noise = pool.noise * (pooled * ratios[:, POOLED] + moved * ratios[:, MOVED]) + mine * own.noise
-    return Posterior(mean, covariance, noise, drift)
 
 
 @inlined
