@@ -31,7 +31,7 @@ from streamreg.learners.adaptive_keyed import (
 )
 from streamreg.learners.adaptive_noise import QUANTILE, answer, gaussian_quantiles, steer
 from streamreg.learners.adaptive_shares import EXPERTS
-from streamreg.learners.adaptive_weights import blend, posterior
+from streamreg.learners.adaptive_weights import key_posterior, posterior
 from streamreg.learners.base import (
     DEFAULT_LEVEL,
     LEARN,
@@ -86,10 +86,10 @@ class Adaptive(Learner):
             walk(*open_bank(models, self.numbers, FILTERS), quantiles, self.level, events)
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
-        model = posterior(models, slot, self.numbers, KEY_FILTERS if self.keyed else FILTERS)
         if self.keyed:
-            pool = posterior(shared, 0, self.numbers, FILTERS)
-            model = blend(open_keys(models, shared), slot, pool, model)
+            model = key_posterior(models, shared, slot, self.numbers)
+        else:
+            model = posterior(models, slot, self.numbers, FILTERS, np.ones(self.targets))
         figures = {}
         for t, target in enumerate(self.settings.target):
             suffix = f".{target}" if self.targets > 1 else ""

@@ -90,10 +90,10 @@ class AdaptiveBpm(Learner):
             mean, covariance, drift = (
                 (1 - shares[OWN]) * a + shares[OWN] * b for a, b in zip(pool, own, strict=True)
             )
-            mean[0] += shares[MOVED] * models["offset"][slot, 0]
+            mean[0, 0] += shares[MOVED] * models["offset"][slot, 0]
         else:
             mean, covariance, drift = posterior(models, slot, self.numbers, FILTERS)
-        return Weights(mean[None], covariance[None], {"drift": float(drift)})
+        return Weights(mean, covariance, {"drift": float(drift)})
 
 
 @lean_kernel

@@ -23,7 +23,7 @@ from streamreg.learners.adaptive_filter import (
 )
 from streamreg.learners.adaptive_frame import (
     COLUMN,
-    frame_matrix,
+    leave_frame,
     observe,
     standardise,
 )
@@ -85,9 +85,12 @@ def posterior(arrays: Arrays, slot: int, numbers: Bools, filters: Floats) -> tup
     c, p = arrays["stack_m"][slot], arrays["p"][slot]
     parts = np.array([c[0] - c[1:].sum(), *c[1:]]) / np.sqrt(1 + p[:, 0, 0])
     sizes = abs(parts) / abs(parts).sum()
-    a = frame_matrix(records(arrays["columns"][slot], COLUMN), numbers)
-    covariance = a.T @ np.einsum("k,kij->ij", sizes, p) @ a
-    return parts @ arrays["m"][slot, :, 0] @ a, covariance, sizes @ filters[:, DRIFT]
+    mean, covariance = (
+        (parts @ arrays["m"][slot, :, 0])[None],
+        np.einsum("k,kij->ij", sizes, p)[None],
+    )
+    leave_frame(records(arrays["columns"][slot], COLUMN), numbers, mean, covariance)
+    return mean, covariance, sizes @ filters[:, DRIFT]
 
 
 @inlined

@@ -87,14 +87,8 @@ def stack_rates(drift: float, delay: float) -> tuple[float, float, float]:
 
 
 @inlined
-def reframe(
-    m: Floats, p: Floats, p0: float, j: int, shift: float, stretch: float, gain: Floats
-) -> None:
-    """Change variables from z_j to z′_j, where z_j = shift + stretch·z′_j.
-
-    Where that leaves the weight less certain than its prior, observe it to be zero with the
-    precision that is lacking.
-    """
+def substitute(m: Floats, p: Floats, j: int, shift: float, stretch: float) -> None:
+    """Change variables from z_j to z′_j, where z_j = shift + stretch·z′_j."""
     for t in range(len(m)):
         m[t, 0] += shift * m[t, j]
         m[t, j] *= stretch
@@ -105,6 +99,11 @@ def reframe(
         p[i, 0] += shift * p[i, j]
         p[i, j] *= stretch
     p[j, 0] = p[0, j]
+
+
+@inlined
+def tighten(m: Floats, p: Floats, j: int, p0: float, gain: Floats) -> None:
+    """If weight j is less certain than its prior, observe it to be 0 with the precision lacking."""
     if p[j, j] > p0:
         shrink = (p[j, j] - p0) / p[j, j] ** 2
         copy(gain, p[j])

@@ -12,9 +12,17 @@ import numpy as np
 
 from streamreg.compiled import Bools, Floats
 from streamreg.errors import SettingsError
-from streamreg.learners.adaptive_filter import PRIOR, Record, Records, clip, record_type, reframe
+from streamreg.learners.adaptive_filter import (
+    PRIOR,
+    Record,
+    Records,
+    clip,
+    record_type,
+    substitute,
+    tighten,
+)
 from streamreg.learners.base import Feature, Kind
-from streamreg.learners.vectors import inlined
+from streamreg.learners.vectors import inlined, lean_kernel
 from streamreg.settings import Settings
 
 # Until a column has a scale, `centre` is its most credible value, seen `count` times, and
@@ -120,17 +128,19 @@ def observe(
             scale = max(math.sqrt(column.variance), RESOLUTION)
             shift, stretch = shift / column.scale, scale / column.scale
             for k in range(len(p)):
-                reframe(m[k], p[k], filters[k, PRIOR], j, shift, stretch, gain)
+                substitute(m[k], p[k], j, shift, stretch)
+                tighten(m[k], p[k], j, filters[k, PRIOR], gain)
             column.centre, column.scale = column.mean, scale
 
 
-def frame_matrix(columns: Records, numbers: Bools) -> Floats:
-    """A, such that z = Aφ. Weights m and their covariance P are Aᵀm and AᵀPA to the user."""
-    scale = columns["scale"]
-    slope = np.divide(1, scale, out=1.0 - numbers, where=scale > 0)
-    a = np.diag(slope)
-    a[:, 0] -= columns["centre"] * slope
-    return a
+@lean_kernel
+def leave_frame(columns: Records, numbers: Bools, mean: Floats, covariance: Floats) -> None:
+    """Change each target's weights and covariance from z to the user's x, in place."""
+    for j in range(len(numbers)):
+        if numbers[j]:
+            stretch = 1 / columns[j].scale if columns[j].scale > 0 else 0.0
+            for t in range(len(mean)):
+                substitute(mean[t : t + 1], covariance[t], j, -columns[j].centre * stretch, stretch)
 
 
 def number_columns(settings: Settings, features: Sequence[Feature]) -> Bools:

@@ -5,16 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.compiled import Bools, Floats
-from streamreg.learners.adaptive_bank import ISSUED, LEVELS, STACK
+from streamreg.learners.adaptive_bank import FILTERS, ISSUED, KEY_FILTERS, LEVELS
 from streamreg.learners.adaptive_filter import DRIFT, records
-from streamreg.learners.adaptive_frame import COLUMN, frame_matrix
-from streamreg.learners.adaptive_keyed import Keys
-from streamreg.learners.adaptive_shares import MOVED, POOLED, shares_of
+from streamreg.learners.adaptive_frame import COLUMN, leave_frame
+from streamreg.learners.adaptive_shares import MOVED, OWN, POOLED, shares_of
 from streamreg.learners.base import Arrays
+from streamreg.learners.vectors import add_scaled, dot, lean_kernel
 
 
 class Posterior(NamedTuple):
-    """A model in the user's units, by target."""
+    """A model, by target."""
 
     mean: Floats
     covariance: Floats
@@ -22,27 +22,54 @@ class Posterior(NamedTuple):
     drift: Floats
 
 
-def posterior(arrays: Arrays, slot: int, numbers: Bools, filters: Floats) -> Posterior:
-    """The stack's weights. Covariance and drift are the filters', by the size of their parts."""
-    c, noise = arrays["stack_m"][slot], arrays["noise"][slot, :, :, 0]
-    parts = np.concatenate([1 - c[:, :-LEVELS].sum(1, keepdims=True), c[:, :-LEVELS]], axis=1)
-    mean = np.einsum("tk,ktj->tj", parts, arrays["m"][slot])
-    mean[:, 0] += (c[:, -LEVELS:] * arrays["levels"][slot]).sum(1)
-    sizes = abs(parts) / abs(parts).sum(1, keepdims=True)
-    p = np.einsum("tk,kij->tij", sizes * noise[:, :STACK], arrays["p"][slot])
-    a = frame_matrix(records(arrays["columns"][slot], COLUMN), numbers)
-    return Posterior(mean @ a, a.T @ p @ a, noise[:, ISSUED], sizes @ filters[:, DRIFT])
+def posterior(
+    arrays: Arrays, slot: int, numbers: Bools, filters: Floats, share: Floats
+) -> Posterior:
+    """One bank's model, times each target's `share`."""
+    shape = len(share), len(numbers)
+    mean, covariance, drift = np.zeros(shape), np.zeros((*shape, shape[1])), np.zeros(shape[0])
+    m, p, noise, levels, c = (arrays[n][slot] for n in ("m", "p", "noise", "levels", "stack_m"))
+    _stack(m, p, noise, levels, c, filters, share, mean, covariance, drift)
+    leave_frame(records(arrays["columns"][slot], COLUMN), numbers, mean, covariance)
+    return Posterior(mean, covariance, share * noise[:, ISSUED, 0], drift)
 
 
-def blend(keys: Keys, slot: int, pool: Posterior, own: Posterior) -> Posterior:
+def key_posterior(models: Arrays, shared: Arrays, slot: int, numbers: Bools) -> Posterior:
     """A key's model: the pool's and its own, averaged by their shares."""
-    pairs = zip(keys.losses[slot], keys.cohorts, strict=True)
-    shares = np.array([shares_of(keys.labels[slot], *pair) for pair in pairs])
-    pooled, moved, mine = shares.T
-    mean, covariance, _, drift = (
-        ((1 - mine) * a.T + mine * b.T).T for a, b in zip(pool, own, strict=True)
-    )
-    mean[:, 0] += moved * keys.offset[slot]
-    ratios = keys.ratios[slot]["variance"]
-    noise = pool.noise * (pooled * ratios[:, POOLED] + moved * ratios[:, MOVED]) + mine * own.noise
-    return Posterior(mean, covariance, noise, drift)
+    labels, losses, cohorts = models["labels"][slot], models["losses"][slot], shared["cohorts"]
+    shares = np.array([shares_of(labels, losses[t], cohorts[t]) for t in range(len(losses))]).T
+    pool = posterior(shared, 0, numbers, FILTERS, 1 - shares[OWN])
+    own = posterior(models, slot, numbers, KEY_FILTERS, shares[OWN].copy())
+    pool.mean[:, 0] += shares[MOVED] * models["offset"][slot]
+    ratios = models["ratios"][slot, :, :, 0].T
+    ratio = shares[POOLED] * ratios[POOLED] + shares[MOVED] * ratios[MOVED]
+    pool.noise[:] = ratio * shared["noise"][0, :, ISSUED, 0]
+    return Posterior(*map(np.add, pool, own))
+
+
+@lean_kernel
+def _stack(
+    m: Floats,
+    p: Floats,
+    noise: Floats,
+    levels: Floats,
+    c: Floats,
+    filters: Floats,
+    share: Floats,
+    mean: Floats,
+    covariance: Floats,
+    drift: Floats,
+) -> None:
+    """Add the stack's weights. Covariance and drift are the filters', by their parts' sizes."""
+    for t in range(len(share)):
+        steady, total = 1.0, 0.0
+        for part in c[t, :-LEVELS]:
+            steady, total = steady - part, total + abs(part)
+        mean[t, 0] = share[t] * dot(c[t, -LEVELS:], levels[t])
+        for k in range(len(p)):
+            part = share[t] * (c[t, k - 1] if k else steady)
+            size = abs(part) / (total + abs(steady))
+            add_scaled(mean[t], part, m[k, t])
+            for i in range(p.shape[1]):
+                add_scaled(covariance[t, i], size * noise[t, k, 0], p[k, i])
+            drift[t] += size * filters[k, DRIFT]
