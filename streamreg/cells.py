@@ -19,6 +19,7 @@ from streamreg.compiled import Bools, Flags, Floats, Ints
 NUMBER, BOOLEAN, ABSENT, UNKNOWN, TEXT = range(5)
 # UNKNOWN is missing among numbers, and a value among categories.
 _WORDS = dict.fromkeys(("na", "n/a", "#n/a", "nan", "null", "none", "?", "-"), UNKNOWN)
+_WORDS |= dict.fromkeys(("#div/0!", "#value!", "#ref!", "#num!", "#name?"), UNKNOWN)
 _WORDS |= {"": ABSENT, "true": BOOLEAN, "false": BOOLEAN}
 _WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0+$"
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]*)$"

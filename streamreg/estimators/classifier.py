@@ -54,7 +54,7 @@ class Classifier(Online, base.Classifier):
         self._single.run(x, PREDICT | LEARN, (_answer(y),))
 
     def predict_proba_one(self, x: Record, **_: Any) -> dict[Any, float]:
-        probability = self._single.predict(x)["probability"]
+        probability = self._single.first_output(x)
         return {False: 1 - probability, True: probability}
 
     def predict_proba_many(self, X: Any) -> Floats:

@@ -72,7 +72,7 @@ class Regressor(_Numeric, base.Regressor):
         self._single.run(x, PREDICT | LEARN, (y,))
 
     def predict_one(self, x: Record) -> float:
-        return self._single.predict(x)["mean"]
+        return self._single.first_output(x)
 
     def predict_many(self, X: Any) -> Floats:
         return self.predict_dist_many(X)["mean"]

@@ -20,6 +20,10 @@ class Design:
         kinds = [field.kind for field in layout.fields.values()]
         self.numeric = np.array([f for f, kind in enumerate(kinds) if kind == "number"], np.int64)
         self.terms = _term_arrays(layout) if layout.terms else None
+        in_order = [(f, f + self.intercept) for f in range(len(kinds))]
+        # Whether φ is just the intercept and the raw values.
+        self.is_plain = layout.copies == in_order and self.width == len(kinds) + self.intercept
+        self.is_plain &= not self.hashed
         named = [feature.name for feature in layout.features] if self.hashed else []
         self.feature_hashes = np.array([hashing.hash_name(name) for name in named], np.int64)
 

@@ -18,6 +18,9 @@ from streamreg.formats.json_records import NOT_UTF8, TOO_LARGE
 csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_BYTES))
 
 
+_TOTALS = (b"total", b"totals", b"grand total", b"sum")
+
+
 class Rows(NamedTuple):
     content: bytes  # every row has the header's width, and quotes as RFC 4180 has them
     faults: dict[int, str]  # these rows are empty in `content`
@@ -30,7 +33,7 @@ class Rows(NamedTuple):
 
 
 class _Unfinished(Exception):
-    """A quoted cell runs past the end of the block."""
+    """Only the next block can tell where the row ends, or whether it is the last."""
 
 
 def mend(blocks: Iterable[Block], header: Header) -> Iterator[Rows]:
@@ -44,18 +47,35 @@ def mend(blocks: Iterable[Block], header: Header) -> Iterator[Rows]:
         yield _mend_block(carried, header, last=True)[0]
 
 
+def _totals_line(content: bytes, spans: Ints, header: Header) -> int | None:
+    """The last line that holds anything, if it looks like a spreadsheet's totals."""
+    blank = f'{header.delimiter}" \t'.encode()
+    for line in reversed(range(len(spans))):
+        if text := content[spans[line, 0] : spans[line, 1]].strip(blank):
+            first = text.partition(header.delimiter.encode())[0]
+            return line if first.strip(b'": ').lower() in _TOTALS else None
+    return None
+
+
 def _mend_block(block: Block, header: Header, last: bool) -> tuple[Rows, Block]:
     content = block.content
     ends = np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n"))
     spans = np.column_stack([np.concatenate([[0], ends + 1])[:-1], ends])
     begins_row = np.ones(len(ends), bool)
     pieces, faults, copied, carried = [], {}, 0, Block(0, b"")
-    for line in np.flatnonzero(_suspects(content, spans, header)).tolist():
+    suspects, totals = _suspects(content, spans, header), _totals_line(content, spans, header)
+    if totals is not None:
+        suspects[totals] = True
+    for line in np.flatnonzero(suspects).tolist():
         if not begins_row[line]:
             continue
         start = spans[line, 0]
         try:
+            if line == totals and not last:
+                raise _Unfinished
             cells, count, fault = _read_row(content, spans[line:], header, last)
+            if line == totals:
+                cells, fault = [], "the last row holds totals"
         except _Unfinished:
             begins_row[line:] = False
             carried, content = Block(block.first_line + line, content[start:]), content[:start]

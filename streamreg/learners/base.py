@@ -11,9 +11,10 @@ arrays with one slot per key. Three invariants make a stream replayable:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -103,6 +104,10 @@ class Learner(ABC):
     @abstractmethod
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
         """Predict and learn each event in turn, in place."""
+
+    def prepare(self, models: Arrays, shared: Arrays, events: Events) -> Callable[[], None]:
+        """`step` on these very arrays, for a caller that refills them and calls again and again."""
+        return partial(self.step, models, shared, events)
 
     @abstractmethod
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:

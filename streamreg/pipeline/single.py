@@ -14,12 +14,12 @@ import numpy as np
 from streamreg import times
 from streamreg.batch import Batch, flatten
 from streamreg.cells import Column, name_of
-from streamreg.compiled import Floats
 from streamreg.errors import InputError
 from streamreg.features import fields, hashing, vocabulary
 from streamreg.features.fields import Field
 from streamreg.learners.base import LEARN, PREDICT
 from streamreg.pipeline.bank import VERSION
+from streamreg.pipeline.express import Express
 from streamreg.pipeline.keys import UNKEYED, part_name
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.samples import Samples
@@ -36,15 +36,25 @@ class Single:
 
     def predict(self, record: Record) -> dict[str, Any]:
         """What a Task would predict for the record now, with its `version`. Changes nothing."""
-        key = self.key_of(record)
-        if self._read(record) and not self._would_grow():
-            self._step(key, PREDICT)
-            return self._prediction()
-        (fork := self.fork(key)).run(record, PREDICT)
-        return fork._prediction()
+        single, out = self._predicted(record)
+        bank, targets = single.model.bank, self.model.settings.target
+        values: list[Any] = [None if math.isnan(value) else value for value in out]
+        if len(targets) > 1:
+            starts = range(0, len(values), len(targets))
+            values = [dict(zip(targets, values[start:], strict=False)) for start in starts]
+        version = int(bank.tallies[single._slots[0], VERSION])
+        return {"version": version} | dict(zip(bank.learner.outputs, values, strict=False))
 
-    def run(self, record: Record, flags: int, targets: Sequence[float] = ()) -> Floats:
+    def first_output(self, record: Record) -> float:
+        """Just the `mean` or the `probability`, for a model of one target."""
+        if self._express and self._express.run(record, PREDICT):
+            return self._express.out[0]
+        return self._predicted(record)[1][0]
+
+    def run(self, record: Record, flags: int, targets: Sequence[float] = ()) -> Sequence[float]:
         """The learner's `out` for the record. Unlike `predict`, this lets the layout grow."""
+        if self._express and self._express.run(record, flags, targets):
+            return self._express.out
         if not self._read(record):
             self.add_fields(self.model.layout.arrivals(_as_batch(record)))
             self._read(record)
@@ -57,7 +67,7 @@ class Single:
         self._step(self.key_of(record), flags)
         if flags & LEARN:
             self.model.bank.tallies[self._slots[0], VERSION] += 1
-        return self._sample.out[0]
+        return self._sample.out[0].tolist()
 
     def add_fields(self, new: Iterable[Field]) -> None:
         self.model.add_fields(new)
@@ -89,6 +99,7 @@ class Single:
         self._gaps = [math.nan] * len(known)
         self._sample = Samples.empty(1, len(known), learner.targets, learner.out_width)
         self._sample.rows[0] = self._sample.origins[0] = 0
+        self._express = Express.of(self.model)
 
     def _read(self, record: Record) -> bool:
         """Fill the sample's raw values, and say whether the layout knows all of its fields."""
@@ -140,14 +151,16 @@ class Single:
         self._sample.keys[0], self._sample.flags[0] = key, flags
         self.model.step(self._sample, self._slots)
 
-    def _prediction(self) -> dict[str, Any]:
-        bank, targets = self.model.bank, self.model.settings.target
-        values = [None if value != value else value for value in self._sample.out[0].tolist()]
-        prediction: dict[str, Any] = {"version": int(bank.tallies[self._slots[0], VERSION])}
-        for f, name in enumerate(bank.learner.outputs):
-            several = len(targets) > 1 and zip(targets, values[f * len(targets) :], strict=False)
-            prediction[name] = dict(several) if several else values[f]
-        return prediction
+    def _predicted(self, record: Record) -> tuple["Single", Sequence[float]]:
+        """The learner's `out`, with the model that gave it."""
+        if self._express and self._express.run(record, PREDICT):
+            return self, self._express.out
+        key = self.key_of(record)
+        if self._read(record) and not self._would_grow():
+            self._step(key, PREDICT)
+            return self, self._sample.out[0].tolist()
+        fork = self.fork(key)
+        return fork, fork.run(record, PREDICT)
 
 
 class _Spelling:

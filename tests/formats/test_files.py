@@ -122,6 +122,12 @@ def test_one_bad_row_costs_that_row_alone(row, reason, replayed, monkeypatch):
     assert [p["mean"] for p in predictions] == [p["mean"] for p in replayed(CLEAN)[0]]
 
 
+def test_totals_are_not_learned_but_only_the_last_row_can_be_totals(replayed, any_blocks):
+    total = "Total,1,2,,4\n"
+    predictions, (rejection,) = replayed(CLEAN + 30 * total + ",,,,\n")
+    assert (len(predictions), rejection["reason"]) == (40 + 29, "the last row holds totals")
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

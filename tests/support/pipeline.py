@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
@@ -60,7 +61,7 @@ def run(records, batch=1000, restore_at=(), max_keys=100_000, labels=(), **optio
         for i, record in enumerate(records)
     ]
     cuts = sorted({*range(0, len(sent), batch), *restore_at, len(sent)})
-    for start, stop in zip(cuts, cuts[1:], strict=False):  # noqa: RUF007
+    for start, stop in pairwise(cuts):
         if start in restore_at:
             result.task.checkpoint()
             result.task = Task(settings, store := dict(store), max_keys)
@@ -81,7 +82,7 @@ def linear(count, seed=0):
 
 
 def messy(count, seed=0, binary=False):
-    """Keys, late labels, gaps, categories, nesting, fields that come mid-stream, and bad records."""
+    """Keys, late labels, gaps, categories, nesting, fields that come mid-stream, bad records."""
     random, records, owed = np.random.default_rng(seed), [], []
     for i in range(count):
         x, colour = round(random.normal(), 3), f"c{random.integers(1 + i // 20)}"

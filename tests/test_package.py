@@ -1,0 +1,37 @@
+"""The built wheel, away from the checkout."""
+
+import os
+import re
+import subprocess
+import sys
+import zipfile
+
+from tests.support.data import ROOT
+
+
+def test_the_demo_runs_from_a_wheel_shows_the_error_falling_and_leaves_nothing(tmp_path):
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", tmp_path, ROOT], check=True)
+    site, empty = tmp_path / "site", tmp_path / "empty"
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site)
+    empty.mkdir()
+    demo = [sys.executable, "-m", "streamreg", "demo", "--rate", "2000"]
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    done = subprocess.run(
+        demo, cwd=empty, env=environment, capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == 0, done.stderr
+    errors = [float(error) for error in re.findall(r"\d to [\d.]+ +[\d.]+ +([\d.]+)", done.stdout)]
+    assert len(errors) > 20 and errors[-1] < errors[0] / 10
+    assert "compiling" in done.stderr, "the wheel's own kernels should have run"
+    assert list(site.glob("streamreg/views/assets/*.js")) and not list(empty.iterdir())
+
+
+def test_kernels_work_where_no_cache_can_be_written(tmp_path):
+    # Numba finds no folder for source that is not in a file, as for one that is read-only.
+    program = "from streamreg.compiled import kernel; print(kernel(lambda x: x + 1)(1))"
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path) == b"2\n"
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = re.findall(r"^python3 .*pytest$", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert command in (ROOT / ".ci" / "run").read_text().splitlines()
