@@ -1,6 +1,7 @@
 import json
 import signal
 import subprocess
+import threading
 from contextlib import closing
 
 import pytest
@@ -77,18 +78,17 @@ def test_a_second_worker_that_joins_while_the_first_restores_changes_nothing(
     put(broker, topic, linear(300, seed=1))
     with closing(connect(**broker_options)) as other:
         first, second = (Worker(b, f"{topic}-w", topic, bayes()) for b in (broker, other))
-        reader = broker.reader
+        reader, reading = broker.reader, threading.Event()
 
         def once_the_second_has_joined(positions):
-            eventually(
-                lambda: "other workers" in (second.status.waiting_for or "") or second.status.tasks
-            )
+            reading.set()
+            eventually(lambda: second.status.tasks or "other" in (second.status.waiting_for or ""))
             monkeypatch.undo()
             return reader(positions)
 
         monkeypatch.setattr(broker, "reader", once_the_second_has_joined)
         with running(first):
-            eventually(lambda: first.status.state == "restoring")
+            eventually(reading.is_set)
             with running(second):
                 eventually(lambda: has_read(first, 600)() or has_read(second, 600)())
     assert lines(broker, f"{topic}-w.predictions") == undisturbed(read_all(broker, topic), bayes())

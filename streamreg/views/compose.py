@@ -23,9 +23,11 @@ def _run(run: Run) -> RunView:
     lists = Section("", present([tables.worst_keys(run), tables.rejected(run)]), size="wide")
     if not run.summaries:
         return RunView(run.name, "", run.notice or "Nothing has been reported.", (), _full([lists]))
-    about = f"{run.summary['model'] or 'A model'} predicting {', '.join(run.targets)}"
+    about = f"Predicting {', '.join(run.targets)}"
+    if run.summary["model"]:
+        about += f" with the {run.summary['model']} model"
     if run.settings and run.settings.key:
-        about += f", with a model for each {run.settings.key}"
+        about += f", one for each {run.settings.key}"
     keeping_up = Section("", pace(run.pace), size="low")
     if not run.summary["learned"]:
         notice = run.notice or "No sample has been learned, so there are no scores to plot."

@@ -39,6 +39,7 @@ class Harness:
         self._options = {"address": address, "properties": properties}
         self._started = 0
         self._quiet = threading.Event()
+        self._sending = threading.Lock()
         self._load = threading.Thread(target=self._keep_sending)
 
     def __enter__(self):
@@ -101,7 +102,8 @@ class Harness:
     def top_up(self, records):
         """Send at once until the stream has so many records."""
         while self.source.records < records:
-            self.send(self.source.messages(20_000))
+            with self._sending:
+                self.send(self.source.messages(20_000))
 
     def start(self, until_idle=False, **changes):
         client = self._clients[self._started % len(self._clients)]
@@ -220,7 +222,8 @@ class Harness:
         last = time.monotonic()
         while self._rate and not self._quiet.wait(0.05):
             seconds, last = min(time.monotonic() - last, 1), time.monotonic()
-            self.send(self.source.messages(int(self._rate * seconds)))
+            with self._sending:
+                self.send(self.source.messages(int(self._rate * seconds)))
 
     def send(self, messages):
         """A retry may send some twice. They are then input twice, for the oracle too."""

@@ -167,7 +167,7 @@ def test_a_compacted_state_topic_that_ends_in_a_marker_is_read_to_its_end(
 
         def is_compacted():
             put(broker, topic, linear(5))
-            return read_all(broker, f"{name}.state")[0].offset > 5
+            return any(first.offset > 5 for first in read_all(broker, f"{name}.state")[:1])
 
         with running(worker):
             eventually(lambda: worker.status.tasks)

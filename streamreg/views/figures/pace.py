@@ -18,7 +18,7 @@ def pace(history: Sequence[Pace]) -> list[Panel]:
     return [
         Panel(
             title,
-            f"{unit.capitalize()}, by UTC.",
+            f"{unit.capitalize()}. Times are UTC.",
             figure=figure(
                 [line(milliseconds, [getattr(moment, name) for moment in history], unit)],
                 axis(type="date", nticks=4, tickformat="%H:%M:%S", hoverformat="%d %b %H:%M:%S"),

@@ -110,7 +110,8 @@ def _figure(name: str, x: list[int], history: Sequence[float | None]) -> Panel:
     y = np.array(history, float)
     y_axis = axis(range=style.settled_range(x, y), nticks=5)
     if kind in ("alpha", "beta") and np.nanmax(y) > 100 * np.nanmin(y) > 0:
-        y_axis = axis(type="log", nticks=5, exponentformat="power")
+        decades = np.log10(np.nanmax(y) / np.nanmin(y))
+        y_axis = axis(type="log", dtick=int(np.ceil(decades / 4)), minexponent=3)
     plot = figure(
         [line(x, y, kind, style.PALETTE[2])], count_axis(nticks=5), y_axis, showlegend=False
     )

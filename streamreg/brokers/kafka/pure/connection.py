@@ -5,7 +5,7 @@ import re
 import ssl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from kafka import errors
@@ -114,6 +114,11 @@ class _Manager(KafkaConnectionManager):
         else:
             return
         raise cause
+
+    def refresh(self) -> None:
+        """Fetch metadata now. Left alone, the client does so 0.1 s after it has started."""
+        with suppress(errors.KafkaError):  # it goes on trying by itself
+            self.run(self.cluster.refresh_metadata)
 
     def get_connection(self, *args: Any, **options: Any) -> Any:
         if self.bootstrapped:

@@ -37,6 +37,7 @@ class PureReader:
         self._consumer.assign(list(self._places.values()))
         for partition, position in positions.items():
             self._consumer.seek(self._places[partition], max(0, position))
+        self._consumer._manager.refresh()
 
     def poll(self, timeout: float, limit: int) -> list[Message]:
         try:
@@ -82,6 +83,7 @@ class PureMember:
             KafkaConsumer, **_FIXED, group_id=group, partition_assignment_strategy=[observer]
         )
         self._consumer.subscribe([topic], listener=observer)
+        self._consumer._manager.refresh()  # a leader without metadata would assign nothing
 
     def poll(self, timeout: float) -> None:
         with self._errors(f"join the group {self._group!r}"):
