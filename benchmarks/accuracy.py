@@ -1,21 +1,17 @@
 """The untuned default models against River and Vowpal Wabbit, on real streams.
 
-Every row is predicted before it is learned, and scored. Name streams to run only those:
-
-    python -m benchmarks.accuracy trump elec2
+Every row is predicted before it is learned, and scored.
 """
 
 import importlib.metadata
 import math
-import sys
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
-from rich.console import Console
 from rich.table import Table
 from river import datasets
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits
@@ -100,9 +96,9 @@ STREAMS = {
 }
 
 
-def measure(names: Iterable[str] = STREAMS) -> dict[str, dict[str, Any]]:
+def measure() -> dict[str, dict[str, Any]]:
     """For each stream: our score and coverage, and each peer's default and best score."""
-    return {name: _compare(STREAMS[name]) for name in names}
+    return {name: _compare(stream) for name, stream in STREAMS.items()}
 
 
 def _compare(stream: Stream) -> dict[str, Any]:
@@ -147,7 +143,3 @@ def table(results: dict[str, dict[str, Any]]) -> Table:
             *(f"{score:.4g}" if math.isfinite(score) else "diverges" for score in scores),
         )
     return shown
-
-
-if __name__ == "__main__":
-    Console(width=100).print(table(measure(sys.argv[1:] or STREAMS)))

@@ -1,6 +1,5 @@
 """The learners on arrays against River's loops: the same rows, each predicted and then learned."""
 
-import json
 import statistics
 import time
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from river import linear_model
 
+from benchmarks.figures import ratio, spread
 from streamreg.compiled import Floats
 from streamreg.learners import chosen
 from streamreg.learners.base import LEARN, PREDICT, Events, Feature, Kind
@@ -74,13 +74,8 @@ def _compare(case: Case, repeats: int) -> dict[str, Any]:
             errors[side] = float(np.std((predictions - truth)[late]) / np.std(truth))
             if not errors[side] < 0.3:
                 raise AssertionError(f"{side} did not learn in {case.options}: {errors[side]}")
-    ratios = [ours / theirs for ours, theirs in zip(*rates.values(), strict=True)]
-    figures = {side: _spread(rates[side]) | {"relative_error": errors[side]} for side in rates}
-    return figures | {"ratio": _spread(ratios), "target": case.target}
-
-
-def _spread(values: list[float]) -> dict[str, float]:
-    return {"median": statistics.median(values), "low": min(values), "high": max(values)}
+    figures = {side: spread(rates[side]) | {"relative_error": errors[side]} for side in rates}
+    return figures | {"ratio": ratio(rates["streamreg"], rates["river"], case.target)}
 
 
 def _ours(case: Case, x: Floats, y: Floats) -> tuple[float, Floats]:
@@ -113,7 +108,3 @@ def _theirs(case: Case, x: Floats, y: Floats) -> tuple[float, Floats]:
         predictions.append(predict(row))
         learn(row, label)
     return time.thread_time() - start, np.array(predictions)
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(), indent=2))

@@ -1,10 +1,9 @@
 """The worker on real Kafka, against bare transactional copy loops and a River consumer.
 
-The default model, exactly once, on 16 numeric features. Run it as `python -m benchmarks.kafka`.
+The default model, exactly once, on 16 numeric features.
 """
 
 import io
-import json
 import multiprocessing
 import threading
 import time
@@ -21,7 +20,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks import kafka_loops as loops
-from benchmarks.arrays import _spread as spread
+from benchmarks.figures import ratio, spread
 from streamreg.brokers import connect
 from streamreg.message import Outgoing, Partition
 from streamreg.runtime.tail import read_all
@@ -84,8 +83,7 @@ def measure(repeats: int = 3) -> dict[str, Any]:
 
 def _compared(figures: dict[str, list[float]], targets: list[Any]) -> dict[str, Any]:
     ratios = {
-        f"{ours} / {peer}": spread(np.divide(figures[ours], figures[peer]).tolist())
-        | {"target": target}
+        f"{ours} / {peer}": ratio(figures[ours], figures[peer], target)
         for ours, peer, target in targets
     }
     return {name: spread(values) for name, values in figures.items()} | ratios
@@ -167,7 +165,3 @@ class Bench:
         error = float(np.std((means.to_numpy() - self._truth[:rows])[rows // 2 :]))
         if not error < NOISE / 2:
             raise AssertionError(f"the predictions are {error} from the truth")
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(), indent=2))

@@ -1,10 +1,8 @@
 """Taking over from a dead worker at two ages of a stream, and scaling out with --partitioned.
 
 Real processes on real Kafka, with default time-outs, a model per key and labels waiting.
-Run it as `python -m benchmarks.recovery`.
 """
 
-import json
 import signal
 import tempfile
 import time
@@ -17,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.arrays import _spread as spread
+from benchmarks.figures import ratio, spread
 from tests.faults.harness import Harness
 from tests.faults.scenario import Scenario
 from tests.support.kafka_server import KafkaServer
@@ -33,13 +31,12 @@ def measure(repeats: int = 3) -> dict[str, Any]:
         for _ in range(repeats):
             for workers in 1, 2:
                 rates[workers].append(_rows_per_cpu_second(server, workers))
-    ratios = [two / one for one, two in zip(rates[1], rates[2], strict=True)]
     return {
         "seconds_to_take_over": takeovers | {"target": "under 10, at either age"},
         "rows_per_cpu_second": {
             "1 worker": spread(rates[1]),
             "2 workers": spread(rates[2]),
-            "ratio": spread(ratios) | {"target": "0.85 to 1.15"},
+            "ratio": ratio(rates[2], rates[1], "0.85 to 1.15"),
         },
     }
 
@@ -100,7 +97,3 @@ def _rows_per_cpu_second(server: KafkaServer, count: int) -> float:
         before = cpu_once_done()
         harness.send(harness.source.messages(SCALING_RECORDS))
         return SCALING_RECORDS / (cpu_once_done() - before)
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(), indent=2))

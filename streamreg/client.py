@@ -146,8 +146,8 @@ class LiveModel:
             if model.PART in follower.parts[task] and (seal := follower.seals[task]):
                 # Whatever the model writes goes to the chain's front, and is dropped with it.
                 store = ChainMap({model.PART: follower.parts[task][model.PART]}, self._parts[task])
-                single = Single(Model.saved_in(store))
+                latest = Model.saved_in(store)
                 with self._lock:
                     self._parts[task].update({name: follower.parts[task][name] for name in names})
-                    self._tasks[task] = single
+                    self._tasks[task] = Single(latest)  # which may read those parts
                     self._published = max(self._published, seal.time)

@@ -20,25 +20,30 @@ Bools = NDArray[np.bool_]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+_LEAN = _OPTIONS | {"_nrt": False, "no_cfunc_wrapper": True}
+
+
 def kernel(function: Function) -> Function:
     """Compile with every operation rounded as written."""
-    return _compiled(function, fastmath=False)  # said outright, or a caller's flags would apply
+    return _cached(numba.njit(function, **_OPTIONS))
 
 
-def vector_kernel(function: Function) -> Function:
-    """Compile with sums free to reorder, so that they use vector instructions.
-
-    NaN and infinity keep their meaning, which `fastmath=True` would not allow.
-    """
-    return _compiled(function, fastmath={"reassoc", "contract"})
+def lean_kernel(function: Function) -> Function:
+    """Compile without numba's runtime: nothing can be allocated, and views cost no refcount."""
+    return _cached(numba.njit(function, **_LEAN))
 
 
-def _compiled(function: Function, **options: Any) -> Function:
-    compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
+def inlined(function: Function) -> Function:
+    """A lean kernel too small to be worth a call, and that only other kernels can use."""
+    return cast(Function, numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_LEAN))
+
+
+def _cached(compiled: Any) -> Any:
     # With no folder to write to, neither the package's nor the user's, each run compiles.
     with suppress(RuntimeError):
         compiled.enable_caching()
-    return cast(Function, compiled)
+    return compiled
 
 
 class _Announcer(event.Listener):

@@ -61,6 +61,20 @@ def test_its_answer_is_the_workers(model, address):
         assert answer.keys() > {"version"}
 
 
+@pytest.mark.parametrize("model", ["adaptive", "bayes"])
+def test_its_answer_is_the_workers_for_plain_numbers_at_each_version(model, address):
+    feed(address, linear(20), model=model)
+    with LiveModel("w", address) as live:
+        for version in 20, 40:
+            eventually(lambda v=version: live.predict({})["version"] == v)
+            answer = live.predict(asked := {"a": 0.5, "b": -1})
+            feed(address, [asked, *linear(20, seed=version)], model=model)
+            assert (
+                answer.items()
+                <= list(subscribe("w.predictions", address, until_idle=True))[-21].items()
+            )
+
+
 def test_threads_share_it_while_it_follows_the_worker(address):
     feed(address, linear(10))
     done = threading.Event()

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from tests.support.data import ROOT
 
 
@@ -26,9 +28,10 @@ def test_the_demo_runs_from_a_wheel_shows_the_error_falling_and_leaves_nothing(t
     assert list(site.glob("streamreg/views/assets/*.js")) and not list(empty.iterdir())
 
 
-def test_kernels_work_where_no_cache_can_be_written(tmp_path):
+@pytest.mark.parametrize("kind", ["kernel", "lean_kernel"])
+def test_kernels_work_where_no_cache_can_be_written(kind, tmp_path):
     # Numba finds no folder for source that is not in a file, as for one that is read-only.
-    program = "from streamreg.compiled import kernel; print(kernel(lambda x: x + 1)(1))"
+    program = f"from streamreg.compiled import {kind}; print({kind}(lambda x: x + 1)(1))"
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path) == b"2\n"
 
 

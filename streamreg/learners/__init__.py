@@ -10,13 +10,13 @@ if TYPE_CHECKING:
     from streamreg.learners.base import Learner
 
 MODELS = {
-    "adaptive": "adaptive:Adaptive",
+    "adaptive": "adaptive.number:Adaptive",
     "bayes": "bayes:Bayes",
     "ridge": "ridge:Ridge",
     "ols": "ols:Ols",
     "lms": "lms:Lms",
     "lwr": "lwr:Lwr",
-    "adaptive-bpm": "adaptive_bpm:AdaptiveBpm",
+    "adaptive-bpm": "adaptive.yes_no:AdaptiveBpm",
     "bpm": "bpm:Bpm",
     "sparse-bpm": "sparse_bpm:SparseBpm",
 }

@@ -63,6 +63,7 @@ class Weights:
     covariance: Floats | None = None  # targets × features × features
     figures: dict[str, float] = field(default_factory=dict)  # alpha, beta, log_evidence, ...
     variance: Floats | None = None  # targets × features, where there is no full covariance
+    typical: Floats | None = None  # what a learner that takes missing features puts in their place
 
 
 class Learner(ABC):

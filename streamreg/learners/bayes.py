@@ -9,7 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from streamreg.compiled import Floats, Ints
+from streamreg.compiled import Floats, Ints, lean_kernel
 from streamreg.learners import factor
 from streamreg.learners.base import (
     DEFAULT_LEVEL,
@@ -27,7 +27,6 @@ from streamreg.learners.factor import predict
 from streamreg.learners.posterior import learn, learn_fading
 from streamreg.learners.ridge import Ridge
 from streamreg.learners.simd import scratch
-from streamreg.learners.vectors import lean_kernel
 from streamreg.settings import Settings
 
 # A model's progress: samples learned, their faded total, when α and β are next estimated, and

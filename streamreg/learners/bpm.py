@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamreg.compiled import Floats
+from streamreg.compiled import Floats, lean_kernel
 from streamreg.learners import factor
 from streamreg.learners.base import (
     LEARN,
@@ -36,7 +36,7 @@ from streamreg.learners.sites import (
     measure_and_predict,
     sweep,
 )
-from streamreg.learners.vectors import copy, lean_kernel
+from streamreg.learners.vectors import copy
 from streamreg.settings import Settings
 
 # After each label, the window is swept until no site moves by this many standard deviations.

@@ -6,11 +6,11 @@ The fixed point is α = γ/mᵀm and β = (N − γ)/‖t − Φm‖², where γ
 
 import math
 
-from streamreg.compiled import Floats
+from streamreg.compiled import Floats, inlined, lean_kernel
 from streamreg.learners.factor import pivot, predict, read_row, solve_target
 from streamreg.learners.posterior import rebuild
 from streamreg.learners.simd import scratch
-from streamreg.learners.vectors import clear, copy, inlined, lean_kernel
+from streamreg.learners.vectors import clear, copy
 
 _ITERATIONS = 32
 # The data fix λ only to about 1/√γ of itself. A climb ends when its step is this share of that,

@@ -11,9 +11,9 @@ import math
 
 import numpy as np
 
-from streamreg.compiled import Floats, Ints
+from streamreg.compiled import Floats, Ints, inlined, lean_kernel
 from streamreg.learners.simd import add_run, blend_run, rotate_run
-from streamreg.learners.vectors import add_scaled, clear, copy, dot, inlined, lean_kernel
+from streamreg.learners.vectors import add_scaled, clear, copy, dot
 
 # A smaller square counts as zero. Beside values of 1e50, its reciprocal would overflow.
 NEGLIGIBLE = 1e-150

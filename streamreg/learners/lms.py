@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from streamreg.compiled import Floats
+from streamreg.compiled import Floats, inlined, lean_kernel
 from streamreg.errors import InputError
 from streamreg.learners.base import (
     LEARN,
@@ -21,7 +21,6 @@ from streamreg.learners.base import (
     unpacked,
 )
 from streamreg.learners.simd import dot_run, scratch
-from streamreg.learners.vectors import inlined, lean_kernel
 
 # A step that leaves an error of this many times the largest target has diverged.
 _DIVERGED = 100.0

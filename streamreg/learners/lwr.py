@@ -12,14 +12,14 @@ import math
 
 import numpy as np
 
-from streamreg.compiled import Floats
+from streamreg.compiled import Floats, lean_kernel
 from streamreg.learners import factor
 from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Learner, Rows, Weights, unpacked
 from streamreg.learners.factor import load
 from streamreg.learners.ols import least_squares
 from streamreg.learners.pseudoinverse import add_sample, determines
 from streamreg.learners.simd import scratch
-from streamreg.learners.vectors import add_scaled, clear, copy, dot, lean_kernel
+from streamreg.learners.vectors import add_scaled, clear, copy, dot
 
 DEFAULT_WINDOW = 500
 _OUT_OF_REACH = 1e-8  # the weight of one sample 6τ away

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamreg.compiled import Floats
+from streamreg.compiled import Floats, lean_kernel
 from streamreg.learners import factor
 from streamreg.learners.base import Feature
 from streamreg.learners.factor import (
@@ -21,7 +21,7 @@ from streamreg.learners.factor import (
     rotate,
 )
 from streamreg.learners.simd import add_run, scratch
-from streamreg.learners.vectors import clear, copy, lean_kernel
+from streamreg.learners.vectors import clear, copy
 from streamreg.settings import Settings
 
 

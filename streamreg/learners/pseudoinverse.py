@@ -8,10 +8,10 @@ row for each pivot in use. `squares` holds each feature's sum of squares.
 
 import math
 
-from streamreg.compiled import Floats
+from streamreg.compiled import Floats, lean_kernel
 from streamreg.learners.factor import NEGLIGIBLE, add_residuals, fold, pivot, predict, solve
 from streamreg.learners.simd import scratch
-from streamreg.learners.vectors import add_scaled, clear, copy, dot, lean_kernel
+from streamreg.learners.vectors import add_scaled, clear, copy, dot
 
 # What elimination leaves of a feature is rounding, if it is this small beside the column's norm.
 _ROUNDING = 2.0**-49

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from streamreg.compiled import Floats, Ints
+from streamreg.compiled import Floats, Ints, lean_kernel
 from streamreg.learners import factor
 from streamreg.learners.base import (
     LEARN,
@@ -21,7 +21,7 @@ from streamreg.learners.base import (
 from streamreg.learners.factor import predict
 from streamreg.learners.posterior import learn, learn_fading, prior_factor, rebuild, retention
 from streamreg.learners.simd import scratch
-from streamreg.learners.vectors import copy, lean_kernel
+from streamreg.learners.vectors import copy
 from streamreg.settings import Settings
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamreg.compiled import Floats, Ints
+from streamreg.compiled import Floats, Ints, lean_kernel
 from streamreg.learners.base import (
     LEARN,
     PREDICT,
@@ -22,7 +22,6 @@ from streamreg.learners.base import (
     unpacked,
 )
 from streamreg.learners.probit import DEFAULT_NOISE_VARIANCE, normal_cdf, probit_moments
-from streamreg.learners.vectors import lean_kernel
 from streamreg.settings import Settings
 
 DEFAULT_HASH_BITS = 22

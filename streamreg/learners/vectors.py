@@ -4,29 +4,8 @@ Every sum runs from left to right, so trailing zeros change no bit. The O(M²) w
 updates of whole rows, which use vector instructions without reordering anything.
 """
 
-from typing import Any, cast
-
-import numba
-
-from streamreg.compiled import Floats, Function
+from streamreg.compiled import Floats, inlined
 from streamreg.learners.simd import add_run
-
-_LEAN: dict[str, Any] = {
-    "_nrt": False,
-    "nogil": True,
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-}
-
-
-def lean_kernel(function: Function) -> Function:
-    """Compile without numba's runtime: nothing can be allocated, and views cost no refcount."""
-    return cast(Function, numba.njit(function, cache=True, **_LEAN))
-
-
-def inlined(function: Function) -> Function:
-    """A lean kernel too small to be worth a call, and that only other kernels can use."""
-    return cast(Function, numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_LEAN))
 
 
 @inlined

@@ -14,8 +14,7 @@ from streamreg.pipeline.weights import named_weights
 def draw(single: Single, records: Sequence[Record], random: np.random.Generator) -> Floats:
     """wᵀφ, records × targets, under one draw of w. The records have one key."""
     key, rows = single.key_of(records[0]), list[Floats]()
-    fork = single.fork(key)
-    fork.model.witness = lambda _, phi: rows.append(phi[0].copy())
+    fork = single.fork(key, witness=lambda _, phi: rows.append(phi[0].copy()))
     for record in records:
         fork.run(record, PREDICT)
     phi = np.array([np.pad(row, (0, len(rows[-1]) - len(row))) for row in rows])
@@ -29,8 +28,10 @@ def draw(single: Single, records: Sequence[Record], random: np.random.Generator)
     weights = named_weights(fork.model, fork.slot_key(key))[1]
     if weights.covariance is None or np.isnan(weights.covariance).any():
         raise SettingsError(f"the {fork.model.settings.model} model has no posterior to draw from")
+    if weights.typical is not None:
+        phi = np.where(np.isnan(phi), weights.typical, phi)
     by_target = zip(weights.mean, weights.covariance, strict=True)
-    return np.column_stack([_completed(phi, s) @ _normal(m, s, random) for m, s in by_target])
+    return np.column_stack([phi @ _normal(m, s, random) for m, s in by_target])
 
 
 def _normal(mean: Floats, covariance: Floats, random: np.random.Generator) -> Floats:
@@ -38,12 +39,3 @@ def _normal(mean: Floats, covariance: Floats, random: np.random.Generator) -> Fl
     scale = np.sqrt(np.maximum(covariance.diagonal(), np.finfo(float).tiny))
     values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
     return mean + scale * (vectors @ (np.sqrt(values.clip(0)) * random.standard_normal(len(mean))))
-
-
-def _completed(phi: Floats, covariance: Floats) -> Floats:
-    """A missing feature takes the value that the model is surest about, its typical one."""
-    filled = np.nan_to_num(phi)
-    for row, gaps in zip(filled, np.isnan(phi), strict=True):
-        if gaps.any():
-            row[gaps] = -np.linalg.pinv(covariance[np.ix_(gaps, gaps)]) @ (covariance[gaps] @ row)
-    return filled

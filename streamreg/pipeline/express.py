@@ -38,7 +38,7 @@ class Express:
     @classmethod
     def of(cls, model: Model) -> "Express | None":
         suits = model.design.is_plain and len(model.layout.fields) > 1 and not model.settings.key
-        return cls(model) if suits else None
+        return cls(model) if suits and not model.witness else None
 
     def run(self, record: Mapping[Any, Any], flags: int, targets: Sequence[float] = ()) -> bool:
         """Fill `out`, or do nothing and say so."""

@@ -26,6 +26,8 @@ from streamreg.settings import Settings
 PART = "model"
 _SPAN_CELLS = 1 << 17  # of Φ, so that it is still in the processor's cache when it is read
 
+Witness = Callable[[Samples, Floats], None]  # sees each span and its Φ
+
 
 class ValueSpelling(Protocol):
     """Turns a predicted row's hashes back into words."""
@@ -43,7 +45,7 @@ class Model:
     ) -> None:
         """A store that holds a model is taken to match the settings."""
         self.settings = settings
-        self.witness: Callable[[Samples, Floats], None] | None = None  # sees each span and its Φ
+        self.witness: Witness | None = None
         self._store, self._max_keys = store, max_keys
         layout, shared = Layout(settings, learners.chosen(settings).hashed), {}
         if PART in store:

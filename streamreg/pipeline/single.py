@@ -21,7 +21,7 @@ from streamreg.learners.base import LEARN, PREDICT
 from streamreg.pipeline.bank import VERSION
 from streamreg.pipeline.express import Express
 from streamreg.pipeline.keys import UNKEYED, part_name
-from streamreg.pipeline.model import Model
+from streamreg.pipeline.model import Model, Witness
 from streamreg.pipeline.samples import Samples
 
 Record = Mapping[Any, Any]
@@ -86,11 +86,12 @@ class Single:
         """Unknown keys share one slot, so that asking about them takes no memory."""
         return key if key == UNKEYED or part_name(key) in self.model.keys.store else _STRANGER
 
-    def fork(self, key: int) -> "Single":
+    def fork(self, key: int, witness: Witness | None = None) -> "Single":
         """A model to predict with for this key, whose layout may grow without touching ours."""
         key = self.slot_key(key)
         fork = Model(self.model.settings, {part_name(key): self.model.keys.pack(key)})
         fork.adopt(copy.deepcopy(self.model.layout), self.model.bank.shared)
+        fork.witness = witness
         return Single(fork)
 
     def _read_layout(self) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamreg.compiled import Floats
 from streamreg.features import hashing
-from streamreg.learners.base import Weights
+from streamreg.learners.base import Kind, Weights
 from streamreg.pipeline.bank import LOSS, VERSION
 from streamreg.pipeline.model import Model
 
@@ -22,16 +22,19 @@ def weights_message(model: Model, key: int) -> dict[str, Any]:
     message = {"key": msgspec.json.decode(model.keys.literals[slot])} if model.settings.key else {}
     message["version"] = int(version)
     message |= describe(names, weights, model.settings.target)
-    if not model.bank.learner.takes_missing:
-        totals = model.bank.totals[slot].tolist()
-        message["feature_means"] = {
-            field.name: total / count
-            for field, (total, count) in zip(model.layout.fields.values(), totals, strict=True)
-            if count
-        }
+    message["feature_means"] = _feature_means(model, slot, weights)
     if model.settings.key and version:
         message["log_loss" if model.bank.learner.binary else "mae"] = loss / version
     return message
+
+
+def _feature_means(model: Model, slot: int, weights: Weights) -> dict[str, float]:
+    """What stands in for each missing number."""
+    if weights.typical is not None:
+        pairs = zip(model.layout.features, weights.typical.tolist(), strict=True)
+        return {feature.name: mean for feature, mean in pairs if feature.kind == Kind.NUMBER}
+    totals = zip(model.layout.fields, model.bank.totals[slot].tolist(), strict=True)
+    return {name: total / count for name, (total, count) in totals if count}
 
 
 def named_weights(model: Model, key: int) -> tuple[list[str], Weights]:

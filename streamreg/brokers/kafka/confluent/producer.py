@@ -80,9 +80,9 @@ class ConfluentProducer:
         with self._errors("abort"):
             self._await(self._producer.abort_transaction)
 
-    def _await(self, call: Callable[..., None], *arguments: object) -> None:
+    def _await(self, call: Callable[..., object], *arguments: object) -> None:
         """After a restart of the broker, a call may ignore its time-out and never return."""
-        outcome: Future[None] = Future()
+        outcome: Future[object] = Future()
 
         def run() -> None:
             try:

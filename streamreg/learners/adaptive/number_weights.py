@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Bools, Floats
-from streamreg.learners.adaptive_bank import FILTERS, ISSUED, KEY_FILTERS, LEVELS
-from streamreg.learners.adaptive_filter import DRIFT, records
-from streamreg.learners.adaptive_frame import COLUMN, leave_frame
-from streamreg.learners.adaptive_shares import MOVED, OWN, POOLED, shares_of
+from streamreg.compiled import Bools, Floats, lean_kernel
+from streamreg.learners.adaptive.filter import DRIFT, records
+from streamreg.learners.adaptive.frame import COLUMN, leave_frame, typical, typical_of_key
+from streamreg.learners.adaptive.number_bank import FILTERS, ISSUED, KEY_FILTERS, LEVELS
+from streamreg.learners.adaptive.shares import MOVED, OWN, POOLED, shares_of
 from streamreg.learners.base import Arrays
-from streamreg.learners.vectors import add_scaled, dot, lean_kernel
+from streamreg.learners.vectors import add_scaled, dot
 
 
 class Posterior(NamedTuple):
@@ -20,6 +20,7 @@ class Posterior(NamedTuple):
     covariance: Floats
     noise: Floats  # a variance
     drift: Floats
+    typical: Floats  # by feature
 
 
 def posterior(
@@ -31,7 +32,8 @@ def posterior(
     m, p, noise, levels, c = (arrays[n][slot] for n in ("m", "p", "noise", "levels", "stack_m"))
     _stack(m, p, noise, levels, c, filters, share, mean, covariance, drift)
     leave_frame(records(arrays["columns"][slot], COLUMN), numbers, mean, covariance)
-    return Posterior(mean, covariance, share * noise[:, ISSUED, 0], drift)
+    noises = share * noise[:, ISSUED, 0]
+    return Posterior(mean, covariance, noises, drift, typical(arrays["columns"][slot]))
 
 
 def key_posterior(models: Arrays, shared: Arrays, slot: int, numbers: Bools) -> Posterior:
@@ -44,7 +46,8 @@ def key_posterior(models: Arrays, shared: Arrays, slot: int, numbers: Bools) -> 
     ratios = models["ratios"][slot, :, :, 0].T
     ratio = shares[POOLED] * ratios[POOLED] + shares[MOVED] * ratios[MOVED]
     pool.noise[:] = ratio * shared["noise"][0, :, ISSUED, 0]
-    return Posterior(*map(np.add, pool, own))
+    usual = typical_of_key(shared["columns"][0], models["columns"][slot], shares[OWN].mean())
+    return Posterior(*map(np.add, pool, own))._replace(typical=usual)
 
 
 @lean_kernel

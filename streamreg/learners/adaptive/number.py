@@ -1,11 +1,16 @@
-"""The default model of a number. docs/adaptive.md gives the design."""
+"""The default model of a number."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from streamreg.learners.adaptive_bank import (
+from streamreg.compiled import lean_kernel
+from streamreg.learners.adaptive.filter import Records, records
+from streamreg.learners.adaptive.frame import number_columns
+from streamreg.learners.adaptive.noise import QUANTILE, answer, gaussian_quantiles, steer
+from streamreg.learners.adaptive.number_bank import (
     FILTERS,
     KEY_FILTERS,
     MEAN,
@@ -20,18 +25,15 @@ from streamreg.learners.adaptive_bank import (
     note_width,
     open_bank,
 )
-from streamreg.learners.adaptive_filter import Records, records
-from streamreg.learners.adaptive_frame import number_columns
-from streamreg.learners.adaptive_keyed import (
+from streamreg.learners.adaptive.number_keyed import (
     KEYED_WIDTH,
     blank_ages,
     blank_keys,
     open_keys,
     walk_keyed,
 )
-from streamreg.learners.adaptive_noise import QUANTILE, answer, gaussian_quantiles, steer
-from streamreg.learners.adaptive_shares import EXPERTS
-from streamreg.learners.adaptive_weights import key_posterior, posterior
+from streamreg.learners.adaptive.number_weights import key_posterior, posterior
+from streamreg.learners.adaptive.shares import EXPERTS
 from streamreg.learners.base import (
     DEFAULT_LEVEL,
     LEARN,
@@ -42,7 +44,6 @@ from streamreg.learners.base import (
     Learner,
     Weights,
 )
-from streamreg.learners.vectors import lean_kernel
 from streamreg.settings import Settings
 
 OUTPUTS = ("mean", "std", "lower", "upper")
@@ -76,14 +77,16 @@ class Adaptive(Learner):
         return pool | blank_ages(self.targets, self.level)
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
-        if self.keyed:
-            pool = open_bank(shared, self.numbers, FILTERS)
-            own = open_bank(models, self.numbers, KEY_FILTERS)
-            keys = open_keys(models, shared)
-            walk_keyed(*pool, *own, keys, np.empty(EXPERTS), self.level, events)
-        else:
-            quantiles = records(models["quantiles"], QUANTILE)
-            walk(*open_bank(models, self.numbers, FILTERS), quantiles, self.level, events)
+        self.prepare(models, shared, events)()
+
+    def prepare(self, models: Arrays, shared: Arrays, events: Events) -> Callable[[], None]:
+        if not self.keyed:
+            bank = open_bank(models, self.numbers, FILTERS)
+            return partial(walk, *bank, records(models["quantiles"], QUANTILE), self.level, events)
+        pool = open_bank(shared, self.numbers, FILTERS)
+        own = open_bank(models, self.numbers, KEY_FILTERS)
+        keys = open_keys(models, shared)
+        return partial(walk_keyed, *pool, *own, keys, np.empty(EXPERTS), self.level, events)
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         if self.keyed:
@@ -95,7 +98,7 @@ class Adaptive(Learner):
             suffix = f".{target}" if self.targets > 1 else ""
             figures[f"noise{suffix}"] = math.sqrt(model.noise[t])
             figures[f"drift{suffix}"] = float(model.drift[t])
-        return Weights(model.mean, model.covariance, figures)
+        return Weights(model.mean, model.covariance, figures, typical=model.typical)
 
 
 @lean_kernel

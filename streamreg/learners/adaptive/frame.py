@@ -10,19 +10,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamreg.compiled import Bools, Floats
+from streamreg.compiled import Bools, Floats, inlined, lean_kernel
 from streamreg.errors import SettingsError
-from streamreg.learners.adaptive_filter import (
+from streamreg.learners.adaptive.filter import (
     PRIOR,
     Record,
     Records,
     clip,
     record_type,
+    records,
     substitute,
     tighten,
 )
 from streamreg.learners.base import Feature, Kind
-from streamreg.learners.vectors import inlined, lean_kernel
 from streamreg.settings import Settings
 
 # Until a column has a scale, `centre` is its most credible value, seen `count` times, and
@@ -141,6 +141,17 @@ def leave_frame(columns: Records, numbers: Bools, mean: Floats, covariance: Floa
             stretch = 1 / columns[j].scale if columns[j].scale > 0 else 0.0
             for t in range(len(mean)):
                 substitute(mean[t : t + 1], covariance[t], j, -columns[j].centre * stretch, stretch)
+
+
+def typical(columns: Floats, otherwise: Floats | float = 0.0) -> Floats:
+    """The values that stand in for missing numbers."""
+    moments = records(columns, COLUMN)
+    return np.where(moments["scale"] > 0, moments["mean"], otherwise)
+
+
+def typical_of_key(pool: Floats, own: Floats, own_share: float) -> Floats:
+    pooled = typical(pool)
+    return pooled + own_share * (typical(own, pooled) - pooled)
 
 
 def number_columns(settings: Settings, features: Sequence[Feature]) -> Bools:

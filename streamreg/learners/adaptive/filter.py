@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.compiled import Floats
-from streamreg.learners.vectors import add_scaled, clear, copy, dot, inlined
+from streamreg.compiled import Floats, inlined
+from streamreg.learners.vectors import add_scaled, clear, copy, dot
 
 Record = Any
 Records = NDArray[np.void]

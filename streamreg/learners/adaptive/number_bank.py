@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Bools, Floats
-from streamreg.learners.adaptive_filter import (
+from streamreg.compiled import Bools, Floats, inlined
+from streamreg.learners.adaptive.filter import (
     Records,
     blank_records,
     clip,
@@ -21,16 +21,16 @@ from streamreg.learners.adaptive_filter import (
     stack_rates,
     update,
 )
-from streamreg.learners.adaptive_frame import (
+from streamreg.learners.adaptive.frame import (
     COLUMN,
     RESOLUTION,
     observe,
     settle,
     standardise,
 )
-from streamreg.learners.adaptive_noise import NOISE, learn_spread, spread_at, weigh
+from streamreg.learners.adaptive.noise import NOISE, learn_spread, spread_at, weigh
 from streamreg.learners.base import Arrays
-from streamreg.learners.vectors import add_scaled, clear, copy, dot, inlined
+from streamreg.learners.vectors import add_scaled, clear, copy, dot
 
 # Each filter's rates, from steady to agile. A key has fewer, to stay small.
 FILTERS = np.array([(4, 0, 0), (4, 2**-13, 2**-13), (4, 0.5, 2**-7)])

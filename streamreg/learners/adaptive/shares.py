@@ -9,8 +9,7 @@ import math
 
 import numpy as np
 
-from streamreg.compiled import Floats
-from streamreg.learners.vectors import inlined, lean_kernel
+from streamreg.compiled import Floats, inlined, lean_kernel
 
 POOLED, MOVED, OWN = range(3)
 EXPERTS = 3

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Bools, Floats
-from streamreg.learners.adaptive_filter import (
+from streamreg.compiled import Bools, Floats, inlined
+from streamreg.learners.adaptive.filter import (
     DRIFT,
     Records,
     blank_records,
@@ -21,15 +21,10 @@ from streamreg.learners.adaptive_filter import (
     stack_rates,
     update,
 )
-from streamreg.learners.adaptive_frame import (
-    COLUMN,
-    leave_frame,
-    observe,
-    standardise,
-)
+from streamreg.learners.adaptive.frame import COLUMN, leave_frame, observe, standardise
 from streamreg.learners.base import Arrays
 from streamreg.learners.probit import probit_correction
-from streamreg.learners.vectors import add_scaled, dot, inlined
+from streamreg.learners.vectors import add_scaled, dot
 
 # Each filter's rates, from steady to agile. A key has fewer, to stay small.
 FILTERS = np.array([(0.25, 0, 0), (4, 2**-13, 2**-13), (4, 0.5, 2**-7)])

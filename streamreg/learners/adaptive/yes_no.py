@@ -1,11 +1,25 @@
-"""The default model of yes or no. docs/adaptive.md gives the design."""
+"""The default model of yes or no."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from streamreg.compiled import Floats
-from streamreg.learners.adaptive_bpm_bank import (
+from streamreg.compiled import Floats, lean_kernel
+from streamreg.learners.adaptive.filter import clip
+from streamreg.learners.adaptive.frame import number_columns, typical, typical_of_key
+from streamreg.learners.adaptive.shares import (
+    EXPERTS,
+    MOVED,
+    OWN,
+    POOLED,
+    age_of,
+    blank_cohorts,
+    charge,
+    share_out,
+    shares_of,
+)
+from streamreg.learners.adaptive.yes_no_bank import (
     FILTERS,
     KEY_FILTERS,
     SURE,
@@ -19,27 +33,10 @@ from streamreg.learners.adaptive_bpm_bank import (
     open_bank,
     posterior,
 )
-from streamreg.learners.adaptive_filter import (
-    clip,
-)
-from streamreg.learners.adaptive_frame import (
-    number_columns,
-)
-from streamreg.learners.adaptive_shares import (
-    EXPERTS,
-    MOVED,
-    OWN,
-    POOLED,
-    age_of,
-    blank_cohorts,
-    charge,
-    share_out,
-    shares_of,
-)
 from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Feature, Learner, Weights
 from streamreg.learners.prefetch import prefetch
 from streamreg.learners.probit import log_normal_cdf, normal_cdf
-from streamreg.learners.vectors import dot, lean_kernel
+from streamreg.learners.vectors import dot
 from streamreg.settings import Settings
 
 OFFSET_DRIFT = 1e-3
@@ -74,13 +71,15 @@ class AdaptiveBpm(Learner):
         return blank_bank(1, FILTERS, self.width) | {"cohorts": blank_cohorts()}
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
+        self.prepare(models, shared, events)()
+
+    def prepare(self, models: Arrays, shared: Arrays, events: Events) -> Callable[[], None]:
         if not self.keyed:
-            walk(*open_bank(models, self.numbers, FILTERS), events)
-            return
+            return partial(walk, *open_bank(models, self.numbers, FILTERS), events)
         keys = models["offset"], models["losses"], shared["cohorts"]
         pool = open_bank(shared, self.numbers, FILTERS)
         own = open_bank(models, self.numbers, KEY_FILTERS)
-        walk_keyed(*pool, *own, keys, np.empty(EXPERTS), events)
+        return partial(walk_keyed, *pool, *own, keys, np.empty(EXPERTS), events)
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         if self.keyed:
@@ -91,9 +90,11 @@ class AdaptiveBpm(Learner):
                 (1 - shares[OWN]) * a + shares[OWN] * b for a, b in zip(pool, own, strict=True)
             )
             mean[0, 0] += shares[MOVED] * models["offset"][slot, 0]
+            usual = typical_of_key(shared["columns"][0], models["columns"][slot], shares[OWN])
         else:
             mean, covariance, drift = posterior(models, slot, self.numbers, FILTERS)
-        return Weights(mean, covariance, {"drift": float(drift)})
+            usual = typical(models["columns"][slot])
+        return Weights(mean, covariance, {"drift": float(drift)}, typical=usual)
 
 
 @lean_kernel

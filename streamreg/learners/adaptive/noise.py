@@ -5,10 +5,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from streamreg.compiled import Floats
-from streamreg.learners.adaptive_filter import Record, clip, record_type
-from streamreg.learners.adaptive_frame import RESOLUTION
-from streamreg.learners.vectors import inlined
+from streamreg.compiled import Floats, inlined
+from streamreg.learners.adaptive.filter import Record, clip, record_type
+from streamreg.learners.adaptive.frame import RESOLUTION
 
 NOISE = record_type("variance", "count", "alarm")
 QUANTILE = record_type("value", "count")

@@ -5,8 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Floats
-from streamreg.learners.adaptive_bank import (
+from streamreg.compiled import Floats, inlined, lean_kernel
+from streamreg.learners.adaptive.filter import Records, records
+from streamreg.learners.adaptive.noise import (
+    NOISE,
+    QUANTILE,
+    answer,
+    gaussian_quantiles,
+    steer,
+    weigh,
+)
+from streamreg.learners.adaptive.number_bank import (
     FILTERS,
     KEY_FILTERS,
     LEVERAGE,
@@ -20,16 +29,7 @@ from streamreg.learners.adaptive_bank import (
     note_at,
     note_width,
 )
-from streamreg.learners.adaptive_filter import Records, records
-from streamreg.learners.adaptive_noise import (
-    NOISE,
-    QUANTILE,
-    answer,
-    gaussian_quantiles,
-    steer,
-    weigh,
-)
-from streamreg.learners.adaptive_shares import (
+from streamreg.learners.adaptive.shares import (
     AGES,
     EXPERTS,
     MOVED,
@@ -42,7 +42,6 @@ from streamreg.learners.adaptive_shares import (
 )
 from streamreg.learners.base import LEARN, PREDICT, Arrays, Events
 from streamreg.learners.prefetch import prefetch
-from streamreg.learners.vectors import inlined, lean_kernel
 
 NEWCOMER = 2.0  # a new key's error variance over that of the keys that the pool knows
 OFFSET_RATE = 0.02

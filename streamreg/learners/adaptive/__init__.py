@@ -1,0 +1,1 @@
+"""The default models, and the parts that they share. docs/adaptive.md gives the design."""
