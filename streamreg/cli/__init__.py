@@ -1,5 +1,6 @@
 """The command line. Each command parses, calls and prints, and imports its work only when run."""
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -59,6 +60,7 @@ def streamreg(
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # imports and batches make many objects, and hardly any cycles
     try:
         code = app(prog_name="streamreg", standalone_mode=False)
         sys.stdout.flush()
@@ -76,6 +78,7 @@ def main() -> None:
         code = _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except MemoryError:
         code = _fail("out of memory: lower --max-keys or --max-waiting, or use fewer features")
+    gc.freeze()  # or exiting would walk all of numba's objects
     sys.exit(code)
 
 

@@ -79,9 +79,7 @@ def run(
             from streamreg.views.metrics import monitoring
 
             stack.enter_context(monitoring(name, lambda: worker.status, metrics))
-        # Each batch makes thousands of tuples, and the collector would walk them over and over.
-        gc.freeze()
-        gc.set_threshold(200_000)
+        gc.freeze()  # or each full collection would walk all that the imports made
         summary = worker.run(stop, until_idle)
     if summary and not json_logs:
         say(*summary_lines(summary))

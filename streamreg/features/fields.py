@@ -49,6 +49,9 @@ class Field(msgspec.Struct):
         """Stop once it is clear that the first value gave the field the wrong kind."""
         if self.declared:
             return
+        if self.kind == "number" and not column.marks.any():
+            self.agreeing += int(np.count_nonzero(counted))
+            return
         numbers, texts = (column.marks <= BOOLEAN) & counted, (column.marks == TEXT) & counted
         agree, disagree = (numbers, texts) if self.kind == "number" else (texts, numbers)
         if disagree.any():
@@ -78,12 +81,15 @@ class Reading:
 
 def read(batch: Batch, fields: Iterable[Field], unknown: Iterable[str]) -> Reading:
     fields = list(fields)
-    by_field = np.full((len(fields), batch.size), np.nan)
+    by_field = np.empty((len(fields), batch.size))
     faults: dict[int, str] = {}
     present, novel = np.zeros(batch.size, bool), np.zeros(batch.size, bool)
     for values, field in zip(by_field, fields, strict=True):
-        if column := batch.columns.get(field.name):
-            values[:] = field.read(column)
+        column = batch.columns.get(field.name)
+        values[:] = field.read(column) if column else np.nan
+        if field.kind == "number" and _all_within(values, field.bound):  # the usual case, quickly
+            present[:] = True
+        elif column:
             for wrong, reason in field.faults(column, values):
                 blame(faults, wrong, reason)
             if field.kind != "time":  # a label may carry the time too
@@ -91,6 +97,11 @@ def read(batch: Batch, fields: Iterable[Field], unknown: Iterable[str]) -> Readi
     for name in unknown:
         novel |= says_kind(batch.columns[name])
     return Reading(np.ascontiguousarray(by_field.T), faults, present | novel, novel)
+
+
+def _all_within(values: Floats, bound: float) -> bool:
+    """False if any is NaN."""
+    return bool(-bound <= values.min(initial=0) and values.max(initial=0) <= bound)
 
 
 def blame(faults: dict[int, str], wrong: Bools, reason: str) -> None:

@@ -8,10 +8,14 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from streamreg import limits
+from streamreg.compiled import Flags, lean_kernel
 from streamreg.errors import InputError, SettingsError
 
-BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 4 << 20
+NEWLINE = ord("\n")
 # A recording spells a message of the largest size in up to six times its bytes.
 _LONGEST_LINE = 8 * limits.RECORD_BYTES
 _GZIP = b"\x1f\x8b"
@@ -39,9 +43,22 @@ def blocks(file: io.BufferedReader, encoding: str | None) -> Iterator[Block]:
             continue
         content, rest = rest + memoryview(chunk)[:end], chunk[end:]
         yield Block(line, content.removeprefix(codecs.BOM_UTF8) if line == 1 else content)
-        line += content.count(b"\n")
+        line += count_lines(content)
     if rest:
         yield Block(line, rest.removeprefix(codecs.BOM_UTF8) + b"\n")
+
+
+def count_lines(content: bytes) -> int:
+    """Several times faster than `bytes.count`, and free of the GIL."""
+    return _count_newlines(np.frombuffer(content, np.uint8))
+
+
+@lean_kernel
+def _count_newlines(octets: Flags) -> int:
+    count = np.int32(0)  # narrow, so that a vector instruction takes many bytes at once
+    for j in range(len(octets)):
+        count = np.int32(count + (octets[j] == np.uint8(NEWLINE)))
+    return int(count)
 
 
 def _available(file: io.BufferedReader) -> Iterator[bytes]:

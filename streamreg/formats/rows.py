@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg import limits
-from streamreg.compiled import Bools, Ints
+from streamreg.compiled import Ints
 from streamreg.formats.blocks import Block
 from streamreg.formats.header import Header
 from streamreg.formats.json_records import NOT_UTF8, TOO_LARGE
+from streamreg.formats.survey import survey
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_BYTES))
-
 
 _TOTALS = (b"total", b"totals", b"grand total", b"sum")
 
@@ -59,12 +59,13 @@ def _totals_line(content: bytes, spans: Ints, header: Header) -> int | None:
 
 def _mend_block(block: Block, header: Header, last: bool) -> tuple[Rows, Block]:
     content = block.content
-    ends = np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n"))
+    ends, suspects = survey(content, header)
     spans = np.column_stack([np.concatenate([[0], ends + 1])[:-1], ends])
     begins_row = np.ones(len(ends), bool)
     pieces, faults, copied, carried = [], {}, 0, Block(0, b"")
-    suspects, totals = _suspects(content, spans, header), _totals_line(content, spans, header)
-    if totals is not None:
+    lengths = ends - spans[:, 0]
+    suspects |= (lengths > limits.RECORD_BYTES) | (lengths == 0)
+    if (totals := _totals_line(content, spans, header)) is not None:
         suspects[totals] = True
     for line in np.flatnonzero(suspects).tolist():
         if not begins_row[line]:
@@ -86,30 +87,13 @@ def _mend_block(block: Block, header: Header, last: bool) -> tuple[Rows, Block]:
         spans[line, 1] = ends[line + count - 1]
         pieces += [content[copied:start], _written(cells, header)]
         copied = spans[line, 1]
+    if not pieces and not carried.content:
+        return Rows(content, {}, block.first_line + np.arange(len(ends)), content, spans), carried
     row_of = np.cumsum(begins_row) - 1
     by_row = {int(row_of[line]): fault for line, fault in faults.items()}
     lines = block.first_line + np.flatnonzero(begins_row)
-    mended = b"".join([*pieces, content[copied:]])
+    mended = b"".join([*pieces, memoryview(content)[copied:]])
     return Rows(mended, by_row, lines, content, spans[begins_row]), carried
-
-
-def _suspects(content: bytes, spans: Ints, header: Header) -> Bools:
-    octets = np.frombuffer(content, np.uint8)
-
-    def per_line(marked: Bools) -> Ints:
-        return np.diff(np.searchsorted(np.flatnonzero(marked), spans[:, 1]), prepend=0)
-
-    lengths = spans[:, 1] - spans[:, 0]
-    suspects = per_line(octets == ord(header.delimiter)) != len(header.names) - 1
-    suspects |= (lengths > limits.RECORD_BYTES) | (lengths == 0)
-    for quote in {'"', header.quote}:
-        if quote.encode() in content:
-            suspects |= per_line(octets == ord(quote)) > 0
-    try:
-        content.decode()
-    except UnicodeDecodeError:
-        suspects |= per_line(octets > 127) > 0
-    return suspects
 
 
 def _read_row(
