@@ -14,7 +14,7 @@ from streamreg.learners import chosen
 from streamreg.learners.base import LEARN, PREDICT, Events, Feature, Kind
 from streamreg.settings import Settings
 
-ROWS, NOISE = 20_000, 0.5
+ROWS, NOISE = 50_000, 0.5
 
 
 def _river_lms() -> tuple[Callable[..., Any], Callable[..., Any]]:

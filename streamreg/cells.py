@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,10 +42,9 @@ class Column:
     def of_texts(cls, texts: pl.Series, parsed: pl.Series | None = None) -> "Column":
         """`parsed` is the texts cast to floats, where a caller has cast many columns at once."""
         numbers = (_floats(texts) if parsed is None else parsed).to_numpy()
-        marks = np.zeros(len(texts), np.uint8)
-        odd = np.flatnonzero(np.isnan(numbers))
-        if len(odd):
-            numbers = numbers.copy()
+        marks = cls.of_numbers(numbers).marks
+        if np.count_nonzero(marks) > texts.null_count():
+            odd, numbers = np.flatnonzero(marks), numbers.copy()
             numbers[odd], marks[odd] = _read_words(texts.gather(odd))
         return cls(numbers, marks, texts)
 
@@ -74,6 +74,8 @@ class Column:
         """Each cell as an id, a key or a category: null where it is absent."""
         if self.texts is None:
             return _spell(self.numbers)
+        if self._integers is not None:
+            return self.texts
         names = self.texts
         if self.marks.any() or names.str.contains(" ", literal=True).any():
             names = names.str.strip_chars().replace("", None)
@@ -84,7 +86,12 @@ class Column:
         return names.fill_null(_spell(self.numbers)) if names.has_nulls() else names
 
     def literals(self) -> pl.Series:
-        """Each cell as JSON: bare where that reads back as the same name, else a string."""
+        """Each cell as JSON: bare where that reads back as the same name, else a string.
+
+        Plain integers stay integers, which are the quickest to write.
+        """
+        if self._integers is not None and self.quoted is None:
+            return self._integers
         if self.texts is None and not np.isinf(self.numbers).any():
             return self.names().fill_null("null")
         names = self.names().alias("name")
@@ -99,6 +106,16 @@ class Column:
         objects = names.to_frame().to_struct().struct.json_encode()
         strings = objects.str.strip_prefix('{"name":').str.strip_suffix("}")
         return names.zip_with(pl.Series(bare), strings)
+
+    @cached_property
+    def _integers(self) -> pl.Series | None:
+        """The cells, if each is an integer in its one plain spelling, as ids and keys often are."""
+        if self.marks.any() or not np.abs(self.numbers).max(initial=0) < _EXACT_INTEGERS:
+            return None
+        integers = pl.Series(self.numbers.astype(np.int64))
+        if self.texts is None:
+            return integers if (integers.to_numpy() == self.numbers).all() else None
+        return integers if integers.cast(pl.String).equals(self.texts) else None
 
 
 def name_of(value: object) -> str | None:
@@ -118,8 +135,6 @@ def _floats(texts: pl.Series) -> pl.Series:
 
 
 def _read_words(texts: pl.Series) -> tuple[Floats, Flags]:
-    if texts.null_count() == len(texts):
-        return np.full(len(texts), np.nan), np.full(len(texts), ABSENT, np.uint8)
     words = texts.fill_null("").str.strip_chars().str.to_lowercase()
     marks = words.replace_strict(_WORDS, default=TEXT, return_dtype=pl.UInt8).to_numpy().copy()
     numbers = _floats(words).to_numpy().copy()

@@ -1,13 +1,16 @@
-"""How kernels are compiled: cached on disk, free of the GIL, and with IEEE division."""
+"""How kernels are compiled and called: cached on disk, free of the GIL, with IEEE division."""
 
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.dispatcher import Dispatcher
 from numpy.typing import NDArray
 
 log = logging.getLogger(__name__)
@@ -44,6 +47,25 @@ def _cached(compiled: Any) -> Any:
     with suppress(RuntimeError):
         compiled.enable_caching()
     return compiled
+
+
+def direct(call: partial[None]) -> Callable[[], None]:
+    """The same call, without the microseconds that numba takes to pick a kernel by its types."""
+    if not isinstance(call.func, Dispatcher):
+        return call
+    return partial(call.func.compile(tuple(map(numba.typeof, call.args))), *call.args)
+
+
+def side_by_side(first: partial[None], second: partial[None], worthwhile: bool) -> None:
+    """Run two kernels, on two cores if that is worthwhile."""
+    if not worthwhile:
+        first()
+        second()
+        return
+    with ThreadPoolExecutor(1) as thread:
+        other = thread.submit(second)
+        first()
+        other.result()
 
 
 class _Announcer(event.Listener):

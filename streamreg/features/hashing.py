@@ -6,7 +6,8 @@ Hashes are stored in states, so this function is part of the format. Zero means 
 import numpy as np
 import polars as pl
 
-from streamreg.compiled import Flags, Floats, Ints, kernel
+from streamreg.compiled import Flags, Floats, Ints, inlined, kernel, lean_kernel
+from streamreg.learners.prefetch import prefetch
 
 MISSING = np.iinfo(np.int64).min
 FLOAT_BITS = (1 << 52) - 1  # as much of a hash as a float holds exactly
@@ -27,7 +28,7 @@ def salted(hashes: Ints, salt: "int | Ints") -> Floats:
     return ((hashes ^ (salt >> 7)) & FLOAT_BITS).astype(np.float64)
 
 
-@kernel
+@lean_kernel
 def _hash_bytes(text: Flags) -> int:
     """FNV-1a, then the finaliser of SplitMix64, which makes the low bits as good as the high."""
     h = np.uint64(0xCBF29CE484222325)
@@ -56,7 +57,7 @@ def table_of(hashes: Ints, values: Ints, room: int) -> Ints:
     return table
 
 
-@kernel
+@inlined
 def _probe(table: Ints, hashed: int) -> int:
     mask = len(table) - 1
     at = hashed & mask
@@ -65,19 +66,25 @@ def _probe(table: Ints, hashed: int) -> int:
     return at
 
 
-@kernel
+@inlined
+def expect(table: Ints, hashed: int) -> None:
+    """Start to load the place that a later call will need: a large table is not in the cache."""
+    prefetch((table,), hashed & (len(table) - 1))
+
+
+@lean_kernel
 def get(table: Ints, hashed: int) -> int:
     at = _probe(table, hashed)
     return table[at, 1] if table[at, 0] else MISSING
 
 
-@kernel
+@lean_kernel
 def put(table: Ints, hashed: int, value: int) -> None:
     at = _probe(table, hashed)
     table[at, 0], table[at, 1] = hashed, value
 
 
-@kernel
+@lean_kernel
 def remove(table: Ints, hashed: int) -> None:
     """Close the gap with later entries of the run, so that no tombstones gather."""
     mask = len(table) - 1
@@ -99,7 +106,7 @@ def get_all(table: Ints, hashes: Ints) -> Ints:
     return values
 
 
-@kernel
+@lean_kernel
 def put_all(table: Ints, hashes: Ints, values: Ints) -> None:
     for i in range(len(hashes)):
         put(table, hashes[i], values[i])

@@ -17,7 +17,8 @@ def prediction_lines(outcome: Outcome) -> bytes:
     frame, written = outcome.predictions, io.BytesIO()
     if frame.is_empty():
         return b""
-    if spelt := [name for name in _ALREADY_JSON if name in frame.columns]:
+    spelt = [name for name in _ALREADY_JSON if name in frame.columns]
+    if any(frame[name].dtype == pl.String for name in spelt):
         leading = [piece for n in spelt for piece in (pl.lit(f'"{n}":'), pl.col(n), pl.lit(","))]
         rest = pl.struct(pl.exclude(spelt)).struct.json_encode().str.strip_prefix("{")
         lines = frame.select(pl.concat_str(pl.lit("{"), *leading, rest))
@@ -32,7 +33,8 @@ def prediction_keys(outcome: Outcome) -> list[bytes | None]:
     frame = outcome.predictions
     for name in reversed(_ALREADY_JSON):
         if name in frame.columns:
-            return frame[name].replace("null", None).str.strip_chars('"').cast(pl.Binary).to_list()
+            names = frame[name].cast(pl.String).replace("null", None)
+            return names.str.strip_chars('"').cast(pl.Binary).to_list()
     return [None] * frame.height
 
 

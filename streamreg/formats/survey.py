@@ -1,5 +1,7 @@
 """One quick pass over a block of a table: where its lines end, and which need a closer look."""
 
+from typing import Any
+
 import numpy as np
 from numba.core import types
 
@@ -8,7 +10,7 @@ from streamreg.formats.blocks import NEWLINE, count_lines
 from streamreg.formats.header import Header
 
 _QUOTE = ord('"')
-_memchr = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
+_memchr: Any = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
 
 
 def survey(content: bytes, header: Header) -> tuple[Ints, Bools]:

@@ -11,7 +11,7 @@ arrays with one slot per key. Three invariants make a stream replayable:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import partial
@@ -106,8 +106,8 @@ class Learner(ABC):
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
         """Predict and learn each event in turn, in place."""
 
-    def prepare(self, models: Arrays, shared: Arrays, events: Events) -> Callable[[], None]:
-        """`step` on these very arrays, for a caller that refills them and calls again and again."""
+    def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
+        """`step` without keys, for a caller that refills these very arrays and calls it again."""
         return partial(self.step, models, shared, events)
 
     @abstractmethod

@@ -5,6 +5,7 @@ S⁻¹ = β(λI + ΦᵀΦ), m = βSΦᵀt, and a prediction is N(mᵀφ, 1/β + 
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from statistics import NormalDist
 
 import numpy as np
@@ -56,7 +57,11 @@ class Bayes(Ridge):
         }
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
-        _walk(
+        self.prepare(models, shared, events)()
+
+    def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
+        return partial(
+            _walk,
             models["posterior"],
             models["data"],
             models["ridge"],

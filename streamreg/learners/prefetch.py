@@ -1,4 +1,4 @@
-"""A hint to the processor, for kernels whose keys do not fit in its cache."""
+"""A hint to the processor, for kernels whose arrays do not fit in its cache."""
 
 from typing import Any
 

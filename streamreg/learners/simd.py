@@ -14,6 +14,7 @@ from numba.core.types.containers import UniTuple
 from numba.extending import intrinsic
 
 _FLOATS, _FLOAT, _INT = types.float64[::1], types.float64, types.intp
+_MATRIX = types.float64[:, ::1]
 _LANES, _SUMS = 8, 4
 
 
@@ -48,13 +49,19 @@ def _data(context: Any, builder: Any, array: Any, start: Any) -> Any:
     return builder.gep(context.make_array(_FLOATS)(context, builder, array).data, [start])
 
 
-def _run(builder: Any, count: Any, emit: Callable[[_Lanes, Any], None]) -> None:
-    for width in (1, 2, 4):
+def _matrix(context: Any, builder: Any, matrix: Any) -> tuple[Any, ...]:
+    """Its data, height and width."""
+    array = context.make_array(_MATRIX)(context, builder, matrix)
+    return array.data, *cgutils.unpack_tuple(builder, array.shape)
+
+
+def _run(builder: Any, count: Any, emit: Callable[[_Lanes, Any], None], most: int = _LANES) -> None:
+    for width in (1 << power for power in range(most.bit_length() - 1)):
         with builder.if_then(cgutils.is_true(builder, builder.and_(count, count.type(width)))):
             emit(_Lanes(builder, width), builder.and_(count, count.type(width - 1)))
-    head = builder.and_(count, count.type(_LANES - 1))
-    with cgutils.for_range_slice(builder, head, count, count.type(_LANES)) as (offset, _):
-        emit(_Lanes(builder, _LANES), offset)
+    head = builder.and_(count, count.type(most - 1))
+    with cgutils.for_range_slice(builder, head, count, count.type(most)) as (offset, _):
+        emit(_Lanes(builder, most), offset)
 
 
 @intrinsic
@@ -110,6 +117,52 @@ def blend_run(typing: Any, u: Any, at: Any, x: Any, start: Any, n: Any, numbers:
         _run(builder, count, emit)
 
     return types.void(_FLOATS, _INT, _FLOATS, _INT, _INT, UniTuple(_FLOAT, 4)), generate
+
+
+@intrinsic
+def add_rows(typing: Any, y: Any, z: Any, rows: Any) -> Any:
+    """y += Σzᵢ·rows[i], summed in registers. Rows where z is zero are not read."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data, height, width = _matrix(context, builder, arguments[2])
+        ys, zs = (_data(context, builder, array, width.type(0)) for array in arguments[:2])
+
+        def emit(lanes: _Lanes, j: Any) -> None:
+            total = cgutils.alloca_once_value(builder, lanes.load(ys, j))
+            with cgutils.for_range(builder, height) as loop:
+                scale = builder.load(builder.gep(zs, [loop.index]))
+                with builder.if_then(builder.fcmp_unordered("!=", scale, scale.type(0))):
+                    row = lanes.load(data, builder.add(builder.mul(loop.index, width), j))
+                    added = lanes.multiply_add(lanes.repeat(scale), row, builder.load(total))
+                    builder.store(added, total)
+            lanes.store(builder.load(total), ys, j)
+
+        _run(builder, width, emit, most=_SUMS * _LANES)
+
+    return types.void(_FLOATS, _FLOATS, _MATRIX), generate
+
+
+@intrinsic
+def add_outer(typing: Any, rows: Any, keep: Any, scale: Any, a: Any, b: Any) -> Any:
+    """rows = keep·rows + scale·abᵀ, rounded so that a symmetric matrix stays symmetric."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data, height, width = _matrix(context, builder, arguments[0])
+        keep, scale = arguments[1:3]
+        left, right = (_data(context, builder, array, width.type(0)) for array in arguments[3:])
+
+        def emit(lanes: _Lanes, j: Any) -> None:
+            columns = lanes.load(right, j)
+            with cgutils.for_range(builder, height) as loop:
+                at = builder.add(builder.mul(loop.index, width), j)
+                row = lanes.repeat(builder.load(builder.gep(left, [loop.index])))
+                kept = builder.fmul(lanes.repeat(keep), lanes.load(data, at))
+                outer = builder.fmul(row, columns)
+                lanes.store(lanes.multiply_add(lanes.repeat(scale), outer, kept), data, at)
+
+        _run(builder, width, emit, most=_SUMS * _LANES)
+
+    return types.void(_MATRIX, _FLOAT, _FLOAT, _FLOATS, _FLOATS), generate
 
 
 @intrinsic

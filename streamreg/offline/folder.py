@@ -41,6 +41,10 @@ class Folder:
         lines = [outputs.rejection_line(rejection) + b"\n" for rejection in outcome.rejections]
         self._write(REJECTED, b"".join(lines))
 
+    def report(self, weights: Iterable[Mapping[str, Any]], progress: Mapping[str, Any]) -> None:
+        self.append(WEIGHTS, weights)
+        self.append(HISTORY, [progress])
+
     def append(self, name: str, values: Iterable[Mapping[str, Any]]) -> None:
         if name in self._files:
             self._write(name, b"".join(outputs.json_line(value) + b"\n" for value in values))

@@ -102,8 +102,8 @@ class Run:
                     if outcome.rejections and not self._first_reason:
                         self._first_reason = outcome.rejections[0].reason
                     if task.counts["records"] == due:
-                        self.results.append(folder.WEIGHTS, task.publish(_KEYS_AT_A_TIME).weights)
-                        self.results.append(folder.HISTORY, [task.progress()])
+                        weights = task.publish(_KEYS_AT_A_TIME).weights
+                        later(self.results.report, weights, task.progress())
                 if self._progress:
                     self._progress(self._new("records"), self.source.share_read)
 

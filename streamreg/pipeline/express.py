@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamreg import limits
+from streamreg.compiled import direct
 from streamreg.features.design import impute
 from streamreg.learners.base import LEARN, Events
 from streamreg.pipeline.bank import VERSION
@@ -29,9 +30,9 @@ class Express:
         self._count, self._values_of = len(names), itemgetter(*names)
         self._write = partial(struct.Struct(f"{len(names)}d").pack_into, raw.data, 0)
         self._write_targets = partial(struct.Struct(f"{targets.size}d").pack_into, targets.data, 0)
-        self._step = bank.learner.prepare(bank.models, bank.shared, events)
-        self._total = partial(impute, raw, slots, flags, model.design.numeric, bank.totals)
-        self._keeps_totals = not bank.learner.takes_missing
+        self._step = direct(bank.learner.prepare(bank.models, bank.shared, events))
+        total = partial(impute, raw, slots, flags, model.design.numeric, bank.totals)
+        self._total = None if bank.learner.takes_missing else direct(total)
         # Memory views, since they are quicker than arrays to index.
         self._flags, self._tallies, self.out = flags.data, bank.tallies[slots[0]].data, out[0].data
 
@@ -52,7 +53,7 @@ class Express:
         self._flags[0] = flags
         if flags & LEARN:
             self._write_targets(*targets)
-            if self._keeps_totals:
+            if self._total:
                 self._total()
         self._step()
         if flags & LEARN:

@@ -6,7 +6,7 @@ return how many records they took and how many samples they made.
 
 import numpy as np
 
-from streamreg.compiled import Bools, Floats, Ints, kernel
+from streamreg.compiled import Bools, Floats, Ints, inlined, lean_kernel
 from streamreg.features import hashing
 from streamreg.learners.base import LEARN, PREDICT
 from streamreg.pipeline import room as r
@@ -24,7 +24,7 @@ from streamreg.pipeline.samples import Samples
 _YEAR = 365 * 86400.0
 
 
-@kernel
+@lean_kernel
 def by_id(
     records: RecordArrays, horizon: float, room: Room, most: int, samples: Samples, rejected: Bools
 ) -> tuple[int, int]:
@@ -33,6 +33,7 @@ def by_id(
     rows, flags, sample_keys, sample_raw, sample_targets, origins, out = samples
     s = 0
     for i in range(len(status)):
+        hashing.expect(table, ids[min(i + 8, len(ids) - 1)])
         labelled, featured = status[i] & HAS_TARGET, status[i] & HAS_FEATURES
         entry = hashing.get(table, ids[i]) if ids[i] else hashing.MISSING
         holds = entries[entry, r.HOLDS] if entry >= 0 else r.NOTHING
@@ -97,7 +98,7 @@ def by_id(
     return len(status), s
 
 
-@kernel
+@lean_kernel
 def delayed(
     records: RecordArrays,
     delay: tuple[int, float],
@@ -153,7 +154,7 @@ def delayed(
     return len(status), s
 
 
-@kernel
+@lean_kernel
 def keep_predictions(
     registers: Ints, entries: Ints, issued: Floats, out: Floats, since: int
 ) -> None:
@@ -166,7 +167,7 @@ def keep_predictions(
         entry = entries[entry, r.OLDER]
 
 
-@kernel
+@inlined
 def _issued_at(entries: Ints, issued: Floats, entry: int, out: Floats, sample: int) -> int:
     if entries[entry, r.SAMPLE] != r.NONE:
         return entries[entry, r.SAMPLE]
@@ -174,7 +175,7 @@ def _issued_at(entries: Ints, issued: Floats, entry: int, out: Floats, sample: i
     return sample
 
 
-@kernel
+@inlined
 def _oldest_is_due(
     registers: Ints, entries: Ints, stamps: Floats, clock: Floats, now: float, horizon: float
 ) -> bool:
@@ -196,7 +197,7 @@ def _oldest_is_due(
     return 2 * past > min(registers[r.TIMES_SEEN], r.CLOCK)
 
 
-@kernel
+@inlined
 def _expire_oldest(registers: Ints, entries: Ints, table: Ints, departed: Ints) -> None:
     entry = registers[r.OLDEST]
     if entries[entry, r.HOLDS] == r.FEATURES:
@@ -208,13 +209,13 @@ def _expire_oldest(registers: Ints, entries: Ints, table: Ints, departed: Ints) 
     r.leave(registers, entries, entry)
 
 
-@kernel
+@inlined
 def _copy(source: Floats, i: int, destination: Floats, j: int) -> None:
     for k in range(source.shape[1]):
         destination[j, k] = source[i, k]
 
 
-@kernel
+@inlined
 def _clear(rows: Floats, i: int) -> None:
     for k in range(rows.shape[1]):
         rows[i, k] = 0.0

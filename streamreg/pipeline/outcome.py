@@ -36,8 +36,8 @@ class Outcome:
 
     @property
     def predictions(self) -> pl.DataFrame:
-        """A row per prediction. `id` and `key` hold JSON, since their types may vary."""
-        return pl.concat(self.pieces) if self.pieces else pl.DataFrame()
+        """A row per prediction. `id` and `key` hold integers, or JSON as text."""
+        return pl.concat(self.pieces, how="vertical_relaxed") if self.pieces else pl.DataFrame()
 
 
 def predictions(
@@ -49,7 +49,7 @@ def predictions(
     rows, out = samples.rows[chosen], samples.out[chosen]
     columns: dict[str, Any] = {}
     if settings.id:
-        columns["id"] = batch.column(settings.id)[rows].literals()
+        columns["id"] = batch.column(settings.id).literals().gather(rows)
     if settings.key:
         columns["key"] = records.key_literals.gather(rows)
     if batch.places is None:

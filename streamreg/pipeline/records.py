@@ -59,7 +59,7 @@ class Records:
         return self.batch.column(self.settings.key or "").literals()
 
     def key(self, row: int) -> str:
-        return self.key_literals[int(row)]
+        return str(self.key_literals[int(row)])
 
     def value(self, field: str, row: int) -> str:
         return self.batch.columns[field][row : row + 1].names().item()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Floats, Ints, kernel
+from streamreg.compiled import Floats, Ints, inlined
 from streamreg.features import hashing
 
 # A row of `Room.entries`. SAMPLE is where the prediction will be, in the batch under way.
@@ -95,7 +95,7 @@ def _lengthened(array: np.ndarray, length: int) -> np.ndarray:
     return longer
 
 
-@kernel
+@inlined
 def enter(registers: Ints, entries: Ints, holds: int) -> int:
     """Take a vacant entry, as the newest."""
     entry, newest = registers[VACANT], registers[NEWEST]
@@ -112,7 +112,7 @@ def enter(registers: Ints, entries: Ints, holds: int) -> int:
     return entry
 
 
-@kernel
+@inlined
 def leave(registers: Ints, entries: Ints, entry: int) -> None:
     """Vacate the entry. The next `enter` takes this same one, with its contents intact."""
     older, newer = entries[entry, OLDER], entries[entry, NEWER]
@@ -129,10 +129,11 @@ def leave(registers: Ints, entries: Ints, entry: int) -> None:
     registers[SIZE] -= 1
 
 
-@kernel
+@inlined
 def remember(registers: Ints, table: Ints, departed: Ints, identity: int, joined: bool) -> None:
     """Note how the id left, in place of the id that left longest ago."""
     place = registers[DEPARTURES] % REMEMBERED
+    hashing.expect(table, departed[(place + 8) % REMEMBERED, 0])
     if departed[place, 0]:
         hashing.remove(table, departed[place, 0])
     departed[place, 0], departed[place, 1] = identity, joined

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.compiled import Floats, inlined
-from streamreg.learners.vectors import add_scaled, clear, copy, dot
+from streamreg.learners.simd import add_outer, add_rows, dot_run
+from streamreg.learners.vectors import add_scaled, clear, copy
 
 Record = Any
 Records = NDArray[np.void]
@@ -47,13 +48,19 @@ def clip(x: float, limit: float) -> float:
 
 
 @inlined
+def _band(p: Floats) -> int:
+    """Rows of P to take at once: a large P must be read nearly in the order of its memory."""
+    return 64 if len(p) <= 64 else 2
+
+
+@inlined
 def project(p: Floats, z: Floats, gain: Floats) -> float:
     """Set gain = Pz, reading only the rows where z is not zero, and return zᵀPz."""
     clear(gain)
-    for j in range(len(z)):
-        if z[j] != 0:
-            add_scaled(gain, z[j], p[j])
-    return max(dot(gain, z), 0.0)
+    band = _band(p)
+    for i in range(0, len(p), band):
+        add_rows(gain, z[i:], p[i : i + band])
+    return max(dot_run(gain, z), 0.0)
 
 
 @inlined
@@ -65,11 +72,9 @@ def update(p: Floats, gain: Floats, shrink: float, rates: Rates) -> None:
     """
     drift = rates[DRIFT]
     keep = 1 - drift / rates[PRIOR]
-    shrink *= keep
-    for i in range(len(gain)):
-        row, g = p[i], gain[i]
-        for j in range(len(gain)):
-            row[j] = keep * row[j] - shrink * (g * gain[j])
+    band = _band(p)
+    for i in range(0, len(p), band):
+        add_outer(p[i : i + band], keep, -shrink * keep, gain[i:], gain)
     p[0, 0] += rates[LEVEL_DRIFT]
     for i in range(1, len(gain)):
         p[i, i] += drift

@@ -8,6 +8,7 @@ import numpy as np
 from streamreg.compiled import Floats, inlined
 from streamreg.learners.adaptive.filter import Record, clip, record_type
 from streamreg.learners.adaptive.frame import RESOLUTION
+from streamreg.learners.simd import dot_run
 
 NOISE = record_type("variance", "count", "alarm")
 QUANTILE = record_type("value", "count")
@@ -47,12 +48,16 @@ def weigh(noise: Record, error: float) -> float:
 
 
 @inlined
+def tame(z: Floats, tamed: Floats) -> None:
+    """z as the spread sees it: clipped, and without the intercept."""
+    for j in range(len(z)):
+        tamed[j] = clip(z[j], SPREAD_CLIP if j else 0.0)
+
+
+@inlined
 def spread_at(theta: Floats, z: Floats) -> float:
-    """exp(θᵀz), with z clipped: the noise variance of this row over that of the usual row."""
-    total = 0.0
-    for j in range(1, len(z)):
-        total += theta[j] * clip(z[j], SPREAD_CLIP)
-    return math.exp(clip(total, SPREAD_RANGE))
+    """exp(θᵀz), for a tamed z: the noise variance of this row over that of the usual row."""
+    return math.exp(clip(dot_run(theta, z), SPREAD_RANGE))
 
 
 @inlined
@@ -61,12 +66,9 @@ def learn_spread(noise: Record, theta: Floats, z: Floats, error: float) -> None:
     error /= math.sqrt(spread_at(theta, z))
     surprise = min(error**2 / noise.variance, OUTLIER**2) - 1
     weigh(noise, error)
-    norm = 1.0
-    for j in range(1, len(z)):
-        norm += clip(z[j], SPREAD_CLIP) ** 2
-    step = SPREAD_RATE * surprise / math.sqrt(norm)
-    for j in range(1, len(z)):
-        theta[j] += step * clip(z[j], SPREAD_CLIP) - SPREAD_DECAY * theta[j]
+    step = SPREAD_RATE * surprise / math.sqrt(1 + dot_run(z, z))
+    for j in range(len(z)):
+        theta[j] += step * z[j] - SPREAD_DECAY * theta[j]
 
 
 def gaussian_quantiles(level: float, *shape: int) -> Floats:

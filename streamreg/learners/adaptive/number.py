@@ -1,12 +1,12 @@
 """The default model of a number."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from streamreg.compiled import lean_kernel
+from streamreg.compiled import lean_kernel, side_by_side
 from streamreg.learners.adaptive.filter import Records, records
 from streamreg.learners.adaptive.frame import number_columns
 from streamreg.learners.adaptive.noise import QUANTILE, answer, gaussian_quantiles, steer
@@ -18,19 +18,19 @@ from streamreg.learners.adaptive.number_bank import (
     Bank,
     Work,
     blank_bank,
-    forecast,
-    learn,
-    look,
     note_at,
     note_width,
     open_bank,
+    walk,
 )
 from streamreg.learners.adaptive.number_keyed import (
     KEYED_WIDTH,
+    OWN_NOTES,
+    POOL_NOTES,
     blank_ages,
     blank_keys,
+    blend,
     open_keys,
-    walk_keyed,
 )
 from streamreg.learners.adaptive.number_weights import key_posterior, posterior
 from streamreg.learners.adaptive.shares import EXPERTS
@@ -47,6 +47,7 @@ from streamreg.learners.base import (
 from streamreg.settings import Settings
 
 OUTPUTS = ("mean", "std", "lower", "upper")
+_WORTH_A_THREAD = 500  # events
 
 
 class Adaptive(Learner):
@@ -77,16 +78,22 @@ class Adaptive(Learner):
         return pool | blank_ages(self.targets, self.level)
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
-        self.prepare(models, shared, events)()
-
-    def prepare(self, models: Arrays, shared: Arrays, events: Events) -> Callable[[], None]:
         if not self.keyed:
-            bank = open_bank(models, self.numbers, FILTERS)
-            return partial(walk, *bank, records(models["quantiles"], QUANTILE), self.level, events)
+            self.prepare(models, shared, events)()
+            return
         pool = open_bank(shared, self.numbers, FILTERS)
         own = open_bank(models, self.numbers, KEY_FILTERS)
-        keys = open_keys(models, shared)
-        return partial(walk_keyed, *pool, *own, keys, np.empty(EXPERTS), self.level, events)
+        # The two walks write to different arrays and columns, so neither can affect the other.
+        side_by_side(
+            partial(walk, *own, events.slots, OWN_NOTES * self.targets, events),
+            partial(walk, *pool, np.zeros_like(events.slots), POOL_NOTES * self.targets, events),
+            worthwhile=len(events.slots) >= _WORTH_A_THREAD,
+        )
+        blend(open_keys(models, shared), np.empty(EXPERTS), self.level, events)
+
+    def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
+        bank, quantiles = open_bank(models, self.numbers, FILTERS), models["quantiles"]
+        return partial(_walk_alone, *bank, records(quantiles, QUANTILE), self.level, events)
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         if self.keyed:
@@ -102,21 +109,17 @@ class Adaptive(Learner):
 
 
 @lean_kernel
-def walk(bank: Bank, work: Work, quantiles: Records, level: float, events: Events) -> None:
+def _walk_alone(bank: Bank, work: Work, quantiles: Records, level: float, events: Events) -> None:
     targets = len(work.errors)
     notes = len(OUTPUTS) * targets
+    walk(bank, work, events.slots, notes, events)
     for i in range(len(events.slots)):
-        slot, phi = events.slots[i], events.phi[i]
-        seen = look(bank, slot, work, phi)
-        if events.flags[i] & PREDICT:
-            out = events.out[i]
-            for t in range(targets):
-                note = out[note_at(notes, work, t)]
-                forecast(bank, slot, work, t, seen[1], note)
-                answer(out, t, targets, note[MEAN], note[VARIANCE], quantiles[slot, t].value)
-        if events.flags[i] & LEARN:
-            issued, y = events.out[events.origins[i]], events.targets[i]
-            learn(bank, slot, work, phi, y, seen, issued[notes:])
-            for t in range(targets):
+        for t in range(targets):
+            quantile = quantiles[events.slots[i], t]
+            if events.flags[i] & PREDICT:
+                note = events.out[i, note_at(notes, len(FILTERS), t)]
+                answer(events.out[i], t, targets, note[MEAN], note[VARIANCE], quantile.value)
+            if events.flags[i] & LEARN:
+                issued, y = events.out[events.origins[i]], events.targets[i, t]
                 if issued[targets + t] > 0:
-                    steer(quantiles[slot, t], abs(y[t] - issued[t]) / issued[targets + t], level)
+                    steer(quantile, abs(y - issued[t]) / issued[targets + t], level)

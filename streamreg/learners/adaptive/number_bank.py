@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Bools, Floats, inlined
+from streamreg.compiled import Bools, Floats, Ints, inlined, lean_kernel
 from streamreg.learners.adaptive.filter import (
     Records,
     blank_records,
@@ -21,15 +21,11 @@ from streamreg.learners.adaptive.filter import (
     stack_rates,
     update,
 )
-from streamreg.learners.adaptive.frame import (
-    COLUMN,
-    RESOLUTION,
-    observe,
-    settle,
-    standardise,
-)
-from streamreg.learners.adaptive.noise import NOISE, learn_spread, spread_at, weigh
-from streamreg.learners.base import Arrays
+from streamreg.learners.adaptive.frame import COLUMN, RESOLUTION, observe, settle, standardise
+from streamreg.learners.adaptive.noise import NOISE, learn_spread, spread_at, tame, weigh
+from streamreg.learners.base import LEARN, PREDICT, Arrays, Events
+from streamreg.learners.prefetch import prefetch
+from streamreg.learners.simd import dot_run
 from streamreg.learners.vectors import add_scaled, clear, copy, dot
 
 # Each filter's rates, from steady to agile. A key has fewer, to stay small.
@@ -72,6 +68,7 @@ class Work(NamedTuple):
     numbers: Bools
     filters: Floats
     z: Floats
+    tamed: Floats
     gain: Floats
     errors: Floats
     inputs: Floats
@@ -103,13 +100,14 @@ def open_bank(arrays: Arrays, numbers: Bools, filters: Floats) -> tuple[Bank, Wo
     noise = records(arrays["noise"], NOISE)
     bank = Bank(columns, start, noise, *(arrays[name] for name in Bank._fields[3:]))
     width, (_, targets, inputs) = len(numbers), bank.stack_m.shape
-    return bank, Work(numbers, filters, *map(np.empty, (width, width, targets, inputs, inputs)))
+    sizes = width, width, width, targets, inputs, inputs
+    return bank, Work(numbers, filters, *map(np.empty, sizes))
 
 
 @inlined
-def note_at(first: int, work: Work, t: int) -> slice:
+def note_at(first: int, filters: int, t: int) -> slice:
     """Where target t's note is, if the notes start at `first`."""
-    size = INPUTS + len(work.inputs)
+    size = INPUTS + filters - 1 + LEVELS
     return slice(first + t * size, first + (t + 1) * size)
 
 
@@ -117,6 +115,7 @@ def note_at(first: int, work: Work, t: int) -> slice:
 def look(bank: Bank, slot: int, work: Work, phi: Floats) -> tuple[float, float]:
     """Leave z and the steady filter's Pz in `work`. Returns the row's weight and zᵀPz."""
     weight = standardise(bank.columns[slot], work.numbers, phi, work.z)
+    tame(work.z, work.tamed)
     return weight, project(bank.p[slot, 0], work.z, work.gain)
 
 
@@ -124,13 +123,13 @@ def look(bank: Bank, slot: int, work: Work, phi: Floats) -> tuple[float, float]:
 def forecast(bank: Bank, slot: int, work: Work, t: int, leverage: float, note: Floats) -> None:
     """mean = steady + cᵀinputs, and variance = noise · exp(θᵀz) · (1 + zᵀPz)."""
     m, z, noise = bank.m[slot], work.z, bank.noise[slot, t]
-    note[STEADY] = dot(m[0, t], z)
+    note[STEADY] = dot_run(m[0, t], z)
     for k in range(1, len(m)):
-        note[INPUTS + k - 1] = dot(m[k, t], z) - note[STEADY]
+        note[INPUTS + k - 1] = dot_run(m[k, t], z) - note[STEADY]
     copy(note[-LEVELS:], bank.levels[slot, t])
     note[MEAN] = note[STEADY] + dot(bank.stack_m[slot, t], note[INPUTS:])
     note[LEVERAGE], note[CLOCK] = leverage, noise[STACK].count
-    variance = noise[ISSUED].variance * spread_at(bank.spread[slot, t], z)
+    variance = noise[ISSUED].variance * spread_at(bank.spread[slot, t], work.tamed)
     note[VARIANCE] = variance * (1 + leverage) if variance > 0 else math.nan
 
 
@@ -147,7 +146,7 @@ def learn_filters(bank: Bank, slot: int, work: Work, y: Floats, seen: tuple[floa
         for t in range(len(y)):
             errors[t] = 0.0
             if bank.start[slot, t].scale > 0:
-                errors[t] = y[t] - dot(m[k, t], z)
+                errors[t] = y[t] - dot_run(m[k, t], z)
                 scaled = errors[t] / math.sqrt(leverage + 1 / row_weight)
                 weight = min(weight, row_weight * weigh(bank.noise[slot, t, k], scaled))
         if weight == math.inf:
@@ -217,7 +216,8 @@ def learn(
     """Learn a row that `look` has just seen. `notes` are those of its prediction."""
     learn_filters(bank, slot, work, y, seen)
     for t in range(len(y)):
-        note, start, noise = notes[note_at(0, work, t)], bank.start[slot, t], bank.noise[slot, t]
+        note = notes[note_at(0, len(work.filters), t)]
+        start, noise = bank.start[slot, t], bank.noise[slot, t]
         if start.scale == 0:
             settle(start, y[t])
             for k in range(len(work.filters)):
@@ -229,6 +229,23 @@ def learn(
             learn_stack(bank, slot, work, t, y[t], note, delay)
             restart_laggards(bank, slot, t, y[t], note, delay)
             error = (y[t] - note[MEAN]) / math.sqrt(1 + note[LEVERAGE])
-            learn_spread(noise[ISSUED], bank.spread[slot, t], work.z, error)
+            learn_spread(noise[ISSUED], bank.spread[slot, t], work.tamed, error)
     columns = bank.columns[slot]
     observe(columns, work.numbers, phi, bank.m[slot], bank.p[slot], work.filters, work.gain)
+
+
+@lean_kernel
+def walk(bank: Bank, work: Work, slots: Ints, first: int, events: Events) -> None:
+    """Each prediction is left as notes, from column `first` of `out` on."""
+    for i in range(len(slots)):
+        slot, phi, ahead = slots[i], events.phi[i], slots[min(i + 1, len(slots) - 1)]
+        if ahead != slot:
+            prefetch(bank, ahead)
+        seen = look(bank, slot, work, phi)
+        if events.flags[i] & PREDICT:
+            for t in range(len(work.errors)):
+                note = events.out[i, note_at(first, len(work.filters), t)]
+                forecast(bank, slot, work, t, seen[1], note)
+        if events.flags[i] & LEARN:
+            notes = events.out[events.origins[i], first:]
+            learn(bank, slot, work, phi, events.targets[i], seen, notes)

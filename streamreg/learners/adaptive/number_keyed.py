@@ -21,11 +21,6 @@ from streamreg.learners.adaptive.number_bank import (
     LEVERAGE,
     MEAN,
     VARIANCE,
-    Bank,
-    Work,
-    forecast,
-    learn,
-    look,
     note_at,
     note_width,
 )
@@ -117,45 +112,31 @@ def student_loss(score: float) -> float:
 
 
 @lean_kernel
-def walk_keyed(
-    pool: Bank,
-    pool_work: Work,
-    bank: Bank,
-    work: Work,
-    keys: Keys,
-    experts: Floats,
-    level: float,
-    events: Events,
-) -> None:
-    targets = len(work.errors)
+def blend(keys: Keys, experts: Floats, level: float, events: Events) -> None:
+    """Answer from the notes that the pool and the keys' own models have left."""
+    targets = events.targets.shape[1]
     pool_notes, own_notes = POOL_NOTES * targets, OWN_NOTES * targets
     for i in range(len(events.slots)):
-        slot, phi = events.slots[i], events.phi[i]
-        ahead = events.slots[min(i + 1, len(events.slots) - 1)]
-        prefetch(bank, ahead)
-        prefetch(keys[:4], ahead)
-        pool_seen, seen = look(pool, 0, pool_work, phi), look(bank, slot, work, phi)
+        slot = events.slots[i]
+        prefetch(keys[:4], events.slots[min(i + 2, len(events.slots) - 1)])
         if events.flags[i] & PREDICT:
             out, age = events.out[i], age_of(keys.labels[slot])
             for t in range(targets):
-                pooled = out[note_at(pool_notes, pool_work, t)]
-                own = out[note_at(own_notes, work, t)]
-                forecast(pool, 0, pool_work, t, pool_seen[1], pooled)
-                forecast(bank, slot, work, t, seen[1], own)
+                pooled = out[note_at(pool_notes, len(FILTERS), t)]
+                own = out[note_at(own_notes, len(KEY_FILTERS), t)]
                 mean, variance = forecast_key(keys, slot, t, pooled, own, experts)
                 answer(out, t, targets, mean, variance, keys.quantiles[t, age].value)
                 out[OFFSETS * targets + t], out[AGE * targets + t] = keys.offset[slot, t], age
         if events.flags[i] & LEARN:
             issued, y = events.out[events.origins[i]], events.targets[i]
-            learn(pool, 0, pool_work, phi, y, pool_seen, issued[pool_notes:])
-            learn(bank, slot, work, phi, y, seen, issued[own_notes:])
             keys.labels[slot] += 1
             for t in range(targets):
                 std, age = issued[targets + t], int(issued[AGE * targets + t])
                 if not std > 0:
                     continue
-                pooled = issued[note_at(pool_notes, pool_work, t)]
-                own, error = issued[note_at(own_notes, work, t)], y[t] - pooled[MEAN]
+                pooled = issued[note_at(pool_notes, len(FILTERS), t)]
+                own = issued[note_at(own_notes, len(KEY_FILTERS), t)]
+                error = y[t] - pooled[MEAN]
                 steer(keys.quantiles[t, age], abs(y[t] - issued[t]) / std, level)
                 learn_offset(keys, slot, t, error, pooled)
                 experts[POOLED] = student_loss(error / std)

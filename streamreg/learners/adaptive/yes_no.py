@@ -1,6 +1,6 @@
 """The default model of yes or no."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -73,7 +73,7 @@ class AdaptiveBpm(Learner):
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
         self.prepare(models, shared, events)()
 
-    def prepare(self, models: Arrays, shared: Arrays, events: Events) -> Callable[[], None]:
+    def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
         if not self.keyed:
             return partial(walk, *open_bank(models, self.numbers, FILTERS), events)
         keys = models["offset"], models["losses"], shared["cohorts"]

@@ -24,6 +24,7 @@ from streamreg.learners.adaptive.filter import (
 from streamreg.learners.adaptive.frame import COLUMN, leave_frame, observe, standardise
 from streamreg.learners.base import Arrays
 from streamreg.learners.probit import probit_correction
+from streamreg.learners.simd import dot_run
 from streamreg.learners.vectors import add_scaled, dot
 
 # Each filter's rates, from steady to agile. A key has fewer, to stay small.
@@ -114,7 +115,7 @@ def forecast(bank: Bank, slot: int, work: Work, note: Floats) -> float:
     """
     note[0], inputs = bank.labels[slot], note[1:]
     for k in range(len(inputs)):
-        margin = dot(bank.m[slot, k, 0], work.z) / math.sqrt(1 + work.leverages[k])
+        margin = dot_run(bank.m[slot, k, 0], work.z) / math.sqrt(1 + work.leverages[k])
         inputs[k] = clip(margin, SURE) - (inputs[0] if k else 0.0)
     return clip(dot(bank.stack_m[slot], inputs), SURE)
 
@@ -126,7 +127,7 @@ def learn(
     """Learn a row that `look` has just seen. `note` is that of its prediction."""
     m, p = bank.m[slot], bank.p[slot]
     for k in range(len(p)):
-        step, shrink = adf(sign, dot(m[k, 0], work.z), work.leverages[k] + 1 / weight)
+        step, shrink = adf(sign, dot_run(m[k, 0], work.z), work.leverages[k] + 1 / weight)
         add_scaled(m[k, 0], step, work.gains[k])
         update(p[k], work.gains[k], shrink, work.filters[k])
     observe(bank.columns[slot], work.numbers, phi, m, p, work.filters, work.gains[0])
