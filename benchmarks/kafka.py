@@ -65,8 +65,8 @@ def measure(repeats: int = 3) -> dict[str, Any]:
     wall, cpu, p99 = (defaultdict[str, list[float]](list) for _ in range(3))
     # The contenders share one process, apart from the one that feeds and watches them.
     with KafkaServer() as server, closing(Bench(server.address)) as bench:
-        for name, contender in CONTENDERS.items():  # compiles, here and in the broker
-            bench.throughput(contender._replace(rows=20_000 * (1 + (name != "river"))))
+        for contender in CONTENDERS.values():  # compiles, here and in the broker
+            bench.throughput(contender)
         for _ in range(repeats):
             for name, contender in CONTENDERS.items():
                 rates = bench.throughput(contender)

@@ -14,7 +14,7 @@ from streamreg.compiled import Flags, Ints
 from streamreg.errors import InputError
 
 RECORD, LABEL, TOMBSTONE = range(3)
-_MOST_CELLS = 1 << 21  # records that share few fields would otherwise fill memory with gaps
+MOST_CELLS = 1 << 21  # records that share few fields would otherwise fill memory with gaps
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Batch:
     def holding(self, records: list[dict[str, Any]]) -> Iterator["Batch"]:
         """This batch with the records as its columns, in pieces if they share few fields."""
         names = set().union(*records)
-        if len(names) * self.size > _MOST_CELLS and self.size > 1:
+        if len(names) * self.size > MOST_CELLS and self.size > 1:
             half = self.size // 2
             yield from self[:half].holding(records[:half])
             yield from self[half:].holding(records[half:])
@@ -58,7 +58,7 @@ class Batch:
             flat, faults = _flatten_each(records)
             names = set().union(*flat)
             checked = replace(self, faults={**self.faults, **faults})
-            if len(names) * self.size > _MOST_CELLS:
+            if len(names) * self.size > MOST_CELLS:
                 yield from checked.holding(flat)
             else:
                 yield replace(checked, columns=_columns(flat, names) or {})

@@ -24,7 +24,7 @@ _WORDS |= dict.fromkeys(("#div/0!", "#value!", "#ref!", "#num!", "#name?"), UNKN
 _WORDS |= {"": ABSENT, "true": BOOLEAN, "false": BOOLEAN}
 _WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0+$"
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]*)$"
-_EXACT_INTEGERS = 2**53
+EXACT_INTEGERS = 2**53
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,8 @@ class Column:
         """`parsed` is the texts cast to floats, where a caller has cast many columns at once."""
         numbers = (_floats(texts) if parsed is None else parsed).to_numpy()
         marks = cls.of_numbers(numbers).marks
-        if np.count_nonzero(marks) > texts.null_count():
-            odd, numbers = np.flatnonzero(marks), numbers.copy()
+        if marks.any() and len(odd := np.flatnonzero(marks * texts.is_not_null().to_numpy())):
+            numbers = numbers.copy()
             numbers[odd], marks[odd] = _read_words(texts.gather(odd))
         return cls(numbers, marks, texts)
 
@@ -54,13 +54,13 @@ class Column:
         if types <= {float, int, type(None)}:
             with contextlib.suppress(OverflowError):
                 numbers = np.array(values, np.float64)
-                if int not in types or not (np.abs(numbers) >= _EXACT_INTEGERS).any():
+                if int not in types or not (np.abs(numbers) >= EXACT_INTEGERS).any():
                     return cls.of_numbers(numbers)
         if types <= {str, type(None)}:
             worded = cls.of_texts(pl.Series(values, dtype=pl.String))
             return cls(worded.numbers, worded.marks, worded.texts, np.ones(len(values), bool))
-        plain = np.array([v if _is_plain_number(v) else math.nan for v in values], np.float64)
-        spelt = [None if v is None or _is_plain_number(v) else str(v) for v in values]
+        plain = np.array([v if is_plain_number(v) else math.nan for v in values], np.float64)
+        spelt = [None if v is None or is_plain_number(v) else str(v) for v in values]
         worded = cls.of_texts(pl.Series(spelt, dtype=pl.String), pl.Series(plain))
         quoted = np.array([type(v) is str for v in values], bool)
         return cls(worded.numbers, worded.marks, worded.texts, quoted)
@@ -69,6 +69,17 @@ class Column:
         texts = None if self.texts is None else self.texts[rows]
         quoted = None if self.quoted is None else self.quoted[rows]
         return Column(self.numbers[rows], self.marks[rows], texts, quoted)
+
+    def merged(self, rows: Ints, other: "Column") -> "Column":
+        """With the other's JSON values in these rows, which were absent here."""
+        numbers, marks, texts = self.numbers.copy(), self.marks.copy(), self.texts
+        quoted = np.zeros(len(marks), bool) if self.quoted is None else self.quoted.copy()
+        numbers[rows], marks[rows] = other.numbers, other.marks
+        quoted[rows] = False if other.quoted is None else other.quoted
+        if other.texts is not None:
+            texts = pl.Series(dtype=pl.String).clear(len(marks)) if texts is None else texts.clone()
+            texts = texts.scatter(rows, other.texts)
+        return Column(numbers, marks, texts, None if texts is None else quoted)
 
     def names(self) -> pl.Series:
         """Each cell as an id, a key or a category: null where it is absent."""
@@ -110,7 +121,7 @@ class Column:
     @cached_property
     def _integers(self) -> pl.Series | None:
         """The cells, if each is an integer in its one plain spelling, as ids and keys often are."""
-        if self.marks.any() or not np.abs(self.numbers).max(initial=0) < _EXACT_INTEGERS:
+        if self.marks.any() or not np.abs(self.numbers).max(initial=0) < EXACT_INTEGERS:
             return None
         integers = pl.Series(self.numbers.astype(np.int64))
         if self.texts is None:
@@ -152,6 +163,6 @@ def _spell(numbers: Floats) -> pl.Series:
     return integers.zip_with(pl.Series(whole), pl.Series(numbers, nan_to_null=True).cast(pl.String))
 
 
-def _is_plain_number(value: object) -> bool:
+def is_plain_number(value: object) -> bool:
     """Larger integers keep their digits as text, since they are often ids."""
-    return type(value) is float or (type(value) is int and abs(value) < _EXACT_INTEGERS)
+    return type(value) is float or (type(value) is int and abs(value) < EXACT_INTEGERS)

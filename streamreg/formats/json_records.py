@@ -6,27 +6,60 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from streamreg import limits
-from streamreg.batch import Batch
+from streamreg.batch import MOST_CELLS, Batch
 from streamreg.errors import InputError
+from streamreg.formats.json_shape import shape_of
 
 TOO_LARGE = f"the record is larger than {limits.RECORD_BYTES >> 20} MiB"
 NOT_UTF8 = "the record is not UTF-8"
 
+_WORTH_A_SHAPE, _SAMPLE = 100, 16  # records
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 def decode(texts: Sequence[bytes], shell: Batch) -> Iterator[Batch]:
     """`shell` says where the texts came from, and gets their columns and faults."""
-    records, faults = [], dict(shell.faults)
+    if len(texts) >= _WORTH_A_SHAPE and (batch := _by_shape(texts, shell)):
+        return iter([batch])
+    return _one_by_one(texts, shell)
+
+
+def _one_by_one(texts: Sequence[bytes], shell: Batch) -> Iterator[Batch]:
+    records, faults = _parse_each(texts)
+    return replace(shell, faults=faults | dict(shell.faults)).holding(records)
+
+
+def _by_shape(texts: Sequence[bytes], shell: Batch) -> Batch | None:
+    """None if the records differ too much for that."""
+    shape = shape_of(_parse_each(texts[:: len(texts) // _SAMPLE | 1])[0])
+    if not shape or max(map(len, texts)) > limits.RECORD_BYTES:
+        return None
+    if len(shape.numbers + shape.others) * len(texts) > MOST_CELLS:
+        return None
+    columns, misfits = shape.read(texts)
+    if not misfits:
+        return replace(shell, columns=columns)
+    rest = next(_one_by_one([texts[row] for row in misfits], Batch(len(misfits), {}, bytes)))
+    if rest.size < len(misfits) or len(columns.keys() | rest.columns) * len(texts) > MOST_CELLS:
+        return None
+    for name, column in rest.columns.items():
+        columns[name] = (columns.get(name) or shell.column(name)).merged(np.array(misfits), column)
+    faults = {misfits[row]: fault for row, fault in rest.faults.items()}
+    return replace(shell, columns=columns, faults=faults | dict(shell.faults))
+
+
+def _parse_each(texts: Sequence[bytes]) -> tuple[list[dict[str, Any]], dict[int, str]]:
+    records, faults = [], {}
     for row, text in enumerate(texts):
         try:
             records.append(parse(text))
         except InputError as error:
             records.append({})
-            faults.setdefault(row, str(error))
-    return replace(shell, faults=faults).holding(records)
+            faults[row] = str(error)
+    return records, faults
 
 
 def parse(text: bytes) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Broker messages to batches. A message holds one JSON object, or several as JSON Lines."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -34,7 +35,7 @@ def decode(messages: Sequence[Message], label_topics: Collection[str] = ()) -> I
     )
     if b"\n" in b"".join(texts):
         split = [rows_of(text) for text in texts]
-        texts = [text for rows in split for text in rows]
+        texts = list(chain.from_iterable(split))
         counts = np.array([len(rows) for rows in split])
         message = np.repeat(np.arange(len(split)), counts)
         row = np.arange(len(texts)) - (np.cumsum(counts) - counts)[message] + 1
@@ -45,7 +46,7 @@ def decode(messages: Sequence[Message], label_topics: Collection[str] = ()) -> I
 
 def rows_of(value: bytes) -> list[bytes]:
     """The message's records: at least one, so that an empty message is rejected and counted."""
-    lines = [line for line in value.split(b"\n") if line.strip()]
+    lines = list(filter(bytes.strip, value.split(b"\n")))
     # One object may be written over several lines, and then its first line is no object.
     whole = len(lines) < 2 or (not _is_object(lines[0]) and _is_object(value))
     return [value] if whole else lines

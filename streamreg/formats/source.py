@@ -109,7 +109,7 @@ class Source:
 
 def _json_lines(block: Block) -> Iterator[Batch]:
     lines = block.lines()
-    filled = [i for i, line in enumerate(lines) if line and not line.isspace()]
-    texts = [lines[i] for i in filled]
-    shell = Batch(len(texts), {}, texts.__getitem__, lines=block.first_line + np.array(filled))
+    filled = np.flatnonzero(np.fromiter(map(len, map(bytes.strip, lines)), np.int64))
+    texts = lines if len(filled) == len(lines) else [lines[i] for i in filled]
+    shell = Batch(len(texts), {}, texts.__getitem__, lines=block.first_line + filled)
     return json_records.decode(texts, shell)

@@ -1,0 +1,58 @@
+"""Large batches are decoded by their shape, and small ones a record at a time."""
+
+import json
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamreg.batch import Batch
+from streamreg.formats import json_records, json_shape
+
+NAMES = st.sampled_from(["x", "n", "word", "new", "a.b", "a", 'q"', "é", "", "w" * 300])
+SCALARS = st.one_of(
+    st.none(),
+    st.booleans(),
+    st.floats(),
+    st.integers(),
+    st.sampled_from([2**53, 2**53 + 1, -(2**64), 10**400, "3.5", "NA", " 7 "]),
+    st.text(max_size=3),
+)
+VALUES = SCALARS | st.lists(SCALARS, max_size=2) | st.dictionaries(st.just("b"), SCALARS)
+ODD = st.one_of(
+    st.dictionaries(NAMES, VALUES).map(lambda record: json.dumps(record).encode()),
+    st.sampled_from([b'{"x":-0}', b'{"x":1,"x":2}', b'{"x":1e999}', b'{"word":"\xff"}', b"[]"]),
+    st.binary(max_size=6),
+)
+
+
+def decoded(texts):
+    """What each record means: its fault, and its cells that are not absent."""
+    (batch,) = json_records.decode(texts, Batch(len(texts), {}, bytes))
+    cells = [{} for _ in texts]
+    for name, column in batch.columns.items():
+        spelt = column.names().to_list(), column.literals().cast(str).to_list()
+        parts = zip(*spelt, map(repr, column.numbers.tolist()), column.marks, strict=True)
+        for row, cell in zip(cells, parts, strict=True):
+            row |= {name: cell} if cell[0] is not None else {}
+    return [(batch.faults.get(row), cells[row]) for row in range(len(texts))]
+
+
+def usual(count):
+    numbers = np.random.default_rng(0).normal(size=count).tolist()
+    records = ({"x": x, "n": n, "word": f"w{n % 3}"} for n, x in enumerate(numbers))
+    return [json.dumps(record).encode() for record in records]
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(st.dictionaries(st.integers(0, 299), ODD, max_size=8))
+def test_a_record_means_the_same_in_a_large_batch_as_in_a_small_one(odd):
+    texts = [odd.get(row, text) for row, text in enumerate(usual(300))]
+    assert decoded(texts) == [r for n in range(0, 300, 75) for r in decoded(texts[n : n + 75])]
+
+
+def test_only_the_records_that_differ_are_left_to_the_general_way():
+    texts = usual(600)
+    texts[1], texts[300], texts[599] = b'{"x":"oops"}', b"{", b'{"x":1,"new":2}'
+    columns, misfits = json_shape.shape_of([json.loads(texts[0])]).read(texts)
+    assert misfits == [1, 300, 599] and columns["n"].numbers[598] == 598
