@@ -26,7 +26,7 @@ class Clock:
 
     def __init__(self, count: int) -> None:
         gc.freeze()
-        gc.set_threshold(200_000)  # as `streamreg run` does
+        gc.set_threshold(200_000)  # as the streamreg command does
         self.count, self.position = count, 0
         self._marks: list[tuple[int, float, float]] = []
 

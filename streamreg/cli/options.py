@@ -48,7 +48,7 @@ MODEL: Group = {
     "beta": _option(float, "X", "bayes: the noise's precision. [learned]"),
     "prior": _option(str, "FILE", "bayes, bpm: a prior in JSON, or an earlier state."),
     "l2": _option(float, "X", "ridge: the penalty. [1]"),
-    "half_life": _option(float, "SAMPLES", "ols, ridge, bayes: forget old samples."),
+    "half_life": _option(float, "SAMPLES", "ols, ridge, bayes, bpm: forget old samples."),
     "step": _option(float, "X", "lms: a fixed step. [normalised]"),
     "decay": _option(float, "X", "lms: weight decay."),
     "bandwidth": _option(float, "X", "lwr: the kernel's width."),

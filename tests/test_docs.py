@@ -1,0 +1,80 @@
+"""The manual's examples, run as a reader would run them."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+from streamreg import learners
+from streamreg.cli import app
+from streamreg.estimators import Regressor
+from tests.support.data import ROOT
+
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def blocks(page, *languages):
+    fenced = re.findall(r"^```(\w+)\n(.*?)^```$", PAGES[page].read_text(), re.M | re.S)
+    return [(language, code) for language, code in fenced if language in languages]
+
+
+def run(page, folder, **variables):
+    """As one program, so that a Python block can use the names of those before it."""
+    steps = [
+        code if language == "python" else f"subprocess.run(['bash', '-ec', {code!r}], check=True)"
+        for language, code in blocks(page, "sh", "python")
+    ]
+    (folder / "page.py").write_text("\n".join(["import subprocess", *steps]))
+    (folder / "producers").symlink_to(ROOT / "producers")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path} | variables
+    done = subprocess.run(
+        [sys.executable, "page.py"], cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "python")])
+def test_a_pages_examples_run_and_print_what_it_shows(page, tmp_path):
+    output = run(page, tmp_path)
+    for _, shown in blocks(page, "output"):
+        assert set(shown.splitlines()) <= set(output.splitlines())
+
+
+def test_the_tutorial_runs_unchanged_on_kafka(kafka, tmp_path):
+    assert "confirmed to the bit" in run("tutorial.md", tmp_path, STREAMREG_BROKER=kafka)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "shell")])
+def test_commands_that_cannot_be_run_have_real_options(page):
+    commands = typer.main.get_command(app).commands
+    for _, code in blocks(page, "shell"):
+        for line in re.findall(r"^streamreg (.*)", code.replace("\\\n", ""), re.M):
+            name, *arguments = shlex.split(line, comments=True)
+            assert commands[name].make_context(name, arguments).params
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
+        target = PAGES[page].parent / (file or page)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_a_new_learner_takes_one_file_and_one_line(tmp_path, monkeypatch):
+    ((_, code),) = blocks("architecture.md", "python")
+    (tmp_path / "mean.py").write_text(code)
+    monkeypatch.setattr(learners, "__path__", [*learners.__path__, str(tmp_path)])
+    monkeypatch.setitem(learners.MODELS, "mean", "mean:Mean")
+    model = Regressor("mean")
+    assert model.learn_many([[0], [1], [2]], [2, 4, 9])["mean"].tolist() == [0, 2, 3]
+    assert model.posterior["weights"] == {"intercept": 5, "x0": 0}
