@@ -13,6 +13,7 @@ from benchmarks.figures import ratio
 from benchmarks.processes import in_turn, replay
 from benchmarks.synthetic import check, with_keys, with_late_labels, written
 from streamreg.learners import MODELS
+from tests.support.learners import is_binary
 
 ROWS, KEYS, LAG = 5_000_000, 10_000, 10_000
 SHORT = {"lwr": 20_000}  # rows; the others take 300,000
@@ -66,7 +67,7 @@ def _longer(folder: Path) -> dict[str, Any]:
     for model in MODELS:
         rows = SHORT.get(model, 300_000)
         records = synthetic.table(10 * rows)
-        records = records.with_columns(pl.col("y") > 0) if "bpm" in model else records
+        records = records.with_columns(pl.col("y") > 0) if is_binary(model) else records
         commands = {
             str(n): replay(
                 written(records[:n], folder / f"{n}.csv"), folder / "out", f"--model {model}"

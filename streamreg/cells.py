@@ -87,9 +87,7 @@ class Column:
             return _spell(self.numbers)
         if self._integers is not None:
             return self.texts
-        names = self.texts
-        if self.marks.any() or names.str.contains(" ", literal=True).any():
-            names = names.str.strip_chars().replace("", None)
+        names = self.texts.str.strip_chars().replace("", None)
         if names.str.contains(".0", literal=True).any():
             names = names.str.replace(_WHOLE_WITH_POINT, "$1")
         if (booleans := self.marks == BOOLEAN).any():

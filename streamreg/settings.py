@@ -9,22 +9,7 @@ import msgspec
 
 from streamreg.errors import SettingsError, StateError, suggestion
 
-# Settings that only some learners use. Each learner lists its own, and refuses the others.
-LEARNER_OPTIONS = (
-    "alpha",
-    "beta",
-    "l2",
-    "step",
-    "decay",
-    "noise_variance",
-    "bandwidth",
-    "half_life",
-    "window",
-    "hash_bits",
-    "level",
-    "prior",
-)
-_RANGES = {
+_LEARNER_RANGES = {
     "alpha": (1e-50, 1e50),
     "beta": (1e-50, 1e50),
     "l2": (0, 1e50),
@@ -36,8 +21,10 @@ _RANGES = {
     "window": (1, 100_000),
     "hash_bits": (8, 26),
     "level": (0.01, 0.9999),
-    "max_waiting": (1, 100_000_000),
 }
+# Settings that only some learners use. Each learner lists its own, and refuses the others.
+LEARNER_OPTIONS = (*_LEARNER_RANGES, "prior")
+_RANGES = _LEARNER_RANGES | {"max_waiting": (1, 100_000_000)}
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -137,7 +124,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             now, then = getattr(self, name), getattr(saved, name)
             if now != then and not (name == "model" and now is None):
                 raise StateError(
-                    f"the state was made with {_spelt(name, then)}, not {_spelt(name, now)}"
+                    f"the state was made with {_spelt(name, then)}, not {_spelt(name, now)}:"
+                    " to change a setting, start anew (a worker needs a new --name)"
                 )
 
     def _check_roles(self) -> None:

@@ -6,13 +6,14 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from streamreg import LiveModel, Producer, subscribe
+from streamreg import LiveModel, Producer, replay, subscribe
 from streamreg.brokers import connect
 from streamreg.configure import configure
 from streamreg.errors import StreamregError
 from streamreg.worker import Worker
 from tests.support.kafka_server import KafkaServer
-from tests.support.pipeline import linear, messy
+from tests.support.learners import is_binary
+from tests.support.pipeline import linear, messy, write_lines
 
 
 def feed(address, records, **options):
@@ -43,7 +44,9 @@ def test_its_answer_is_the_workers(model, address):
         "basis": ["poly:x:2", "calendar:t"],
     }
     options |= {"hash_bits": 12} if model == "sparse-bpm" else {}
-    feed(address, [r for r in messy(200, binary="bpm" in model) if isinstance(r, dict)], **options)
+    feed(
+        address, [r for r in messy(200, binary=is_binary(model)) if isinstance(r, dict)], **options
+    )
     known = {
         "shop": "s1",
         "t": "2026-01-01T10:00Z",
@@ -125,7 +128,7 @@ def test_draws_follow_the_posterior_and_arms_share_one(address):
 @pytest.mark.parametrize("model", ["adaptive", "adaptive-bpm", "sparse-bpm"])
 def test_draws_favour_the_better_arm_even_with_a_gap(model, address):
     records = [r | {"b": r["b"] + 1000 * (model != "sparse-bpm")} for r in linear(300)]
-    feed(address, [r | {"y": r["y"] > 1} if "bpm" in model else r for r in records], model=model)
+    feed(address, [r | {"y": r["y"] > 1} if is_binary(model) else r for r in records], model=model)
     with LiveModel("w", address) as live:
         drawn = np.array(
             [live.draw([{"a": -2}, {"a": 2}], np.random.default_rng(s)) for s in range(30)]
@@ -137,3 +140,15 @@ def test_a_misspelt_name_is_refused(address):
     feed(address, linear(3))
     with pytest.raises(StreamregError, match="nearest is 'w'"):
         LiveModel("ww", address)
+
+
+def test_it_knows_the_models_that_a_worker_started_from(address, tmp_path):
+    records = [record | {"k": i % 3} for i, record in enumerate(linear(90))]
+    replay(write_lines(tmp_path / "past.jsonl", records), tmp_path, target="y", key="k")
+    with Producer("in", address) as producer, closing(connect(address)) as broker:
+        producer.send(asked := {"k": 0, "a": 1, "b": 1})
+        Worker(broker, "w", "in", None, start_from=tmp_path).run(until_idle=True)
+    with LiveModel("w", address) as live:
+        (published,) = subscribe("w.predictions", address, until_idle=True)
+        assert live.predict(asked).items() <= published.items()
+        assert [live.predict({"k": k})["version"] for k in range(3)] == [30] * 3

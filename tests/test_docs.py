@@ -10,9 +10,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from streamreg import learners
 from streamreg.cli import app
-from streamreg.estimators import Regressor
 from tests.support.data import ROOT
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -70,11 +68,21 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
-def test_a_new_learner_takes_one_file_and_one_line(tmp_path, monkeypatch):
+def test_a_new_learner_takes_one_file_and_one_line(tmp_path):
     ((_, code),) = blocks("architecture.md", "python")
-    (tmp_path / "mean.py").write_text(code)
-    monkeypatch.setattr(learners, "__path__", [*learners.__path__, str(tmp_path)])
-    monkeypatch.setitem(learners.MODELS, "mean", "mean:Mean")
-    model = Regressor("mean")
-    assert model.learn_many([[0], [1], [2]], [2, 4, 9])["mean"].tolist() == [0, 2, 3]
-    assert model.posterior["weights"] == {"intercept": 5, "x0": 0}
+    (tmp_path / "passive.py").write_text(code)
+    (tmp_path / "register.py").write_text(
+        "from streamreg import learners\n"
+        f"learners.__path__.append({str(tmp_path)!r})\n"
+        "learners.MODELS['newcomer'] = 'passive:PassiveAggressive'\n"
+    )
+    suites = "learners/test_conformance", "pipeline/test_replayable", "views/test_report"
+    tests = [f"tests/{suite}.py" for suite in (*suites, "estimators/test_estimators")]
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-p", "register", "-k", "newcomer", *tests],
+        cwd=ROOT,
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout

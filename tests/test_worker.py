@@ -185,6 +185,15 @@ def test_a_worker_goes_on_from_the_state_of_a_replay(broker, topic, tmp_path):
 
 
 @embedded_only
+def test_a_keys_predictions_and_weights_have_one_message_key(broker, topic):
+    put(broker, topic, [{"k": k, "x": 1, "y": 1} for k in (True, 'a"b"', "c\\", 1.5, 7, "é")])
+    work(broker, topic, bayes(key="k"))
+    for output in "predictions", "weights":
+        keys = {message.key.decode() for message in read_all(broker, f"{topic}-w.{output}")}
+        assert keys == {"true", 'a"b"', "c\\", "1.5", "7", "é"}
+
+
+@embedded_only
 def test_a_model_is_rebuilt_under_a_new_name_while_the_old_one_runs(broker, topic):
     put(broker, topic, linear(200))
     old, ridge = Worker(broker, "old", topic, bayes()), configure(target="y", model="ridge", l2=5)
@@ -229,6 +238,7 @@ def test_a_misspelt_target_is_an_error_at_the_end(broker, topic):
         ({"settings": None}, "no state yet, so --target"),
         ({"name": "a b"}, "not a topic's name"),
         ({"rows_per_message": 0}, "at least 1"),
+        ({"settings": bayes(delay=5)}, "--delay is for backtests"),
         ({"partitioned": True, "start_from": "state"}, "can't be used with --partitioned"),
     ],
 )

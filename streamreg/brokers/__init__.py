@@ -24,7 +24,7 @@ def connect(
     """The broker at `address`: a path that ends in .db, or Kafka's host:port[,host:port].
 
     STREAMREG_BROKER, STREAMREG_CLIENT and STREAMREG_KAFKA_* fill in what is not given.
-    Nothing is opened before the first call, so a worker can start before its broker does.
+    Nothing is opened before the first call.
     """
     address = address or os.environ.get("STREAMREG_BROKER") or "streamreg.db"
     client = client or os.environ.get("STREAMREG_CLIENT") or CLIENTS[0]

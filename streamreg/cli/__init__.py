@@ -77,7 +77,7 @@ def main() -> None:
     except OSError as error:
         code = _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except MemoryError:
-        code = _fail("out of memory: lower --max-keys or --max-waiting, or use fewer features")
+        code = _fail("out of memory: lower --max-keys, or start anew with a lower --max-waiting")
     gc.freeze()  # or exiting would walk all of numba's objects
     sys.exit(code)
 

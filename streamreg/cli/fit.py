@@ -32,3 +32,5 @@ def fit(
         control: Values = {"overwrite": overwrite, "stop": stop, "progress": progress}
         summary = fit(file, out, passes=passes, **(control | reading | model))
     say(*summary_lines(summary), f"wrote {out}; the scores are those of the first pass")
+    if stop.is_set():
+        say("stopped early: the state has learned only the records counted above")

@@ -119,7 +119,9 @@ def _load_config(context: typer.Context, path: Path | None) -> Path | None:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise SettingsError(f"{path} is not valid TOML: {error}") from None
-    context.meta["kafka"] = _dotted(table.pop("kafka", {}))
+    context.meta["kafka"] = table.pop("kafka", {})
+    if not isinstance(context.meta["kafka"], dict):
+        raise SettingsError(f"in {path}, kafka must be a table of properties: write [kafka]")
     commands = context.find_root().command.commands.values()  # type: ignore[attr-defined]
     known = {_spelt(flag) for c in commands for p in c.params for flag in p.opts + p.secondary_opts}
     given = {_spelt(name): value for name, value in table.items()}
@@ -146,14 +148,6 @@ def _typed(value: Any, negated: bool, repeats: bool) -> Any:
 
 def _spelt(flag: str) -> str:
     return flag.lstrip("-").replace("_", "-")
-
-
-def _dotted(table: Any, prefix: str = "") -> dict[str, str]:
-    """TOML reads `sasl.username` as a table within a table."""
-    if isinstance(table, dict):
-        inner = (_dotted(value, f"{prefix}{name}.") for name, value in table.items())
-        return {name: value for properties in inner for name, value in properties.items()}
-    return {prefix[:-1]: str(table).lower() if isinstance(table, bool) else str(table)}
 
 
 _Config = Annotated[

@@ -21,18 +21,20 @@ _WRITTEN_WITH = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 def marks(rows: Sequence[Sequence[str]], names: Sequence[str], delimiter: str) -> list[str | None]:
     """Each column's decimal mark: as its own first cells show, else as the other columns' do."""
     shown: list[set[str]] = [set() for _ in names]
-    doubtful: dict[int, str] = {}
+    doubtful: dict[tuple[int, bool], str] = {}  # by column, and by whether it has a point
     for row in rows:
         for c, cell in enumerate(row):
             fitting = [mark for mark, form in _WRITTEN_WITH.items() if re.match(form, cell)]
             if len(fitting) == 1:
                 shown[c].update(fitting)
-            elif fitting and ("," in cell or ("." in cell and delimiter == ";")):
-                doubtful.setdefault(c, cell)
+            elif fitting and ("," in cell or "." in cell):
+                doubtful.setdefault((c, "." in cell), cell)
     anywhere = set().union(*shown)
     chosen = [min(found) if len(found := own or anywhere) == 1 else None for own in shown]
-    for c, cell in doubtful.items():
-        if chosen[c] is None:
+    for (c, has_point), cell in doubtful.items():
+        # Without semicolons a point is likely decimal, and another column's `1,2` may be a list.
+        borrowed_comma = chosen[c] == "," and not shown[c]
+        if borrowed_comma if has_point and delimiter != ";" else chosen[c] is None:
             raise InputError(
                 f"{cell.strip()} in column {names[c]!r} may have a decimal mark or a thousands"
                 " separator: say which with --decimal , or --decimal ."

@@ -34,7 +34,11 @@ def prediction_keys(outcome: Outcome) -> list[bytes | None]:
     for name in reversed(_ALREADY_JSON):
         if name in frame.columns:
             names = frame[name].cast(pl.String).replace("null", None)
-            return names.str.strip_chars('"').cast(pl.Binary).to_list()
+            if names.str.contains("\\", literal=True).any():
+                names = names.str.json_path_match("$").zip_with(names.str.ends_with('"'), names)
+            else:
+                names = names.str.strip_chars('"')
+            return names.cast(pl.Binary).to_list()
     return [None] * frame.height
 
 

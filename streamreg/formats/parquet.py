@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
-import polars.selectors as cs
 
 from streamreg.errors import InputError
 from streamreg.features.fields import covers
@@ -27,12 +26,8 @@ def blocks(path: Path, expected: header.Expected) -> Iterator[Block]:
         ]
         inner = [name for name in expected.required if covers(nested, name)]
         header.check(list(dict.fromkeys(spelt + inner)), expected)
-        # JSON has no infinity, and null would pass for a missing value.
-        largest = sys.float_info.max
-        table = table.rename(dict(zip(schema.names(), spelt, strict=True))).with_columns(
-            cs.by_dtype(pl.Float64).clip(-largest, largest),
-            cs.binary().cast(pl.String, strict=False),
-        )
+        table = table.rename(dict(zip(schema.names(), spelt, strict=True)))
+        table = table.select(_as_json(pl.nth(n), kind) for n, kind in enumerate(schema.dtypes()))
         line = 1
         for frame in table.collect_batches(chunk_size=max(_CELLS // len(spelt), 1)):
             frame.write_ndjson(content := io.BytesIO())
@@ -40,3 +35,17 @@ def blocks(path: Path, expected: header.Expected) -> Iterator[Block]:
             line += frame.height
     except pl.exceptions.PolarsError as error:
         raise InputError(f"cannot read the Parquet file: {str(error).splitlines()[0]}") from None
+
+
+def _as_json(values: pl.Expr, kind: object) -> pl.Expr:
+    """JSON has no bytes and no infinity, whose null would pass for a missing value."""
+    if isinstance(kind, pl.Struct):
+        inner = (_as_json(pl.field(field.name), field.dtype) for field in kind.fields)
+        return values.struct.with_fields(*inner)
+    if isinstance(kind, pl.List | pl.Array):
+        return values.cast(pl.List(kind.inner)).list.eval(_as_json(pl.element(), kind.inner))
+    if kind == pl.Float32:  # by way of its digits, so that 0.1 stays 0.1
+        return _as_json(values.cast(pl.String).cast(pl.Float64), pl.Float64)
+    if kind == pl.Float64:
+        return values.clip(-sys.float_info.max, sys.float_info.max)
+    return values.cast(pl.String, strict=False) if kind == pl.Binary else values

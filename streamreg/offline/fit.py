@@ -16,7 +16,7 @@ from streamreg.formats.store import DiskStore
 from streamreg.learners.base import LEARN
 from streamreg.offline import folder
 from streamreg.offline.folder import Folder
-from streamreg.offline.replay import File, Progress, Run, expected
+from streamreg.offline.run import File, Progress, Run, expected
 from streamreg.pipeline.samples import Samples
 from streamreg.pipeline.task import Task
 

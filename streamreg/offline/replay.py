@@ -1,31 +1,21 @@
-"""A file through the pipeline: decoding, learning and encoding overlap, in bounded memory."""
+"""A backtest: one pass over a file, with every prediction written."""
 
-import logging
-import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from streamreg import limits
-from streamreg.batch import Batch
 from streamreg.configure import configure_if_given
-from streamreg.errors import InputError, SettingsError
-from streamreg.formats.header import Expected
+from streamreg.errors import SettingsError
 from streamreg.formats.source import Source
 from streamreg.formats.state_file import read_state
 from streamreg.formats.store import DiskStore
-from streamreg.offline import bookmark, folder, overlap
+from streamreg.offline import folder
 from streamreg.offline.folder import Folder
-from streamreg.pipeline.advice import named_fields
+from streamreg.offline.run import File, Progress, Run, expected
 from streamreg.pipeline.task import Task
-
-log = logging.getLogger(__name__)
-
-File = str | os.PathLike[str]
-Progress = Callable[[int, float | None], None]  # records so far, and the share of the input
-_KEYS_AT_A_TIME = 32
 
 
 def replay(
@@ -64,94 +54,6 @@ def replay(
             return run.finish()
 
 
-def expected(task: Task) -> Expected:
-    known = [*task.model.layout.fields, *named_fields(task.model.layout)]
-    return Expected(task.settings.target[0], dict(task.advice.unseen), known)
-
-
-class Run:
-    def __init__(
-        self,
-        task: Task,
-        source: Source,
-        results: Folder,
-        stop: threading.Event,
-        progress: Progress | None,
-    ) -> None:
-        self.task, self.source, self.results = task, source, results
-        self._stop, self._progress = stop, progress
-        self._before = dict(task.counts)
-        self._skipped = bookmark.records_read(task.store, source)
-        self._first_reason: str | None = None
-
-    def feed(self, next_report: Callable[[int], int]) -> None:
-        """Weights go out after fixed numbers of records, so batching cannot change them."""
-        task = self.task
-        if self._skipped:
-            log.warning("skipping the %d records that the state has read already", self._skipped)
-        batches = overlap.ahead(_after(self._skipped, self.source.batches()), self._stop)
-        with closing(batches), overlap.behind() as later:
-            for batch in batches:
-                while batch.size:
-                    due = next_report(task.counts["records"])
-                    size = due - task.counts["records"]
-                    outcome, batch = task.process(batch[:size]), batch[min(size, batch.size) :]
-                    later(self.results.add, outcome)
-                    for notice in outcome.notices:
-                        log.warning("%s", notice)
-                    if outcome.rejections and not self._first_reason:
-                        self._first_reason = outcome.rejections[0].reason
-                    if task.counts["records"] == due:
-                        weights = task.publish(_KEYS_AT_A_TIME).weights
-                        later(self.results.report, weights, task.progress())
-                if self._progress:
-                    self._progress(self._new("records"), self.source.share_read)
-
-    def finish(self, figures: dict[int, dict[str, float]] | None = None) -> dict[str, Any]:
-        """`figures` are added to the keys' last weights."""
-        task = self.task
-        if not self._new("records") + self._skipped:
-            log.warning("the input has no records")
-        mistake = None if self._stop.is_set() else self._mistake()
-        if mistake and not (task.scores.learned or task.waiting or self._new("rejected")):
-            self.results.discard()  # nothing of worth, and it would block the next attempt
-            raise mistake
-        self._publish_all(figures or {})
-        task.checkpoint()
-        bookmark.place(task.store, self.source, self._skipped + self._new("records"))
-        self.results.save(task.store)
-        # Only after saving, so that a resumed backtest still gets these labels late.
-        task.release_delayed()
-        self._publish_all({})
-        self.results.append(folder.HISTORY, [task.progress()])
-        self.results.finish(summary := task.summary())
-        if mistake:
-            raise mistake
-        for notice in task.notices():
-            log.warning("%s", notice)
-        return summary
-
-    def _mistake(self) -> InputError | None:
-        """One that only the end of the input can show."""
-        if self._new("rejected") == self._new("records") > 0:
-            return InputError(f"every record was rejected; the first: {self._first_reason}")
-        try:
-            self.task.require_target_seen()
-        except InputError as error:
-            return error
-        return None
-
-    def _publish_all(self, figures: dict[int, dict[str, float]]) -> None:
-        while (published := self.task.publish(256)).keys:
-            messages = (
-                weights | figures.get(key, {}) for key, weights in zip(*published, strict=True)
-            )
-            self.results.append(folder.WEIGHTS, messages)
-
-    def _new(self, count: str) -> int:
-        return self.task.counts[count] - self._before[count]
-
-
 def _every(interval: int) -> Callable[[int], int]:
     return lambda records: (records // interval + 1) * interval
 
@@ -159,10 +61,3 @@ def _every(interval: int) -> Callable[[int], int]:
 def _ever_less_often(records: int) -> int:
     """Sixteen times for each doubling of the stream, so that reports stay small."""
     return _every(max(32, (1 << records.bit_length()) // 32))(records)
-
-
-def _after(skipped: int, batches: Iterable[Batch]) -> Iterator[Batch]:
-    for batch in batches:
-        if batch.size > skipped:
-            yield batch[skipped:]
-        skipped = max(skipped - batch.size, 0)

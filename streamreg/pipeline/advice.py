@@ -68,7 +68,7 @@ class Advice:
                 "late",
                 (
                     "labels are arriving after their features have expired, and are not learned:"
-                    " raise --expire-after or --max-waiting"
+                    " start anew with a higher --expire-after or --max-waiting"
                 ),
             )
 

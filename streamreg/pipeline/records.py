@@ -28,7 +28,7 @@ class Records:
         reading = layout.read(batch)
         self.raw, self.feature_faults = reading.raw, reading.faults
         self.faults = dict(batch.faults)
-        self.ids = hashes(batch, self.settings.id)
+        self.ids = self._read_names(self.settings.id, self.faults)
         self.keys = self._read_keys()
         self.times = self._read_times()
         self.answers = np.zeros(batch.size, bool)  # yes/no labels, where numbers were expected
@@ -43,6 +43,9 @@ class Records:
             blame(self.faults, labels & ~labelled, "a label needs the target")
             blame(self.faults, labels & (self.ids == 0), "a label needs the --id field")
             present = present & ~labels
+        if self.settings.delay and self.settings.id:
+            reason = "the record is a label alone, and --delay is for rows that hold their own"
+            blame(self.faults, labelled & ~present, reason)
         status = reading.novel * NEW_FIELDS + present * HAS_FEATURES + labelled * HAS_TARGET
         self.status = (status + self.tombstones * UNUSABLE).astype(np.uint8)
         self.status[list(self.faults)] |= UNUSABLE
@@ -72,12 +75,18 @@ class Records:
     def _read_keys(self) -> Ints:
         if not (field := self.settings.key):
             return np.full(self.batch.size, UNKEYED)
-        names = self.batch.column(field).names()
-        keys = hashing.hash_names(names)
+        keys = self._read_names(field, self.feature_faults)
         blame(self.feature_faults, keys == 0, f"the record has no {field!r}, which --key names")
-        too_long = names.str.len_bytes().fill_null(0).to_numpy() > limits.KEY_LENGTH
-        blame(self.feature_faults, too_long, f"{field!r} is over {limits.KEY_LENGTH} bytes long")
         return keys
+
+    def _read_names(self, field: str | None, faults: dict[int, str]) -> Ints:
+        """Ids and keys go into every prediction, which must fit a broker's message."""
+        if field is None or field not in self.batch.columns:
+            return np.zeros(self.batch.size, np.int64)
+        names = self.batch.columns[field].names()
+        too_long = names.str.len_bytes().fill_null(0).to_numpy() > limits.KEY_LENGTH
+        blame(faults, too_long, f"{field!r} is over {limits.KEY_LENGTH} bytes long")
+        return hashing.hash_names(names)
 
     def _read_times(self) -> Floats:
         if not self.settings.time:

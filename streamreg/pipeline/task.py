@@ -140,7 +140,7 @@ class Task:
             if self.scores.learned + learned < _SETTLED:
                 raise InputError(
                     f"the target is yes/no, but {self.settings.model} predicts numbers:"
-                    f" pass --model {learners.DEFAULT_BINARY}"
+                    f" pass --model {learners.DEFAULT_BINARY} (to a worker, with a new --name)"
                 )
         counted = np.zeros(records.batch.size, bool)
         counted[: len(rejected)] = rejected & (records.status[: len(rejected)] & UNUSABLE == 0)
@@ -175,6 +175,10 @@ class Task:
     def mark_published(self, keys: Iterable[int]) -> None:
         for key in keys:
             self.model.keys.published(key)
+
+    def republish(self) -> None:
+        """Queue every saved model, for readers who have seen none of them."""
+        self.model.keys.unpublished |= dict.fromkeys(sorted(self.model.keys.saved()))
 
     def model_parts(self, keys: Iterable[int]) -> dict[str, bytes]:
         """What it takes to predict for these keys elsewhere."""

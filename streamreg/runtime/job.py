@@ -86,11 +86,14 @@ class Job:
             raise SettingsError(f"{self.name!r} has no state yet, so --target must name a field")
         task = Task(self.settings, store, self.max_keys)
         self._require_usable(task.settings)
+        task.republish()
         return task
 
     def _require_usable(self, settings: Settings) -> None:
         if self.labels and not settings.id:
             raise SettingsError("--labels needs --id, the field that joins a label to its features")
+        if settings.delay:
+            raise SettingsError("--delay is for backtests: start from a replay without it")
         if self.partitioned and not settings.key:
             require_mergeable(settings)
 

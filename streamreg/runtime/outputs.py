@@ -5,6 +5,7 @@ from itertools import repeat
 from typing import Any
 
 from streamreg.brokers.protocol import MESSAGE_BYTES
+from streamreg.cells import name_of
 from streamreg.formats.outputs import json_line, prediction_keys, prediction_lines, rejection_line
 from streamreg.message import Outgoing, Partition
 from streamreg.pipeline.outcome import Outcome
@@ -32,7 +33,8 @@ def prediction_messages(outcome: Outcome, partition: Partition, rows: int) -> li
 
 
 def weights_messages(weights: Sequence[dict[str, Any]], partition: Partition) -> list[Outgoing]:
-    keys = (None if one.get("key") is None else str(one["key"]).encode() for one in weights)
+    names = (name_of(one.get("key")) for one in weights)
+    keys = (None if name is None else name.encode() for name in names)
     return addressed(partition, map(weights_line, weights), keys)
 
 

@@ -33,7 +33,7 @@ class Pace:
         return np.nan_to_num(trusted - self._first) / self._speed
 
 
-def rows_of(
+def file_rows(
     source: Source, key: str | None, time: str | None, pace: Pace | None
 ) -> Iterator[list[Row]]:
     """A recording keeps its messages' keys, and paces itself by their timestamps."""

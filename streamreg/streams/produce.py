@@ -1,6 +1,9 @@
 """Records into a topic."""
 
 import logging
+import math
+import operator
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,6 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 
+from streamreg.batch import flatten
 from streamreg.brokers import connect
 from streamreg.brokers.protocol import MESSAGE_BYTES
 from streamreg.cells import name_of
@@ -18,7 +22,8 @@ from streamreg.message import Outgoing
 log = logging.getLogger(__name__)
 
 _MOST_MESSAGES, _MOST_BYTES = 5000, 4 << 20  # in one request to the broker
-_encode = msgspec.json.Encoder(enc_hook=lambda array: array.tolist()).encode
+_to_list = operator.methodcaller("tolist")  # for NumPy's arrays and scalars
+_encode = msgspec.json.Encoder(enc_hook=_to_list).encode
 
 
 class Row(NamedTuple):
@@ -74,7 +79,7 @@ class Producer:
 
     def send_many(self, records: Iterable[Mapping[str, Any]], rate: float | None = None) -> None:
         """Send in bulk, or at `rate` records a second."""
-        rows = (Row(_encode(record), self._key_of(record)) for record in records)
+        rows = (Row(_json(record), self._key_of(record)) for record in records)
         self.send_rows(at_rate(rows, rate) if rate else rows)
 
     def send_rows(self, rows: Iterable[Row | None], stop: threading.Event | None = None) -> None:
@@ -99,7 +104,9 @@ class Producer:
         self._broker.close()
 
     def _key_of(self, record: Mapping[str, Any]) -> bytes | None:
-        name = name_of(record.get(self.key)) if self.key else None
+        if not self.key:
+            return None
+        name = name_of(record[self.key] if self.key in record else flatten(record).get(self.key))
         return None if name is None else name.encode()
 
     def _flush(self, rows: list[Row]) -> None:
@@ -115,6 +122,22 @@ def at_rate(rows: Iterable[Row], rate: float, first: int = 0) -> Iterator[Row]:
     if not rate > 0:
         raise SettingsError("--rate must be above zero")
     return (Row(row.value, row.key, n / rate) for n, row in enumerate(rows, first))
+
+
+def _json(record: Mapping[str, Any]) -> bytes:
+    """JSON has no infinity, whose null would pass for a missing value."""
+    if b"null" not in (value := _encode(record)):
+        return value
+    return _encode(_clipped(msgspec.to_builtins(record, enc_hook=_to_list)))
+
+
+def _clipped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _clipped(inner) for name, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_clipped(inner) for inner in value]
+    is_infinite = isinstance(value, float) and math.isinf(value)
+    return math.copysign(sys.float_info.max, value) if is_infinite else value
 
 
 def _packed(rows: Iterable[Row], most: int) -> Iterator[Row]:

@@ -11,7 +11,7 @@ from streamreg.errors import InputError, SettingsError
 from streamreg.formats.header import Expected
 from streamreg.formats.source import Source
 from streamreg.offline.overlap import ahead
-from streamreg.streams.file_rows import Pace, rows_of
+from streamreg.streams.file_rows import Pace, file_rows
 from streamreg.streams.produce import Producer, Row, at_rate
 
 
@@ -34,7 +34,7 @@ class Sending:
         named = {field: option for option, field in (("key", key), ("time", time)) if field}
         self._rate, pace = rate, None if speed is None else Pace(speed)
         self._source = Source(file, Expected(key or time, named), encoding, decimal)
-        blocks = rows_of(self._source, key, time, pace)
+        blocks = file_rows(self._source, key, time, pace)
         self._blocks = chain([next(blocks, [])], blocks)
         self._too_large: list[int] = []
         self._read = 0

@@ -9,12 +9,13 @@ from river import checks, datasets, evaluate, linear_model, metrics, preprocessi
 from streamreg import learners
 from streamreg.errors import InputError, SettingsError
 from streamreg.estimators import Classifier, MultiTargetRegressor, Regressor, classifier, regressor
+from tests.support.learners import is_binary
 from tests.support.pipeline import linear, messy, run
 
 
 def estimator(model, **options):
     options |= {"hash_bits": 14} if model == "sparse-bpm" else {}
-    return (Classifier if "bpm" in model else Regressor)(model, **options)
+    return (Classifier if is_binary(model) else Regressor)(model, **options)
 
 
 @pytest.mark.parametrize("model", learners.MODELS)
@@ -59,7 +60,7 @@ def test_bayes_agrees_with_rivers():
 def test_one_record_at_a_time_gives_the_pipelines_bits(model):
     records = [
         r
-        for r in messy(300, binary="bpm" in model)
+        for r in messy(300, binary=is_binary(model))
         if isinstance(r, dict) and {"x", "y"} <= r.keys()
     ]
     records = [{k: v for k, v in r.items() if k != "id"} for r in records if r["x"] != "oops"]
@@ -81,8 +82,8 @@ def test_one_record_at_a_time_gives_the_pipelines_bits(model):
 def test_arrays_in_bulk_equal_rows_one_by_one(model):
     random = np.random.default_rng(0)
     X = random.normal(size=(120, 3))
-    y = X @ [1, -2, 0.5] > 0 if "bpm" in model else X @ [1, -2, 0.5] + random.normal(size=120)
-    X[7, 1], output = np.nan, "probability" if "bpm" in model else "mean"
+    y = X @ [1, -2, 0.5] > 0 if is_binary(model) else X @ [1, -2, 0.5] + random.normal(size=120)
+    X[7, 1], output = np.nan, "probability" if is_binary(model) else "mean"
     rows, bulk, one = (
         [dict(zip(("x0", "x1", "x2"), x, strict=True)) for x in X],
         estimator(model),

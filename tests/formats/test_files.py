@@ -133,6 +133,7 @@ def test_totals_are_not_learned_but_only_the_last_row_can_be_totals(replayed, an
     [
         ("x;y\n1,234;5\n", "1,234 in column 'x' .* --decimal"),
         ("x;y\n1.234;5\n", "--decimal"),
+        ('tags,x,y\n"1,2",1.250,2.500\n', "1.250 in column 'x' .* --decimal"),
         ("x,x,y\n1,2,3\n", "2 columns named 'x'"),
         ("size,yy\n1,2\n", "no column 'y', which --target names; the nearest is 'yy'"),
         (CLEAN.encode("utf-16"), "--encoding"),
@@ -152,6 +153,21 @@ def test_a_file_that_cannot_be_read_with_certainty_says_why(content, message, re
 def test_a_named_decimal_mark_settles_the_doubt(mark, x, replayed):
     predictions, _ = replayed("x;y\n1,234;1\n1;\n", decimal=mark, model="ols", intercept=False)
     assert predictions[1]["mean"] == pytest.approx(1 / x)
+
+
+@pytest.mark.parametrize("kind", [pl.Float32, pl.Float64])
+def test_parquets_floats_mean_what_they_do_in_json(kind, replayed):
+    values = [0.1, float("inf"), None, -2.7]
+    x = pl.Series("x", values, dtype=kind)
+    shapes = [
+        (pl.col("x"), lambda v: v),
+        (pl.struct(a=pl.concat_list("x")).alias("x"), lambda v: {"a": [v]}),
+    ]
+    for shape, nest in shapes:
+        x.to_frame().select(shape, y=pl.lit(1)).write_parquet(content := io.BytesIO())
+        predictions, (rejection,) = replayed(content.getvalue())
+        lines = "".join(json.dumps({"x": nest(v), "y": 1}) + "\n" for v in values)
+        assert predictions == replayed(lines)[0] and "is beyond" in rejection["reason"]
 
 
 cells = st.text(st.sampled_from("ab1,;\"\n\\' é"), min_size=1, max_size=6).map(lambda t: f"<{t}>")

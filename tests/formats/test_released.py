@@ -12,6 +12,7 @@ from streamreg import replay
 from streamreg.formats.state_file import read_state
 from streamreg.pipeline.task import Task
 from streamreg.views.inspection import inspection
+from tests.support.learners import is_binary
 from tests.support.pipeline import read_lines, write_lines
 
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -38,7 +39,7 @@ def test_a_state_of_format_1_has_its_weights(model):
 
 @pytest.mark.parametrize("model", HELD)
 def test_a_state_of_format_1_joins_its_waiting_record_and_goes_on(model, tmp_path):
-    label = {"high": True} if "bpm" in model else {"y": 8}
+    label = {"high": True} if is_binary(model) else {"y": 8}
     record = {"id": 12, "t": 1767226400, "shop": "A", "x": 4, "colour": "red"}
     stream = write_lines(tmp_path / "more.jsonl", [{"id": 11} | label, {"id": 10} | label, record])
     summary = replay(stream, tmp_path / "out", resume=SAMPLES / "states-1" / model)
@@ -46,3 +47,8 @@ def test_a_state_of_format_1_joins_its_waiting_record_and_goes_on(model, tmp_pat
     (prediction,) = read_lines(tmp_path / "out" / "predictions.jsonl")
     assert prediction["version"] == 8
     assert prediction.get("probability", 1) > 0.5 and prediction.get("mean", 8) > 4
+
+
+def test_a_state_of_format_1_knows_how_far_it_has_read(tmp_path):
+    summary = replay(SAMPLES / "recording-1.jsonl", tmp_path, resume=SAMPLES / "states-1" / "ols")
+    assert (summary["records"], read_lines(tmp_path / "predictions.jsonl")) == (25, [])

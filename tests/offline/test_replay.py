@@ -69,6 +69,22 @@ def test_resuming_on_the_same_file_learns_no_record_twice(whole, stream, tmp_pat
     assert contents(tmp_path / "b")["summary.json"] == contents(whole)["summary.json"]
 
 
+def test_a_state_remembers_each_file_that_it_has_read(tmp_path):
+    a, b = (write_lines(tmp_path / f"{n}.jsonl", linear(10, seed=n)) for n in range(2))
+    replay(a, tmp_path, target="y")
+    learned = [replay(f, tmp_path, resume=tmp_path, overwrite=True)["learned"] for f in (b, a, b)]
+    assert learned == [20, 20, 20]
+
+
+@pytest.mark.parametrize(("added", "refused"), [("\n4,4\n", False), ("00\n4,4\n", True)])
+def test_a_file_may_grow_but_not_within_a_line_that_was_read(added, refused, tmp_path):
+    (path := tmp_path / "a.csv").write_text("x,y\n1,1\n2,2\n3,3")
+    replay(path, tmp_path / "a", target="y")
+    path.write_text(path.read_text() + added)
+    with pytest.raises(InputError, match="record 3 was only half") if refused else nullcontext():
+        assert replay(path, tmp_path / "b", resume=tmp_path / "a")["learned"] == 4
+
+
 def test_a_resumed_model_predicts_a_table_that_has_no_target(tmp_path):
     replay(write_lines(tmp_path / "a.jsonl", linear(200)), tmp_path / "a", target="y")
     (tmp_path / "new.csv").write_text("B,A\n1,2\n")

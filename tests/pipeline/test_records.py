@@ -194,3 +194,20 @@ def test_no_record_crashes_the_task_or_makes_a_model_non_finite(model, records, 
     assert np.isfinite(list(result.weights()[None]["weights"].values())).all()
     single = run(records, 1, **options)
     assert (single.lines, single.rejected) == (result.lines, result.rejected)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_padding_around_a_key_never_matters(batch):
+    result = run([{"k": k, "x": 1, "y": 1} for k in ("7", "7\n", "7\u00a0")], batch, key="k")
+    assert [(p["key"], p["version"]) for p in result.predictions] == [("7", n) for n in range(3)]
+
+
+@pytest.mark.parametrize("role", ["id", "key"])
+def test_an_id_or_a_key_too_long_to_publish_is_rejected(role):
+    result = run([{"n": "a" * size, "x": 1} for size in (1024, 1025)], **{role: "n"})
+    assert result.reasons == {1: "'n' is over 1024 bytes long"}
+
+
+def test_a_delayed_backtest_does_not_take_a_late_label_for_a_row():
+    result = run([{"id": 1, "x": 1}, {"id": 1, "y": 2}], id="id", delay=1)
+    assert len(result.predictions) == 1 and "a label alone" in result.reasons[1]

@@ -7,13 +7,10 @@ from streamreg import learners
 from streamreg.configure import configure
 from streamreg.errors import StateError
 from streamreg.pipeline.task import Task
+from tests.support.learners import is_binary
 from tests.support.pipeline import linear, messy, run
 
 JOINED = {"id": "id", "time": "t", "expire_after": "1h"}
-
-
-def is_binary(model):
-    return "bpm" in model
 
 
 def everything(result):

@@ -101,6 +101,14 @@ def test_numpy_values_can_be_sent(address):
     assert list(subscribe("t", address, until_idle=True)) == [{"a": 0.5, "b": [0, 1]}]
 
 
+def test_a_producers_nested_key_and_infinity_mean_what_they_do_in_a_file(address):
+    with Producer("t", address, key="user.id") as producer:
+        producer.send_many({"user": {"id": 7}, "x": [x], "y": 1} for x in (1, np.inf, np.nan))
+    messages = messages_in(address)
+    assert [message.key for message in messages] == [b"7"] * 3
+    assert run([message.value for message in messages]).reasons == {1: "'x.0' is beyond ±1e+50"}
+
+
 def test_a_recording_holds_every_byte_and_can_be_produced_again(tmp_path, address):
     sent = [
         (b"k", json.dumps(linear(1)[0]).encode()),

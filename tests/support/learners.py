@@ -7,6 +7,14 @@ from streamreg.learners.base import LEARN, PREDICT, Events, Feature, Kind
 from streamreg.settings import Settings
 
 
+def learner_of(model):
+    return chosen(Settings.of(target="y", model=model))
+
+
+def is_binary(model):
+    return learner_of(model).binary
+
+
 def features(width, intercept=True, indicators=()):
     """The intercept if it is on, and then features named by their place: x1, x2, …"""
     kinds = [Kind.INDICATOR if j in indicators else Kind.NUMBER for j in range(width)]

@@ -13,6 +13,7 @@ from streamreg.errors import InputError, StreamregError
 from streamreg.offline.fit import fit
 from streamreg.views.report import report
 from tests.support.command import refusal, streamreg
+from tests.support.learners import is_binary, learner_of
 from tests.support.pages import (
     answer_records,
     latest_weights,
@@ -94,7 +95,7 @@ def test_yes_no_has_a_reliability_diagram_and_a_surface(tmp_path):
 
 @pytest.mark.parametrize("model", learners.MODELS)
 def test_every_model_has_the_plots_that_it_can_support(tmp_path, model):
-    binary, bounded = "bpm" in model, model in ("adaptive", "bayes")
+    binary, bounded = is_binary(model), "lower" in learner_of(model).outputs
     records = answer_records(100) if binary else line_records(100)
     run = reported(replayed(tmp_path / "run", records, model=model))["runs"][0]
     shown = panels(run) | panels(run["models"][0])

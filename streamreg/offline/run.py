@@ -1,0 +1,113 @@
+"""A file through a Task: decoding, learning and encoding overlap, in bounded memory."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+from streamreg.errors import InputError
+from streamreg.formats.header import Expected
+from streamreg.formats.source import Source
+from streamreg.offline import folder, overlap
+from streamreg.offline.bookmark import Bookmark
+from streamreg.offline.folder import Folder
+from streamreg.pipeline.advice import named_fields
+from streamreg.pipeline.task import Task
+
+log = logging.getLogger(__name__)
+
+File = str | os.PathLike[str]
+Progress = Callable[[int, float | None], None]  # records so far, and the share of the input
+_KEYS_AT_A_TIME = 32
+
+
+def expected(task: Task) -> Expected:
+    known = [*task.model.layout.fields, *named_fields(task.model.layout)]
+    return Expected(task.settings.target[0], dict(task.advice.unseen), known)
+
+
+class Run:
+    def __init__(
+        self,
+        task: Task,
+        source: Source,
+        results: Folder,
+        stop: threading.Event,
+        progress: Progress | None,
+    ) -> None:
+        self.task, self.source, self.results = task, source, results
+        self._stop, self._progress = stop, progress
+        self._before = dict(task.counts)
+        self._bookmark = Bookmark(task.store, source)
+        self._skipped = self._bookmark.records
+        self._first_reason: str | None = None
+
+    def feed(self, next_report: Callable[[int], int]) -> None:
+        """Weights go out after fixed numbers of records, so batching cannot change them."""
+        task = self.task
+        if self._skipped:
+            log.warning("skipping the %d records that the state has read already", self._skipped)
+        batches = overlap.ahead(self._bookmark.unread(), self._stop)
+        with closing(batches), overlap.behind() as later:
+            for batch in batches:
+                self._bookmark.move_past(batch)
+                while batch.size:
+                    due = next_report(task.counts["records"])
+                    size = due - task.counts["records"]
+                    outcome, batch = task.process(batch[:size]), batch[min(size, batch.size) :]
+                    later(self.results.add, outcome)
+                    for notice in outcome.notices:
+                        log.warning("%s", notice)
+                    if outcome.rejections and not self._first_reason:
+                        self._first_reason = outcome.rejections[0].reason
+                    if task.counts["records"] == due:
+                        weights = task.publish(_KEYS_AT_A_TIME).weights
+                        later(self.results.report, weights, task.progress())
+                if self._progress:
+                    self._progress(self._new("records"), self.source.share_read)
+
+    def finish(self, figures: dict[int, dict[str, float]] | None = None) -> dict[str, Any]:
+        """`figures` are added to the keys' last weights."""
+        task = self.task
+        if not self._new("records") + self._skipped:
+            log.warning("the input has no records")
+        mistake = None if self._stop.is_set() else self._mistake()
+        if mistake and not (task.scores.learned or task.waiting or self._new("rejected")):
+            self.results.discard()  # nothing of worth, and it would block the next attempt
+            raise mistake
+        self._publish_all(figures or {})
+        task.checkpoint()
+        self._bookmark.save()
+        self.results.save(task.store)
+        # Only after saving, so that a resumed backtest still gets these labels late.
+        task.release_delayed()
+        self._publish_all({})
+        self.results.append(folder.HISTORY, [task.progress()])
+        self.results.finish(summary := task.summary())
+        if mistake:
+            raise mistake
+        for notice in task.notices():
+            log.warning("%s", notice)
+        return summary
+
+    def _mistake(self) -> InputError | None:
+        """One that only the end of the input can show."""
+        if self._new("rejected") == self._new("records") > 0:
+            return InputError(f"every record was rejected; the first: {self._first_reason}")
+        try:
+            self.task.require_target_seen()
+        except InputError as error:
+            return error
+        return None
+
+    def _publish_all(self, figures: dict[int, dict[str, float]]) -> None:
+        while (published := self.task.publish(256)).keys:
+            messages = (
+                weights | figures.get(key, {}) for key, weights in zip(*published, strict=True)
+            )
+            self.results.append(folder.WEIGHTS, messages)
+
+    def _new(self, count: str) -> int:
+        return self.task.counts[count] - self._before[count]
