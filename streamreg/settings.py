@@ -25,6 +25,7 @@ _LEARNER_RANGES = {
 # Settings that only some learners use. Each learner lists its own, and refuses the others.
 LEARNER_OPTIONS = (*_LEARNER_RANGES, "prior")
 _RANGES = _LEARNER_RANGES | {"max_waiting": (1, 100_000_000)}
+FIELD_LISTS = "target", "features", "ignore", "categorical"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -87,7 +88,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         for name in options.keys() - set(cls.__struct_fields__):
             raise SettingsError(f"no option {name!r}{suggestion(name, cls.__struct_fields__)}")
         given = {name: value for name, value in options.items() if value is not None}
-        for name in ("target", "features", "ignore", "categorical"):
+        for name in FIELD_LISTS:
             if isinstance(given.get(name), str):
                 given[name] = [field.strip() for field in given[name].split(",")]
         if isinstance(given.get("basis"), str):

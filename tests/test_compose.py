@@ -59,7 +59,7 @@ def test_the_services_commands_work_together(services, kafka, tmp_path):
             with suppress(OSError):
                 page = (
                     urllib.request.build_opener(urllib.request.ProxyHandler({}))
-                    .open(f"http://{address}/")
+                    .open(f"http://{address}/view")
                     .read()
                 )
         for process in running["worker"], running["subscriber"], running["dashboard"]:

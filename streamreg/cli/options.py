@@ -15,6 +15,7 @@ import typer
 
 from streamreg import learners
 from streamreg.errors import SettingsError, suggestion
+from streamreg.settings import FIELD_LISTS
 
 Group = Mapping[str, Any]
 Values = dict[str, Any]
@@ -26,16 +27,16 @@ def _option(kind: Any, metavar: str | None, text: str, *flags: str) -> Any:
 
 
 MODEL: Group = {
-    "target": _option(str, "FIELDS", "The field to predict; a,b for several."),
+    "target": _option(list[str], "A,B", "The field to predict, or several."),
     "model": _option(str, "NAME", f"{', '.join(learners.MODELS)}. The first is the default."),
     "id": _option(str, "FIELD", "Joins a late label to its features."),
     "key": _option(str, "FIELD", "Gives each of its values a model."),
     "time": _option(str, "FIELD", "Event time: ISO 8601, or an epoch number."),
     "expire_after": _option(str, "DURATION", "How long a record waits, by --time. [7d]"),
     "max_waiting": _option(int, "N", "The most records that wait at once. [1000000]"),
-    "features": _option(str, "FIELDS", "Use only these. [every other field]"),
-    "ignore": _option(str, "FIELDS", "Leave these out."),
-    "categorical": _option(str, "FIELDS", "Read these as categories, even if they are numbers."),
+    "features": _option(list[str], "A,B", "Use only these. [every other field]"),
+    "ignore": _option(list[str], "A,B", "Leave these out."),
+    "categorical": _option(list[str], "A,B", "Read these as categories, even if they are numbers."),
     "basis": _option(
         list[str],
         "SPEC",
@@ -84,6 +85,8 @@ def with_options(**groups: Group) -> Callable[[Command], Command]:
         @functools.wraps(command)
         def run(context: typer.Context, config: Path | None, **given: Any) -> None:
             values = {name: {n: given.pop(n) for n in group} for name, group in groups.items()}
+            for name in FIELD_LISTS if "model" in values else ():
+                values["model"][name] = ",".join(values["model"][name] or ()) or None
             if "broker" in values:
                 values["broker"]["properties"] = context.meta.get("kafka", {})
             command(**given, **values)

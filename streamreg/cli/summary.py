@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from streamreg.views.layout import number
+
 _COUNTS = {
     "predicted": "predicted",
     "learned": "learned",
@@ -50,7 +52,7 @@ def _score_lines(summary: Mapping[str, Any], target: str, several: bool) -> list
         return value[target] if several and value else value
 
     scores = [
-        f"{label} {own(summary[name]):.4g} (naive {own(summary['baseline'][name]):.4g})"
+        f"{label} {number(own(summary[name]))} (naive {number(own(summary['baseline'][name]))})"
         for name, label in _SCORES.items()
         if name in summary
     ]

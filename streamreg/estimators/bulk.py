@@ -93,7 +93,8 @@ def _run_matrix(
             raw = np.full((n, len(layout.fields)), np.nan)
             raw[:, sources] = matrix[rows, columns]
         labels = no_targets[:n] if targets is None else targets[rows]
-        span = Samples(order[:n], all_flags[:n], keys[:n], raw, labels, order[:n], out[rows])
+        predictions = order[:n], out[rows], no_targets[:n]
+        span = Samples(order[:n], all_flags[:n], keys[:n], raw, labels, *predictions)
         model.step(span, slots[:n])
     model.bank.tallies[slot, VERSION] += len(matrix) * bool(flags & LEARN)
     return out

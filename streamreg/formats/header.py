@@ -53,7 +53,8 @@ def find(lines: Sequence[str], expected: Expected) -> Header:
 def respelt(cells: Sequence[str], expected: Expected) -> list[str]:
     spellings = {name.casefold(): name for name in (*expected.known, *expected.required)}
     names = [" ".join(cell.split()) for cell in cells]
-    return [n if (s := spellings.get(n.casefold(), n)) in names else s for n in names]
+    taken = set(names)
+    return [n if (s := spellings.get(n.casefold(), n)) in taken else s for n in names]
 
 
 def check(names: Sequence[str], expected: Expected) -> None:

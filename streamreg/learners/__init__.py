@@ -27,7 +27,9 @@ def chosen(settings: Settings) -> "type[Learner]":
     """The learner that the settings name, once they are known to suit it."""
     model = settings.model or DEFAULT
     if model not in MODELS:
-        raise SettingsError(f"no --model {model!r}{suggestion(model, MODELS)}")
+        raise SettingsError(
+            f"no --model {model!r} among {', '.join(MODELS)}{suggestion(model, MODELS)}"
+        )
     learner: type[Learner] = pkgutil.resolve_name(f"{__name__}.{MODELS[model]}")
     for option in LEARNER_OPTIONS:
         if getattr(settings, option) is not None and option not in learner.options:

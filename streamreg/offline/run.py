@@ -82,20 +82,32 @@ class Run:
         self._bookmark.save()
         self.results.save(task.store)
         # Only after saving, so that a resumed backtest still gets these labels late.
+        if task.settings.delay and self._has_samples and not task.scores.learned:
+            log.warning("no label came due before the end: --delay is longer than the input")
         task.release_delayed()
         self._publish_all({})
         self.results.append(folder.HISTORY, [task.progress()])
         self.results.finish(summary := task.summary())
         if mistake:
             raise mistake
+        if self._first_reason:
+            log.warning("see %s; the first rejection: %s", folder.REJECTED, self._first_reason)
         for notice in task.notices():
             log.warning("%s", notice)
         return summary
+
+    @property
+    def _has_samples(self) -> bool:
+        return bool(self.task.scores.learned or (self.task.waiting and self.task.waiting.size))
 
     def _mistake(self) -> InputError | None:
         """One that only the end of the input can show."""
         if self._new("rejected") == self._new("records") > 0:
             return InputError(f"every record was rejected; the first: {self._first_reason}")
+        if self._new("rejected") > self._new("predicted") and not self._has_samples:
+            return InputError(
+                f"nothing could be learned; the first rejection: {self._first_reason}"
+            )
         try:
             self.task.require_target_seen()
         except InputError as error:

@@ -59,7 +59,10 @@ class Advice:
         for name in () if patient else layout.reserved:
             yield ("prior", name), f"no record has given {name!r}, which --prior names"
         for category, row in enumerate(() if layout.hashed else layout.vocabulary.fields):
-            crowded = row[vocabulary.OTHER] != vocabulary.NONE and not patient
+            if patient or row[vocabulary.OTHER] == vocabulary.NONE:
+                continue
+            # A field may look like an id at first, and then repeat few enough values for all.
+            crowded = not vocabulary.is_open(layout.vocabulary.fields, category)
             if crowded and ("crowded", category) not in self._said:
                 name, repeats = layout.category(category).name, row[vocabulary.REPEATS]
                 yield ("crowded", category), _crowded(name, repeats)

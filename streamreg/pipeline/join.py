@@ -30,7 +30,7 @@ def by_id(
 ) -> tuple[int, int]:
     status, ids, keys, times, raw, targets = records
     registers, entries, stamps, labels, issued, kept, table, departed, clock = room
-    rows, flags, sample_keys, sample_raw, sample_targets, origins, out = samples
+    rows, flags, sample_keys, sample_raw, sample_targets, origins, out, naive = samples
     s = 0
     for i in range(len(status)):
         hashing.expect(table, ids[min(i + 8, len(ids) - 1)])
@@ -42,7 +42,7 @@ def by_id(
             rejected[i] = True
         elif labelled and holds == r.FEATURES:
             rows[s], flags[s], sample_keys[s] = i, LEARN, entries[entry, r.KEY]
-            origins[s] = _issued_at(entries, issued, entry, out, s)
+            origins[s] = _issued_at(entries, issued, entry, out, naive, s)
             _copy(kept, entry, sample_raw, s)
             _copy(targets, i, sample_targets, s)
             s += 1
@@ -111,7 +111,7 @@ def delayed(
     status, _, keys, times, raw, targets = records
     delay_rows, delay_seconds = delay
     registers, entries, stamps, labels, issued, kept, _, _, clock = room
-    rows, flags, sample_keys, sample_raw, sample_targets, origins, out = samples
+    rows, flags, sample_keys, sample_raw, sample_targets, origins, out, naive = samples
     s = 0
     for i in range(len(status)):
         if status[i] & (UNUSABLE | BAD_FEATURES):
@@ -133,7 +133,7 @@ def delayed(
             if delay_seconds and not stamps[entry] + delay_seconds <= now:
                 break
             rows[s], flags[s], sample_keys[s] = i, LEARN, entries[entry, r.KEY]
-            origins[s] = _issued_at(entries, issued, entry, out, s)
+            origins[s] = _issued_at(entries, issued, entry, out, naive, s)
             _copy(kept, entry, sample_raw, s)
             _copy(labels, entry, sample_targets, s)
             s += 1
@@ -156,22 +156,30 @@ def delayed(
 
 @lean_kernel
 def keep_predictions(
-    registers: Ints, entries: Ints, issued: Floats, out: Floats, since: int
+    registers: Ints, entries: Ints, issued: Floats, out: Floats, naive: Floats, since: int
 ) -> None:
     """Store what was predicted for the features that entered at tick `since` or later."""
     entry = registers[r.NEWEST]
     while entry != r.NONE and entries[entry, r.TICK] >= since:
         if entries[entry, r.HOLDS] == r.FEATURES and entries[entry, r.SAMPLE] != r.NONE:
-            _copy(out, entries[entry, r.SAMPLE], issued, entry)
+            sample = entries[entry, r.SAMPLE]
+            _copy(out, sample, issued, entry)
+            for k in range(naive.shape[1]):
+                issued[entry, out.shape[1] + k] = naive[sample, k]
             entries[entry, r.SAMPLE] = r.NONE
         entry = entries[entry, r.OLDER]
 
 
 @inlined
-def _issued_at(entries: Ints, issued: Floats, entry: int, out: Floats, sample: int) -> int:
+def _issued_at(
+    entries: Ints, issued: Floats, entry: int, out: Floats, naive: Floats, sample: int
+) -> int:
     if entries[entry, r.SAMPLE] != r.NONE:
         return entries[entry, r.SAMPLE]
-    _copy(issued, entry, out, sample)
+    for k in range(out.shape[1]):
+        out[sample, k] = issued[entry, k]
+    for k in range(naive.shape[1]):
+        naive[sample, k] = issued[entry, out.shape[1] + k]
     return sample
 
 

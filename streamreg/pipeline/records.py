@@ -93,7 +93,7 @@ class Records:
             return np.full(self.batch.size, np.nan)
         column = self.batch.column(self.settings.time)
         seconds = times.seconds(column)
-        reason = f"{self.settings.time!r} is neither an ISO 8601 time nor an epoch number"
+        reason = f"{self.settings.time!r} is not a time like 2026-01-31T09:30, or an epoch number"
         blame(self.feature_faults, unreadable_times(column, seconds), reason)
         return seconds
 

@@ -35,7 +35,7 @@ class Room(NamedTuple):
     entries: Ints
     stamps: Floats  # event time
     labels: Floats
-    issued: Floats  # the prediction
+    issued: Floats  # the prediction, and then the baseline's
     raw: Floats
     table: Ints  # id to its entry, or to ~(its place in `departed`)
     departed: Ints  # a ring of (id, whether it was joined)
@@ -61,7 +61,7 @@ def nothing(targets: int, out_width: int) -> dict[str, np.ndarray]:
         "entries": np.zeros((0, SAMPLE), np.int64),
         "stamps": np.zeros(0),
         "labels": np.zeros((0, targets)),
-        "issued": np.zeros((0, out_width)),
+        "issued": np.zeros((0, out_width + targets)),
         "raw": np.zeros((0, 0)),
         "departed": np.zeros((0, 2), np.int64),
         "clock": np.full(CLOCK, np.nan),

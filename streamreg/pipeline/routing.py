@@ -27,8 +27,8 @@ def at_once(records: Records, out_width: int) -> Routed:
     taken = rows if rejected.any() else slice(len(rows))
     flags = np.where(records.status[taken] & HAS_TARGET, PREDICT | LEARN, PREDICT).astype(np.uint8)
     keys, raw, targets = records.keys[taken], records.raw[taken], records.targets[taken]
-    out = np.zeros((len(rows), out_width))
-    return Routed(Samples(rows, flags, keys, raw, targets, np.arange(len(rows)), out), rejected)
+    predictions = np.arange(len(rows)), np.zeros((len(rows), out_width)), np.empty(targets.shape)
+    return Routed(Samples(rows, flags, keys, raw, targets, *predictions), rejected)
 
 
 class Waiting:
@@ -46,7 +46,7 @@ class Waiting:
 
     @property
     def saved_bytes(self) -> int:
-        entry = 8 * (room.SAMPLE + 1 + self.room.labels.shape[1] + self.out_width)
+        entry = 8 * (room.SAMPLE + 1 + self.room.labels.shape[1] + self.room.issued.shape[1])
         departed = min(int(self.room.registers[room.DEPARTURES]), room.REMEMBERED)
         return self.size * (entry + 8 * self.room.raw.shape[1]) + 16 * departed
 
@@ -75,8 +75,8 @@ class Waiting:
         return Routed(samples.span(0, made), rejected[:taken])
 
     def keep_predictions(self, samples: Samples) -> None:
-        registers, entries, issued = self.room.registers, self.room.entries, self.room.issued
-        join.keep_predictions(registers, entries, issued, samples.out, self._tick_before)
+        kept = self.room.registers, self.room.entries, self.room.issued
+        join.keep_predictions(*kept, samples.out, samples.naive, self._tick_before)
 
     def release(self) -> Samples:
         """Every label that `--delay` still holds."""
@@ -87,7 +87,8 @@ class Waiting:
         }
         self.room = room.holding(held | emptied, 1024, held["raw"].shape[1])
         flags, keys = np.full(len(order), LEARN, np.uint8), held["entries"][:, room.KEY].copy()
-        return Samples(order, flags, keys, held["raw"], held["labels"], order, held["issued"])
+        out, naive = (half.copy() for half in np.hsplit(held["issued"], [self.out_width]))
+        return Samples(order, flags, keys, held["raw"], held["labels"], order, out, naive)
 
     def pack(self) -> bytes:
         return parts.pack({}, room.contents(self.room))

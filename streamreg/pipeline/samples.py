@@ -15,6 +15,7 @@ class Samples(NamedTuple):
     targets: Floats
     origins: Ints  # where in `out` the sample's prediction is, or will be
     out: Floats
+    naive: Floats  # the baseline's predictions, which are issued with those in `out`
 
     @classmethod
     def empty(cls, size: int, fields: int, targets: int, out_width: int) -> "Samples":
@@ -26,6 +27,7 @@ class Samples(NamedTuple):
             np.empty((size, targets)),
             np.empty(size, np.int64),
             np.zeros((size, out_width)),
+            np.empty((size, targets)),
         )
 
     def span(self, start: int, stop: int) -> "Samples":
@@ -37,5 +39,6 @@ class Samples(NamedTuple):
         origins = view.origins - start
         earlier = np.flatnonzero(origins < 0)
         view.out[earlier] = self.out[view.origins[earlier]]
+        view.naive[earlier] = self.naive[view.origins[earlier]]
         origins[earlier] = earlier
         return view._replace(origins=origins)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamreg.compiled import Flags, Floats, Ints, kernel
-from streamreg.learners.base import LEARN, Learner
+from streamreg.learners.base import LEARN, PREDICT, Learner
 from streamreg.pipeline.bank import LOSS, SUMS, VERSION
 from streamreg.pipeline.samples import Samples
 
@@ -38,7 +38,7 @@ class Scores:
 
     def add(self, span: Samples, slots: Ints, tallies: Floats) -> Ints:
         """Score and count the learned samples. Returns the version that each sample met."""
-        samples = span.flags, slots, span.origins, span.targets, span.out
+        samples = span.flags, slots, span.origins, span.targets, span.out, span.naive
         return _add(*samples, self.binary, self._lower, tallies, self.sums, self.reliability)
 
     def summary(self) -> dict[str, Any]:
@@ -79,6 +79,7 @@ def _add(
     origins: Ints,
     targets: Floats,
     out: Floats,
+    naive: Floats,
     binary: bool,
     lower: int,
     tallies: Floats,
@@ -91,13 +92,16 @@ def _add(
         slot, issued = slots[i], origins[i]
         seen = tallies[slot, VERSION]
         versions[i] = seen
+        if flags[i] & PREDICT:
+            for k in range(count):
+                total = tallies[slot, SUMS + k]
+                naive[i, k] = (total + 1) / (seen + 2) if binary else total / max(seen, 1.0)
         if not flags[i] & LEARN:
             continue
         for k in range(count):
-            target, total = targets[i, k], tallies[slot, SUMS + k]
-            mean = (total + 1) / (seen + 2) if binary else total / max(seen, 1.0)
+            target = targets[i, k]
             loss, second = _measures(out[issued, k], target, binary)
-            naive_loss, naive_second = _measures(mean, target, binary)
+            naive_loss, naive_second = _measures(naive[issued, k], target, binary)
             bounded = lower >= 0 and not np.isnan(out[issued, lower * count + k])
             covered = bounded and (
                 out[issued, lower * count + k] <= target <= out[issued, (lower + 1) * count + k]

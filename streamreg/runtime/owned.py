@@ -39,6 +39,7 @@ class OwnedTask:
         self._origin: notes.Origin | None = None
         self._follower: ModelFollower | None = None
         self._merged: Sequence[int] = ()
+        self._has_rejected = False
         self._queued: list[Outgoing] = []  # by `review`
 
     def restore(self, saved: Iterable[Message], pulse: Pulse) -> None:
@@ -101,6 +102,9 @@ class OwnedTask:
             outgoing += prediction_messages(outcome, predictions, self._job.rows_per_message)
             outgoing += addressed(rejected, rejections_of(outcome))
             outgoing += claims.claim(self._number, self.state.task, batch) if claims else ()
+            if outcome.rejections and not self._has_rejected:
+                self._has_rejected, reason = True, outcome.rejections[0].reason
+                log.warning("see %s; the first rejection: %s", rejected.topic, reason)
             for notice in outcome.notices:
                 log.warning("%s", notice)
         self.meter.process_seconds = time.perf_counter() - began

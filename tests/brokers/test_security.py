@@ -1,12 +1,14 @@
 """TLS, SASL and permissions, on the real broker with both clients."""
 
 import logging
+import time
 import traceback
 from contextlib import closing
 
 import pytest
 from kafka import KafkaAdminClient
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
+from kafka.net.transport import KafkaSSLTransport
 
 from streamreg.brokers import CLIENTS, connect, partitions_of
 from streamreg.brokers.protocol import BrokerError, Unavailable
@@ -110,6 +112,13 @@ def test_a_missing_client_certificate_is_named(kafka_server, client):
         "ssl.ca.location": str(kafka_server.folder / "ca.pem"),
     }
     assert "client certificate" in refusal_of(kafka_server.tls_address, client, properties)
+
+
+def test_a_wrong_password_is_named_to_a_client_that_reads_late(kafka_server, client, monkeypatch):
+    receive = KafkaSSLTransport._sock_recv
+    monkeypatch.setattr(KafkaSSLTransport, "_sock_recv", lambda t: time.sleep(0.3) or receive(t))
+    properties = login(kafka_server, mechanism="PLAIN", password="wrong")
+    assert "authentication failed" in refusal_of(kafka_server.sasl_address, client, properties)
 
 
 def test_a_wrong_password_for_the_key_is_named(kafka_server, client):

@@ -45,6 +45,12 @@ def test_a_summary_goes_to_standard_error_beside_the_baseline():
     )
 
 
+def test_a_list_of_fields_may_be_given_in_pieces():
+    ignoring = "--ignore", "a", "--ignore", "b"
+    streamreg("replay", "data.jsonl", "--target", "y", "--out", "out", *ignoring)
+    assert printed("inspect", "out", "--json")[0]["settings"]["ignore"] == ["a", "b"]
+
+
 def test_one_config_file_serves_several_commands_and_flags_win(folder):
     (folder / "c.toml").write_text(
         'target = ["y"]\nmodel = "ridge"\nl2 = 5\nno-intercept = true\nbasis = "poly:a:2"\n'

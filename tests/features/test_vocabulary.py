@@ -19,6 +19,11 @@ def test_a_small_category_is_exactly_one_hot():
     )
 
 
+def test_a_panel_whose_members_take_turns_is_not_taken_for_an_id():
+    result = run([record | {"city": f"c{i % 46}"} for i, record in enumerate(linear(200))])
+    assert (len(features(result)), result.notices) == (3 + 46 + 1, [])
+
+
 def test_a_forgotten_id_is_pointed_out_and_costs_little():
     records = linear(100_000)
     result = run([record | {"uuid": f"u{i}"} for i, record in enumerate(records)], 10_000)

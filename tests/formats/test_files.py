@@ -134,6 +134,7 @@ def test_totals_are_not_learned_but_only_the_last_row_can_be_totals(replayed, an
         ("x;y\n1,234;5\n", "1,234 in column 'x' .* --decimal"),
         ("x;y\n1.234;5\n", "--decimal"),
         ('tags,x,y\n"1,2",1.250,2.500\n', "1.250 in column 'x' .* --decimal"),
+        ("x,y\n1,a\n2,b\n3,\n", "nothing could be learned; the first rejection: the target"),
         ("x,x,y\n1,2,3\n", "2 columns named 'x'"),
         ("size,yy\n1,2\n", "no column 'y', which --target names; the nearest is 'yy'"),
         (CLEAN.encode("utf-16"), "--encoding"),

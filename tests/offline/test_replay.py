@@ -103,6 +103,15 @@ def test_delayed_labels_are_all_scored_and_a_resumed_backtest_stays_honest(tmp_p
     assert resumed == summary
 
 
+def test_the_baseline_knows_no_label_that_the_model_did_not(tmp_path):
+    path = write_lines(tmp_path / "a.jsonl", [{"x": 1, "y": y} for y in (10, 20, 30, 40)])
+    naive = {
+        delay: replay(path, tmp_path / f"{delay}", target="y", delay=delay)["baseline"]["mae"]
+        for delay in (1, 9)
+    }
+    assert naive == {1: (10 + 20 + 20 + 25) / 4, 9: 25}
+
+
 def test_weights_go_out_as_often_as_asked_and_at_the_end(tmp_path):
     replay(write_lines(tmp_path / "a.jsonl", linear(25)), tmp_path, target="y", weights_every=10)
     assert [w["version"] for w in read_lines(tmp_path / "weights.jsonl")] == [10, 20, 25]

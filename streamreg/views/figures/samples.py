@@ -24,7 +24,7 @@ def predictions(run: Run, samples: Sequence[Sample]) -> Panel | None:
         return None
     x, outcome = column(samples, "sample"), column(samples, "outcome")
     x_axis = axis("sample", tickformat=",d")
-    if (np.diff(x) != 1).any():  # one key's samples, or those of several tasks
+    if gaps := (np.diff(x) != 1).any():  # one key's samples, or those of several tasks
         x, x_axis = np.arange(1.0, len(x) + 1), axis("samples, oldest first", tickformat=",d")
     if run.binary:
         traces = by_answer(x, column(samples, "probability"), outcome, size=6)
@@ -38,6 +38,7 @@ def predictions(run: Run, samples: Sequence[Sample]) -> Panel | None:
         bulk = np.nanquantile(bulk, [0.02, 0.98]) if np.isfinite(bulk).any() else outcome
         y_axis = axis(run.targets[0], range=style.padded_range(np.r_[outcome, bulk], 0.08))
         note = "Each was made before its label came."
+    note += " Samples between these may be left out." if gaps else ""
     return Panel("Latest predictions", note, figure(traces, x_axis, y_axis))
 
 

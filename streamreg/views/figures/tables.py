@@ -53,7 +53,7 @@ def comparison(runs: Sequence[Run], target: str) -> Panel:
 
 
 def worst_keys(run: Run) -> Panel | None:
-    if not run.worst_keys:
+    if not (run.worst_keys and run.summaries):  # a live view may have heard of the keys first
         return None
     columns = [Column("Key", "key"), Column(run.loss_name, "number"), Column("Samples", "number")]
     rows = [[key, number(loss), f"{samples:,}"] for key, samples, loss in run.worst_keys]

@@ -4,8 +4,9 @@ import logging
 import re
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from kafka import errors
@@ -134,4 +135,15 @@ class _Manager(KafkaConnectionManager):
     async def _build_transport(self, node: Any, timeout_at: float) -> Any:
         """The TLS handshake has no time-out of its own."""
         building = self.call_soon(super()._build_transport, node, timeout_at)
-        return await self.wait_for(building, 1000 * max(0, timeout_at - time.monotonic()))
+        transport = await self.wait_for(building, 1000 * max(0, timeout_at - time.monotonic()))
+        transport._sock_recv = partial(_data_before_error, transport._sock_recv)
+        return transport
+
+
+def _data_before_error(receive: Callable[[], tuple[bytes, Any]]) -> tuple[bytes, Any]:
+    """The client would drop a broker's last words, such as why it hangs up.
+
+    A closed socket stays readable, so the next read finds the error again.
+    """
+    data, error = receive()
+    return data, None if data else error
