@@ -14,6 +14,7 @@ from streamreg import replay
 
 MODELS = "lms", "bayes", "adaptive"
 FEATURES, KEYS = (4, 16, 64, 128, 256, 512), (1, 10, 100, 1000, 10_000, 100_000)
+CELLS = 32_000_000  # enough that the costs of starting and ending are small
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "costs.png"
 
 
@@ -22,7 +23,8 @@ def measure() -> dict[str, Any]:
     costs: dict[str, Any] = {"features": defaultdict(dict), "keys": defaultdict(dict)}
     _microseconds(synthetic.with_keys(synthetic.table(100), 2), key="key")
     for features in FEATURES:
-        for model, cost in _microseconds(synthetic.table(4_000_000 // features, features)).items():
+        records = synthetic.table(min(CELLS // features, 2_000_000), features)
+        for model, cost in _microseconds(records).items():
             costs["features"][model][features] = cost
     records = synthetic.table(1_000_000)
     for keys in KEYS:

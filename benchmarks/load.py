@@ -16,7 +16,7 @@ from streamreg.learners import MODELS
 from tests.support.learners import is_binary
 
 ROWS, KEYS, LAG = 5_000_000, 10_000, 10_000
-SHORT = {"lwr": 20_000}  # rows; the others take 300,000
+SHORT = {"lwr": 100_000}  # rows; the others take 300,000
 FULL_KEYS, FULL_WAITING = 100_000, 1_000_000
 
 

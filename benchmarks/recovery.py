@@ -21,7 +21,7 @@ from tests.faults.scenario import Scenario
 from tests.support.kafka_server import KafkaServer
 
 AGES = 250_000, 2_500_000  # records; at both, as many labels are waiting as may
-SCALING_RECORDS = 600_000
+WARMING_RECORDS, SCALING_RECORDS = 50_000, 2_000_000
 
 
 def measure(repeats: int = 3) -> dict[str, Any]:
@@ -93,7 +93,7 @@ def _rows_per_cpu_second(server: KafkaServer, count: int) -> float:
             return sum(sum(psutil.Process(w.process.pid).cpu_times()[:2]) for w in workers)
 
         harness.wait("equal shares", lambda: all(w.panel.tasks == 2 // count for w in workers))
-        harness.top_up(1)  # each loads its kernels
+        harness.top_up(WARMING_RECORDS)  # each loads its kernels
         before = cpu_once_done()
         harness.send(harness.source.messages(SCALING_RECORDS))
         return SCALING_RECORDS / (cpu_once_done() - before)

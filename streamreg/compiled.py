@@ -56,15 +56,20 @@ def direct(call: partial[None]) -> Callable[[], None]:
     return partial(call.func.compile(tuple(map(numba.typeof, call.args))), *call.args)
 
 
+# One for the process: on a busy machine, starting a thread takes as long as a kernel.
+_second_core = ThreadPoolExecutor(1)
+
+
 def side_by_side(first: partial[None], second: partial[None], worthwhile: bool) -> None:
     """Run two kernels, on two cores if that is worthwhile."""
     if not worthwhile:
         first()
         second()
         return
-    with ThreadPoolExecutor(1) as thread:
-        other = thread.submit(second)
+    other = _second_core.submit(second)
+    try:
         first()
+    finally:
         other.result()
 
 

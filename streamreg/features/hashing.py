@@ -14,9 +14,13 @@ FLOAT_BITS = (1 << 52) - 1  # as much of a hash as a float holds exactly
 
 
 def hash_names(names: pl.Series) -> Ints:
+    return hashes_and_lengths(names)[0]
+
+
+def hashes_and_lengths(names: pl.Series) -> tuple[Ints, Ints]:
     joined = np.frombuffer(names.str.join("").item().encode(), np.uint8)
-    ends = np.cumsum(names.str.len_bytes().fill_null(0).to_numpy(), dtype=np.int64)
-    return _hash_spans(joined, ends)
+    lengths = names.str.len_bytes().fill_null(0).to_numpy().astype(np.int64)
+    return _hash_spans(joined, np.cumsum(lengths)), lengths
 
 
 def hash_name(name: str) -> int:

@@ -82,7 +82,10 @@ class Model:
         for stop in self.grow(samples, spelling):
             while start < stop:
                 most = max(_SPAN_CELLS // max(self.design.width, 1), 1)
-                most = min(most, self.keys.capacity) if self.settings.key else most
+                if (
+                    self.settings.key
+                ):  # the models outweigh Φ, and a longer span fetches each less often
+                    most = min(4 * most, self.keys.capacity)
                 span = samples.span(start, min(start + most, stop))
                 yield span, self._run_span(span, spelling)
                 start += len(span.flags)

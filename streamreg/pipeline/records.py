@@ -83,10 +83,10 @@ class Records:
         """Ids and keys go into every prediction, which must fit a broker's message."""
         if field is None or field not in self.batch.columns:
             return np.zeros(self.batch.size, np.int64)
-        names = self.batch.columns[field].names()
-        too_long = names.str.len_bytes().fill_null(0).to_numpy() > limits.KEY_LENGTH
+        hashed, lengths = hashing.hashes_and_lengths(self.batch.columns[field].names())
+        too_long = lengths > limits.KEY_LENGTH
         blame(faults, too_long, f"{field!r} is over {limits.KEY_LENGTH} bytes long")
-        return hashing.hash_names(names)
+        return hashed
 
     def _read_times(self) -> Floats:
         if not self.settings.time:

@@ -9,8 +9,11 @@ import pytest
 
 from streamreg.brokers import CLIENTS, connect
 from streamreg.runtime.topics import Topics
+from streamreg.views.compose import compose
 from streamreg.views.dashboard import dashboard
 from streamreg.views.live import watch
+from streamreg.views.run import Run
+from streamreg.views.tallies import KeyScore
 from tests.support.broker_tools import eventually
 from tests.support.command import command, refusal
 from tests.support.kafka_server import KafkaServer
@@ -150,3 +153,9 @@ def test_the_demo_opens_its_dashboard_and_serves_until_interrupted(tmp_path):
             assert demo.wait(60) == 0
         finally:
             demo.kill()
+
+
+def test_keys_may_be_heard_of_before_any_report():
+    worst = [KeyScore("a", 12, 0.5)]
+    run = Run("w", "", None, (), (), (), (), worst, ["a"], ())
+    assert compose([run]).runs[0].notice == "Nothing has been reported."

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from streamreg.compiled import lean_kernel, side_by_side
+from streamreg.compiled import Ints, lean_kernel, side_by_side
 from streamreg.learners.adaptive.filter import Records, records
 from streamreg.learners.adaptive.frame import number_columns
 from streamreg.learners.adaptive.noise import QUANTILE, answer, gaussian_quantiles, steer
@@ -83,17 +83,24 @@ class Adaptive(Learner):
             return
         pool = open_bank(shared, self.numbers, FILTERS)
         own = open_bank(models, self.numbers, KEY_FILTERS)
+        # Slot by slot, the keys' models are read in memory's order, and each only once.
+        in_turn = np.arange(len(events.slots))
+        by_slot = np.sort(events.slots << 32 | in_turn) & 0xFFFFFFFF
+        pooled = np.zeros_like(events.slots)
         # The two walks write to different arrays and columns, so neither can affect the other.
         side_by_side(
-            partial(walk, *own, events.slots, OWN_NOTES * self.targets, events),
-            partial(walk, *pool, np.zeros_like(events.slots), POOL_NOTES * self.targets, events),
+            partial(walk, *own, events.slots, by_slot, OWN_NOTES * self.targets, events),
+            partial(walk, *pool, pooled, in_turn, POOL_NOTES * self.targets, events),
             worthwhile=len(events.slots) >= _WORTH_A_THREAD,
         )
         blend(open_keys(models, shared), np.empty(EXPERTS), self.level, events)
 
     def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
         bank, quantiles = open_bank(models, self.numbers, FILTERS), models["quantiles"]
-        return partial(_walk_alone, *bank, records(quantiles, QUANTILE), self.level, events)
+        in_turn = np.arange(len(events.slots))
+        return partial(
+            _walk_alone, *bank, records(quantiles, QUANTILE), self.level, in_turn, events
+        )
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         if self.keyed:
@@ -109,10 +116,12 @@ class Adaptive(Learner):
 
 
 @lean_kernel
-def _walk_alone(bank: Bank, work: Work, quantiles: Records, level: float, events: Events) -> None:
+def _walk_alone(
+    bank: Bank, work: Work, quantiles: Records, level: float, order: Ints, events: Events
+) -> None:
     targets = len(work.errors)
     notes = len(OUTPUTS) * targets
-    walk(bank, work, events.slots, notes, events)
+    walk(bank, work, events.slots, order, notes, events)
     for i in range(len(events.slots)):
         for t in range(targets):
             quantile = quantiles[events.slots[i], t]

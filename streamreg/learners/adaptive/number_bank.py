@@ -235,10 +235,13 @@ def learn(
 
 
 @lean_kernel
-def walk(bank: Bank, work: Work, slots: Ints, first: int, events: Events) -> None:
-    """Each prediction is left as notes, from column `first` of `out` on."""
-    for i in range(len(slots)):
-        slot, phi, ahead = slots[i], events.phi[i], slots[min(i + 1, len(slots) - 1)]
+def walk(bank: Bank, work: Work, slots: Ints, order: Ints, first: int, events: Events) -> None:
+    """Each prediction is left as notes, from column `first` of `out` on.
+
+    `order` lists the events, with those of each slot in their own order.
+    """
+    for n, i in enumerate(order):
+        slot, phi, ahead = slots[i], events.phi[i], slots[order[min(n + 1, len(order) - 1)]]
         if ahead != slot:
             prefetch(bank, ahead)
         seen = look(bank, slot, work, phi)
