@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from benchmarks import synthetic
 from streamreg import replay
@@ -53,6 +54,7 @@ def _draw(costs: dict[str, Any]) -> None:
             axes.loglog(list(points), list(points.values()), "o-", label=model)
             axes.set_xticks(list(points), [f"{x:,}" for x in points])
         axes.set(xlabel=label, ylabel="µs a row")
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()
         axes.grid(alpha=0.3)
