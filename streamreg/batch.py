@@ -71,6 +71,11 @@ def flatten(record: Mapping[Any, Any]) -> dict[str, Any]:
     return flat
 
 
+def field_of(record: Mapping[str, Any], name: str) -> Any:
+    """A field by its flat name, or None. A record is flattened only if that is needed."""
+    return record[name] if name in record else flatten(record).get(name)
+
+
 def _flatten_into(flat: dict[str, Any], prefix: str, nested: Any, depth: int) -> None:
     if depth > limits.NESTING:
         raise InputError(f"the record is nested more than {limits.NESTING} deep")

@@ -1,5 +1,4 @@
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -11,6 +10,7 @@ from streamreg.brokers import connect
 from streamreg.configure import configure
 from streamreg.errors import StreamregError
 from streamreg.worker import Worker
+from tests.support.broker_tools import eventually
 from tests.support.kafka_server import KafkaServer
 from tests.support.learners import is_binary
 from tests.support.pipeline import linear, messy, write_lines
@@ -20,13 +20,6 @@ def feed(address, records, **options):
     with Producer("in", address) as producer, closing(connect(address)) as broker:
         producer.send_many(records)
         Worker(broker, "w", "in", configure(target="y", **options)).run(until_idle=True)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @pytest.fixture

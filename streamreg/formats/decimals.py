@@ -32,9 +32,12 @@ def marks(rows: Sequence[Sequence[str]], names: Sequence[str], delimiter: str) -
     anywhere = set().union(*shown)
     chosen = [min(found) if len(found := own or anywhere) == 1 else None for own in shown]
     for (c, has_point), cell in doubtful.items():
-        # Without semicolons a point is likely decimal, and another column's `1,2` may be a list.
-        borrowed_comma = chosen[c] == "," and not shown[c]
-        if borrowed_comma if has_point and delimiter != ";" else chosen[c] is None:
+        if has_point and delimiter != ";":
+            # A point is then likely decimal, and another column's `1,2` may be a list.
+            unclear = chosen[c] == "," and not shown[c]
+        else:
+            unclear = chosen[c] is None
+        if unclear:
             raise InputError(
                 f"{cell.strip()} in column {names[c]!r} may have a decimal mark or a thousands"
                 " separator: say which with --decimal , or --decimal ."

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from streamreg import times
-from streamreg.batch import LABEL, RECORD, TOMBSTONE, Batch, flatten
+from streamreg.batch import LABEL, RECORD, TOMBSTONE, Batch, field_of
 from streamreg.cells import Column
 from streamreg.compiled import Floats
 from streamreg.errors import InputError
@@ -61,8 +61,7 @@ def event_times(messages: Sequence[Message], field: str) -> Floats:
 def _first_value(value: bytes, field: str) -> object:
     for text in (value.partition(b"\n")[0], value):
         try:
-            record = json_records.parse(text)
-            found = record[field] if field in record else flatten(record).get(field)
+            found = field_of(json_records.parse(text), field)
         except InputError:
             continue
         return None if isinstance(found, (dict, list)) else found

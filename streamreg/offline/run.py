@@ -41,14 +41,13 @@ class Run:
         self._stop, self._progress = stop, progress
         self._before = dict(task.counts)
         self._bookmark = Bookmark(task.store, source)
-        self._skipped = self._bookmark.records
         self._first_reason: str | None = None
 
     def feed(self, next_report: Callable[[int], int]) -> None:
         """Weights go out after fixed numbers of records, so batching cannot change them."""
         task = self.task
-        if self._skipped:
-            log.warning("skipping the %d records that the state has read already", self._skipped)
+        if skipped := self._bookmark.records:
+            log.warning("skipping the %d records that the state has read already", skipped)
         batches = overlap.ahead(self._bookmark.unread(), self._stop)
         with closing(batches), overlap.behind() as later:
             for batch in batches:
@@ -71,7 +70,7 @@ class Run:
     def finish(self, figures: dict[int, dict[str, float]] | None = None) -> dict[str, Any]:
         """`figures` are added to the keys' last weights."""
         task = self.task
-        if not self._new("records") + self._skipped:
+        if not self._bookmark.records:
             log.warning("the input has no records")
         mistake = None if self._stop.is_set() else self._mistake()
         if mistake and not (task.scores.learned or task.waiting or self._new("rejected")):

@@ -62,8 +62,8 @@ class Advice:
             if patient or row[vocabulary.OTHER] == vocabulary.NONE:
                 continue
             # A field may look like an id at first, and then repeat few enough values for all.
-            crowded = not vocabulary.is_open(layout.vocabulary.fields, category)
-            if crowded and ("crowded", category) not in self._said:
+            unsaid = ("crowded", category) not in self._said
+            if unsaid and not vocabulary.is_open(layout.vocabulary.fields, category):
                 name, repeats = layout.category(category).name, row[vocabulary.REPEATS]
                 yield ("crowded", category), _crowded(name, repeats)
         if waiting and waiting.count(room.TOO_LATE):

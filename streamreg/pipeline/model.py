@@ -82,9 +82,8 @@ class Model:
         for stop in self.grow(samples, spelling):
             while start < stop:
                 most = max(_SPAN_CELLS // max(self.design.width, 1), 1)
-                if (
-                    self.settings.key
-                ):  # the models outweigh Φ, and a longer span fetches each less often
+                if self.settings.key:
+                    # The models outweigh Φ, and a longer span fetches each less often.
                     most = min(4 * most, self.keys.capacity)
                 span = samples.span(start, min(start + most, stop))
                 yield span, self._run_span(span, spelling)

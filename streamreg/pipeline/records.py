@@ -81,9 +81,7 @@ class Records:
 
     def _read_names(self, field: str | None, faults: dict[int, str]) -> Ints:
         """Ids and keys go into every prediction, which must fit a broker's message."""
-        if field is None or field not in self.batch.columns:
-            return np.zeros(self.batch.size, np.int64)
-        hashed, lengths = hashing.hashes_and_lengths(self.batch.columns[field].names())
+        hashed, lengths = names_in(self.batch, field)
         too_long = lengths > limits.KEY_LENGTH
         blame(faults, too_long, f"{field!r} is over {limits.KEY_LENGTH} bytes long")
         return hashed
@@ -118,10 +116,11 @@ class Records:
         return targets, labelled
 
 
-def hashes(batch: Batch, field: str | None) -> Ints:
+def names_in(batch: Batch, field: str | None) -> tuple[Ints, Ints]:
+    """The hash and the length in bytes of each record's id or key: 0 where it has none."""
     if field is None or field not in batch.columns:
-        return np.zeros(batch.size, np.int64)
-    return hashing.hash_names(batch.columns[field].names())
+        return np.zeros(batch.size, np.int64), np.zeros(batch.size, np.int64)
+    return hashing.hashes_and_lengths(batch.columns[field].names())
 
 
 def yes_or_no(column: Column) -> Floats:

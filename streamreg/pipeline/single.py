@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from streamreg import times
-from streamreg.batch import Batch, flatten
+from streamreg.batch import Batch, field_of, flatten
 from streamreg.cells import Column, name_of
 from streamreg.errors import InputError
 from streamreg.features import fields, hashing, vocabulary
@@ -76,9 +76,7 @@ class Single:
     def key_of(self, record: Record) -> int:
         if not (field := self.model.settings.key):
             return UNKEYED
-        if (
-            name := name_of(record[field] if field in record else flatten(record).get(field))
-        ) is None:
+        if (name := name_of(field_of(record, field))) is None:
             raise InputError(f"the record has no {field!r}, which --key names")
         return hashing.hash_name(name)
 

@@ -23,7 +23,7 @@ from streamreg.pipeline.glimpse import Glimpse
 from streamreg.pipeline.keys import part_name
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.outcome import Outcome, Rejection
-from streamreg.pipeline.records import UNUSABLE, Records, hashes, yes_or_no
+from streamreg.pipeline.records import UNUSABLE, Records, names_in, yes_or_no
 from streamreg.pipeline.samples import Samples
 from streamreg.pipeline.scores import Scores
 from streamreg.pipeline.weights import weights_message
@@ -227,7 +227,7 @@ class Task:
         return self.summary() | plots
 
     def key_hashes(self, batch: Batch) -> Ints:
-        return hashes(batch, self.settings.key)
+        return names_in(batch, self.settings.key)[0]
 
     def id_hashes(self, batch: Batch) -> Ints:
-        return hashes(batch, self.settings.id)
+        return names_in(batch, self.settings.id)[0]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 
-from streamreg.batch import flatten
+from streamreg.batch import field_of
 from streamreg.brokers import connect
 from streamreg.brokers.protocol import MESSAGE_BYTES
 from streamreg.cells import name_of
@@ -104,9 +104,7 @@ class Producer:
         self._broker.close()
 
     def _key_of(self, record: Mapping[str, Any]) -> bytes | None:
-        if not self.key:
-            return None
-        name = name_of(record[self.key] if self.key in record else flatten(record).get(self.key))
+        name = name_of(field_of(record, self.key)) if self.key else None
         return None if name is None else name.encode()
 
     def _flush(self, rows: list[Row]) -> None:
