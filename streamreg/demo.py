@@ -15,7 +15,7 @@ from river import datasets
 
 from streamreg.brokers import connect
 from streamreg.configure import configure
-from streamreg.formats.outputs import json_line
+from streamreg.formats.encode import json_line
 from streamreg.runtime.topics import Topics
 from streamreg.streams.produce import Producer, Row, at_rate
 from streamreg.streams.subscribe import subscribe

@@ -27,11 +27,11 @@ def inspect(
       streamreg inspect backtest/state
       streamreg inspect --name eta --of-key JFK
     """
-    from streamreg.formats.outputs import json_line
-    from streamreg.formats.state_file import read_state
-    from streamreg.formats.store import DiskStore
+    from streamreg.formats.encode import json_line
     from streamreg.pipeline.task import Task
     from streamreg.runtime.state import restore_live
+    from streamreg.state.file import read_state
+    from streamreg.state.store import DiskStore
     from streamreg.views.inspection import inspection, settings_line, weights_lines
 
     with closing(DiskStore()) as store:

@@ -11,10 +11,11 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from streamreg import limits, times
-from streamreg.batch import Batch
-from streamreg.cells import ABSENT, BOOLEAN, NUMBER, TEXT, Column
+from streamreg import limits
 from streamreg.compiled import Bools, Floats
+from streamreg.data import times
+from streamreg.data.batch import Batch
+from streamreg.data.column import ABSENT, BOOLEAN, NUMBER, TEXT, Column
 from streamreg.errors import InputError
 from streamreg.features import hashing
 from streamreg.settings import Settings

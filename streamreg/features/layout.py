@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 
 from streamreg import limits
-from streamreg.batch import Batch
 from streamreg.compiled import Ints
+from streamreg.data.batch import Batch
 from streamreg.errors import InputError, SettingsError
 from streamreg.features import bases, fields
 from streamreg.features.fields import Field, Reading

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from streamreg import limits
-from streamreg.batch import MOST_CELLS, Batch
+from streamreg.data.batch import MOST_CELLS, Batch
 from streamreg.errors import InputError
 from streamreg.formats.json_shape import shape_of
 

@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 
 from streamreg import limits
-from streamreg.cells import EXACT_INTEGERS, Column, is_plain_number
+from streamreg.data.column import EXACT_INTEGERS, Column, is_plain_number
 
 _NUMBER = Annotated[float, msgspec.Meta(gt=-EXACT_INTEGERS, lt=EXACT_INTEGERS)]
 _SCALAR = str | int | float | bool | None

@@ -6,10 +6,10 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from streamreg import times
-from streamreg.batch import LABEL, RECORD, TOMBSTONE, Batch, field_of
-from streamreg.cells import Column
 from streamreg.compiled import Floats
+from streamreg.data import times
+from streamreg.data.batch import LABEL, RECORD, TOMBSTONE, Batch, field_of
+from streamreg.data.column import Column
 from streamreg.errors import InputError
 from streamreg.formats import json_records
 from streamreg.message import Message

@@ -12,11 +12,11 @@ import numpy as np
 from streamreg import limits
 from streamreg.compiled import Floats
 from streamreg.errors import SettingsError
-from streamreg.formats.state_file import read_state
 from streamreg.pipeline.keys import UNKEYED
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.weights import named_weights
 from streamreg.settings import Prior
+from streamreg.state.file import read_state
 
 PriorSource = str | os.PathLike[str] | Mapping[str, Any]
 

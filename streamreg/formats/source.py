@@ -9,7 +9,7 @@ from types import TracebackType
 
 import numpy as np
 
-from streamreg.batch import Batch
+from streamreg.data.batch import Batch
 from streamreg.errors import InputError, SettingsError
 from streamreg.formats import json_records, messages, parquet, recording, tables
 from streamreg.formats.blocks import Block, blocks

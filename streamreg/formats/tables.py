@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from streamreg import limits
-from streamreg.batch import Batch
-from streamreg.cells import ABSENT, TEXT, Column
+from streamreg.data.batch import Batch
+from streamreg.data.column import ABSENT, TEXT, Column
 from streamreg.formats import decimals, header, rows
 from streamreg.formats.blocks import Block
 from streamreg.formats.header import Expected, Header

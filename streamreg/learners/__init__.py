@@ -11,14 +11,14 @@ if TYPE_CHECKING:
 
 MODELS = {
     "adaptive": "adaptive.number:Adaptive",
-    "bayes": "bayes:Bayes",
-    "ridge": "ridge:Ridge",
-    "ols": "ols:Ols",
-    "lms": "lms:Lms",
-    "lwr": "lwr:Lwr",
+    "bayes": "exact.bayes:Bayes",
+    "ridge": "exact.ridge:Ridge",
+    "ols": "exact.ols:Ols",
+    "lms": "exact.lms:Lms",
+    "lwr": "exact.lwr:Lwr",
     "adaptive-bpm": "adaptive.yes_no:AdaptiveBpm",
-    "bpm": "bpm:Bpm",
-    "sparse-bpm": "sparse_bpm:SparseBpm",
+    "bpm": "exact.bpm:Bpm",
+    "sparse-bpm": "exact.sparse_bpm:SparseBpm",
 }
 DEFAULT, DEFAULT_BINARY = "adaptive", "adaptive-bpm"
 

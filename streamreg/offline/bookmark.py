@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from streamreg.batch import Batch
+from streamreg.data.batch import Batch
 from streamreg.errors import InputError
 from streamreg.formats.source import Source
-from streamreg.pipeline import parts
+from streamreg.state import serialization
 
 PART = "input"
 _SAMPLED_BYTES = 1 << 20
@@ -27,9 +27,9 @@ class _Mark(msgspec.Struct):
 class Bookmark:
     """Starts at zero, unless the source was read before, or is such a file with more added."""
 
-    def __init__(self, store: parts.Store, source: Source) -> None:
+    def __init__(self, store: serialization.Store, source: Source) -> None:
         self._store, self._source = store, source
-        saved = parts.unpack(store[PART])[0]["files"] if PART in store else []
+        saved = serialization.unpack(store[PART])[0]["files"] if PART in store else []
         self._marks = msgspec.convert(saved, list[_Mark])
         matching = filter(self._matches, self._marks)
         self._start = max(matching, key=lambda mark: mark.records, default=_Mark(0, "", 0, 0))
@@ -56,7 +56,7 @@ class Bookmark:
         if path and size:
             mark = _Mark(size, _digest(path, size), self.records, self._last_checksum)
             marks = [*(other for other in self._marks if other.digest != mark.digest), mark]
-            self._store[PART] = parts.pack({"files": marks[-_FILES_REMEMBERED:]}, {})
+            self._store[PART] = serialization.pack({"files": marks[-_FILES_REMEMBERED:]}, {})
 
     def _matches(self, mark: _Mark) -> bool:
         path, size = self._source.path, self._source.size

@@ -12,13 +12,13 @@ from streamreg.compiled import Floats, Ints
 from streamreg.configure import configure
 from streamreg.errors import InputError, SettingsError
 from streamreg.formats.source import Source
-from streamreg.formats.store import DiskStore
 from streamreg.learners.base import LEARN
 from streamreg.offline import folder
 from streamreg.offline.folder import Folder
 from streamreg.offline.run import File, Progress, Run, expected
 from streamreg.pipeline.samples import Samples
 from streamreg.pipeline.task import Task
+from streamreg.state.store import DiskStore
 
 PASSES = 5
 _MOST_BYTES = 4 << 30

@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from streamreg.errors import StreamregError
-from streamreg.formats import outputs
-from streamreg.formats.state_file import write_state
+from streamreg.formats import encode
 from streamreg.pipeline.outcome import Outcome
+from streamreg.state.file import write_state
 
 PREDICTIONS, REJECTED = "predictions.jsonl", "rejected.jsonl"
 WEIGHTS, HISTORY = "weights.jsonl", "history.jsonl"
@@ -37,8 +37,8 @@ class Folder:
 
     def add(self, outcome: Outcome) -> None:
         if PREDICTIONS in self._files:
-            self._write(PREDICTIONS, outputs.prediction_lines(outcome))
-        lines = [outputs.rejection_line(rejection) + b"\n" for rejection in outcome.rejections]
+            self._write(PREDICTIONS, encode.prediction_lines(outcome))
+        lines = [encode.rejection_line(rejection) + b"\n" for rejection in outcome.rejections]
         self._write(REJECTED, b"".join(lines))
 
     def report(self, weights: Iterable[Mapping[str, Any]], progress: Mapping[str, Any]) -> None:
@@ -47,13 +47,13 @@ class Folder:
 
     def append(self, name: str, values: Iterable[Mapping[str, Any]]) -> None:
         if name in self._files:
-            self._write(name, b"".join(outputs.json_line(value) + b"\n" for value in values))
+            self._write(name, b"".join(encode.json_line(value) + b"\n" for value in values))
 
     def save(self, store: Mapping[str, bytes]) -> None:
         write_state(self.path / STATE, store)
 
     def finish(self, summary: Mapping[str, Any]) -> None:
-        (self.path / SUMMARY).write_bytes(msgspec.json.format(outputs.json_line(summary)) + b"\n")
+        (self.path / SUMMARY).write_bytes(msgspec.json.format(encode.json_line(summary)) + b"\n")
 
     def discard(self) -> None:
         for name in self._files:

@@ -10,12 +10,12 @@ from streamreg import limits
 from streamreg.configure import configure_if_given
 from streamreg.errors import SettingsError
 from streamreg.formats.source import Source
-from streamreg.formats.state_file import read_state
-from streamreg.formats.store import DiskStore
 from streamreg.offline import folder
 from streamreg.offline.folder import Folder
 from streamreg.offline.run import File, Progress, Run, expected
 from streamreg.pipeline.task import Task
+from streamreg.state.file import read_state
+from streamreg.state.store import DiskStore
 
 
 def replay(

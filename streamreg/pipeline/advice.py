@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from streamreg.batch import Batch
+from streamreg.data.batch import Batch
 from streamreg.errors import InputError, suggestion
 from streamreg.features import vocabulary
 from streamreg.features.fields import covers

@@ -7,7 +7,7 @@ import numpy as np
 from streamreg import learners
 from streamreg.features.layout import Layout
 from streamreg.learners.base import Arrays, Learner, overlay
-from streamreg.pipeline import parts
+from streamreg.state import serialization
 
 # A row of `Bank.tallies`, which goes on with the sum of each target.
 VERSION, LOSS, SUMS = range(3)
@@ -56,11 +56,11 @@ class Bank:
 
     def pack(self, slot: int, key: str) -> bytes:
         arrays = {name: array[slot : slot + 1] for name, array in self._stacked().items()}
-        return parts.pack({"key": key, "width": self.learner.width}, arrays)
+        return serialization.pack({"key": key, "width": self.learner.width}, arrays)
 
     def unpack(self, slot: int, part: bytes) -> Any:
         """Fill the slot, and return its key. The model may have been packed when narrower."""
-        header, arrays = parts.unpack(part)
+        header, arrays = serialization.unpack(part)
         tallies, totals = arrays.pop("/tallies"), arrays.pop("/totals")
         if (width := header["width"]) < self.learner.width:
             if width not in self._narrower:

@@ -8,7 +8,7 @@ from streamreg import limits
 from streamreg.compiled import Bools, Ints
 from streamreg.features import hashing
 from streamreg.pipeline.bank import Bank
-from streamreg.pipeline.parts import Store
+from streamreg.state.serialization import Store
 
 UNKEYED = 1  # the hash of the only model, when there is no --key
 

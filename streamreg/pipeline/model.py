@@ -17,11 +17,11 @@ from streamreg.features.design import Design, impute
 from streamreg.features.fields import Field
 from streamreg.features.layout import Layout
 from streamreg.learners.base import LEARN, Arrays, Events
-from streamreg.pipeline import parts
 from streamreg.pipeline.bank import Bank
 from streamreg.pipeline.keys import UNKEYED, Keys
 from streamreg.pipeline.samples import Samples
 from streamreg.settings import Settings
+from streamreg.state import serialization
 
 PART = "model"
 _SPAN_CELLS = 1 << 17  # of Φ, so that it is still in the processor's cache when it is read
@@ -41,7 +41,7 @@ class Spelling(ValueSpelling, Protocol):
 
 class Model:
     def __init__(
-        self, settings: Settings, store: parts.Store, max_keys: int = limits.LIVE_KEYS
+        self, settings: Settings, store: serialization.Store, max_keys: int = limits.LIVE_KEYS
     ) -> None:
         """A store that holds a model is taken to match the settings."""
         self.settings = settings
@@ -49,7 +49,7 @@ class Model:
         self._store, self._max_keys = store, max_keys
         layout, shared = Layout(settings, learners.chosen(settings).hashed), {}
         if PART in store:
-            header, arrays = parts.unpack(store[PART])
+            header, arrays = serialization.unpack(store[PART])
             layout.restore(header["layout"], arrays)
             shared = {n.removeprefix("shared/"): a for n, a in arrays.items() if "/" in n}
         self.adopt(layout, shared)
@@ -61,15 +61,15 @@ class Model:
         self.keys = Keys(self.bank, self._store, self._max_keys)
 
     @classmethod
-    def saved_in(cls, store: parts.Store, max_keys: int = limits.LIVE_KEYS) -> "Model":
-        settings = msgspec.convert(parts.unpack(store[PART])[0]["settings"], Settings)
+    def saved_in(cls, store: serialization.Store, max_keys: int = limits.LIVE_KEYS) -> "Model":
+        settings = msgspec.convert(serialization.unpack(store[PART])[0]["settings"], Settings)
         return cls(settings, store, max_keys)
 
     def pack(self) -> bytes:
         """All but the keys' own models."""
         layout, arrays = self.layout.saved()
         shared = {f"shared/{name}": array for name, array in self.bank.shared.items()}
-        return parts.pack({"settings": self.settings, "layout": layout}, arrays | shared)
+        return serialization.pack({"settings": self.settings, "layout": layout}, arrays | shared)
 
     def add_fields(self, fields: Iterable[Field]) -> None:
         for field in fields:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from streamreg.batch import Batch
 from streamreg.compiled import Ints
+from streamreg.data.batch import Batch
 from streamreg.learners.base import PREDICT, Learner
 from streamreg.pipeline.records import Records
 from streamreg.pipeline.samples import Samples

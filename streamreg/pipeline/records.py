@@ -5,10 +5,11 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from streamreg import limits, times
-from streamreg.batch import LABEL, TOMBSTONE, Batch
-from streamreg.cells import BOOLEAN, NUMBER, TEXT, Column
+from streamreg import limits
 from streamreg.compiled import Bools, Flags, Floats, Ints
+from streamreg.data import times
+from streamreg.data.batch import LABEL, TOMBSTONE, Batch
+from streamreg.data.column import BOOLEAN, NUMBER, TEXT, Column
 from streamreg.features import hashing
 from streamreg.features.fields import blame, says_kind, unreadable_times
 from streamreg.features.layout import Layout

@@ -6,10 +6,11 @@ import numpy as np
 
 from streamreg.compiled import Bools
 from streamreg.learners.base import LEARN, PREDICT
-from streamreg.pipeline import join, parts, room
+from streamreg.pipeline import join, room
 from streamreg.pipeline.records import BAD_FEATURES, HAS_TARGET, NEW_FIELDS, UNUSABLE, Records
 from streamreg.pipeline.samples import Samples
 from streamreg.settings import Settings
+from streamreg.state import serialization
 
 PART = "waiting"
 
@@ -36,7 +37,11 @@ class Waiting:
 
     def __init__(self, settings: Settings, out_width: int, saved: bytes | None) -> None:
         self.settings, self.out_width = settings, out_width
-        held = parts.unpack(saved)[1] if saved else room.nothing(len(settings.target), out_width)
+        held = (
+            serialization.unpack(saved)[1]
+            if saved
+            else room.nothing(len(settings.target), out_width)
+        )
         self.room = room.holding(held, len(held["entries"]) + 1024, held["raw"].shape[1])
         self._tick_before = 0
 
@@ -91,7 +96,7 @@ class Waiting:
         return Samples(order, flags, keys, held["raw"], held["labels"], order, out, naive)
 
     def pack(self) -> bytes:
-        return parts.pack({}, room.contents(self.room))
+        return serialization.pack({}, room.contents(self.room))
 
     def _reserve(self, entries: int, fields: int) -> None:
         capacity = len(self.room.entries)

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from streamreg import times
-from streamreg.batch import Batch, field_of, flatten
-from streamreg.cells import Column, name_of
+from streamreg.data import times
+from streamreg.data.batch import Batch, field_of, flatten
+from streamreg.data.column import Column, name_of
 from streamreg.errors import InputError
 from streamreg.features import fields, hashing, vocabulary
 from streamreg.features.fields import Field

@@ -13,12 +13,12 @@ import msgspec
 import numpy as np
 
 from streamreg import learners, limits
-from streamreg.batch import TOMBSTONE, Batch
-from streamreg.cells import TEXT
 from streamreg.compiled import Ints
+from streamreg.data.batch import TOMBSTONE, Batch
+from streamreg.data.column import TEXT
 from streamreg.errors import InputError, SettingsError, StateError
 from streamreg.learners.base import PREDICT
-from streamreg.pipeline import advice, model, outcome, parts, routing
+from streamreg.pipeline import advice, model, outcome, routing
 from streamreg.pipeline.glimpse import Glimpse
 from streamreg.pipeline.keys import part_name
 from streamreg.pipeline.model import Model
@@ -28,6 +28,7 @@ from streamreg.pipeline.samples import Samples
 from streamreg.pipeline.scores import Scores
 from streamreg.pipeline.weights import weights_message
 from streamreg.settings import Settings
+from streamreg.state import serialization
 
 PART = "task"
 _SETTLED = 1000  # numeric labels, after which a yes/no is a bad record rather than a wrong model
@@ -40,14 +41,17 @@ class Publication(NamedTuple):
 
 class Task:
     def __init__(
-        self, settings: Settings | None, store: parts.Store, max_keys: int = limits.LIVE_KEYS
+        self,
+        settings: Settings | None,
+        store: serialization.Store,
+        max_keys: int = limits.LIVE_KEYS,
     ) -> None:
         """Go on from the state in `store`, if any. The store also keeps the cold keys."""
         self.store, self._max_keys = store, max_keys
         if model.PART in store:
             if PART not in store:
                 raise StateError("the state is damaged: a part is missing")
-            self._start(Model.saved_in(store, max_keys), *parts.unpack(store[PART]))
+            self._start(Model.saved_in(store, max_keys), *serialization.unpack(store[PART]))
             if settings:
                 settings.require_same(self.settings)
         elif settings:
@@ -201,7 +205,7 @@ class Task:
         header = {"counts": self.counts, "unseen": self.advice.unseen}
         unpublished = np.array(list(self.model.keys.unpublished), np.int64)
         changed = {
-            PART: parts.pack(header, self.scores.saved() | {"unpublished": unpublished}),
+            PART: serialization.pack(header, self.scores.saved() | {"unpublished": unpublished}),
             model.PART: self.model.pack(),
         }
         if self.waiting:

@@ -11,9 +11,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from streamreg.batch import Batch
 from streamreg.brokers.protocol import Broker
 from streamreg.compiled import Ints
+from streamreg.data.batch import Batch
 from streamreg.errors import InputError
 from streamreg.message import Message, Outgoing, Partition
 from streamreg.pipeline.task import Task

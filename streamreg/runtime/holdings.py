@@ -6,7 +6,6 @@ from contextlib import closing, suppress
 
 from streamreg.brokers.protocol import Broker, OffsetGone
 from streamreg.errors import StateError
-from streamreg.formats.store import DiskStore
 from streamreg.message import Message, Partition
 from streamreg.runtime.claims import Claims
 from streamreg.runtime.feed import Feed
@@ -14,6 +13,7 @@ from streamreg.runtime.job import Job
 from streamreg.runtime.owned import OwnedTask
 from streamreg.runtime.state import DamagedState, State
 from streamreg.runtime.tail import Pulse, read_all
+from streamreg.state.store import DiskStore
 
 log = logging.getLogger("streamreg.worker")
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from streamreg.brokers.protocol import Broker
 from streamreg.brokers.topics import check_exists, check_name
 from streamreg.errors import InputError, SettingsError, StateError
-from streamreg.formats.state_file import read_state
 from streamreg.message import Partition
 from streamreg.pipeline.merge import require_mergeable
 from streamreg.pipeline.task import Task
 from streamreg.runtime.topics import Topics
 from streamreg.settings import Settings
+from streamreg.state.file import read_state
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from itertools import repeat
 from typing import Any
 
 from streamreg.brokers.protocol import MESSAGE_BYTES
-from streamreg.cells import name_of
-from streamreg.formats.outputs import json_line, prediction_keys, prediction_lines, rejection_line
+from streamreg.data.column import name_of
+from streamreg.formats.encode import json_line, prediction_keys, prediction_lines, rejection_line
 from streamreg.message import Outgoing, Partition
 from streamreg.pipeline.outcome import Outcome
 

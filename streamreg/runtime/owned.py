@@ -7,8 +7,7 @@ from contextlib import ExitStack, closing
 
 from streamreg.brokers.protocol import Broker, Writer
 from streamreg.errors import StateError
-from streamreg.formats.outputs import json_line
-from streamreg.formats.store import DiskStore
+from streamreg.formats.encode import json_line
 from streamreg.message import Message, Outgoing, Partition
 from streamreg.runtime import notes
 from streamreg.runtime.claims import Claims
@@ -19,6 +18,7 @@ from streamreg.runtime.publisher import Publisher, merge
 from streamreg.runtime.state import Entry, State
 from streamreg.runtime.status import Meter
 from streamreg.runtime.tail import Pulse, read_all
+from streamreg.state.store import DiskStore
 
 log = logging.getLogger("streamreg.worker")
 

@@ -7,8 +7,6 @@ from pathlib import Path
 
 from streamreg.brokers.protocol import Broker
 from streamreg.formats.messages import decode
-from streamreg.formats.state_file import read_state
-from streamreg.formats.store import DiskStore
 from streamreg.message import Message, Partition
 from streamreg.pipeline.merge import merged_weights
 from streamreg.pipeline.task import Task
@@ -20,6 +18,8 @@ from streamreg.runtime.notes import Note
 from streamreg.runtime.outputs import predictions_of, rejections_of, weights_line
 from streamreg.runtime.tail import read_all
 from streamreg.runtime.topics import Topics
+from streamreg.state.file import read_state
+from streamreg.state.store import DiskStore
 
 _BATCH_BYTES = 2 << 20
 

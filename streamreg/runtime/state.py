@@ -13,8 +13,8 @@ from collections.abc import Collection, Iterable, Mapping, MutableMapping, Seque
 import msgspec
 
 from streamreg import limits
-from streamreg.batch import Batch
 from streamreg.brokers.protocol import Broker
+from streamreg.data.batch import Batch
 from streamreg.errors import StateError
 from streamreg.formats.messages import decode
 from streamreg.message import Message, Outgoing, Partition

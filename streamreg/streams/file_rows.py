@@ -6,9 +6,9 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from streamreg import times
-from streamreg.batch import Batch
 from streamreg.compiled import Floats
+from streamreg.data import times
+from streamreg.data.batch import Batch
 from streamreg.errors import InputError, SettingsError
 from streamreg.formats.source import Source
 from streamreg.streams.produce import Row

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 
-from streamreg.batch import field_of
 from streamreg.brokers import connect
 from streamreg.brokers.protocol import MESSAGE_BYTES
-from streamreg.cells import name_of
+from streamreg.data.batch import field_of
+from streamreg.data.column import name_of
 from streamreg.errors import SettingsError
 from streamreg.message import Outgoing
 

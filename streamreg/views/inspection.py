@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from streamreg.cells import name_of
+from streamreg.data.column import name_of
 from streamreg.errors import StateError
 from streamreg.features.hashing import hash_name
 from streamreg.pipeline.keys import UNKEYED, part_name

@@ -7,12 +7,12 @@ from pathlib import Path
 import msgspec
 
 from streamreg.errors import InputError
-from streamreg.formats.state_file import read_state
 from streamreg.offline import folder
 from streamreg.pipeline import model
 from streamreg.pipeline.keys import part_name
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.single import Single
+from streamreg.state.file import read_state
 from streamreg.views.history import History
 from streamreg.views.run import WORST_KEYS, Fitted, Run, key_hash
 from streamreg.views.tallies import KeyScore, KeyScores, Reasons

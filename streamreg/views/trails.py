@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from streamreg.cells import name_of
-from streamreg.formats.outputs import json_line
+from streamreg.data.column import name_of
+from streamreg.formats.encode import json_line
 from streamreg.views.history import Thinned
 
 NO_KEY = ""  # the name of the only model, when there is no --key

@@ -4,8 +4,8 @@ import json
 from collections import Counter
 from itertools import islice
 
+from streamreg.formats.encode import json_line, prediction_lines, rejection_line
 from streamreg.formats.messages import decode
-from streamreg.formats.outputs import json_line, prediction_lines, rejection_line
 from streamreg.message import Message, Partition
 from streamreg.pipeline.task import Task
 from streamreg.runtime.notes import read_notes

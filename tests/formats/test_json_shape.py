@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamreg.batch import Batch
+from streamreg.data.batch import Batch
 from streamreg.formats import json_records, json_shape
 
 NAMES = st.sampled_from(["x", "n", "word", "new", "a.b", "a", 'q"', "é", "", "w" * 300])

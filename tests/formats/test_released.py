@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from streamreg import replay
-from streamreg.formats.state_file import read_state
 from streamreg.pipeline.task import Task
+from streamreg.state.file import read_state
 from streamreg.views.inspection import inspection
 from tests.support.learners import is_binary
 from tests.support.pipeline import read_lines, write_lines

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from streamreg.configure import configure
-from streamreg.formats import messages, outputs
+from streamreg.formats import encode, messages
 from streamreg.message import Message
 from streamreg.pipeline.task import Task
 
@@ -67,8 +67,8 @@ def run(records, batch=1000, restore_at=(), max_keys=100_000, labels=(), **optio
             result.task = Task(settings, store := dict(store), max_keys)
         for decoded in messages.decode(sent[start:stop], ["labels"]):
             outcome = result.task.process(decoded)
-            result.lines += outputs.prediction_lines(outcome)
-            result.rejected += [json.loads(outputs.rejection_line(r)) for r in outcome.rejections]
+            result.lines += encode.prediction_lines(outcome)
+            result.rejected += [json.loads(encode.rejection_line(r)) for r in outcome.rejections]
             result.notices += outcome.notices
     return result
 

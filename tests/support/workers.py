@@ -11,8 +11,8 @@ import pytest
 
 from streamreg.brokers import connect
 from streamreg.configure import configure
+from streamreg.formats.encode import prediction_lines
 from streamreg.formats.messages import decode
-from streamreg.formats.outputs import prediction_lines
 from streamreg.message import Outgoing
 from streamreg.pipeline.task import Task
 from streamreg.worker import Worker

@@ -6,8 +6,8 @@ from statistics import NormalDist
 import numpy as np
 
 from streamreg.compiled import Floats, inlined
-from streamreg.learners.adaptive.filter import Record, clip, record_type
-from streamreg.learners.adaptive.frame import RESOLUTION
+from streamreg.learners.adaptive.kalman import Record, clip, record_type
+from streamreg.learners.adaptive.scaler import RESOLUTION
 from streamreg.learners.simd import dot_run
 
 NOISE = record_type("variance", "count", "alarm")

@@ -7,20 +7,20 @@ from functools import partial
 import numpy as np
 
 from streamreg.compiled import Ints, lean_kernel, side_by_side
-from streamreg.learners.adaptive.filter import Records, records
-from streamreg.learners.adaptive.frame import number_columns
+from streamreg.learners.adaptive.expert_weights import EXPERTS
+from streamreg.learners.adaptive.kalman import Records, records
 from streamreg.learners.adaptive.noise import QUANTILE, answer, gaussian_quantiles, steer
-from streamreg.learners.adaptive.number_bank import (
+from streamreg.learners.adaptive.number_ensemble import (
     FILTERS,
     KEY_FILTERS,
     MEAN,
     VARIANCE,
-    Bank,
+    Ensemble,
     Work,
-    blank_bank,
+    blank_ensemble,
     note_at,
     note_width,
-    open_bank,
+    open_ensemble,
     walk,
 )
 from streamreg.learners.adaptive.number_keyed import (
@@ -33,7 +33,7 @@ from streamreg.learners.adaptive.number_keyed import (
     open_keys,
 )
 from streamreg.learners.adaptive.number_weights import key_posterior, posterior
-from streamreg.learners.adaptive.shares import EXPERTS
+from streamreg.learners.adaptive.scaler import number_columns
 from streamreg.learners.base import (
     DEFAULT_LEVEL,
     LEARN,
@@ -66,23 +66,25 @@ class Adaptive(Learner):
         return (KEYED_WIDTH if self.keyed else len(OUTPUTS) + note_width(FILTERS)) * self.targets
 
     def blank(self, slots: int) -> Arrays:
-        bank = blank_bank(slots, KEY_FILTERS if self.keyed else FILTERS, self.targets, self.width)
+        ensemble = blank_ensemble(
+            slots, KEY_FILTERS if self.keyed else FILTERS, self.targets, self.width
+        )
         if self.keyed:
-            return bank | blank_keys(slots, self.targets)
-        return bank | {"quantiles": gaussian_quantiles(self.level, slots, self.targets)}
+            return ensemble | blank_keys(slots, self.targets)
+        return ensemble | {"quantiles": gaussian_quantiles(self.level, slots, self.targets)}
 
     def blank_shared(self) -> Arrays:
         if not self.keyed:
             return {}
-        pool = blank_bank(1, FILTERS, self.targets, self.width)
+        pool = blank_ensemble(1, FILTERS, self.targets, self.width)
         return pool | blank_ages(self.targets, self.level)
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
         if not self.keyed:
             self.prepare(models, shared, events)()
             return
-        pool = open_bank(shared, self.numbers, FILTERS)
-        own = open_bank(models, self.numbers, KEY_FILTERS)
+        pool = open_ensemble(shared, self.numbers, FILTERS)
+        own = open_ensemble(models, self.numbers, KEY_FILTERS)
         # Slot by slot, the keys' models are read in memory's order, and each only once.
         in_turn = np.arange(len(events.slots))
         by_slot = np.sort(events.slots << 32 | in_turn) & 0xFFFFFFFF
@@ -96,10 +98,10 @@ class Adaptive(Learner):
         blend(open_keys(models, shared), np.empty(EXPERTS), self.level, events)
 
     def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
-        bank, quantiles = open_bank(models, self.numbers, FILTERS), models["quantiles"]
+        ensemble, quantiles = open_ensemble(models, self.numbers, FILTERS), models["quantiles"]
         in_turn = np.arange(len(events.slots))
         return partial(
-            _walk_alone, *bank, records(quantiles, QUANTILE), self.level, in_turn, events
+            _walk_alone, *ensemble, records(quantiles, QUANTILE), self.level, in_turn, events
         )
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
@@ -117,11 +119,11 @@ class Adaptive(Learner):
 
 @lean_kernel
 def _walk_alone(
-    bank: Bank, work: Work, quantiles: Records, level: float, order: Ints, events: Events
+    ensemble: Ensemble, work: Work, quantiles: Records, level: float, order: Ints, events: Events
 ) -> None:
     targets = len(work.errors)
     notes = len(OUTPUTS) * targets
-    walk(bank, work, events.slots, order, notes, events)
+    walk(ensemble, work, events.slots, order, notes, events)
     for i in range(len(events.slots)):
         for t in range(targets):
             quantile = quantiles[events.slots[i], t]

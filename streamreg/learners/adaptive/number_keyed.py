@@ -6,25 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.compiled import Floats, inlined, lean_kernel
-from streamreg.learners.adaptive.filter import Records, records
-from streamreg.learners.adaptive.noise import (
-    NOISE,
-    QUANTILE,
-    answer,
-    gaussian_quantiles,
-    steer,
-    weigh,
-)
-from streamreg.learners.adaptive.number_bank import (
-    FILTERS,
-    KEY_FILTERS,
-    LEVERAGE,
-    MEAN,
-    VARIANCE,
-    note_at,
-    note_width,
-)
-from streamreg.learners.adaptive.shares import (
+from streamreg.learners.adaptive.expert_weights import (
     AGES,
     EXPERTS,
     MOVED,
@@ -34,6 +16,24 @@ from streamreg.learners.adaptive.shares import (
     blank_cohorts,
     charge,
     share_out,
+)
+from streamreg.learners.adaptive.kalman import Records, records
+from streamreg.learners.adaptive.noise import (
+    NOISE,
+    QUANTILE,
+    answer,
+    gaussian_quantiles,
+    steer,
+    weigh,
+)
+from streamreg.learners.adaptive.number_ensemble import (
+    FILTERS,
+    KEY_FILTERS,
+    LEVERAGE,
+    MEAN,
+    VARIANCE,
+    note_at,
+    note_width,
 )
 from streamreg.learners.base import LEARN, PREDICT, Arrays, Events
 from streamreg.learners.prefetch import prefetch

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.compiled import Bools, Floats, lean_kernel
-from streamreg.learners.adaptive.filter import DRIFT, records
-from streamreg.learners.adaptive.frame import COLUMN, leave_frame, typical, typical_of_key
-from streamreg.learners.adaptive.number_bank import FILTERS, ISSUED, KEY_FILTERS, LEVELS
-from streamreg.learners.adaptive.shares import MOVED, OWN, POOLED, shares_of
+from streamreg.learners.adaptive.expert_weights import MOVED, OWN, POOLED, shares_of
+from streamreg.learners.adaptive.kalman import DRIFT, records
+from streamreg.learners.adaptive.number_ensemble import FILTERS, ISSUED, KEY_FILTERS, LEVELS
+from streamreg.learners.adaptive.scaler import COLUMN, typical, typical_of_key, unscale
 from streamreg.learners.base import Arrays
 from streamreg.learners.vectors import add_scaled, dot
 
@@ -26,12 +26,12 @@ class Posterior(NamedTuple):
 def posterior(
     arrays: Arrays, slot: int, numbers: Bools, filters: Floats, share: Floats
 ) -> Posterior:
-    """One bank's model, times each target's `share`."""
+    """One ensemble's model, times each target's `share`."""
     shape = len(share), len(numbers)
     mean, covariance, drift = np.zeros(shape), np.zeros((*shape, shape[1])), np.zeros(shape[0])
     m, p, noise, levels, c = (arrays[n][slot] for n in ("m", "p", "noise", "levels", "stack_m"))
     _stack(m, p, noise, levels, c, filters, share, mean, covariance, drift)
-    leave_frame(records(arrays["columns"][slot], COLUMN), numbers, mean, covariance)
+    unscale(records(arrays["columns"][slot], COLUMN), numbers, mean, covariance)
     noises = share * noise[:, ISSUED, 0]
     return Posterior(mean, covariance, noises, drift, typical(arrays["columns"][slot]))
 

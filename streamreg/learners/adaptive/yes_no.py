@@ -6,9 +6,7 @@ from functools import partial
 import numpy as np
 
 from streamreg.compiled import Floats, lean_kernel
-from streamreg.learners.adaptive.filter import clip
-from streamreg.learners.adaptive.frame import number_columns, typical, typical_of_key
-from streamreg.learners.adaptive.shares import (
+from streamreg.learners.adaptive.expert_weights import (
     EXPERTS,
     MOVED,
     OWN,
@@ -19,18 +17,20 @@ from streamreg.learners.adaptive.shares import (
     share_out,
     shares_of,
 )
-from streamreg.learners.adaptive.yes_no_bank import (
+from streamreg.learners.adaptive.kalman import clip
+from streamreg.learners.adaptive.scaler import number_columns, typical, typical_of_key
+from streamreg.learners.adaptive.yes_no_ensemble import (
     FILTERS,
     KEY_FILTERS,
     SURE,
-    Bank,
+    Ensemble,
     Work,
     adf,
-    blank_bank,
+    blank_ensemble,
     forecast,
     learn,
     look,
-    open_bank,
+    open_ensemble,
     posterior,
 )
 from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Feature, Learner, Weights
@@ -59,8 +59,8 @@ class AdaptiveBpm(Learner):
 
     def blank(self, slots: int) -> Arrays:
         if not self.keyed:
-            return blank_bank(slots, FILTERS, self.width)
-        return blank_bank(slots, KEY_FILTERS, self.width) | {
+            return blank_ensemble(slots, FILTERS, self.width)
+        return blank_ensemble(slots, KEY_FILTERS, self.width) | {
             "offset": np.tile([0.0, 1.0], (slots, 1)),  # its mean and variance
             "losses": np.zeros((slots, EXPERTS)),
         }
@@ -68,17 +68,17 @@ class AdaptiveBpm(Learner):
     def blank_shared(self) -> Arrays:
         if not self.keyed:
             return {}
-        return blank_bank(1, FILTERS, self.width) | {"cohorts": blank_cohorts()}
+        return blank_ensemble(1, FILTERS, self.width) | {"cohorts": blank_cohorts()}
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
         self.prepare(models, shared, events)()
 
     def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
         if not self.keyed:
-            return partial(walk, *open_bank(models, self.numbers, FILTERS), events)
+            return partial(walk, *open_ensemble(models, self.numbers, FILTERS), events)
         keys = models["offset"], models["losses"], shared["cohorts"]
-        pool = open_bank(shared, self.numbers, FILTERS)
-        own = open_bank(models, self.numbers, KEY_FILTERS)
+        pool = open_ensemble(shared, self.numbers, FILTERS)
+        own = open_ensemble(models, self.numbers, KEY_FILTERS)
         return partial(walk_keyed, *pool, *own, keys, np.empty(EXPERTS), events)
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
@@ -98,22 +98,22 @@ class AdaptiveBpm(Learner):
 
 
 @lean_kernel
-def walk(bank: Bank, work: Work, events: Events) -> None:
+def walk(ensemble: Ensemble, work: Work, events: Events) -> None:
     for i in range(len(events.slots)):
         slot, phi = events.slots[i], events.phi[i]
-        weight = look(bank, slot, work, phi)
+        weight = look(ensemble, slot, work, phi)
         if events.flags[i] & PREDICT:
-            events.out[i, 0] = normal_cdf(forecast(bank, slot, work, events.out[i, 1:]))
+            events.out[i, 0] = normal_cdf(forecast(ensemble, slot, work, events.out[i, 1:]))
         if events.flags[i] & LEARN:
             sign = 2 * events.targets[i, 0] - 1
-            learn(bank, slot, work, phi, sign, weight, events.out[events.origins[i], 1:])
+            learn(ensemble, slot, work, phi, sign, weight, events.out[events.origins[i], 1:])
 
 
 @lean_kernel
 def walk_keyed(
-    pool: Bank,
+    pool: Ensemble,
     pool_work: Work,
-    bank: Bank,
+    ensemble: Ensemble,
     work: Work,
     keys: tuple[Floats, Floats, Floats],
     shares: Floats,
@@ -125,21 +125,21 @@ def walk_keyed(
     for i in range(len(events.slots)):
         slot, phi = events.slots[i], events.phi[i]
         offset, ahead = offsets[slot], events.slots[min(i + 1, len(events.slots) - 1)]
-        prefetch(bank, ahead)
+        prefetch(ensemble, ahead)
         prefetch((offsets, losses), ahead)
-        pool_weight, weight = look(pool, 0, pool_work, phi), look(bank, slot, work, phi)
+        pool_weight, weight = look(pool, 0, pool_work, phi), look(ensemble, slot, work, phi)
         if events.flags[i] & PREDICT:
             out = events.out[i]
             margins = out[experts:]
             margins[POOLED] = forecast(pool, 0, pool_work, out[1:own])
             margins[MOVED] = clip(margins[POOLED] + offset[0], SURE)
-            margins[OWN] = forecast(bank, slot, work, out[own:experts])
-            share_out(bank.labels[slot], losses[slot], cohorts, shares)
+            margins[OWN] = forecast(ensemble, slot, work, out[own:experts])
+            share_out(ensemble.labels[slot], losses[slot], cohorts, shares)
             out[0] = normal_cdf(dot(shares, margins))
         if events.flags[i] & LEARN:
             issued, sign = events.out[events.origins[i]], 2 * events.targets[i, 0] - 1
             learn(pool, 0, pool_work, phi, sign, pool_weight, issued[1:own])
-            learn(bank, slot, work, phi, sign, weight, issued[own:experts])
+            learn(ensemble, slot, work, phi, sign, weight, issued[own:experts])
             step, shrink = adf(sign, issued[experts + POOLED] + offset[0], 1 + offset[1])
             offset[0] += step * offset[1]
             offset[1] += OFFSET_DRIFT * (1 - offset[1]) - shrink * offset[1] ** 2

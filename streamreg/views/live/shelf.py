@@ -4,13 +4,14 @@ from collections import defaultdict
 
 import msgspec
 
-from streamreg.formats.store import DiskStore
 from streamreg.message import Message
-from streamreg.pipeline import model, parts
+from streamreg.pipeline import model
 from streamreg.pipeline.bank import LOSS, VERSION
 from streamreg.pipeline.keys import part_name
 from streamreg.pipeline.model import Model
 from streamreg.runtime.chunks import Assembler, expand
+from streamreg.state import serialization
+from streamreg.state.store import DiskStore
 from streamreg.views.run import key_hash
 from streamreg.views.tallies import KeyScore, KeyScores
 from streamreg.views.trails import key_name
@@ -33,7 +34,7 @@ class Shelf:
             return
         self._store[f"{message.partition}/{name}"] = packed
         if name != f"part/{model.PART}":
-            header, arrays = parts.unpack(expand(packed))
+            header, arrays = serialization.unpack(expand(packed))
             version, loss = arrays["/tallies"][0, [VERSION, LOSS]].tolist()
             if version and (key := key_name(msgspec.json.decode(header["key"]))):
                 self.scores.add(KeyScore(key, int(version), loss / version))

@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 
 from streamreg.brokers.protocol import Broker
-from streamreg.formats.outputs import json_line
+from streamreg.formats.encode import json_line
 from streamreg.message import Message
 from streamreg.pipeline.single import Single
 from streamreg.pipeline.weights import weights_message

@@ -7,8 +7,8 @@ The fixed point is α = γ/mᵀm and β = (N − γ)/‖t − Φm‖², where γ
 import math
 
 from streamreg.compiled import Floats, inlined, lean_kernel
-from streamreg.learners.factor import pivot, predict, read_row, solve_target
-from streamreg.learners.posterior import rebuild
+from streamreg.learners.exact.factor import pivot, predict, read_row, solve_target
+from streamreg.learners.exact.posterior import rebuild
 from streamreg.learners.simd import scratch
 from streamreg.learners.vectors import clear, copy
 

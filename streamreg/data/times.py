@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from streamreg.cells import NUMBER, TEXT, Column
 from streamreg.compiled import Floats
+from streamreg.data.column import NUMBER, TEXT, Column
 
 # Seconds reach 1e11 in the year 5138, and milliseconds passed it in 1973.
 _UNIT_STARTS = np.array([1e11, 1e14, 1e17, 1e20])

@@ -11,7 +11,6 @@ from statistics import NormalDist
 import numpy as np
 
 from streamreg.compiled import Floats, Ints, lean_kernel
-from streamreg.learners import factor
 from streamreg.learners.base import (
     DEFAULT_LEVEL,
     LEARN,
@@ -23,10 +22,11 @@ from streamreg.learners.base import (
     Weights,
     unpacked,
 )
-from streamreg.learners.evidence import log_evidence, maximise
-from streamreg.learners.factor import predict
-from streamreg.learners.posterior import learn, learn_fading
-from streamreg.learners.ridge import Ridge
+from streamreg.learners.exact import factor
+from streamreg.learners.exact.evidence import log_evidence, maximise
+from streamreg.learners.exact.factor import predict
+from streamreg.learners.exact.posterior import learn, learn_fading
+from streamreg.learners.exact.ridge import Ridge
 from streamreg.learners.simd import scratch
 from streamreg.settings import Settings
 

@@ -9,7 +9,7 @@ row for each pivot in use. `squares` holds each feature's sum of squares.
 import math
 
 from streamreg.compiled import Floats, lean_kernel
-from streamreg.learners.factor import NEGLIGIBLE, add_residuals, fold, pivot, predict, solve
+from streamreg.learners.exact.factor import NEGLIGIBLE, add_residuals, fold, pivot, predict, solve
 from streamreg.learners.simd import scratch
 from streamreg.learners.vectors import add_scaled, clear, copy, dot
 

@@ -6,7 +6,6 @@ from typing import ClassVar
 import numpy as np
 
 from streamreg.compiled import Floats, Ints, lean_kernel
-from streamreg.learners import factor
 from streamreg.learners.base import (
     LEARN,
     PREDICT,
@@ -18,8 +17,9 @@ from streamreg.learners.base import (
     Weights,
     unpacked,
 )
-from streamreg.learners.factor import predict
-from streamreg.learners.posterior import learn, learn_fading, prior_factor, rebuild, retention
+from streamreg.learners.exact import factor
+from streamreg.learners.exact.factor import predict
+from streamreg.learners.exact.posterior import learn, learn_fading, prior_factor, rebuild, retention
 from streamreg.learners.simd import scratch
 from streamreg.learners.vectors import copy
 from streamreg.settings import Settings

@@ -13,11 +13,11 @@ import math
 import numpy as np
 
 from streamreg.compiled import Floats, lean_kernel
-from streamreg.learners import factor
 from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Learner, Rows, Weights, unpacked
-from streamreg.learners.factor import load
-from streamreg.learners.ols import least_squares
-from streamreg.learners.pseudoinverse import add_sample, determines
+from streamreg.learners.exact import factor
+from streamreg.learners.exact.factor import load
+from streamreg.learners.exact.ols import least_squares
+from streamreg.learners.exact.pseudoinverse import add_sample, determines
 from streamreg.learners.simd import scratch
 from streamreg.learners.vectors import add_scaled, clear, copy, dot
 

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from streamreg import limits
-from streamreg.cells import Column
 from streamreg.compiled import Flags, Ints
+from streamreg.data.column import Column
 from streamreg.errors import InputError
 
 RECORD, LABEL, TOMBSTONE = range(3)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from streamreg.errors import StateError
-from streamreg.pipeline.parts import FORMAT, Store
+from streamreg.state.serialization import FORMAT, Store
 
 _MARK = b"streamreg state "
 

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamreg.compiled import Floats, lean_kernel
-from streamreg.learners import factor
 from streamreg.learners.base import (
     LEARN,
     PREDICT,
@@ -21,11 +20,10 @@ from streamreg.learners.base import (
     Weights,
     unpacked,
 )
-from streamreg.learners.factor import add_row, forget, predict
-from streamreg.learners.posterior import prior_factor, rebuild, retention
-from streamreg.learners.probit import DEFAULT_NOISE_VARIANCE
-from streamreg.learners.simd import scratch
-from streamreg.learners.sites import (
+from streamreg.learners.exact import factor
+from streamreg.learners.exact.factor import add_row, forget, predict
+from streamreg.learners.exact.posterior import prior_factor, rebuild, retention
+from streamreg.learners.exact.sites import (
     LABEL,
     MEASUREMENT,
     PRECISION,
@@ -36,6 +34,8 @@ from streamreg.learners.sites import (
     measure_and_predict,
     sweep,
 )
+from streamreg.learners.probit import DEFAULT_NOISE_VARIANCE
+from streamreg.learners.simd import scratch
 from streamreg.learners.vectors import copy
 from streamreg.settings import Settings
 

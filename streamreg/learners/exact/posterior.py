@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamreg.compiled import Floats, lean_kernel
-from streamreg.learners import factor
 from streamreg.learners.base import Feature
-from streamreg.learners.factor import (
+from streamreg.learners.exact import factor
+from streamreg.learners.exact.factor import (
     add_residuals,
     add_row,
     fold,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.compiled import Bools, Floats, inlined
-from streamreg.learners.adaptive.filter import (
+from streamreg.learners.adaptive.kalman import (
     DRIFT,
     Records,
     blank_records,
@@ -21,7 +21,7 @@ from streamreg.learners.adaptive.filter import (
     stack_rates,
     update,
 )
-from streamreg.learners.adaptive.frame import COLUMN, leave_frame, observe, standardise
+from streamreg.learners.adaptive.scaler import COLUMN, observe, standardise, unscale
 from streamreg.learners.base import Arrays
 from streamreg.learners.probit import probit_correction
 from streamreg.learners.simd import dot_run
@@ -35,7 +35,7 @@ STACK_DRIFT = 5e-3
 SURE = 6.0  # no margin is larger: one chance in a billion
 
 
-class Bank(NamedTuple):
+class Ensemble(NamedTuple):
     """Models, stacked by slot. There are K filters and M features."""
 
     columns: Records  # M
@@ -57,7 +57,7 @@ class Work(NamedTuple):
     stack_gain: Floats
 
 
-def blank_bank(slots: int, filters: Floats, width: int) -> Arrays:
+def blank_ensemble(slots: int, filters: Floats, width: int) -> Arrays:
     count = len(filters)
     return {
         "columns": blank_records(COLUMN, slots, width),
@@ -69,11 +69,13 @@ def blank_bank(slots: int, filters: Floats, width: int) -> Arrays:
     }
 
 
-def open_bank(arrays: Arrays, numbers: Bools, filters: Floats) -> tuple[Bank, Work]:
-    bank = Bank(records(arrays["columns"], COLUMN), *(arrays[n] for n in Bank._fields[1:]))
+def open_ensemble(arrays: Arrays, numbers: Bools, filters: Floats) -> tuple[Ensemble, Work]:
+    ensemble = Ensemble(
+        records(arrays["columns"], COLUMN), *(arrays[n] for n in Ensemble._fields[1:])
+    )
     width, count = len(numbers), len(filters)
     shapes = (width,), (count, width), (count,), (count,)
-    return bank, Work(numbers, filters, *map(np.empty, shapes))
+    return ensemble, Work(numbers, filters, *map(np.empty, shapes))
 
 
 def posterior(arrays: Arrays, slot: int, numbers: Bools, filters: Floats) -> tuple[Floats, ...]:
@@ -85,7 +87,7 @@ def posterior(arrays: Arrays, slot: int, numbers: Bools, filters: Floats) -> tup
         (parts @ arrays["m"][slot, :, 0])[None],
         np.einsum("k,kij->ij", sizes, p)[None],
     )
-    leave_frame(records(arrays["columns"][slot], COLUMN), numbers, mean, covariance)
+    unscale(records(arrays["columns"][slot], COLUMN), numbers, mean, covariance)
     return mean, covariance, sizes @ filters[:, DRIFT]
 
 
@@ -98,45 +100,45 @@ def adf(sign: float, mean: float, variance: float) -> tuple[float, float]:
 
 
 @inlined
-def look(bank: Bank, slot: int, work: Work, phi: Floats) -> float:
+def look(ensemble: Ensemble, slot: int, work: Work, phi: Floats) -> float:
     """Leave z, and each filter's Pz and zᵀPz, in `work`. Returns the row's weight."""
-    weight = standardise(bank.columns[slot], work.numbers, phi, work.z)
+    weight = standardise(ensemble.columns[slot], work.numbers, phi, work.z)
     for k in range(len(work.filters)):
-        work.leverages[k] = project(bank.p[slot, k], work.z, work.gains[k])
+        work.leverages[k] = project(ensemble.p[slot, k], work.z, work.gains[k])
     return weight
 
 
 @inlined
-def forecast(bank: Bank, slot: int, work: Work, note: Floats) -> float:
+def forecast(ensemble: Ensemble, slot: int, work: Work, note: Floats) -> float:
     """The stack's margin.
 
     The note takes the count of labels so far, then the stack's inputs: the steady filter's
     margin, and the others' excess over it.
     """
-    note[0], inputs = bank.labels[slot], note[1:]
+    note[0], inputs = ensemble.labels[slot], note[1:]
     for k in range(len(inputs)):
-        margin = dot_run(bank.m[slot, k, 0], work.z) / math.sqrt(1 + work.leverages[k])
+        margin = dot_run(ensemble.m[slot, k, 0], work.z) / math.sqrt(1 + work.leverages[k])
         inputs[k] = clip(margin, SURE) - (inputs[0] if k else 0.0)
-    return clip(dot(bank.stack_m[slot], inputs), SURE)
+    return clip(dot(ensemble.stack_m[slot], inputs), SURE)
 
 
 @inlined
 def learn(
-    bank: Bank, slot: int, work: Work, phi: Floats, sign: float, weight: float, note: Floats
+    ensemble: Ensemble, slot: int, work: Work, phi: Floats, sign: float, weight: float, note: Floats
 ) -> None:
     """Learn a row that `look` has just seen. `note` is that of its prediction."""
-    m, p = bank.m[slot], bank.p[slot]
+    m, p = ensemble.m[slot], ensemble.p[slot]
     for k in range(len(p)):
         step, shrink = adf(sign, dot_run(m[k, 0], work.z), work.leverages[k] + 1 / weight)
         add_scaled(m[k, 0], step, work.gains[k])
         update(p[k], work.gains[k], shrink, work.filters[k])
-    observe(bank.columns[slot], work.numbers, phi, m, p, work.filters, work.gains[0])
+    observe(ensemble.columns[slot], work.numbers, phi, m, p, work.filters, work.gains[0])
 
-    c, gain, inputs = bank.stack_m[slot], work.stack_gain, note[1:]
-    leverage = STACK_PRIOR * project(bank.stack_p[slot], inputs, gain)
+    c, gain, inputs = ensemble.stack_m[slot], work.stack_gain, note[1:]
+    leverage = STACK_PRIOR * project(ensemble.stack_p[slot], inputs, gain)
     step, shrink = adf(sign, dot(c, inputs), leverage + 1 / weight)
     add_scaled(c, STACK_PRIOR * step, gain)
     # Drift keeps pace with information, or rare events would leave the stack to wander.
-    rates = stack_rates(STACK_DRIFT * shrink, max(bank.labels[slot] - note[0], 0.0))
-    bank.labels[slot] += 1
-    update(bank.stack_p[slot], gain, STACK_PRIOR * shrink, rates)
+    rates = stack_rates(STACK_DRIFT * shrink, max(ensemble.labels[slot] - note[0], 0.0))
+    ensemble.labels[slot] += 1
+    update(ensemble.stack_p[slot], gain, STACK_PRIOR * shrink, rates)

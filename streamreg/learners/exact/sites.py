@@ -7,7 +7,7 @@ posterior is a weighted least-squares factor, and positive definite whatever the
 import math
 
 from streamreg.compiled import Floats, lean_kernel
-from streamreg.learners.factor import add_residuals, add_row, eliminate, fold, pivot, predict
+from streamreg.learners.exact.factor import add_residuals, add_row, eliminate, fold, pivot, predict
 from streamreg.learners.probit import both_cdfs, log_normal_cdf, probit_moments
 from streamreg.learners.vectors import copy
 

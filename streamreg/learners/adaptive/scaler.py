@@ -12,7 +12,7 @@ import numpy as np
 
 from streamreg.compiled import Bools, Floats, inlined, lean_kernel
 from streamreg.errors import SettingsError
-from streamreg.learners.adaptive.filter import (
+from streamreg.learners.adaptive.kalman import (
     PRIOR,
     Record,
     Records,
@@ -134,7 +134,7 @@ def observe(
 
 
 @lean_kernel
-def leave_frame(columns: Records, numbers: Bools, mean: Floats, covariance: Floats) -> None:
+def unscale(columns: Records, numbers: Bools, mean: Floats, covariance: Floats) -> None:
     """Change each target's weights and covariance from z to the user's x, in place."""
     for j in range(len(numbers)):
         if numbers[j]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.compiled import Bools, Floats, Ints, inlined, lean_kernel
-from streamreg.learners.adaptive.filter import (
+from streamreg.learners.adaptive.kalman import (
     Records,
     blank_records,
     clip,
@@ -21,8 +21,8 @@ from streamreg.learners.adaptive.filter import (
     stack_rates,
     update,
 )
-from streamreg.learners.adaptive.frame import COLUMN, RESOLUTION, observe, settle, standardise
 from streamreg.learners.adaptive.noise import NOISE, learn_spread, spread_at, tame, weigh
+from streamreg.learners.adaptive.scaler import COLUMN, RESOLUTION, observe, settle, standardise
 from streamreg.learners.base import LEARN, PREDICT, Arrays, Events
 from streamreg.learners.prefetch import prefetch
 from streamreg.learners.simd import dot_run
@@ -47,7 +47,7 @@ MEAN, VARIANCE, LEVERAGE, CLOCK, STEADY, INPUTS = range(6)
 STACK, ISSUED = -2, -1  # the noises that follow the filters'
 
 
-class Bank(NamedTuple):
+class Ensemble(NamedTuple):
     """Models, stacked by slot. There are K filters, T targets, M features and E stack inputs."""
 
     columns: Records  # M
@@ -79,7 +79,7 @@ def note_width(filters: Floats) -> int:
     return INPUTS + len(filters) - 1 + LEVELS
 
 
-def blank_bank(slots: int, filters: Floats, targets: int, width: int) -> Arrays:
+def blank_ensemble(slots: int, filters: Floats, targets: int, width: int) -> Arrays:
     inputs = note_width(filters) - INPUTS
     return {
         "columns": blank_records(COLUMN, slots, width),
@@ -95,13 +95,13 @@ def blank_bank(slots: int, filters: Floats, targets: int, width: int) -> Arrays:
     }
 
 
-def open_bank(arrays: Arrays, numbers: Bools, filters: Floats) -> tuple[Bank, Work]:
+def open_ensemble(arrays: Arrays, numbers: Bools, filters: Floats) -> tuple[Ensemble, Work]:
     columns, start = records(arrays["columns"], COLUMN), records(arrays["start"], COLUMN)
     noise = records(arrays["noise"], NOISE)
-    bank = Bank(columns, start, noise, *(arrays[name] for name in Bank._fields[3:]))
-    width, (_, targets, inputs) = len(numbers), bank.stack_m.shape
+    ensemble = Ensemble(columns, start, noise, *(arrays[name] for name in Ensemble._fields[3:]))
+    width, (_, targets, inputs) = len(numbers), ensemble.stack_m.shape
     sizes = width, width, width, targets, inputs, inputs
-    return bank, Work(numbers, filters, *map(np.empty, sizes))
+    return ensemble, Work(numbers, filters, *map(np.empty, sizes))
 
 
 @inlined
@@ -112,31 +112,35 @@ def note_at(first: int, filters: int, t: int) -> slice:
 
 
 @inlined
-def look(bank: Bank, slot: int, work: Work, phi: Floats) -> tuple[float, float]:
+def look(ensemble: Ensemble, slot: int, work: Work, phi: Floats) -> tuple[float, float]:
     """Leave z and the steady filter's Pz in `work`. Returns the row's weight and zᵀPz."""
-    weight = standardise(bank.columns[slot], work.numbers, phi, work.z)
+    weight = standardise(ensemble.columns[slot], work.numbers, phi, work.z)
     tame(work.z, work.tamed)
-    return weight, project(bank.p[slot, 0], work.z, work.gain)
+    return weight, project(ensemble.p[slot, 0], work.z, work.gain)
 
 
 @inlined
-def forecast(bank: Bank, slot: int, work: Work, t: int, leverage: float, note: Floats) -> None:
+def forecast(
+    ensemble: Ensemble, slot: int, work: Work, t: int, leverage: float, note: Floats
+) -> None:
     """mean = steady + cᵀinputs, and variance = noise · exp(θᵀz) · (1 + zᵀPz)."""
-    m, z, noise = bank.m[slot], work.z, bank.noise[slot, t]
+    m, z, noise = ensemble.m[slot], work.z, ensemble.noise[slot, t]
     note[STEADY] = dot_run(m[0, t], z)
     for k in range(1, len(m)):
         note[INPUTS + k - 1] = dot_run(m[k, t], z) - note[STEADY]
-    copy(note[-LEVELS:], bank.levels[slot, t])
-    note[MEAN] = note[STEADY] + dot(bank.stack_m[slot, t], note[INPUTS:])
+    copy(note[-LEVELS:], ensemble.levels[slot, t])
+    note[MEAN] = note[STEADY] + dot(ensemble.stack_m[slot, t], note[INPUTS:])
     note[LEVERAGE], note[CLOCK] = leverage, noise[STACK].count
-    variance = noise[ISSUED].variance * spread_at(bank.spread[slot, t], work.tamed)
+    variance = noise[ISSUED].variance * spread_at(ensemble.spread[slot, t], work.tamed)
     note[VARIANCE] = variance * (1 + leverage) if variance > 0 else math.nan
 
 
 @inlined
-def learn_filters(bank: Bank, slot: int, work: Work, y: Floats, seen: tuple[float, float]) -> None:
+def learn_filters(
+    ensemble: Ensemble, slot: int, work: Work, y: Floats, seen: tuple[float, float]
+) -> None:
     """m ← m + g·e/S in each filter, with g = Pz, e = y − mᵀz and S = zᵀPz + 1/weight."""
-    m, p, z, gain, errors = bank.m[slot], bank.p[slot], work.z, work.gain, work.errors
+    m, p, z, gain, errors = ensemble.m[slot], ensemble.p[slot], work.z, work.gain, work.errors
     row_weight, leverage = seen
     for k in range(len(p)):
         if k > 0:
@@ -145,10 +149,10 @@ def learn_filters(bank: Bank, slot: int, work: Work, y: Floats, seen: tuple[floa
         weight = math.inf
         for t in range(len(y)):
             errors[t] = 0.0
-            if bank.start[slot, t].scale > 0:
+            if ensemble.start[slot, t].scale > 0:
                 errors[t] = y[t] - dot_run(m[k, t], z)
                 scaled = errors[t] / math.sqrt(leverage + 1 / row_weight)
-                weight = min(weight, row_weight * weigh(bank.noise[slot, t, k], scaled))
+                weight = min(weight, row_weight * weigh(ensemble.noise[slot, t, k], scaled))
         if weight == math.inf:
             return
         shrink = weight / (1 + weight * leverage)
@@ -156,17 +160,21 @@ def learn_filters(bank: Bank, slot: int, work: Work, y: Floats, seen: tuple[floa
         for t in range(len(y)):
             add_scaled(m[k, t], shrink * errors[t], gain)
             if k == len(p) - 2:  # shrink·e is the residual after learning, damped if an outlier
-                levels = bank.levels[slot, t]
+                levels = ensemble.levels[slot, t]
                 for j in range(LEVELS):
                     levels[j] += LEVEL_RATES[j] * (shrink * errors[t] - levels[j])
 
 
 @inlined
 def learn_stack(
-    bank: Bank, slot: int, work: Work, t: int, y: float, note: Floats, delay: float
+    ensemble: Ensemble, slot: int, work: Work, t: int, y: float, note: Floats, delay: float
 ) -> None:
     """The same update for y − steady = cᵀinputs, in units of the stack's own noise."""
-    c, p, noise = bank.stack_m[slot, t], bank.stack_p[slot, t], bank.noise[slot, t, STACK]
+    c, p, noise = (
+        ensemble.stack_m[slot, t],
+        ensemble.stack_p[slot, t],
+        ensemble.noise[slot, t, STACK],
+    )
     inputs, u, gain = note[INPUTS:], work.inputs, work.stack_gain
     unit = math.sqrt(noise.variance + DISCORD * dot(inputs, inputs))
     for j in range(len(u)):
@@ -181,13 +189,20 @@ def learn_stack(
 
 
 @inlined
-def restart_laggards(bank: Bank, slot: int, t: int, y: float, note: Floats, delay: float) -> None:
+def restart_laggards(
+    ensemble: Ensemble, slot: int, t: int, y: float, note: Floats, delay: float
+) -> None:
     """Page's test, on the log of each filter's issued error over the agile filter's.
 
     A filter that stays far behind has learned a world that is gone. It restarts from the agile
     one, and the stack is opened to new evidence. Late labels err together, so more must agree.
     """
-    m, p, lags, stack_p = bank.m[slot], bank.p[slot], bank.lags[slot, t], bank.stack_p[slot, t]
+    m, p, lags, stack_p = (
+        ensemble.m[slot],
+        ensemble.p[slot],
+        ensemble.lags[slot, t],
+        ensemble.stack_p[slot, t],
+    )
     steady = y - note[STEADY]
     agile = abs(steady - note[INPUTS + len(lags) - 1]) + RESOLUTION
     for k in range(len(lags)):
@@ -205,7 +220,7 @@ def restart_laggards(bank: Bank, slot: int, t: int, y: float, note: Floats, dela
 
 @inlined
 def learn(
-    bank: Bank,
+    ensemble: Ensemble,
     slot: int,
     work: Work,
     phi: Floats,
@@ -214,28 +229,30 @@ def learn(
     notes: Floats,
 ) -> None:
     """Learn a row that `look` has just seen. `notes` are those of its prediction."""
-    learn_filters(bank, slot, work, y, seen)
+    learn_filters(ensemble, slot, work, y, seen)
     for t in range(len(y)):
         note = notes[note_at(0, len(work.filters), t)]
-        start, noise = bank.start[slot, t], bank.noise[slot, t]
+        start, noise = ensemble.start[slot, t], ensemble.noise[slot, t]
         if start.scale == 0:
             settle(start, y[t])
             for k in range(len(work.filters)):
-                bank.m[slot, k, t, 0] = start.centre
+                ensemble.m[slot, k, t, 0] = start.centre
             for k in range(len(noise)):
                 noise[k].variance = start.scale**2
         elif note[VARIANCE] > 0:
             delay = max(noise[STACK].count - note[CLOCK], 0.0)
-            learn_stack(bank, slot, work, t, y[t], note, delay)
-            restart_laggards(bank, slot, t, y[t], note, delay)
+            learn_stack(ensemble, slot, work, t, y[t], note, delay)
+            restart_laggards(ensemble, slot, t, y[t], note, delay)
             error = (y[t] - note[MEAN]) / math.sqrt(1 + note[LEVERAGE])
-            learn_spread(noise[ISSUED], bank.spread[slot, t], work.tamed, error)
-    columns = bank.columns[slot]
-    observe(columns, work.numbers, phi, bank.m[slot], bank.p[slot], work.filters, work.gain)
+            learn_spread(noise[ISSUED], ensemble.spread[slot, t], work.tamed, error)
+    columns = ensemble.columns[slot]
+    observe(columns, work.numbers, phi, ensemble.m[slot], ensemble.p[slot], work.filters, work.gain)
 
 
 @lean_kernel
-def walk(bank: Bank, work: Work, slots: Ints, order: Ints, first: int, events: Events) -> None:
+def walk(
+    ensemble: Ensemble, work: Work, slots: Ints, order: Ints, first: int, events: Events
+) -> None:
     """Each prediction is left as notes, from column `first` of `out` on.
 
     `order` lists the events, with those of each slot in their own order.
@@ -243,12 +260,12 @@ def walk(bank: Bank, work: Work, slots: Ints, order: Ints, first: int, events: E
     for n, i in enumerate(order):
         slot, phi, ahead = slots[i], events.phi[i], slots[order[min(n + 1, len(order) - 1)]]
         if ahead != slot:
-            prefetch(bank, ahead)
-        seen = look(bank, slot, work, phi)
+            prefetch(ensemble, ahead)
+        seen = look(ensemble, slot, work, phi)
         if events.flags[i] & PREDICT:
             for t in range(len(work.errors)):
                 note = events.out[i, note_at(first, len(work.filters), t)]
-                forecast(bank, slot, work, t, seen[1], note)
+                forecast(ensemble, slot, work, t, seen[1], note)
         if events.flags[i] & LEARN:
             notes = events.out[events.origins[i], first:]
-            learn(bank, slot, work, phi, events.targets[i], seen, notes)
+            learn(ensemble, slot, work, phi, events.targets[i], seen, notes)

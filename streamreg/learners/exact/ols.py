@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from streamreg.compiled import Floats, Ints, lean_kernel
-from streamreg.learners import factor
 from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Learner, Rows, Weights, unpacked
-from streamreg.learners.factor import forget, load, predict
-from streamreg.learners.posterior import retention
-from streamreg.learners.pseudoinverse import add_sample, determines, project, shortest
+from streamreg.learners.exact import factor
+from streamreg.learners.exact.factor import forget, load, predict
+from streamreg.learners.exact.posterior import retention
+from streamreg.learners.exact.pseudoinverse import add_sample, determines, project, shortest
 from streamreg.learners.simd import scratch
 
 

@@ -1,0 +1,1 @@
+"""A state: its named parts, and where they are kept."""
