@@ -16,7 +16,7 @@ from streamreg import LiveModel, Producer
 from streamreg.brokers import connect
 from streamreg.configure import configure
 from streamreg.estimators import Regressor
-from streamreg.worker import Worker
+from streamreg.runtime.worker import Worker
 
 ROWS = 10_000
 

@@ -23,7 +23,7 @@ from benchmarks import kafka_loops as loops
 from benchmarks.figures import ratio, spread
 from streamreg.brokers import connect
 from streamreg.message import Outgoing, Partition
-from streamreg.runtime.tail import read_all
+from streamreg.runtime.topics import read_all
 from tests.support.kafka_server import KafkaServer
 
 FEATURES, NOISE, BUNDLE = 16, 0.5, 500

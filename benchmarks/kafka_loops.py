@@ -15,7 +15,7 @@ from river import linear_model
 
 from streamreg.brokers import connect
 from streamreg.configure import configure
-from streamreg.worker import Worker
+from streamreg.runtime.worker import Worker
 from tests.support.workers import after_each_commit
 
 _MOST_MESSAGES = 50_000

@@ -12,15 +12,15 @@ if TYPE_CHECKING:
     from streamreg.client import LiveModel
     from streamreg.offline.fit import fit
     from streamreg.offline.replay import replay
-    from streamreg.streams.produce import Producer
-    from streamreg.streams.subscribe import subscribe
+    from streamreg.producer import Producer
+    from streamreg.subscriber import subscribe
 
 _HOMES = {
     "LiveModel": "client",
-    "Producer": "streams.produce",
+    "Producer": "producer",
     "fit": "offline.fit",
     "replay": "offline.replay",
-    "subscribe": "streams.subscribe",
+    "subscribe": "subscriber",
 }
 __all__ = ["LiveModel", "Producer", "StreamregError", "fit", "replay", "subscribe"]
 

@@ -16,7 +16,7 @@ from streamreg.pipeline import draws, model
 from streamreg.pipeline.keys import part_name
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.single import Record, Single
-from streamreg.runtime.models import ModelFollower
+from streamreg.runtime.model_topic import ModelFollower
 
 log = logging.getLogger(__name__)
 

@@ -16,11 +16,11 @@ from river import datasets
 from streamreg.brokers import connect
 from streamreg.configure import configure
 from streamreg.formats.encode import json_line
+from streamreg.producer import Producer, Row, at_rate
 from streamreg.runtime.topics import Topics
-from streamreg.streams.produce import Producer, Row, at_rate
-from streamreg.streams.subscribe import subscribe
+from streamreg.runtime.worker import Worker
+from streamreg.subscriber import subscribe
 from streamreg.views.dashboard import dashboard
-from streamreg.worker import Worker
 
 NAME, TOPIC, TARGET = "demo", "polls", "approval"
 _DAYS_SHOWN = {1, 2, 3, 5, 10, 20, 35, 50, 75, *range(100, 1001, 50)}

@@ -9,7 +9,7 @@ from streamreg import LiveModel, Producer, replay, subscribe
 from streamreg.brokers import connect
 from streamreg.configure import configure
 from streamreg.errors import StreamregError
-from streamreg.worker import Worker
+from streamreg.runtime.worker import Worker
 from tests.support.broker_tools import eventually
 from tests.support.kafka_server import KafkaServer
 from tests.support.learners import is_binary

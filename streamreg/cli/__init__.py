@@ -7,35 +7,23 @@ from typing import Annotated
 
 import typer
 
-from streamreg.cli import (
-    dashboard,
-    demo,
-    fit,
-    inspect,
-    produce,
-    record,
-    replay,
-    report,
-    run,
-    subscribe,
-    verify,
-)
+from streamreg.cli import jobs, offline, topics
 from streamreg.cli.terminal import printable
 from streamreg.errors import StreamregError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    demo.demo,
-    replay.replay,
-    fit.fit,
-    produce.produce,
-    run.run,
-    subscribe.subscribe,
-    record.record,
-    inspect.inspect,
-    verify.verify,
-    report.report,
-    dashboard.dashboard,
+    jobs.demo,
+    offline.replay,
+    offline.fit,
+    topics.produce,
+    jobs.run,
+    topics.subscribe,
+    topics.record,
+    jobs.inspect,
+    jobs.verify,
+    offline.report,
+    jobs.dashboard,
 ):
     app.command()(command)
 

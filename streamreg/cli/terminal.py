@@ -5,9 +5,29 @@ import logging
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from typing import Any
+
+from streamreg.views.layout import number
+
+_COUNTS = {
+    "predicted": "predicted",
+    "learned": "learned",
+    "rejected": "rejected",
+    "tombstones": "tombstones",
+    "waiting": "waiting for a label",
+    "expired": "expired unlabelled",
+    "replaced": "replaced by newer features",
+    "labels_waiting": "labels waiting for features",
+    "labels_repeated": "labels repeated",
+    "labels_too_late": "labels too late",
+    "labels_expired": "labels without features",
+}
+_SCORES = {"mae": "MAE", "rmse": "RMSE", "log_loss": "log loss", "accuracy": "accuracy"}
+_FIELDS_SHOWN = 12
 
 
 def printable(text: str) -> str:
@@ -42,8 +62,8 @@ def working(json_logs: bool = False) -> Iterator[threading.Event]:
     log.handlers, log.propagate = [_Log(json_logs)], False
     log.setLevel(logging.INFO)
 
-    def request_stop(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
+    def request_stop(signum: int, _: object) -> None:
+        signal.signal(signum, signal.SIG_DFL)
         # The interrupted code may hold the event's lock, so another thread must set it.
         threading.Thread(target=stop.set).start()
 
@@ -52,8 +72,8 @@ def working(json_logs: bool = False) -> Iterator[threading.Event]:
         with announcing_compilation():
             yield stop
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for signum, handler in before.items():
+            signal.signal(signum, handler)
 
 
 @contextmanager
@@ -74,3 +94,41 @@ def progress_bar(noun: str = "records") -> Iterator[Callable[[int, float | None]
         yield lambda count, share: bar.update(
             task, count=count, completed=share, total=None if share is None else 1
         )
+
+
+def summary_lines(summary: Mapping[str, Any]) -> list[str]:
+    if not summary:
+        return []
+    shown = [name for name in _COUNTS if summary.get(name) or name in ("learned", "rejected")]
+    counts = ", ".join(f"{summary[name]:,} {_COUNTS[name]}" for name in shown)
+    lines = [f"{summary['records']:,} records: {counts}", *_field_lines(summary["fields"])]
+    if summary["learned"]:
+        targets = summary["target"].split(",")
+        for target in targets:
+            lines += _score_lines(summary, target, several=len(targets) > 1)
+    return lines
+
+
+def _field_lines(kinds: Mapping[str, str]) -> list[str]:
+    by_kind = defaultdict(list)
+    for name, kind in kinds.items():
+        by_kind["categories" if kind == "category" else f"{kind}s"].append(name)
+    return [
+        f"{kind}: {', '.join(names[:_FIELDS_SHOWN])}"
+        + (f" and {len(names) - _FIELDS_SHOWN} more" if names[_FIELDS_SHOWN:] else "")
+        for kind, names in by_kind.items()
+    ]
+
+
+def _score_lines(summary: Mapping[str, Any], target: str, several: bool) -> list[str]:
+    def own(value: Any) -> Any:
+        return value[target] if several and value else value
+
+    scores = [
+        f"{label} {number(own(summary[name]))} (naive {number(own(summary['baseline'][name]))})"
+        for name, label in _SCORES.items()
+        if name in summary
+    ]
+    if (coverage := own(summary.get("coverage"))) is not None:
+        scores.append(f"intervals cover {coverage:.1%}")
+    return [f"{summary['model']} on {target}: {', '.join(scores)}"]

@@ -1,11 +1,18 @@
-"""The topics that a worker writes. Task t writes to partition t of each."""
+"""A job's own topics: their names, and reading them. Task t writes to partition t of each."""
 
+from collections.abc import Callable, Collection, Generator, Iterator
+from contextlib import closing
 from typing import NamedTuple
 
-from streamreg.brokers.protocol import Broker, BrokerError
+from streamreg.brokers.protocol import Broker, BrokerError, OffsetGone, Unavailable
 from streamreg.errors import suggestion
+from streamreg.message import Message, Partition
 
 _COMPACTED = ("models", "claims", "state")
+_POLL_SECONDS = 0.1
+_POLL_MESSAGES = 2000
+
+Pulse = Callable[[], object]  # called between the polls of a long read, which it may end by raising
 
 
 class Topics(NamedTuple):
@@ -40,3 +47,45 @@ def count_tasks(broker: Broker, name: str) -> int:
         workers = [topic.removesuffix(".state") for topic in counts if topic.endswith(".state")]
         raise BrokerError(f"no worker named {name!r} has run here{suggestion(name, workers)}")
     return counts[Topics.of(name).state]
+
+
+class Tail:
+    """Follows some partitions from their first message."""
+
+    def __init__(self, broker: Broker, partitions: Collection[Partition]) -> None:
+        self._broker = broker
+        self._partitions = partitions
+        self._reader = broker.reader({p: b.start for p, b in broker.bounds(partitions).items()})
+
+    def poll(self, timeout: float) -> list[Message]:
+        try:
+            return self._reader.poll(timeout, _POLL_MESSAGES)
+        except OffsetGone as gone:
+            raise Unavailable(f"{gone.partition.topic} was trimmed while it was read") from gone
+
+    def ends(self, *, committed: bool = True) -> dict[Partition, int]:
+        bounds = self._broker.bounds(self._partitions, committed=committed)
+        return {partition: end for partition, (_, end) in bounds.items()}
+
+    def until(self, ends: dict[Partition, int], pulse: Pulse | None = None) -> Iterator[Message]:
+        """Messages up to `ends` at least. Markers use up offsets, so only positions can tell."""
+        while any(self._reader.positions()[partition] < end for partition, end in ends.items()):
+            if pulse:
+                pulse()
+            messages = self.poll(_POLL_SECONDS)
+            if not messages and any(self._reader.positions()[p] < end for p, end in ends.items()):
+                self.ends()  # polls are silent about an outage, and this is not
+            yield from messages
+
+    def close(self) -> None:
+        self._reader.close()
+
+
+def read_all(
+    broker: Broker, partition: Partition, *, committed: bool = True, pulse: Pulse | None = None
+) -> Generator[Message, None, None]:
+    """A partition as it is now, ending between two transactions."""
+    with closing(Tail(broker, [partition])) as tail:
+        ends = tail.ends(committed=committed)
+        end = ends[partition]
+        yield from (message for message in tail.until(ends, pulse) if message.offset < end)

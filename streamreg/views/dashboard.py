@@ -1,8 +1,9 @@
 """The report's page, live from a worker's topics."""
 
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from http import HTTPStatus
 from urllib.parse import parse_qs
 from wsgiref.types import StartResponse, WSGIEnvironment
@@ -10,10 +11,22 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 import msgspec
 
 from streamreg.brokers.protocol import Broker
-from streamreg.views.compose import compose
-from streamreg.views.live.watch import Watch
-from streamreg.views.page import document
-from streamreg.views.serving import respond, serving
+from streamreg.formats.encode import json_line
+from streamreg.message import Message
+from streamreg.pipeline.single import Single
+from streamreg.pipeline.weights import weights_message
+from streamreg.runtime.topics import Topics, count_tasks
+from streamreg.settings import Settings
+from streamreg.views.followers import Follower, Shelf
+from streamreg.views.history import NO_KEY, Reasons, Trails, key_name
+from streamreg.views.http_server import respond, serving
+from streamreg.views.page import compose, document
+from streamreg.views.run import WORST_KEYS, Fitted, Pace, Run, key_hash
+from streamreg.views.status_history import Reports
+
+RECENT_OFFSETS = 2000  # of a topic that is not compacted, which is all of its past that is read
+QUIET_SECONDS = 10
+_BUSIEST_KEYS = 40
 
 
 @contextmanager
@@ -33,3 +46,94 @@ def dashboard(broker: Broker, name: str, address: str) -> Iterator[str]:
     page, one_at_a_time = document(None), threading.Lock()
     with closing(Watch(broker, name)) as watch, serving(application, address) as url:
         yield url
+
+
+class Watch:
+    """Raises at once if there is no such worker. The broker stays the caller's."""
+
+    def __init__(self, broker: Broker, name: str) -> None:
+        count_tasks(broker, name)
+        self._name, self._topics, self._lock = name, Topics.of(name), threading.Lock()
+        self._settings: Settings | None = None
+        self._shelf = Shelf()
+        self._forget_outputs()
+        outputs = self._topics.status, self._topics.weights, self._topics.rejected
+        # Apart, so that scores need not wait for a great many models to be read.
+        self._followers = [
+            Follower(broker, name, outputs, RECENT_OFFSETS, self._take, self._forget_outputs),
+            Follower(broker, name, [self._topics.models], None, self._shelve, self._forget_models),
+        ]
+
+    def run(self, key: str = NO_KEY) -> Run:
+        """With the model of `key`, or else of the busiest."""
+        with self._lock:
+            worst, pace = self._shelf.scores.worst(WORST_KEYS), self._reports.pace()
+            keys = [score.key for score in self._shelf.scores.busiest(_BUSIEST_KEYS) + worst]
+            chosen = (key_name(key) or keys[0]) if keys else NO_KEY
+            fitted = self._fitted(chosen)
+            return Run(
+                name=self._name,
+                notice=self._notice(pace),
+                settings=self._settings,
+                summaries=self._reports.summaries(),
+                samples=self._reports.samples(),
+                reliability=self._reports.reliability(),
+                reasons=self._reasons.commonest(),
+                worst_keys=worst,
+                keys=sorted({*keys, chosen} - {NO_KEY}),
+                models=[fitted] if fitted.weights or chosen else [],
+                pace=pace,
+            )
+
+    def close(self) -> None:
+        for follower in self._followers:
+            follower.close()
+        with self._lock:
+            self._shelf.close()
+
+    def _fitted(self, key: str) -> Fitted:
+        weights = self._trails.of(key)
+        if not (model := self._shelf.model_of(key)):
+            return Fitted(key, weights, None)
+        self._settings = model.settings
+        # A quiet key may have published nothing in the stretch of the topic that was read.
+        latest = msgspec.json.decode(json_line(weights_message(model, key_hash(key))))
+        if not weights or latest["version"] > weights[-1]["version"]:
+            weights.append(latest)
+        return Fitted(key, weights, Single(model))
+
+    def _notice(self, pace: Sequence[Pace]) -> str:
+        if fault := self._followers[0].fault or self._followers[1].fault:
+            return f"Cannot read the worker's topics: {fault}. Trying again."
+        if not pace:
+            return "Waiting for a report from the worker."
+        if (age := time.time() - pace[-1].time) < QUIET_SECONDS:
+            return ""
+        ago = f"{age:.0f} seconds" if age < 120 else f"{age / 60:,.0f} minutes"
+        return f"The worker is idle or has stopped. These figures are from {ago} ago."
+
+    def _take(self, messages: list[Message]) -> None:
+        with self._lock:
+            takers = {
+                self._topics.status: self._reports.add,
+                self._topics.weights: self._trails.add,
+                self._topics.rejected: self._reasons.add,
+            }
+            for message in messages:
+                # Anyone may write to a topic, and what is not the worker's is passed over.
+                with suppress(msgspec.DecodeError, KeyError, TypeError, ValueError):
+                    takers[message.topic](message.value or b"")
+
+    def _shelve(self, messages: list[Message]) -> None:
+        with self._lock:
+            for message in messages:
+                self._shelf.add(message)
+
+    def _forget_outputs(self) -> None:
+        with self._lock:
+            self._reports, self._trails, self._reasons = Reports(), Trails(), Reasons()
+
+    def _forget_models(self) -> None:
+        with self._lock:
+            self._shelf.close()
+            self._shelf = Shelf()

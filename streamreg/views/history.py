@@ -1,18 +1,32 @@
-"""What is remembered of a stream of any length, in bounded memory."""
+"""What is remembered of a run of any length, in bounded memory: scores, weights and rejections."""
 
+import heapq
 import math
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
+
+from streamreg.data.column import name_of
+from streamreg.formats.encode import json_line
 
 T = TypeVar("T")
 Summary = Mapping[str, Any]
 
 _POINTS, _MOST_POINTS = 160, 200
 _SAMPLES = 4000
+NO_KEY = ""  # the name of the only model, when there is no --key
+_MOST_BYTES = 48 << 20
+_OVERHEAD_BYTES = 300  # of Python's objects, for each message
+_UNPLOTTED = ("covariance", "feature_means")
+FAIR_SAMPLES = 10  # with fewer, a key's error is mostly the price of starting
+_MOST_KEYS = 50_000
+_MOST_REASONS = 500
+_EXAMPLE_LENGTH = 240
 
 
 def spaced(items: Sequence[T], place: Callable[[T], float], steps: int) -> list[T]:
@@ -79,3 +93,111 @@ class History:
         self.summaries.add(summary)
         absent = [None] * len(columns.get("sample", ()))
         self.samples.extend(map(Sample, *(columns.get(name, absent) for name in Sample._fields)))
+
+
+class Heading(msgspec.Struct):
+    """What can be read of a weights message without building its weights."""
+
+    version: int
+    key: Any = None
+    mae: float | None = None
+    log_loss: float | None = None
+
+    @property
+    def name(self) -> str:
+        return key_name(self.key)
+
+
+heading = msgspec.json.Decoder(Heading).decode
+_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def key_name(key: object) -> str:
+    """One spelling for 7, 7.0 and "7", which are one key."""
+    return name_of(key) or NO_KEY
+
+
+class Trails:
+    """Weights messages by key. When they outgrow the budget, the least recently used key goes."""
+
+    def __init__(self) -> None:
+        self._trails = OrderedDict[str, Thinned[tuple[int, bytes]]]()
+        self._bytes = 0
+
+    def add(self, line: bytes) -> None:
+        head = heading(line)
+        kept = {name: value for name, value in _fields(line).items() if name not in _UNPLOTTED}
+        trail = self._trails.setdefault(head.name, Thinned(lambda item: item[0]))
+        self._trails.move_to_end(head.name)
+        self._bytes -= _size(trail)
+        trail.add((head.version, json_line(kept)))
+        self._bytes += _size(trail)
+        while self._bytes > _MOST_BYTES and len(self._trails) > 1:
+            self._bytes -= _size(self._trails.popitem(last=False)[1])
+
+    def of(self, key: str) -> list[dict[str, Any]]:
+        if key not in self._trails:
+            return []
+        self._trails.move_to_end(key)
+        return [msgspec.json.decode(line) for _, line in self._trails[key].items]
+
+
+def _size(trail: Thinned[tuple[int, bytes]]) -> int:
+    return sum(len(line) + _OVERHEAD_BYTES for _, line in trail.items)
+
+
+class KeyScore(NamedTuple):
+    key: str
+    samples: int
+    loss: float  # the mean over its samples
+
+
+class KeyScores:
+    """Each key's latest score. Past 50,000 keys, it forgets those that are far from the top."""
+
+    def __init__(self) -> None:
+        self._scores: dict[str, KeyScore] = {}
+
+    def add(self, score: KeyScore) -> None:
+        self._scores[score.key] = score
+        if len(self._scores) > _MOST_KEYS:
+            kept = self.worst(_MOST_KEYS // 4) + self.busiest(_MOST_KEYS // 4)
+            self._scores = {score.key: score for score in kept}
+
+    def worst(self, count: int) -> list[KeyScore]:
+        scores = self._scores.values()
+        return heapq.nlargest(count, scores, lambda s: (s.samples >= FAIR_SAMPLES, s.loss))
+
+    def busiest(self, count: int) -> list[KeyScore]:
+        return heapq.nlargest(count, self._scores.values(), lambda score: score.samples)
+
+
+class _Rejected(msgspec.Struct):
+    reason: str
+    record: str
+
+
+@dataclass(frozen=True)
+class Reason:
+    text: str
+    count: int
+    example: str  # the start of the latest record
+
+
+class Reasons:
+    def __init__(self) -> None:
+        self._counts: dict[str, int] = {}
+        self._examples: dict[str, str] = {}
+        self._decode = msgspec.json.Decoder(_Rejected).decode
+
+    def add(self, line: bytes) -> None:
+        rejected = self._decode(line)
+        reason = rejected.reason
+        if reason not in self._counts and len(self._counts) >= _MOST_REASONS:
+            reason = "other reasons"
+        self._counts[reason] = self._counts.get(reason, 0) + 1
+        self._examples[reason] = rejected.record[:_EXAMPLE_LENGTH]
+
+    def commonest(self) -> list[Reason]:
+        ranked = sorted(self._counts.items(), key=lambda item: -item[1])
+        return [Reason(text, count, self._examples[text]) for text, count in ranked]

@@ -1,13 +1,89 @@
-"""One HTML document with everything in it, under a policy that lets it load nothing else."""
+"""The page of the report and of the dashboard: which panels it has, and its HTML document.
+
+The document holds everything, under a policy that lets it load nothing else.
+"""
 
 import base64
 import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from importlib import resources
 
 import msgspec
 from plotly.offline import get_plotlyjs
 
-from streamreg.views.layout import Page
+from streamreg.views.figures import samples, scores, tables, weights
+from streamreg.views.figures.scores import pace
+from streamreg.views.figures.shapes import shape
+from streamreg.views.figures.style import PALETTE
+from streamreg.views.layout import ModelView, Page, RunView, Section, present
+from streamreg.views.run import Fitted, Run
+
+MOST_RUNS = len(PALETTE)
+_MOST_TARGETS = 4
+
+
+def compose(runs: Sequence[Run]) -> Page:
+    title = runs[0].name if len(runs) == 1 else f"{len(runs)} runs compared"
+    return Page(title, [_run(run) for run in runs], _comparison(runs) if runs[1:] else ())
+
+
+def _run(run: Run) -> RunView:
+    lists = Section("", present([tables.worst_keys(run), tables.rejected(run)]), size="wide")
+    if not run.summaries:
+        return RunView(run.name, "", run.notice or "Nothing has been reported.", (), _full([lists]))
+    about = f"Predicting {', '.join(run.targets)}"
+    if run.summary["model"]:
+        about += f" with the {run.summary['model']} model"
+    if run.settings and run.settings.key:
+        about += f", one for each {run.settings.key}"
+    keeping_up = Section("", pace(run.pace), size="low")
+    if not run.summary["learned"]:
+        notice = run.notice or "No sample has been learned, so there are no scores to plot."
+        return RunView(run.name, about, notice, tables.tiles(run), _full([keeping_up, lists]))
+    first, *others = run.targets[:_MOST_TARGETS]
+    alone = scores.alone(run)
+    panels = [scores.error(alone, first), samples.predictions(run, run.samples)]
+    panels += [scores.honesty(alone, first), samples.residual_histogram(run)]
+    panels += [samples.residual_scatter(run)]
+    panels += [plot(alone, target) for target in others for plot in (scores.error, scores.honesty)]
+    shown = present(panels)
+    sections = [keeping_up, Section("", shown[:2]), Section("", shown[2:], size="third"), lists]
+    models = [_model(run, fitted) for fitted in run.models]
+    return RunView(
+        run.name, about, run.notice, tables.tiles(run), _full(sections), run.keys, models
+    )
+
+
+def _model(run: Run, fitted: Fitted) -> ModelView:
+    if not fitted.weights:
+        return ModelView(fitted.key, [Section("", [], "No such model has been published.")])
+    own = samples.predictions(run, run.samples_of(fitted.key)) if fitted.key else None
+    sections = [
+        Section("", present([shape(run, fitted), own]), size="wide"),
+        *weights.over_time(fitted.weights),
+        Section("", present([weights.table(fitted.weights[-1])]), size="wide"),
+    ]
+    return ModelView(fitted.key, _full(sections))
+
+
+def _comparison(runs: Sequence[Run]) -> list[Section]:
+    """Only runs with the same target and the same kind of score share a plot."""
+    alike = defaultdict(list)
+    for run, colour in zip(runs, PALETTE, strict=False):
+        if run.summaries and run.summary["learned"]:
+            for target in run.targets[:_MOST_TARGETS]:
+                alike[target, run.loss].append((run, colour))
+    sections = []
+    for (target, _), group in alike.items():
+        table = tables.comparison([run for run, _ in group], target)
+        plots = present([scores.error(group, target), scores.honesty(group, target)])
+        sections += [Section("", [table], size="wide"), Section("", plots)]
+    return sections
+
+
+def _full(sections: Iterable[Section]) -> list[Section]:
+    return [section for section in sections if section.panels]
 
 
 def document(page: Page | None) -> bytes:

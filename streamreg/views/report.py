@@ -1,15 +1,35 @@
-"""Replays' folders as one page that needs no network."""
+"""Replays' folders as one page that needs no network.
+
+Files are read a line at a time, and predictions not at all.
+"""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
+import msgspec
+
 from streamreg.errors import InputError, SettingsError, StreamregError
-from streamreg.views.compose import MOST_RUNS, compose
-from streamreg.views.page import document
-from streamreg.views.run import WORST_KEYS
-from streamreg.views.saved import read_folder
-from streamreg.views.trails import key_name
+from streamreg.offline import folder
+from streamreg.pipeline import model
+from streamreg.pipeline.keys import part_name
+from streamreg.pipeline.model import Model
+from streamreg.pipeline.single import Single
+from streamreg.state.file import read_state
+from streamreg.views.history import (
+    NO_KEY,
+    History,
+    KeyScore,
+    KeyScores,
+    Reasons,
+    Trails,
+    heading,
+    key_name,
+)
+from streamreg.views.page import MOST_RUNS, compose, document
+from streamreg.views.run import WORST_KEYS, Fitted, Run, key_hash
+
+_UNFINISHED = "This run has not finished, or was killed. The page shows what it had written."
 
 
 def report(
@@ -32,3 +52,85 @@ def report(
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("wb" if overwrite else "xb") as file:
         file.write(content)
+
+
+def read_folder(path: Path, name: str, wanted: Sequence[str], offered: int) -> Run:
+    """With the models of the `wanted` keys that it has, and of `offered` others."""
+    if not (path / folder.WEIGHTS).is_file():
+        raise InputError(f"{path} is not the folder of a replay: it has no {folder.WEIGHTS}")
+    history, reasons = History(), Reasons()
+    _each_line(path / folder.HISTORY, lambda line: history.add(msgspec.json.decode(line)))
+    _each_line(path / folder.REJECTED, reasons.add)
+    # Until the summary is written, any state in the folder may be that of an earlier run.
+    if finished := (path / folder.SUMMARY).exists():
+        whole = (path / folder.SUMMARY).read_bytes()
+        _parse(path / folder.SUMMARY, whole, lambda text: history.add(msgspec.json.decode(text)))
+    scores = _key_scores(path / folder.WEIGHTS)
+    ranked = [score.key for score in scores.busiest(1) + scores.worst(offered)]
+    chosen = [*map(key_name, wanted), *list(dict.fromkeys(ranked))[:offered], NO_KEY]
+    trails = _trails(path / folder.WEIGHTS, chosen)
+    weights = {key: messages for key in chosen if (messages := trails.of(key))}
+    single = _single(path / folder.STATE, weights) if finished else None
+    return Run(
+        name=os.fsencode(name).decode(errors="replace"),
+        notice="" if finished else _UNFINISHED,
+        settings=single.model.settings if single else None,
+        summaries=history.summaries.items,
+        samples=list(history.samples),
+        reliability=history.reliability,
+        reasons=reasons.commonest(),
+        worst_keys=scores.worst(WORST_KEYS),
+        keys=[key for key in weights if key != NO_KEY],
+        models=[Fitted(key, messages, single) for key, messages in weights.items()],
+    )
+
+
+def _key_scores(path: Path) -> KeyScores:
+    def add(line: bytes) -> None:
+        head = heading(line)
+        if (loss := head.log_loss if head.mae is None else head.mae) is not None:
+            scores.add(KeyScore(head.name, head.version, loss))
+
+    scores = KeyScores()
+    _each_line(path, add)
+    return scores
+
+
+def _trails(path: Path, keys: Collection[str]) -> Trails:
+    trails = Trails()
+    _each_line(path, lambda line: trails.add(line) if heading(line).name in keys else None)
+    return trails
+
+
+class _SomeParts(dict[str, bytes]):
+    """A store that drops all but the named parts."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = names
+
+    def __setitem__(self, name: str, content: bytes) -> None:
+        if name in self._names:
+            super().__setitem__(name, content)
+
+
+def _single(state: Path, keys: Collection[str]) -> Single | None:
+    if not state.exists():
+        return None
+    parts = _SomeParts({model.PART, *(part_name(key_hash(key)) for key in keys)})
+    read_state(state, parts)
+    return Single(Model.saved_in(dict(parts)))
+
+
+def _each_line(path: Path, take: Callable[[bytes], object]) -> None:
+    if path.exists():
+        with path.open("rb") as file:
+            for line in file:
+                if line.endswith(b"\n"):  # a kill may leave half a line
+                    _parse(path, line, take)
+
+
+def _parse(path: Path, text: bytes, take: Callable[[bytes], object]) -> None:
+    try:
+        take(text)
+    except (msgspec.DecodeError, KeyError, TypeError, ValueError):
+        raise InputError(f"{path} is damaged, or not streamreg's: run the replay again") from None

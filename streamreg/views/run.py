@@ -9,8 +9,7 @@ from streamreg.learners.base import DEFAULT_LEVEL
 from streamreg.pipeline.keys import UNKEYED
 from streamreg.pipeline.single import Single
 from streamreg.settings import Settings
-from streamreg.views.history import Sample, Summary
-from streamreg.views.tallies import KeyScore, Reason
+from streamreg.views.history import KeyScore, Reason, Sample, Summary
 
 WORST_KEYS = 10
 

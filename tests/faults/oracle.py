@@ -8,8 +8,8 @@ from streamreg.formats.encode import json_line, prediction_lines, rejection_line
 from streamreg.formats.messages import decode
 from streamreg.message import Message, Partition
 from streamreg.pipeline.task import Task
-from streamreg.runtime.notes import read_notes
-from streamreg.runtime.tail import read_all
+from streamreg.runtime.commit_log import read_notes
+from streamreg.runtime.topics import read_all
 from tests.faults.scenario import Source
 
 

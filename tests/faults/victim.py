@@ -14,7 +14,7 @@ from streamreg.brokers import connect
 from streamreg.brokers.embedded import log as embedded_log
 from streamreg.brokers.protocol import Unavailable
 from streamreg.brokers.topics import Router
-from streamreg.worker import Worker
+from streamreg.runtime.worker import Worker
 
 RESTORE_STEPS = ("claimed", "reading the state", "state read")
 COMMIT_STEPS = {
@@ -24,7 +24,7 @@ COMMIT_STEPS = {
 
 # Forked from a server that has done the imports, a worker starts in a fraction of the time.
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["streamreg.worker", "kafka", "confluent_kafka"])
+_processes.set_forkserver_preload(["streamreg.runtime.worker", "kafka", "confluent_kafka"])
 
 
 class Panel(ctypes.Structure):

@@ -7,9 +7,9 @@ from kafka.partitioner.default import murmur2
 from streamreg.brokers import connect
 from streamreg.configure import configure
 from streamreg.errors import InputError, SettingsError, StateError
-from streamreg.runtime import claims
-from streamreg.verify import verify
-from streamreg.worker import Worker
+from streamreg.history.verify import verify
+from streamreg.runtime import copartition
+from streamreg.runtime.worker import Worker
 from tests.support.broker_tools import eventually
 from tests.support.pipeline import linear
 from tests.support.workers import add_partition, bayes, embedded_only, published, put, running, work
@@ -117,7 +117,7 @@ def test_features_by_crc32_and_labels_by_murmur2_are_refused_or_joined_by_one_ta
 
 @embedded_only
 def test_a_split_join_is_found_from_a_sample_of_many_ids(broker, topic, monkeypatch):
-    monkeypatch.setattr(claims, "SAMPLE", 50)
+    monkeypatch.setattr(copartition, "SAMPLE", 50)
     put_halves(broker, topic, 3000, by_crc32, by_crc32)
     work(broker, topic, bayes(id="id"), labels=f"{topic}-y", partitioned=True)
     put(broker, topic, [{"id": -i, "x": 1} for i in range(1, 1000)], place=by_crc32("id"))

@@ -15,7 +15,7 @@ from streamreg.formats.encode import prediction_lines
 from streamreg.formats.messages import decode
 from streamreg.message import Outgoing
 from streamreg.pipeline.task import Task
-from streamreg.worker import Worker
+from streamreg.runtime.worker import Worker
 from tests.support.broker_tools import read_all, send
 from tests.support.pipeline import encoded
 

@@ -9,11 +9,10 @@ import pytest
 
 from streamreg.brokers import CLIENTS, connect
 from streamreg.runtime.topics import Topics
-from streamreg.views.compose import compose
 from streamreg.views.dashboard import dashboard
-from streamreg.views.live import watch
+from streamreg.views.history import KeyScore
+from streamreg.views.page import compose
 from streamreg.views.run import Run
-from streamreg.views.tallies import KeyScore
 from tests.support.broker_tools import eventually
 from tests.support.command import command, refusal
 from tests.support.kafka_server import KafkaServer
@@ -93,7 +92,7 @@ def test_partitions_are_added_up_and_a_key_is_found_in_any(broker):
 
 @embedded_only
 def test_it_reads_only_the_end_of_a_long_history_yet_knows_every_key(broker, monkeypatch):
-    monkeypatch.setattr(watch, "RECENT_OFFSETS", 50)
+    monkeypatch.setattr("streamreg.views.dashboard.RECENT_OFFSETS", 50)
     put(broker, "in", line_records(30, {"quiet": -3}))
     work(broker, "in", bayes(key="k"), "w")
     put(broker, "in", line_records(200, dict.fromkeys(range(100), 1)) + [[]] * 300)
@@ -109,7 +108,7 @@ def test_it_reads_only_the_end_of_a_long_history_yet_knows_every_key(broker, mon
 
 @embedded_only
 def test_it_says_when_the_worker_has_gone_quiet_and_writes_nothing(broker, monkeypatch):
-    monkeypatch.setattr(watch, "QUIET_SECONDS", 0)
+    monkeypatch.setattr("streamreg.views.dashboard.QUIET_SECONDS", 0)
     put(broker, "in", line_records(20))
     work(broker, "in", bayes(), "w")
     for writing in "sender", "join", "create":

@@ -4,16 +4,19 @@ A task's row names its owner and an epoch, which every claim and every change of
 A commit checks the epoch in the transaction that writes, so a former owner can write nothing.
 """
 
+import os
+import sqlite3
+import threading
 import time
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 from sqlite3 import Connection
 
 from streamreg.brokers.embedded import log
-from streamreg.brokers.embedded.database import Database, now_ms
-from streamreg.brokers.embedded.presence import Presence, silence
+from streamreg.brokers.embedded.database import Database, is_busy, now_ms
 from streamreg.brokers.protocol import Fenced
 from streamreg.brokers.topics import Router
 from streamreg.message import Outgoing, Partition
@@ -147,3 +150,37 @@ class EmbeddedWriter:
 
     def close(self) -> None:
         self._spent = True
+
+
+class Presence:
+    def __init__(self, path: Path, timeout: float) -> None:
+        self._path = path
+        self._lock = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        self._lock.execute("PRAGMA journal_mode = OFF")
+        self._lock.execute("BEGIN EXCLUSIVE")
+        self._closed = threading.Event()
+        threading.Thread(target=self._beat, args=(timeout / 6,), daemon=True).start()
+
+    def _beat(self, interval: float) -> None:
+        while not self._closed.wait(interval):
+            with suppress(OSError):  # the others then take over, and commits are fenced
+                os.utime(self._path)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._lock.close()
+        self._path.unlink(missing_ok=True)
+
+
+def silence(path: Path) -> float | None:
+    """Seconds since the member's last sign of life, or None if it is dead."""
+    try:
+        touched = path.stat().st_mtime
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=0)) as probe:
+            probe.execute("PRAGMA schema_version")
+    except FileNotFoundError:
+        return None
+    except sqlite3.OperationalError as error:
+        if is_busy(error):
+            return time.time() - touched
+    return None

@@ -1,4 +1,7 @@
-"""How good the predictions have been. Each plot takes one run, or several to compare."""
+"""How well a run has done: its predictions' scores, and whether its worker keeps up.
+
+Each plot of a score takes one run, or several to compare.
+"""
 
 from collections.abc import Sequence
 
@@ -8,10 +11,15 @@ from streamreg.views.figures import style
 from streamreg.views.figures.style import GREY, PALETTE, axis, count_axis, figure, line
 from streamreg.views.history import spaced
 from streamreg.views.layout import Panel
-from streamreg.views.run import Run, score
+from streamreg.views.run import Pace, Run, score
 
 Coloured = Sequence[tuple[Run, str]]
 _STRETCHES = 80
+_PLOTS = {
+    "rows_per_second": ("Throughput", "records a second"),
+    "lag": ("Lag", "offsets of input"),
+    "waiting": ("Waiting for a label", "records"),
+}
 
 
 def alone(run: Run) -> Coloured:
@@ -115,3 +123,20 @@ def _name(run: Run, runs: Coloured) -> str:
 
 def _titled(title: str, run: Run, target: str) -> str:
     return f"{title}: {target}" if len(run.targets) > 1 else title
+
+
+def pace(history: Sequence[Pace]) -> list[Panel]:
+    milliseconds = [1000 * moment.time for moment in history]
+    return [
+        Panel(
+            title,
+            f"{unit.capitalize()}. Times are UTC.",
+            figure=figure(
+                [line(milliseconds, [getattr(moment, name) for moment in history], unit)],
+                axis(type="date", nticks=4, tickformat="%H:%M:%S", hoverformat="%d %b %H:%M:%S"),
+                count_axis(rangemode="tozero", minallowed=0, nticks=5),
+            ),
+        )
+        for name, (title, unit) in _PLOTS.items()
+        if history and getattr(history[-1], name) is not None
+    ]

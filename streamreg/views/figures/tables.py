@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from streamreg.views.history import FAIR_SAMPLES
 from streamreg.views.layout import Column, Panel, Table, Tile, number, percent
 from streamreg.views.run import Run, score
-from streamreg.views.tallies import FAIR_SAMPLES
 
 _REASONS = 20
 

@@ -1,0 +1,220 @@
+"""The commands that run a job or look at one: run, inspect, verify, dashboard and demo."""
+
+import gc
+import logging
+import tempfile
+import threading
+import webbrowser
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamreg import limits
+from streamreg.cli.options import (
+    BROKER,
+    MODEL,
+    MaxKeys,
+    UntilIdle,
+    Values,
+    connected,
+    with_options,
+)
+from streamreg.cli.terminal import printable, progress_bar, say, summary_lines, working
+from streamreg.errors import SettingsError
+
+DIFFERS = 3  # the exit status; 1 means that there was no verdict
+
+
+@with_options(model=MODEL, broker=BROKER)
+def run(
+    name: Annotated[str, typer.Option(help="Names the worker's topics: NAME.predictions, ...")],
+    inputs: Annotated[
+        list[str], typer.Option("--input", metavar="TOPIC", help="A topic of records. Repeats.")
+    ],
+    labels: Annotated[
+        list[str] | None, typer.Option(metavar="TOPIC", help="A topic of labels only. Repeats.")
+    ] = None,
+    partitioned: Annotated[
+        bool, typer.Option("--partitioned", help="A task per partition, shared among workers.")
+    ] = False,
+    until_idle: UntilIdle = False,
+    rows_per_message: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The most predictions in one message.")
+    ] = 1,
+    start_from: Annotated[
+        Path | None, typer.Option(metavar="STATE", help="Begin from a state of fit or replay.")
+    ] = None,
+    skip_gaps: Annotated[
+        bool, typer.Option("--skip-gaps", help="Go on past input that was removed unread.")
+    ] = False,
+    max_keys: MaxKeys = limits.LIVE_KEYS,
+    metrics: Annotated[
+        str | None, typer.Option(metavar="[HOST:]PORT", help="Serve /metrics and /health.")
+    ] = None,
+    json_logs: Annotated[bool, typer.Option("--json-logs", help="Log as JSON Lines.")] = False,
+    *,
+    model: Values,
+    broker: Values,
+) -> None:
+    """Predict and learn from topics, exactly once.
+
+    Started again under the same name, it goes on where it stopped. A second worker of that name
+    stands by, or with --partitioned takes a share.
+
+    \b
+    Example:
+      streamreg run --name eta --input trips --target minutes
+    """
+    from streamreg.configure import configure_if_given
+    from streamreg.runtime.worker import Worker
+
+    with working(json_logs) as stop, connected(broker) as live, ExitStack() as stack:
+        worker = Worker(
+            live,
+            name,
+            inputs,
+            configure_if_given(**model),
+            labels or (),
+            partitioned=partitioned,
+            rows_per_message=rows_per_message,
+            skip_gaps=skip_gaps,
+            start_from=start_from,
+            max_keys=max_keys,
+        )
+        if metrics:
+            from streamreg.views.monitoring import monitoring
+
+            stack.enter_context(monitoring(name, lambda: worker.status, metrics))
+        gc.freeze()  # or each full collection would walk all that the imports made
+        summary = worker.run(stop, until_idle)
+    if summary and not json_logs:
+        say(*summary_lines(summary))
+
+
+@with_options(broker=BROKER)
+def inspect(
+    state: Annotated[Path | None, typer.Argument(help="A state, or a folder with one.")] = None,
+    name: Annotated[str | None, typer.Option(help="A worker, whose live state to read.")] = None,
+    task: Annotated[int, typer.Option(metavar="N", help="Of a --partitioned worker.")] = 0,
+    of_key: Annotated[str | None, typer.Option(metavar="KEY", help="Whose weights.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    *,
+    broker: Values,
+) -> None:
+    """Print a state's settings, scores and weights.
+
+    \b
+    Examples:
+      streamreg inspect backtest/state
+      streamreg inspect --name eta --of-key JFK
+    """
+    from streamreg.formats.encode import json_line
+    from streamreg.pipeline.task import Task
+    from streamreg.runtime.changelog import restore_live
+    from streamreg.state.file import read_state
+    from streamreg.state.store import DiskStore
+    from streamreg.views.inspection import inspection, settings_line, weights_lines
+
+    with closing(DiskStore()) as store:
+        if state:
+            read_state(state, store)
+            found = inspection(Task(None, store), of_key)
+        elif name:
+            with connected(broker) as live:
+                found = inspection(restore_live(live, name, store, task), of_key)
+        else:
+            raise SettingsError("give a saved state, or a worker's --name")
+    if as_json:
+        print(json_line(found).decode())
+    else:
+        lines = [settings_line(found), *summary_lines(found["summary"]), "", *weights_lines(found)]
+        print(*map(printable, lines), sep="\n")
+
+
+@with_options(broker=BROKER)
+def verify(
+    name: Annotated[str, typer.Option(help="The worker to check. It may be running.")],
+    start_from: Annotated[
+        Path | None, typer.Option(metavar="STATE", help="The state that the worker began from.")
+    ] = None,
+    *,
+    broker: Values,
+) -> None:
+    """Recompute a worker's output from its input, and compare.
+
+    Exits with 3 if they differ, and names the first difference.
+
+    \b
+    Example:
+      streamreg verify --name eta
+    """
+    from streamreg.history.verify import verify
+
+    with connected(broker) as live, progress_bar() as progress:
+        verdict = verify(live, name, start_from, lambda records: progress(records, None))
+    print(verdict)
+    if verdict.difference:
+        raise typer.Exit(DIFFERS)
+
+
+@with_options(broker=BROKER)
+def dashboard(
+    name: Annotated[str, typer.Option(help="The worker to watch.")],
+    listen: Annotated[
+        str, typer.Option(metavar="[HOST:]PORT", help="Where to serve; HOST is 127.0.0.1.")
+    ] = "8050",
+    *,
+    broker: Values,
+) -> None:
+    """Serve a live, read-only page about a worker.
+
+    \b
+    Example:
+      streamreg dashboard --name eta --broker localhost:9092
+    """
+    from streamreg.views.dashboard import dashboard
+
+    with working() as stop, connected(broker) as live, dashboard(live, name, listen) as url:
+        say(f"the dashboard is at {url}; Ctrl-C stops it")
+        stop.wait()
+
+
+@with_options()
+def demo(
+    rate: Annotated[
+        float | None,
+        typer.Option(min=0.01, metavar="N", help="Records a second. [150; 25 with --dashboard]"),
+    ] = None,
+    dashboard: Annotated[
+        bool, typer.Option("--dashboard", help="Open the live page, and serve it until Ctrl-C.")
+    ] = False,
+) -> None:
+    """Watch a producer, a worker and a subscriber on real data.
+
+    It needs no server and no network, and leaves no files.
+
+    \b
+    Example:
+      streamreg demo --dashboard
+    """
+    from streamreg.demo import Demo
+
+    say("Predicting each day's presidential approval rating from five polls (FiveThirtyEight).")
+    with tempfile.TemporaryDirectory() as folder, working() as stop, ExitStack() as stack:
+        logging.getLogger("streamreg.worker").setLevel(logging.WARNING)
+        running = Demo(str(Path(folder) / "demo.db"))
+        if dashboard:
+            url = stack.enter_context(running.dashboard())
+            say(f"The dashboard is at {url}")
+            # A browser that runs in the terminal would hold up the demo.
+            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+        with closing(running.lines(rate or (25 if dashboard else 150), stop)) as lines:
+            for line in lines:
+                print(line, flush=True)
+        say(*summary_lines(running.summary))
+        if dashboard and not stop.is_set():
+            say(f"Still serving {url} until Ctrl-C.")
+            stop.wait()
+    say("Next, your own data: streamreg replay FILE --target FIELD --out backtest")

@@ -1,0 +1,115 @@
+"""The commands that need no broker: replay, fit and report."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streamreg import limits
+from streamreg.cli.options import (
+    MODEL,
+    READING,
+    InputFile,
+    MaxKeys,
+    Overwrite,
+    Values,
+    with_options,
+)
+from streamreg.cli.terminal import progress_bar, say, summary_lines, working
+
+
+@with_options(model=MODEL, reading=READING)
+def replay(
+    file: InputFile,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
+    resume: Annotated[Path | None, typer.Option(metavar="STATE", help="Go on from it.")] = None,
+    overwrite: Overwrite = False,
+    delay: Annotated[
+        str | None,
+        typer.Option(metavar="N|DURATION", help="Hold labels back for N rows, or 6h by --time."),
+    ] = None,
+    weights_every: Annotated[
+        int | None, typer.Option(metavar="N", help="Records between weights. [ever more]")
+    ] = None,
+    max_keys: MaxKeys = limits.LIVE_KEYS,
+    *,
+    model: Values,
+    reading: Values,
+) -> None:
+    """Run a file through the pipeline, with no broker.
+
+    Each record is predicted, then learned, so the scores are an honest backtest.
+
+    \b
+    Example:
+      streamreg replay trips.csv --target minutes --out backtest
+    """
+    from streamreg.offline.replay import replay
+
+    with working() as stop, progress_bar() as progress:
+        summary = replay(
+            file,
+            out,
+            resume=resume,
+            overwrite=overwrite,
+            delay=delay,
+            weights_every=weights_every,
+            max_keys=max_keys,
+            stop=stop,
+            progress=progress,
+            **reading,
+            **model,
+        )
+    say(*summary_lines(summary), f"wrote {out}")
+    if stop.is_set():
+        say(f"stopped early: go on with --resume {out / 'state'} and another --out")
+
+
+@with_options(model=MODEL, reading=READING)
+def fit(
+    file: InputFile,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for weights and state.")],
+    passes: Annotated[int | None, typer.Option(metavar="N", help="Of EP, for bpm. [5]")] = None,
+    overwrite: Overwrite = False,
+    *,
+    model: Values,
+    reading: Values,
+) -> None:
+    """Fit a file, and leave a state to go on from.
+
+    The bpm models take several passes, by expectation propagation. The others need one.
+
+    \b
+    Example:
+      streamreg fit buyers.csv --target bought --model bpm --out fitted
+    """
+    from streamreg.offline.fit import fit
+
+    with working() as stop, progress_bar() as progress:
+        control: Values = {"overwrite": overwrite, "stop": stop, "progress": progress}
+        summary = fit(file, out, passes=passes, **(control | reading | model))
+    say(*summary_lines(summary), f"wrote {out}; the scores are those of the first pass")
+    if stop.is_set():
+        say("stopped early: the state has learned only the records counted above")
+
+
+@with_options()
+def report(
+    folders: Annotated[list[Path], typer.Argument(help="A replay's folder; several to compare.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The page.")] = Path("report.html"),
+    of_key: Annotated[
+        list[str] | None, typer.Option(metavar="KEY", help="Show its model too. Repeats.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Plot a replay's results on one page that needs no network.
+
+    \b
+    Examples:
+      streamreg report backtest --out report.html
+      streamreg report adaptive bayes ridge --out compared.html
+    """
+    from streamreg.views.report import report
+
+    report(folders, out, keys=of_key or (), overwrite=overwrite)
+    say(f"wrote {out}")

@@ -1,0 +1,1 @@
+"""A job's past, read again from its input in the order of its commit log."""

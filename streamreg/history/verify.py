@@ -1,0 +1,227 @@
+"""Recomputes what a worker published from its input, in the order of its commit log.
+
+It reads neither the worker's state nor its batch sizes, and writes nothing to the broker.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+
+from streamreg.brokers.protocol import Broker
+from streamreg.formats.messages import decode
+from streamreg.history.cursors import Difference, Input, Output, Unverifiable
+from streamreg.message import Message, Partition
+from streamreg.pipeline.merge import merged_weights
+from streamreg.pipeline.task import Task
+from streamreg.pipeline.weights import weights_message
+from streamreg.runtime import commit_log
+from streamreg.runtime.commit_log import Note
+from streamreg.runtime.input import payload_bytes
+from streamreg.runtime.outputs import predictions_of, rejections_of, weights_line
+from streamreg.runtime.topics import Topics, count_tasks, read_all
+from streamreg.state.file import read_state
+from streamreg.state.store import DiskStore
+
+__all__ = ["Unverifiable", "Verdict", "verify"]
+_BATCH_BYTES = 2 << 20
+
+
+@dataclass
+class Verdict:
+    """What was confirmed, up to the first difference if there is one."""
+
+    difference: str | None = None
+    records: int = 0
+    predictions: int = 0
+    rejections: int = 0
+    weights: int = 0
+    expired: int = 0  # outputs that retention has removed, and so are not checked
+    other_build: str | None = None  # from its first commit on, rounding is allowed
+
+    def __str__(self) -> str:
+        if self.difference:
+            return f"differs after {self.predictions:,} equal predictions: {self.difference}"
+        lines = [
+            f"confirmed {'within rounding' if self.other_build else 'to the bit'}:"
+            f" {self.predictions:,} predictions, {self.rejections:,} rejections"
+            f" and {self.weights:,} weights messages, from {self.records:,} records"
+        ]
+        if self.other_build:
+            lines.append(f"the worker ran {self.other_build}, and this is {commit_log.build()}")
+        if self.expired:
+            lines.append(f"retention has removed {self.expired:,} earlier outputs: not checked")
+        return "\n".join(lines)
+
+
+def verify(
+    broker: Broker,
+    name: str,
+    start_from: str | PathLike[str] | None = None,
+    progress: Callable[[int], object] = lambda records: None,
+) -> Verdict:
+    """Check all that the worker has committed by now. Raises `Unverifiable` if it can't be."""
+    verdict = Verdict()
+    with ExitStack() as stack:
+        reruns: list[Rerun] = []
+        for number in range(count_tasks(broker, name)):
+            rerun = Rerun(broker, Topics.of(name), number, reruns, start_from)
+            reruns.append(stack.enter_context(closing(rerun)))
+        try:
+            for rerun in reruns:
+                for _ in rerun.commits():
+                    progress(sum(each.records for each in reruns))
+        except Difference as difference:
+            verdict.difference = str(difference)
+    for rerun in reruns:
+        verdict.records += rerun.records
+        verdict.predictions += rerun.predictions.confirmed
+        verdict.rejections += rerun.rejections.confirmed
+        verdict.weights += rerun.weights.confirmed
+        verdict.expired += sum(output.expired for output in rerun.outputs)
+        verdict.other_build = verdict.other_build or rerun.other_build
+    if verdict.expired and not (verdict.difference or verdict.predictions or verdict.weights):
+        raise Unverifiable("retention has left too little to check: all of the output is gone")
+    return verdict
+
+
+class Rerun:
+    """`peers` comes to hold every task's rerun, this one's included, by number."""
+
+    def __init__(
+        self,
+        broker: Broker,
+        topics: Topics,
+        number: int,
+        peers: list["Rerun"],
+        start_from: str | PathLike[str] | None,
+    ) -> None:
+        self.records = 0
+        self.other_build: str | None = None
+        self._broker, self._peers = broker, peers
+        self._start_from = start_from
+        # Their ends are asked before the notes' end, so each output before them has its note.
+        published = topics.predictions, topics.rejected, topics.weights
+        self.outputs = [Output(broker, Partition(topic, number)) for topic in published]
+        self.predictions, self.rejections, self.weights = self.outputs
+        self._commits = Partition(topics.commits, number)
+        self._name = f"{topics.commits}[{number}]"
+        self._messages = read_all(broker, self._commits, committed=False)
+        self._notes = commit_log.read_notes(self._messages)
+        self._inputs: dict[Partition, Input] = {}
+        self._store = DiskStore()
+        self._task: Task
+        self._sequence = 0
+        self._pending: list[Message] = []
+        self._pending_bytes = 0
+        self._labels: tuple[str, ...] = ()
+        self._models: dict[int, dict[str, bytes]] = {}  # that may yet be merged, by sequence
+
+    @property
+    def _is_exact(self) -> bool:
+        return not any(peer.other_build for peer in self._peers)
+
+    def commits(self) -> Iterator[Note]:
+        """Check the rest of the task, yielding each commit as it is passed."""
+        for note in self._notes:
+            self._follow(note)
+            yield note
+        if not self._sequence and self._broker.bounds([self._commits])[self._commits].start:
+            raise self._expired()
+        self._process()
+        for output in self.outputs:
+            output.expect_end()
+        self.close()
+
+    def model_at(self, sequence: int) -> dict[str, bytes]:
+        """The model that this task published with that commit. Merges ask in rising order."""
+        for note in islice(self._notes, max(0, sequence + 1 - self._sequence)):
+            self._follow(note)
+        self._models = {at: parts for at, parts in self._models.items() if at >= sequence}
+        if sequence not in self._models:
+            raise Difference(f"weights were merged from a model that {self._name} does not note")
+        return self._models[sequence]
+
+    def close(self) -> None:
+        for cursor in (*self._inputs.values(), *self.outputs):
+            cursor.close()
+        self._messages.close()
+        self._store.close()
+
+    def _follow(self, note: Note) -> None:
+        if not self._sequence:
+            self._begin(note)
+        if note.sequence != self._sequence:
+            self._process()
+            raise Difference(f"{self._name} has commit {note.sequence} after {self._sequence - 1}")
+        self._sequence += 1
+        foreign = note.build != commit_log.build() and not self.other_build
+        if foreign or note.labels != self._labels:
+            self._process()
+            self._labels = note.labels
+        if foreign:
+            self.other_build = note.build
+        self._take_input(note)
+        if note.published or note.merged or self._pending_bytes >= _BATCH_BYTES:
+            self._process()
+            self._check_weights(note)
+
+    def _begin(self, note: Note) -> None:
+        if note.origin is None:
+            raise self._expired()
+        if note.origin.start_checksum is not None:
+            if self._start_from:
+                read_state(Path(self._start_from), self._store)
+            if commit_log.checksum(self._store) != note.origin.start_checksum:
+                raise Unverifiable("the worker began from a saved state: give it as --start-from")
+        self._task = Task(note.origin.settings, self._store)
+
+    def _take_input(self, note: Note) -> None:
+        taken = []
+        for span in note.spans:
+            partition = Partition(span.topic, span.partition)
+            if partition not in self._inputs:
+                self._inputs[partition] = Input(self._broker, partition)
+            try:
+                taken.append(iter(self._inputs[partition].take(span)))
+            except (Difference, Unverifiable):
+                self._process()  # an earlier difference comes first
+                raise
+        messages = [
+            message
+            for index, count in zip(note.runs[::2], note.runs[1::2], strict=True)
+            for message in islice(taken[index], count)
+        ]
+        self._pending += messages
+        self._pending_bytes += payload_bytes(messages)
+
+    def _process(self) -> None:
+        messages, self._pending, self._pending_bytes = self._pending, [], 0
+        for batch in decode(messages, self._labels):
+            outcome = self._task.process(batch)
+            self.predictions.expect(predictions_of(outcome), exact=self._is_exact)
+            self.rejections.expect(rejections_of(outcome), exact=self._is_exact)
+            self.records += batch.size
+
+    def _check_weights(self, note: Note) -> None:
+        weights = []
+        if len(self._peers) == 1 or self._task.settings.key:
+            weights = [weights_message(self._task.model, key) for key in note.published]
+        elif note.published:
+            earlier = (
+                {} if self._commits.number else self._models
+            )  # others run only as far as asked
+            self._models = earlier | {note.sequence: self._task.model_parts(note.published)}
+        if note.merged:
+            sources = zip(self._peers, note.merged, strict=True)
+            weights = [merged_weights([peer.model_at(at) for peer, at in sources if at >= 0])]
+        lines = list(map(weights_line, weights))
+        self.weights.expect(lines, exact=self._is_exact)
+
+    def _expired(self) -> Unverifiable:
+        return Unverifiable(
+            f"retention has left too little to check: {self._name} has lost the first commits,"
+            " and every result depends on them"
+        )

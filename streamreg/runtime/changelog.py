@@ -1,0 +1,201 @@
+"""A task's state on its partition of the state topic.
+
+    part/NAME    the parts of the Task, as of the last checkpoint
+    journal/I    the I-th commit since: its input, and the models whose weights it published
+    head         the positions in the input, and how many parts and entries there must be
+
+A checkpoint, with the journal rerun on it, is the Task as of the head. No input topic is needed.
+"""
+
+import time
+from collections.abc import Collection, Iterable, Mapping, MutableMapping, Sequence
+
+import msgspec
+
+from streamreg import limits
+from streamreg.brokers.protocol import Broker
+from streamreg.data.batch import Batch
+from streamreg.errors import StateError
+from streamreg.formats.messages import decode
+from streamreg.message import Message, Outgoing, Partition
+from streamreg.pipeline.outcome import Outcome
+from streamreg.pipeline.task import Task
+from streamreg.runtime.chunks import Assembler, Ledger, expand
+from streamreg.runtime.input import payload_bytes
+from streamreg.runtime.topics import Pulse, Topics, count_tasks, read_all
+from streamreg.settings import Settings
+
+_KEY_BYTES = 32 << 20  # changed keys pile up without limit, and a transaction must not
+_STAGED_BYTES = 64 << 20
+_ENTRY_BYTES = 200  # what an entry costs beyond its messages: a header, a key, a tombstone
+# A successor may spend this long on the journal; longer only where checkpoints are slow too.
+_RERUN_SECONDS, _LONGEST_RERUN_SECONDS, _BYTES_PER_RERUN_SECOND = 1.0, 20.0, 5e6
+
+
+class Head(msgspec.Struct):
+    positions: list[tuple[str, int, int]] = []
+    parts: int = 0
+    entries: int = 0
+    sequence: int = 0  # of the next note in the commits topic
+    merged_version: int = -1  # of the last merged weights that this task published
+
+
+class Entry(msgspec.Struct, array_like=True):
+    labels: tuple[str, ...]
+    messages: Sequence[Message]
+    published: Sequence[int]
+
+
+class DamagedState(StateError):
+    """Part of the state is missing from its topic."""
+
+
+class State:
+    """A Task, and the messages that keep the state topic in step with it."""
+
+    def __init__(
+        self,
+        partition: Partition,
+        store: MutableMapping[str, bytes],
+        max_keys: int = limits.LIVE_KEYS,
+    ) -> None:
+        self.head = Head()
+        self.positions: dict[Partition, int] = {}
+        self.task: Task
+        self._partition = partition
+        self._store, self._max_keys = store, max_keys
+        self._ledger = Ledger(partition)
+        self._journal_bytes = 0
+        self._rerun_seconds = 0.0
+
+    @property
+    def is_new(self) -> bool:
+        return not self.head.parts
+
+    def restore(
+        self, messages: Iterable[Message], settings: Settings | None, pulse: Pulse | None = None
+    ) -> None:
+        """Fill the empty store from the state topic's messages, and rerun their journal."""
+        rest = self._load_parts(messages)
+        if not rest and not self._store:
+            return
+        if "head" not in rest:
+            raise self._damaged("its head is missing")
+        self.head = msgspec.json.decode(expand(rest["head"]), type=Head)
+        if len(self._store) != self.head.parts:
+            raise self._damaged(f"it has {len(self._store)} of {self.head.parts} parts")
+        self.positions = {Partition(topic, n): offset for topic, n, offset in self.head.positions}
+        self.task = Task(settings, self._store, self._max_keys)
+        for name in self._journal():
+            if name not in rest:
+                raise self._damaged(f"{name} is missing")
+            entry = msgspec.msgpack.decode(expand(rest.pop(name)), type=Entry)
+            self.process(entry.messages, entry.labels)
+            self.task.mark_published(entry.published)
+            self._journal_bytes += _weight(entry)
+            if pulse:
+                pulse()
+
+    def process(
+        self, messages: Sequence[Message], labels: Collection[str]
+    ) -> list[tuple[Batch, Outcome]]:
+        began = time.perf_counter()
+        results = [(batch, self.task.process(batch)) for batch in decode(messages, labels)]
+        self._rerun_seconds += time.perf_counter() - began
+        return results
+
+    def save(
+        self, entry: Entry, positions: Mapping[Partition, int], *, checkpoint: bool = False
+    ) -> list[Outgoing]:
+        """What to commit so that the topic holds the Task as it is after `entry`."""
+        changed = bool(entry.messages or entry.published)
+        self._journal_bytes += _weight(entry) if changed else 0
+        if self.is_new or (self._journal_bytes and (checkpoint or self._checkpoint_is_due())):
+            saved = self._checkpoint()
+        elif changed:
+            self.head.entries += 1
+            saved = self._ledger.write(self._journal()[-1], msgspec.msgpack.encode(entry))
+        else:
+            saved = []
+        self.positions.update(positions)
+        self.head.positions = [(*place, offset) for place, offset in self.positions.items()]
+        return saved + self._ledger.write("head", msgspec.json.encode(self.head))
+
+    def _checkpoint_is_due(self) -> bool:
+        unsaved = self.task.unsaved_bytes
+        patience = min(
+            max(_RERUN_SECONDS, unsaved / _BYTES_PER_RERUN_SECOND), _LONGEST_RERUN_SECONDS
+        )
+        return (
+            self._journal_bytes >= unsaved
+            or self._rerun_seconds >= patience
+            or self.task.unsaved_key_bytes >= _KEY_BYTES
+        )
+
+    def _checkpoint(self) -> list[Outgoing]:
+        changed = self.task.checkpoint()
+        saved = [chunk for name in self._journal() for chunk in self._ledger.erase(name)]
+        for name in list(self._store) if self.is_new else changed:
+            saved += self._ledger.write(f"part/{name}", self._store[name])
+        self.head.parts, self.head.entries = len(self._store), 0
+        self._journal_bytes, self._rerun_seconds = 0, 0.0
+        return saved
+
+    def _journal(self) -> list[str]:
+        return [f"journal/{index}" for index in range(self.head.entries)]
+
+    def _load_parts(self, messages: Iterable[Message]) -> dict[str, bytes]:
+        """Store the parts and return the other values. Superseded ones are seldom expanded."""
+        assembler, staged = Assembler(), 0
+        latest: dict[str, bytes] = {}
+        for name, packed, chunks in filter(None, map(assembler.add, messages)):
+            self._ledger.note(name, chunks)
+            staged -= len(latest.pop(name, b""))
+            if packed is not None:
+                latest[name] = packed
+                staged += len(packed)
+            if staged > _STAGED_BYTES:
+                self._store_parts(latest)
+                staged = 0
+        for name in assembler.broken:
+            raise self._damaged(f"{name} is incomplete or fails its checksum")
+        self._store_parts(latest)
+        return latest
+
+    def _store_parts(self, latest: dict[str, bytes]) -> None:
+        for name in [name for name in latest if name.startswith("part/")]:
+            self._store[name.removeprefix("part/")] = expand(latest.pop(name))
+
+    def _damaged(self, cause: str) -> DamagedState:
+        topic, number = self._partition
+        return DamagedState(
+            f"the state in {topic}[{number}] is damaged: {cause}; rebuild it under a new --name"
+        )
+
+
+def restore_live(
+    broker: Broker,
+    name: str,
+    store: MutableMapping[str, bytes],
+    task: int = 0,
+) -> Task:
+    """A worker's Task as of its last commit, in the empty `store`. The worker is not disturbed."""
+    if not 0 <= task < (tasks := count_tasks(broker, name)):
+        raise StateError(f"{name!r} has tasks 0 to {tasks - 1}, not {task}")
+    partition = Partition(Topics.of(name).state, task)
+    for attempts_left in reversed(range(3)):
+        state = State(partition, store)
+        try:
+            state.restore(read_all(broker, partition), None)
+            break
+        except DamagedState:  # or compaction dropped what the worker replaced during the read
+            if not attempts_left:
+                raise
+            store.clear()
+    if state.is_new:
+        raise StateError(f"{name!r} has committed no state yet")
+    return state.task
+
+
+def _weight(entry: Entry) -> int:
+    return _ENTRY_BYTES + payload_bytes(entry.messages) + 9 * len(entry.published)

@@ -1,0 +1,128 @@
+"""The models topic: all that a client needs to predict in its own process.
+
+Each publication is some parts of a Task, under `part/NAME`, and then a `seal`. Models and their
+weights go out about once a second, within a budget of traffic and of time.
+"""
+
+import time
+from collections.abc import Iterable, Mapping
+
+import msgspec
+
+from streamreg.brokers.protocol import Broker
+from streamreg.message import Message, Outgoing, Partition
+from streamreg.pipeline.merge import merged_weights
+from streamreg.pipeline.task import Task
+from streamreg.runtime.changelog import Head
+from streamreg.runtime.chunks import Assembler, Ledger, expand
+from streamreg.runtime.outputs import weights_messages
+from streamreg.runtime.topics import Pulse, Tail, Topics, count_tasks
+
+_BYTES_PER_SECOND = 1 << 20
+_SHARE_OF_TIME = 0.05
+_FLUSH_SECONDS = 8  # a flush ignores the pace, and takes this much of the budget in each commit
+
+
+class Seal(msgspec.Struct, frozen=True):
+    sequence: int  # of the commit's note
+    time: float  # seconds since the epoch
+
+
+def model_messages(ledger: Ledger, parts: Mapping[str, bytes], seal: Seal) -> list[Outgoing]:
+    chunks = [chunk for name, part in parts.items() for chunk in ledger.write(f"part/{name}", part)]
+    return chunks + ledger.write("seal", msgspec.json.encode(seal))
+
+
+class ModelFollower:
+    """Keeps the latest published parts of each of a worker's tasks. Not thread-safe.
+
+    `parts[task]` changes by whole publications only, and `seals[task]` describes the last.
+    After an error, close it and make another.
+    """
+
+    def __init__(self, broker: Broker, name: str) -> None:
+        tasks = range(count_tasks(broker, name))
+        self.parts: list[dict[str, bytes]] = [{} for _ in tasks]
+        self.seals: list[Seal | None] = [None for _ in tasks]
+        self._staged: list[dict[str, bytes]] = [{} for _ in tasks]
+        self._assemblers = [Assembler() for _ in tasks]
+        self._tail = Tail(broker, [Partition(Topics.of(name).models, task) for task in tasks])
+
+    def poll(self, timeout: float) -> dict[int, set[str]]:
+        """Read what has come, and return the names of the parts that changed, by task."""
+        return self._apply(self._tail.poll(timeout))
+
+    def catch_up(
+        self, pulse: Pulse | None = None, *, committed: bool = True
+    ) -> dict[int, set[str]]:
+        """Like `poll`, for everything that is committed by now, or else for all that is sent."""
+        return self._apply(self._tail.until(self._tail.ends(committed=committed), pulse))
+
+    def close(self) -> None:
+        self._tail.close()
+
+    def _apply(self, messages: Iterable[Message]) -> dict[int, set[str]]:
+        changed: dict[int, set[str]] = {}
+        for message in messages:
+            task = message.partition
+            name, packed, _ = self._assemblers[task].add(message) or ("", None, 0)
+            if packed and name == "seal":
+                staged, self._staged[task] = self._staged[task], {}
+                self.parts[task].update({name: expand(part) for name, part in staged.items()})
+                self.seals[task] = msgspec.json.decode(expand(packed), type=Seal)
+                changed.setdefault(task, set()).update(staged)
+            elif packed:
+                self._staged[task][name.removeprefix("part/")] = packed
+        return changed
+
+
+class Publisher:
+    """Publishes one task's changed models. `pending` says whether there may be any."""
+
+    def __init__(self, topics: Topics, number: int, *, merged: bool) -> None:
+        self.pending = True
+        self._weights = None if merged else Partition(topics.weights, number)
+        self._ledger = Ledger(Partition(topics.models, number))
+        self._models_per_second = 1
+        self._due = 0.0
+
+    def is_due(self, *, flush: bool) -> bool:
+        return self.pending and (flush or time.monotonic() >= self._due)
+
+    def publish(
+        self, task: Task, sequence: int, *, flush: bool
+    ) -> tuple[list[int], list[Outgoing]]:
+        """The keys of the models that go out now, and their messages."""
+        if not self.is_due(flush=flush):
+            return [], []
+        began = time.monotonic()
+        limit = self._models_per_second * (_FLUSH_SECONDS if flush else 1)
+        publication = task.publish(limit)
+        keys = publication.keys
+        self.pending = len(keys) == limit and task.settings.key is not None
+        if not keys:
+            return [], []
+        messages = model_messages(self._ledger, task.model_parts(keys), Seal(sequence, time.time()))
+        if self._weights:
+            messages += weights_messages(publication.weights, self._weights)
+        size = sum(len(message.value or b"") for message in messages)
+        seconds = max(size / _BYTES_PER_SECOND, (time.monotonic() - began) / _SHARE_OF_TIME)
+        self._models_per_second = max(1, int(len(keys) / seconds))
+        # A small first sample is followed at once by as many more as the second has room for.
+        self._due = began + (seconds if self.pending else max(1.0, seconds))
+        return keys, messages
+
+
+def merge(follower: ModelFollower, head: Head, topics: Topics) -> tuple[list[int], list[Outgoing]]:
+    """The tasks' committed models as one weights message, if that has learned anything new.
+
+    Each task's samples only grow, and the head remembers their sum, so versions rise.
+    """
+    if not any(follower.parts):
+        return [], []
+    weights = merged_weights([parts for parts in follower.parts if parts])
+    if weights["version"] <= head.merged_version:
+        return [], []
+    head.merged_version = weights["version"]
+    sequences = [seal.sequence if seal else -1 for seal in follower.seals]
+    return sequences, weights_messages([weights], Partition(topics.weights, 0))

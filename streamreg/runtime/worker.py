@@ -1,0 +1,213 @@
+"""The only loop: restore, poll, process, commit.
+
+Exactly once rests on three rules, which `_take`, `_commit` and `_serve` keep:
+
+1. A task's state is read only after its earlier writers are fenced, so what is read is final.
+2. Outputs, state and input positions are committed together or not at all.
+3. After any doubt, memory is thrown away, and rule 1 applies again.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from streamreg import limits
+from streamreg.brokers.protocol import Broker, Fenced, Membership, Unavailable
+from streamreg.message import Message, Partition
+from streamreg.runtime.active_task import OwnedTask
+from streamreg.runtime.job import Job
+from streamreg.runtime.status import Board, Status
+from streamreg.runtime.task_manager import Holdings
+from streamreg.runtime.topics import read_all
+from streamreg.settings import Settings
+
+log = logging.getLogger("streamreg.worker")
+
+_POLL_SECONDS, _LAST_POLL_SECONDS = 0.2, 0.05
+_REVIEW_SECONDS = 1.0  # also how long without input counts as idle
+_SETTLING_SECONDS, _STANDBY_SECONDS = 0.01, 0.05
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 3.0  # after a failure
+
+
+class _Stopped(Exception):
+    """Asked to stop in the middle of a long read."""
+
+
+class Worker:
+    """Turns topics of records into topics of predictions and weights, exactly once.
+
+    Workers of one name share its tasks: there is one, or with `partitioned` one per partition.
+    `settings` may be None to go on with those of the saved state. The broker stays the caller's.
+    """
+
+    def __init__(
+        self,
+        broker: Broker,
+        name: str,
+        inputs: str | Sequence[str],
+        settings: Settings | None,
+        labels: str | Sequence[str] = (),
+        *,
+        partitioned: bool = False,
+        rows_per_message: int = 1,
+        skip_gaps: bool = False,
+        start_from: str | PathLike[str] | None = None,
+        max_keys: int = limits.LIVE_KEYS,
+    ) -> None:
+        self._broker = broker
+        self._job = Job(
+            name=name,
+            inputs=(inputs,) if isinstance(inputs, str) else tuple(inputs),
+            labels=(labels,) if isinstance(labels, str) else tuple(labels),
+            settings=settings,
+            partitioned=partitioned,
+            rows_per_message=rows_per_message,
+            skip_gaps=skip_gaps,
+            start_from=Path(start_from) if start_from else None,
+            max_keys=max_keys,
+        )
+        self._board = Board()
+        self._stop: threading.Event
+        self._held: Holdings
+        self._group: Membership
+        self._next_review = 0.0
+        self._last_input = time.monotonic()
+        self._pause = _SHORTEST_PAUSE
+
+    @property
+    def status(self) -> Status:
+        """A snapshot about a second old, which any thread may take."""
+        return self._board.status
+
+    def run(self, stop: threading.Event | None = None, until_idle: bool = False) -> dict[str, Any]:
+        """Work until `stop` is set, or the input ends. Returns the summary of the tasks held."""
+        self._stop = stop or threading.Event()
+        try:
+            # Not retried: a broker that is down from the start is most likely a wrong address.
+            self._held = Holdings(self._broker, self._job)
+            with closing(self._broker.join(self._job.name, self._job.topics.state)) as self._group:
+                self._serve(until_idle)
+        finally:
+            self._board.enter("stopped")
+        return dict(self.status.summary)
+
+    def _take(self, number: int) -> None:
+        self._board.enter("restoring", f"the state of task {number}")
+        writer = self._group.claim(number)  # rule 1
+        task = OwnedTask(self._broker, self._job, number, len(self._held.partitions), writer)
+        self._held.add(number, task)
+        # To the uncommitted end: a fenced writer's last commit may still be landing (KAFKA-10167).
+        state = Partition(self._job.topics.state, number)
+        task.restore(read_all(self._broker, state, committed=False, pulse=self._pulse), self._pulse)
+
+    def _commit(
+        self,
+        number: int,
+        messages: Sequence[Message] = (),
+        *,
+        flush: bool = False,
+        checkpoint: bool = False,
+    ) -> None:
+        task, positions = self._held.tasks[number], self._held.feed.positions(number)
+        outgoing = task.prepare(messages, positions, self._held.claims, flush, checkpoint)
+        with task.meter.committing():
+            task.writer.commit(outgoing, positions)  # rule 2
+
+    def _serve(self, until_idle: bool) -> None:
+        while not self._stop.is_set():
+            try:
+                self._work(until_idle)
+                return
+            except (Fenced, _Stopped) as error:
+                log.info("letting go: %s", error)
+            except Unavailable as error:
+                self._board.enter("outage", f"the broker: {error}")
+            finally:
+                self._held.keep(())  # rule 3
+            self._stop.wait(self._pause)
+            self._pause, self._next_review = min(2 * self._pause, _LONGEST_PAUSE), 0.0
+
+    def _work(self, until_idle: bool) -> None:
+        while not self._stop.is_set():
+            if self._follow_group():
+                self._turn(_LAST_POLL_SECONDS if until_idle else _POLL_SECONDS)
+                if until_idle and self._is_done():
+                    self._finish(at_end=True)
+                    return
+        if self._held.tasks:
+            self._finish(at_end=False)
+
+    def _follow_group(self) -> bool:
+        """Hold the tasks that the group says, and tell whether there are any to work on."""
+        owned = self._group.owned()
+        if owned is not None:
+            self._held.keep(owned)
+        if owned and owned == self._held.tasks.keys():
+            return True
+        if time.monotonic() >= self._next_review:
+            self._held.follow_partitions()  # which also notices an outage
+            self._next_review = time.monotonic() + _REVIEW_SECONDS
+        if owned is None:
+            self._board.enter("standby", "the group to settle")
+            self._stop.wait(_SETTLING_SECONDS)
+        elif not owned:
+            self._board.enter("standby", "a task: other workers of this name hold them all")
+            self._held.rehearse(self._pulse)
+            self._stop.wait(_STANDBY_SECONDS)
+        else:
+            self._take(min(owned - self._held.tasks.keys()))
+            self._next_review = 0.0
+        return False
+
+    def _turn(self, timeout: float) -> None:
+        """Poll once, and commit what that brought."""
+        if reviewing := time.monotonic() >= self._next_review:
+            self._review()
+        batches = self._held.poll(timeout)
+        if any(batches.values()):
+            self._last_input = time.monotonic()
+        for number, messages in batches.items():
+            task = self._held.tasks[number]
+            # A position left behind a marker would look like a gap once retention passed it.
+            moved = reviewing and self._held.has_moved(number)
+            if messages or moved or task.has_news(flush=self._is_idle()):
+                self._commit(number, messages, flush=self._is_idle())
+                self._pause = _SHORTEST_PAUSE
+        self._held.pace(batches)
+
+    def _review(self, *, committed: bool = True) -> None:
+        self._held.review(self._pulse, committed=committed)
+        self._board.show({number: task.meter for number, task in self._held.tasks.items()})
+        self._next_review = time.monotonic() + _REVIEW_SECONDS
+
+    def _is_idle(self) -> bool:
+        return time.monotonic() - self._last_input >= _REVIEW_SECONDS
+
+    def _is_done(self) -> bool:
+        """The holder of task 0 leaves last, and so sees every task to its end."""
+        if (0 in self._held.tasks and not self._held.has_all) or not self._held.feed.is_drained():
+            return False
+        return not self._held.follow_partitions()
+
+    def _finish(self, *, at_end: bool) -> None:
+        """Publish all that is waiting, and leave a checkpoint, so that nothing must be rerun."""
+        for number, task in self._held.tasks.items():
+            while task.has_news(flush=True):
+                self._commit(number, flush=True)
+        # Alone, a worker can wait for its own commits to land; it must not wait for another's.
+        self._review(committed=not self._held.has_all)
+        for number in self._held.tasks:
+            self._commit(number, checkpoint=True)
+        if at_end and self._held.has_all:
+            self._held.require_target_seen()
+
+    def _pulse(self) -> None:
+        """Keeps the worker in its group, and able to stop, during a long read."""
+        if self._stop.is_set() and self.status.state != "owner":
+            raise _Stopped("asked to stop while restoring")
+        self._group.owned()

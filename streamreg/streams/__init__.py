@@ -1,1 +1,0 @@
-"""Into topics and out of them."""

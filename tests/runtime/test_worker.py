@@ -1,0 +1,296 @@
+import json
+import signal
+import subprocess
+import threading
+from contextlib import closing
+
+import pytest
+
+from streamreg.brokers import connect
+from streamreg.brokers.protocol import BrokerError
+from streamreg.configure import configure
+from streamreg.errors import InputError, SettingsError, StateError
+from streamreg.message import Outgoing
+from streamreg.offline.replay import replay
+from streamreg.runtime.worker import Worker
+from tests.support.broker_tools import eventually, read_all, send
+from tests.support.command import command, refusal, streamreg
+from tests.support.kafka_server import PASSWORD, free_addresses
+from tests.support.pipeline import linear, messy, read_lines, write_lines
+from tests.support.workers import (
+    add_partition,
+    bayes,
+    embedded_only,
+    lines,
+    published,
+    put,
+    running,
+    trim,
+    undisturbed,
+    work,
+)
+
+
+def has_read(worker, records):
+    return lambda: worker.status.summary.get("records") == records
+
+
+def test_a_restarted_worker_goes_on_as_if_it_had_never_stopped(broker, topic):
+    records, settings = messy(600), bayes(id="id", key="shop", time="t")
+    put(broker, topic, records[:400])
+    work(broker, topic, settings)
+    put(broker, topic, records[400:])
+    summary = work(broker, topic, None, max_keys=2)
+    expected = undisturbed(read_all(broker, topic), settings)
+    assert lines(broker, f"{topic}-w.predictions") == expected
+    assert (summary["records"], summary["predicted"]) == (len(records), len(expected))
+    assert len(published(broker, f"{topic}-w.rejected")) == summary["rejected"] > 0
+
+
+def test_versions_go_on_rising_after_a_restart(broker, topic):
+    for _ in range(2):
+        put(broker, topic, linear(100))
+        work(broker, topic, bayes())
+    versions = [weights["version"] for weights in published(broker, f"{topic}-w.weights")]
+    assert versions == sorted(set(versions))
+    assert {100, 200} <= set(versions)
+
+
+def test_a_gap_in_the_input_stops_the_worker_unless_it_is_told_to_go_on(
+    broker, broker_options, topic
+):
+    put(broker, topic, linear(100))
+    work(broker, topic, bayes())
+    put(broker, topic, linear(500))
+    trim(broker_options, topic, 500)
+    with pytest.raises(StateError, match=r"offsets 100 to 499 were removed.*--skip-gaps"):
+        work(broker, topic, bayes())
+    assert work(broker, topic, bayes(), skip_gaps=True)["records"] == 200
+    offsets = [prediction["offset"] for prediction in published(broker, f"{topic}-w.predictions")]
+    assert offsets == [*range(100), *range(500, 600)]
+
+
+def test_a_second_worker_that_joins_while_the_first_restores_changes_nothing(
+    broker, broker_options, topic, monkeypatch
+):
+    put(broker, topic, linear(300))
+    work(broker, topic, bayes())
+    put(broker, topic, linear(300, seed=1))
+    with closing(connect(**broker_options)) as other:
+        first, second = (Worker(b, f"{topic}-w", topic, bayes()) for b in (broker, other))
+        reader, reading = broker.reader, threading.Event()
+
+        def once_the_second_has_joined(positions):
+            reading.set()
+            eventually(lambda: second.status.tasks or "other" in (second.status.waiting_for or ""))
+            monkeypatch.undo()
+            return reader(positions)
+
+        monkeypatch.setattr(broker, "reader", once_the_second_has_joined)
+        with running(first):
+            eventually(reading.is_set)
+            with running(second):
+                eventually(lambda: has_read(first, 600)() or has_read(second, 600)())
+    assert lines(broker, f"{topic}-w.predictions") == undisturbed(read_all(broker, topic), bayes())
+
+
+def test_added_partitions_are_picked_up(broker, broker_options, topic):
+    put(broker, topic, linear(50))
+    worker = Worker(broker, f"{topic}-w", topic, bayes())
+    with running(worker):
+        eventually(has_read(worker, 50))
+        add_partition(broker_options, topic)
+        eventually(lambda: broker.topics()[topic] == 2)
+        put(broker, topic, linear(20), place=lambda _: 1)
+        eventually(has_read(worker, 70))
+
+
+def test_a_backlog_of_two_topics_joins_every_label_however_they_are_partitioned(broker, topic):
+    # With so little room to wait, only a merge by time joins them all.
+    features = [{"id": i, "t": 10 * i, "x": i % 7} for i in range(3000)]
+    features[0]["t"] = "2099-01-01T00:00:00Z"
+    put(broker, f"{topic}-y", [{"id": i, "t": 10 * i + 50, "y": i % 5} for i in range(3000)], 4)
+    put(broker, topic, features, 3)
+    summary = work(broker, topic, bayes(id="id", time="t", max_waiting=50), labels=f"{topic}-y")
+    assert (summary["predicted"], summary["learned"]) == (3000, 3000)
+
+
+@embedded_only
+def test_tombstones_are_counted_and_leave_no_lag(broker, topic):
+    put(broker, topic, [{"x": 1, "y": 1}, None, {"x": 2, "y": 2}, None])
+    summary = work(broker, topic, bayes())
+    assert (summary["learned"], summary["tombstones"]) == (2, 2)
+    last = published(broker, f"{topic}-w.status")[-1]
+    assert (last["lag"], last["summary"]["records"]) == (0, 4)
+
+
+@embedded_only
+def test_an_idle_worker_publishes_every_model_and_then_falls_silent(broker, topic):
+    put(broker, topic, [row | {"shop": i} for i, row in enumerate(linear(3000))])
+    worker = Worker(broker, "w", topic, bayes(key="shop"))
+    with running(worker):
+        eventually(has_read(worker, 3000))
+        eventually(lambda: len(published(broker, "w.weights")) == 3000)
+        eventually(lambda: published(broker, "w.status")[-1]["summary"]["records"] == 3000)
+        eventually(lambda: published(broker, "w.status")[-1]["rows_per_second"] == 0)
+        state, reviewed = read_all(broker, "w.state")[-1], worker.status.updated
+        eventually(lambda: worker.status.updated > reviewed + 2)
+        assert read_all(broker, "w.state")[-1] == state
+        status = worker.status
+    assert (status.state, status.tasks, status.lag) == ("owner", (0,), 0)
+    assert status.commit_seconds > 0 and status.last_label <= status.updated
+    assert worker.status.state == "stopped"
+
+
+@embedded_only
+def test_messages_of_several_rows_hold_the_same_predictions(broker, topic):
+    rows = [json.dumps(row).encode() for row in linear(1000)]
+    put(broker, topic, [b"\n".join(rows[i : i + 250]) for i in range(0, 1000, 250)])
+    work(broker, topic, bayes(), rows_per_message=100)
+    assert lines(broker, f"{topic}-w.predictions") == undisturbed(read_all(broker, topic), bayes())
+    assert len(read_all(broker, f"{topic}-w.predictions")) == 10
+
+
+@embedded_only
+def test_outputs_too_large_for_a_message_are_made_to_fit(broker, topic):
+    wide = [{"id": f"{i:01000}", "x": 1, "y": i} for i in range(2000)]
+    put(
+        broker,
+        topic,
+        ["\n".join(map(json.dumps, wide[i : i + 500])).encode() for i in range(0, 2000, 500)]
+        + [b"\x01" * 800_000],
+    )
+    work(broker, topic, bayes(id="id"), rows_per_message=5000)
+    assert len(lines(broker, f"{topic}-w.predictions")) == 2000
+    assert published(broker, f"{topic}-w.rejected")[0]["cut_from"] == 800_000
+
+
+@embedded_only
+def test_a_worker_goes_on_from_the_state_of_a_replay(broker, topic, tmp_path):
+    records = linear(300)
+    for name, part in ("head", records[:200]), ("whole", records):
+        replay(
+            write_lines(tmp_path / f"{name}.jsonl", part),
+            tmp_path / name,
+            target="y",
+            model="bayes",
+        )
+    for part in records[200:250], records[250:]:
+        put(broker, topic, part)
+        work(broker, topic, None, start_from=tmp_path / "head")
+    expected = read_lines(tmp_path / "whole" / "predictions.jsonl")[200:]
+    assert [p["mean"] for p in published(broker, f"{topic}-w.predictions")] == [
+        p["mean"] for p in expected
+    ]
+
+
+@embedded_only
+def test_a_keys_predictions_and_weights_have_one_message_key(broker, topic):
+    put(broker, topic, [{"k": k, "x": 1, "y": 1} for k in (True, 'a"b"', "c\\", 1.5, 7, "é")])
+    work(broker, topic, bayes(key="k"))
+    for output in "predictions", "weights":
+        keys = {message.key.decode() for message in read_all(broker, f"{topic}-w.{output}")}
+        assert keys == {"true", 'a"b"', "c\\", "1.5", "7", "é"}
+
+
+@embedded_only
+def test_a_model_is_rebuilt_under_a_new_name_while_the_old_one_runs(broker, topic):
+    put(broker, topic, linear(200))
+    old, ridge = Worker(broker, "old", topic, bayes()), configure(target="y", model="ridge", l2=5)
+    with running(old):
+        eventually(has_read(old, 200))
+        put(broker, topic, linear(200, seed=1))
+        work(broker, topic, ridge, "new")
+        eventually(has_read(old, 400))
+    history = read_all(broker, topic)
+    assert lines(broker, "new.predictions") == undisturbed(history, ridge)
+    assert lines(broker, "old.predictions") == undisturbed(history, bayes())
+
+
+@embedded_only
+def test_other_settings_are_refused_even_to_a_standby(broker, topic):
+    put(broker, topic, linear(10))
+    owner = Worker(broker, f"{topic}-w", topic, bayes())
+    with running(owner):
+        eventually(has_read(owner, 10))
+        with pytest.raises(StateError, match="made with no --alpha, not --alpha 2"):
+            work(broker, topic, bayes(alpha=2))
+    with pytest.raises(StateError, match="made with no --alpha, not --alpha 2"):
+        work(broker, topic, bayes(alpha=2))
+
+
+@embedded_only
+def test_a_misspelt_target_is_an_error_at_the_end(broker, topic):
+    put(broker, topic, [{"x": 1, "minutes": 2}])
+    with pytest.raises(InputError, match=r"'minuets'.*the nearest is 'minutes'"):
+        work(broker, topic, bayes(target="minuets"))
+
+
+@embedded_only
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"inputs": "w.predictions"}, "would read its own output"),
+        ({"inputs": ["in", "in"]}, "named twice"),
+        ({"inputs": []}, "--input must name"),
+        ({"inputs": "inn"}, "no topic 'inn'; the nearest is 'in'"),
+        ({"labels": "late"}, "--labels needs --id"),
+        ({"settings": None}, "no state yet, so --target"),
+        ({"name": "a b"}, "not a topic's name"),
+        ({"rows_per_message": 0}, "at least 1"),
+        ({"settings": bayes(delay=5)}, "--delay is for backtests"),
+        ({"partitioned": True, "start_from": "state"}, "can't be used with --partitioned"),
+    ],
+)
+def test_a_job_that_cannot_work_is_refused_before_any_topic_is_made(broker, options, cause):
+    broker.create("in")
+    with pytest.raises((SettingsError, BrokerError), match=cause):
+        Worker(broker, **{"name": "w", "inputs": "in", "settings": bayes(), **options}).run()
+    assert list(broker.topics()) == ["in"]
+
+
+@embedded_only
+def test_a_topic_of_someone_elses_is_not_taken_for_a_state(broker, topic):
+    put(broker, topic, linear(10))
+    broker.create("w.state", compacted=True)
+    send(broker, [Outgoing("w.state", b'{"stock": 12}', b"item-1")])
+    with pytest.raises(StateError, match="not written by streamreg"):
+        work(broker, topic, bayes(), "w")
+
+
+@embedded_only
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_commits_and_exits_cleanly(broker, broker_options, topic, number):
+    put(broker, topic, linear(100))
+    where = "--name", "w", "--broker", broker_options["address"]
+    arguments = command("run", "--input", topic, "--target", "y", "--model", "bayes", *where)
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            eventually(
+                lambda: "w.state" in broker.topics() and len(lines(broker, "w.predictions")) == 100
+            )
+        finally:
+            process.send_signal(number)
+        assert "100 records: 100 predicted, 100 learned" in process.stderr.read()
+    assert process.returncode == 0
+    assert published(broker, "w.weights")[-1]["version"] == 100
+    assert json.loads(streamreg("inspect", "--json", *where).stdout)["summary"]["learned"] == 100
+
+
+def test_a_misspelt_topic_a_broker_that_is_down_and_a_wrong_password_are_named(
+    kafka_server, tmp_path
+):
+    def cause(address, *more):
+        return refusal(
+            "run", "--name", "w", "--input", "tripz", "--target", "y", "--broker", address, *more
+        )
+
+    (config := tmp_path / "wrong.toml").write_text(
+        f"""[kafka]
+        security.protocol = "SASL_SSL"
+        ssl.ca.location = "{kafka_server.folder / "ca.pem"}"
+        sasl = {{ mechanism = "PLAIN", username = "alice", password = "not-{PASSWORD}" }}"""
+    )
+    assert "there is no topic 'tripz'" in cause(kafka_server.address)
+    assert "cannot reach Kafka" in cause(*free_addresses(1))
+    assert "authentication failed" in cause(kafka_server.sasl_address, "--config", config)
