@@ -23,7 +23,7 @@ from streamreg.producer import Producer, Row, at_rate
 _STRAY_SECONDS = 3600  # of waiting
 
 
-class Sending:
+class FileProducer:
     """Opens the file at once, so that a mistake in it shows before any topic is made."""
 
     def __init__(
@@ -40,24 +40,24 @@ class Sending:
         if rate is not None and (speed is not None or not rate > 0):
             raise SettingsError("--rate must be above zero, and does not go with --speed")
         named = {field: option for option, field in (("key", key), ("time", time)) if field}
-        self._rate, pace = rate, None if speed is None else Pace(speed)
+        self._rate, pacer = rate, None if speed is None else Pacer(speed)
         self._source = Source(file, Expected(key or time, named), encoding, decimal)
-        blocks = file_rows(self._source, key, time, pace)
+        blocks = file_rows(self._source, key, time, pacer)
         self._blocks = chain([next(blocks, [])], blocks)
         self._too_large: list[int] = []
         self._read = 0
 
-    def to(
+    def send(
         self,
         topic: str,
         stop: threading.Event,
         progress: Callable[[int, float | None], None],
-        **producing: Any,
+        **options: Any,
     ) -> int:
         """Returns how many records were sent."""
         with (
             self._source,
-            Producer(topic, **producing) as producer,
+            Producer(topic, **options) as producer,
             closing(ahead(self._blocks, stop)) as blocks,
         ):
             producer.on_sent = lambda: progress(producer.sent, None)
@@ -84,7 +84,7 @@ class Sending:
                 yield row
 
 
-class Pace:
+class Pacer:
     """Turns event times into seconds from the start, at `speed` times their own pace."""
 
     def __init__(self, speed: float) -> None:
@@ -102,7 +102,7 @@ class Pace:
 
 
 def file_rows(
-    source: Source, key: str | None, time: str | None, pace: Pace | None
+    source: Source, key: str | None, time: str | None, pacer: Pacer | None
 ) -> Iterator[list[Row]]:
     """A recording keeps its messages' keys, and paces itself by their timestamps."""
     if source.kind == "recording":
@@ -110,16 +110,16 @@ def file_rows(
             raise SettingsError("a recording has its own keys and times: drop --key and --time")
         for messages in filter(None, source.messages()):
             seconds = np.array([message.timestamp / 1000 for message in messages])
-            due = pace.due(seconds) if pace else np.zeros(len(messages))
+            due = pacer.due(seconds) if pacer else np.zeros(len(messages))
             yield [Row(m.value, m.key, at) for m, at in zip(messages, due.tolist(), strict=True)]
         return
-    if pace and not time:
+    if pacer and not time:
         raise SettingsError("--speed needs --time, the field that holds each record's time")
     for batch in filter(lambda batch: batch.size, source.batches()):
-        if time and pace and np.isnan(seconds := times.seconds(batch.column(time))).all():
+        if time and pacer and np.isnan(seconds := times.seconds(batch.column(time))).all():
             raise InputError(f"--time names {time!r}, which holds no times")
         keys = batch.column(key or "").names().cast(pl.Binary).to_list()
-        due = pace.due(seconds) if pace else np.zeros(batch.size)
+        due = pacer.due(seconds) if pacer else np.zeros(batch.size)
         values = _as_json(batch) if source.kind == "table" else map(batch.source, range(batch.size))
         yield list(map(Row, values, keys, due.tolist()))
 

@@ -10,7 +10,7 @@ from streamreg.brokers.protocol import Broker
 from streamreg.formats.json_records import parse
 from streamreg.formats.messages import rows_of
 from streamreg.message import Message
-from streamreg.runtime.input import Feed
+from streamreg.runtime.input import InputReader
 
 _POLL_SECONDS = 0.2
 
@@ -48,10 +48,10 @@ def follow(
     starts = {p: bounds[p].start if from_start or until_idle else bounds[p].end for p in partitions}
 
     def polls() -> Generator[list[Message], None, None]:
-        with closing(Feed(broker, {0: starts}, time_field)) as feed:
-            while not (stop and stop.is_set()) and not (until_idle and feed.is_drained()):
-                batches = feed.poll(_POLL_SECONDS)
-                feed.pace(batches, seconds=0)
+        with closing(InputReader(broker, {0: starts}, time_field)) as reader:
+            while not (stop and stop.is_set()) and not (until_idle and reader.is_drained()):
+                batches = reader.poll(_POLL_SECONDS)
+                reader.resize_batches(batches, seconds=0)
                 yield batches[0]
 
     return polls()

@@ -8,7 +8,7 @@ import pytest
 from streamreg import Producer, replay, subscribe
 from streamreg.brokers import connect
 from streamreg.errors import InputError
-from streamreg.file_producer import Pace, Sending
+from streamreg.file_producer import FileProducer, Pacer
 from streamreg.formats import recording
 from streamreg.formats.header import Expected
 from streamreg.formats.source import Source
@@ -27,7 +27,7 @@ def send(path, address, **options):
     packing = {
         name: options.pop(name) for name in ("partitions", "rows_per_message") if name in options
     }
-    return Sending(str(path), **options).to(
+    return FileProducer(str(path), **options).send(
         "t", threading.Event(), lambda *_: None, broker=address, **packing
     )
 
@@ -81,9 +81,9 @@ def test_a_record_too_large_to_send_is_named_and_the_rest_are_sent(tmp_path, add
 
 def test_rows_are_due_at_their_rate_or_their_own_pace_whatever_one_stray_says():
     assert [row.due for row in at_rate([Row(b"")] * 3, 4, first=2)] == [0.5, 0.75, 1]
-    pace = Pace(10)
-    assert pace.due(np.array([100, 110, 4e9, 130.0])).tolist() == [0, 1, 3, 3]
-    assert pace.due(np.array([np.nan, 150])).tolist() == [0, 5]
+    pacer = Pacer(10)
+    assert pacer.due(np.array([100, 110, 4e9, 130.0])).tolist() == [0, 1, 3, 3]
+    assert pacer.due(np.array([np.nan, 150])).tolist() == [0, 5]
 
 
 def test_a_row_is_not_sent_before_it_is_due(address):

@@ -30,16 +30,16 @@ def connect(
     client = client or os.environ.get("STREAMREG_CLIENT") or CLIENTS[0]
     if client not in CLIENTS:
         raise BrokerError(f"there is no Kafka client {client!r}{suggestion(client, CLIENTS)}")
-    settings = gather(properties or {}, os.environ)
+    gathered = gather(properties or {}, os.environ)
     if "://" not in address and address.endswith(".db"):
         from streamreg.brokers.embedded.broker import EmbeddedBroker
 
-        return EmbeddedBroker(address, settings)
+        return EmbeddedBroker(address, gathered)
 
     servers = _servers(address)
     from streamreg.brokers.kafka.broker import KafkaBroker
 
-    return KafkaBroker(servers, client, settings)
+    return KafkaBroker(servers, client, gathered)
 
 
 def _servers(address: str) -> str:

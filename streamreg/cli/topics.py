@@ -43,12 +43,12 @@ def produce(
     Example:
       streamreg produce trips.csv --topic trips --rate 100
     """
-    from streamreg.file_producer import Sending
+    from streamreg.file_producer import FileProducer
 
     with working() as stop, progress_bar() as progress:
-        sending = Sending(file, key=key, time=time, rate=rate, speed=speed, **reading)
+        producer = FileProducer(file, key=key, time=time, rate=rate, speed=speed, **reading)
         packing = {"partitions": partitions, "rows_per_message": rows_per_message}
-        sent = sending.to(topic, stop, progress, **(packing | broker))
+        sent = producer.send(topic, stop, progress, **(packing | broker))
     say(f"sent {sent:,} records to {topic}")
 
 

@@ -1,4 +1,4 @@
-"""Reading a worker's input and output again, to hold them against what is recomputed."""
+"""Cursors that read a job's input again, and compare its output with what is recomputed."""
 
 import math
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ import msgspec
 from streamreg.brokers.protocol import Broker
 from streamreg.errors import StreamregError
 from streamreg.message import Message, Partition
-from streamreg.runtime.commit_log import Span
-from streamreg.runtime.topics import Tail
+from streamreg.runtime.commit_log import OffsetRange
+from streamreg.runtime.topics import TopicReader
 
 RELATIVE, ABSOLUTE = 1e-6, 1e-9  # what counts as rounding
 _SHOWN_BYTES = 400
@@ -31,27 +31,27 @@ class Cursor:
         self.name = f"{partition.topic}[{partition.number}]"
         self.start, self.end = broker.bounds([partition], committed=True)[partition]
         self._broker, self._partition = broker, partition
-        self._tail: Tail | None = None
+        self._reader: TopicReader | None = None
         self._messages = iter(list[Message]())
 
     def next(self) -> Message | None:
         """None if there is no more, not even in a transaction that is still being committed."""
         if message := next(self._messages, None):
             return message
-        self._tail = self._tail or Tail(self._broker, [self._partition])
-        self._messages = self._tail.until(self._tail.ends(committed=False))
+        self._reader = self._reader or TopicReader(self._broker, [self._partition])
+        self._messages = self._reader.until(self._reader.ends(committed=False))
         return next(self._messages, None)
 
     def close(self) -> None:
-        if self._tail:
-            self._tail.close()
-            self._tail = None
+        if self._reader:
+            self._reader.close()
+            self._reader = None
 
 
-class Input(Cursor):
+class InputCursor(Cursor):
     _last = -1
 
-    def take(self, span: Span) -> list[Message]:
+    def take(self, span: OffsetRange) -> list[Message]:
         """The messages of a commit, which must follow on from those of the one before."""
         if span.first <= self._last:
             raise Difference(f"offset {span.first} of {self.name} was processed twice")
@@ -76,7 +76,7 @@ class Input(Cursor):
         return messages
 
 
-class Output(Cursor):
+class OutputCursor(Cursor):
     """Compares line by line, however many lines each message holds."""
 
     def __init__(self, broker: Broker, partition: Partition) -> None:

@@ -12,13 +12,13 @@ from pathlib import Path
 
 from streamreg.brokers.protocol import Broker
 from streamreg.formats.messages import decode
-from streamreg.history.cursors import Difference, Input, Output, Unverifiable
+from streamreg.history.cursors import Difference, InputCursor, OutputCursor, Unverifiable
 from streamreg.message import Message, Partition
 from streamreg.pipeline.merge import merged_weights
 from streamreg.pipeline.task import Task
 from streamreg.pipeline.weights import weights_message
 from streamreg.runtime import commit_log
-from streamreg.runtime.commit_log import Note
+from streamreg.runtime.commit_log import Commit
 from streamreg.runtime.input import payload_bytes
 from streamreg.runtime.outputs import predictions_of, rejections_of, weights_line
 from streamreg.runtime.topics import Topics, count_tasks, read_all
@@ -26,6 +26,7 @@ from streamreg.state.file import read_state
 from streamreg.state.store import DiskStore
 
 __all__ = ["Unverifiable", "Verdict", "verify"]
+
 _BATCH_BYTES = 2 << 20
 
 
@@ -65,52 +66,55 @@ def verify(
     """Check all that the worker has committed by now. Raises `Unverifiable` if it can't be."""
     verdict = Verdict()
     with ExitStack() as stack:
-        reruns: list[Rerun] = []
+        verifiers: list[TaskVerifier] = []
         for number in range(count_tasks(broker, name)):
-            rerun = Rerun(broker, Topics.of(name), number, reruns, start_from)
-            reruns.append(stack.enter_context(closing(rerun)))
+            verifier = TaskVerifier(broker, Topics.of(name), number, verifiers, start_from)
+            verifiers.append(stack.enter_context(closing(verifier)))
         try:
-            for rerun in reruns:
-                for _ in rerun.commits():
-                    progress(sum(each.records for each in reruns))
+            for verifier in verifiers:
+                for _ in verifier.commits():
+                    progress(sum(each.records for each in verifiers))
         except Difference as difference:
             verdict.difference = str(difference)
-    for rerun in reruns:
-        verdict.records += rerun.records
-        verdict.predictions += rerun.predictions.confirmed
-        verdict.rejections += rerun.rejections.confirmed
-        verdict.weights += rerun.weights.confirmed
-        verdict.expired += sum(output.expired for output in rerun.outputs)
-        verdict.other_build = verdict.other_build or rerun.other_build
+    for verifier in verifiers:
+        verdict.records += verifier.records
+        verdict.predictions += verifier.predictions.confirmed
+        verdict.rejections += verifier.rejections.confirmed
+        verdict.weights += verifier.weights.confirmed
+        verdict.expired += sum(output.expired for output in verifier.outputs)
+        verdict.other_build = verdict.other_build or verifier.other_build
     if verdict.expired and not (verdict.difference or verdict.predictions or verdict.weights):
         raise Unverifiable("retention has left too little to check: all of the output is gone")
     return verdict
 
 
-class Rerun:
-    """`peers` comes to hold every task's rerun, this one's included, by number."""
+class TaskVerifier:
+    """Runs one task again from its first commit, and compares each result with what it published.
+
+    `peers` comes to hold every task's verifier, this one's included, by number.
+    """
 
     def __init__(
         self,
         broker: Broker,
         topics: Topics,
         number: int,
-        peers: list["Rerun"],
+        peers: list["TaskVerifier"],
         start_from: str | PathLike[str] | None,
     ) -> None:
         self.records = 0
         self.other_build: str | None = None
         self._broker, self._peers = broker, peers
         self._start_from = start_from
-        # Their ends are asked before the notes' end, so each output before them has its note.
+        # Their ends are asked before the commit log's, so each output before them is in the log.
         published = topics.predictions, topics.rejected, topics.weights
-        self.outputs = [Output(broker, Partition(topic, number)) for topic in published]
+        self.outputs = [OutputCursor(broker, Partition(topic, number)) for topic in published]
         self.predictions, self.rejections, self.weights = self.outputs
-        self._commits = Partition(topics.commits, number)
+        self._log_partition = Partition(topics.commits, number)
         self._name = f"{topics.commits}[{number}]"
-        self._messages = read_all(broker, self._commits, committed=False)
-        self._notes = commit_log.read_notes(self._messages)
-        self._inputs: dict[Partition, Input] = {}
+        self._messages = read_all(broker, self._log_partition, committed=False)
+        self._commits = commit_log.read_commits(self._messages)
+        self._inputs: dict[Partition, InputCursor] = {}
         self._store = DiskStore()
         self._task: Task
         self._sequence = 0
@@ -123,12 +127,15 @@ class Rerun:
     def _is_exact(self) -> bool:
         return not any(peer.other_build for peer in self._peers)
 
-    def commits(self) -> Iterator[Note]:
+    def commits(self) -> Iterator[Commit]:
         """Check the rest of the task, yielding each commit as it is passed."""
-        for note in self._notes:
-            self._follow(note)
-            yield note
-        if not self._sequence and self._broker.bounds([self._commits])[self._commits].start:
+        for commit in self._commits:
+            self._check_commit(commit)
+            yield commit
+        if (
+            not self._sequence
+            and self._broker.bounds([self._log_partition])[self._log_partition].start
+        ):
             raise self._expired()
         self._process()
         for output in self.outputs:
@@ -137,8 +144,8 @@ class Rerun:
 
     def model_at(self, sequence: int) -> dict[str, bytes]:
         """The model that this task published with that commit. Merges ask in rising order."""
-        for note in islice(self._notes, max(0, sequence + 1 - self._sequence)):
-            self._follow(note)
+        for commit in islice(self._commits, max(0, sequence + 1 - self._sequence)):
+            self._check_commit(commit)
         self._models = {at: parts for at, parts in self._models.items() if at >= sequence}
         if sequence not in self._models:
             raise Difference(f"weights were merged from a model that {self._name} does not note")
@@ -150,40 +157,42 @@ class Rerun:
         self._messages.close()
         self._store.close()
 
-    def _follow(self, note: Note) -> None:
+    def _check_commit(self, commit: Commit) -> None:
         if not self._sequence:
-            self._begin(note)
-        if note.sequence != self._sequence:
+            self._begin(commit)
+        if commit.sequence != self._sequence:
             self._process()
-            raise Difference(f"{self._name} has commit {note.sequence} after {self._sequence - 1}")
+            raise Difference(
+                f"{self._name} has commit {commit.sequence} after {self._sequence - 1}"
+            )
         self._sequence += 1
-        foreign = note.build != commit_log.build() and not self.other_build
-        if foreign or note.labels != self._labels:
+        foreign = commit.build != commit_log.build() and not self.other_build
+        if foreign or commit.labels != self._labels:
             self._process()
-            self._labels = note.labels
+            self._labels = commit.labels
         if foreign:
-            self.other_build = note.build
-        self._take_input(note)
-        if note.published or note.merged or self._pending_bytes >= _BATCH_BYTES:
+            self.other_build = commit.build
+        self._take_input(commit)
+        if commit.published or commit.merged or self._pending_bytes >= _BATCH_BYTES:
             self._process()
-            self._check_weights(note)
+            self._check_weights(commit)
 
-    def _begin(self, note: Note) -> None:
-        if note.origin is None:
+    def _begin(self, commit: Commit) -> None:
+        if commit.origin is None:
             raise self._expired()
-        if note.origin.start_checksum is not None:
+        if commit.origin.start_checksum is not None:
             if self._start_from:
                 read_state(Path(self._start_from), self._store)
-            if commit_log.checksum(self._store) != note.origin.start_checksum:
+            if commit_log.checksum(self._store) != commit.origin.start_checksum:
                 raise Unverifiable("the worker began from a saved state: give it as --start-from")
-        self._task = Task(note.origin.settings, self._store)
+        self._task = Task(commit.origin.settings, self._store)
 
-    def _take_input(self, note: Note) -> None:
+    def _take_input(self, commit: Commit) -> None:
         taken = []
-        for span in note.spans:
+        for span in commit.spans:
             partition = Partition(span.topic, span.partition)
             if partition not in self._inputs:
-                self._inputs[partition] = Input(self._broker, partition)
+                self._inputs[partition] = InputCursor(self._broker, partition)
             try:
                 taken.append(iter(self._inputs[partition].take(span)))
             except (Difference, Unverifiable):
@@ -191,7 +200,7 @@ class Rerun:
                 raise
         messages = [
             message
-            for index, count in zip(note.runs[::2], note.runs[1::2], strict=True)
+            for index, count in zip(commit.runs[::2], commit.runs[1::2], strict=True)
             for message in islice(taken[index], count)
         ]
         self._pending += messages
@@ -205,17 +214,17 @@ class Rerun:
             self.rejections.expect(rejections_of(outcome), exact=self._is_exact)
             self.records += batch.size
 
-    def _check_weights(self, note: Note) -> None:
+    def _check_weights(self, commit: Commit) -> None:
         weights = []
         if len(self._peers) == 1 or self._task.settings.key:
-            weights = [weights_message(self._task.model, key) for key in note.published]
-        elif note.published:
+            weights = [weights_message(self._task.model, key) for key in commit.published]
+        elif commit.published:
             earlier = (
-                {} if self._commits.number else self._models
+                {} if self._log_partition.number else self._models
             )  # others run only as far as asked
-            self._models = earlier | {note.sequence: self._task.model_parts(note.published)}
-        if note.merged:
-            sources = zip(self._peers, note.merged, strict=True)
+            self._models = earlier | {commit.sequence: self._task.model_parts(commit.published)}
+        if commit.merged:
+            sources = zip(self._peers, commit.merged, strict=True)
             weights = [merged_weights([peer.model_at(at) for peer, at in sources if at >= 0])]
         lines = list(map(weights_line, weights))
         self.weights.expect(lines, exact=self._is_exact)

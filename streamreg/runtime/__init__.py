@@ -1,1 +1,1 @@
-"""The parts of the worker: its topics, the order of its input, and its state on the broker."""
+"""The worker and its parts: its topics, the order of its input, and its state on the broker."""

@@ -1,4 +1,4 @@
-"""A task's state on its partition of the state topic.
+"""A task's changelog: its state, on its partition of the state topic.
 
     part/NAME    the parts of the Task, as of the last checkpoint
     journal/I    the I-th commit since: its input, and the models whose weights it published
@@ -20,9 +20,9 @@ from streamreg.formats.messages import decode
 from streamreg.message import Message, Outgoing, Partition
 from streamreg.pipeline.outcome import Outcome
 from streamreg.pipeline.task import Task
-from streamreg.runtime.chunks import Assembler, Ledger, expand
+from streamreg.runtime.chunks import ChunkAssembler, ChunkWriter, decompress
 from streamreg.runtime.input import payload_bytes
-from streamreg.runtime.topics import Pulse, Topics, count_tasks, read_all
+from streamreg.runtime.topics import Heartbeat, Topics, count_tasks, read_all
 from streamreg.settings import Settings
 
 _KEY_BYTES = 32 << 20  # changed keys pile up without limit, and a transaction must not
@@ -32,15 +32,15 @@ _ENTRY_BYTES = 200  # what an entry costs beyond its messages: a header, a key, 
 _RERUN_SECONDS, _LONGEST_RERUN_SECONDS, _BYTES_PER_RERUN_SECOND = 1.0, 20.0, 5e6
 
 
-class Head(msgspec.Struct):
+class ChangelogHead(msgspec.Struct):
     positions: list[tuple[str, int, int]] = []
     parts: int = 0
     entries: int = 0
-    sequence: int = 0  # of the next note in the commits topic
+    sequence: int = 0  # of the next commit in the commit log
     merged_version: int = -1  # of the last merged weights that this task published
 
 
-class Entry(msgspec.Struct, array_like=True):
+class JournalEntry(msgspec.Struct, array_like=True):
     labels: tuple[str, ...]
     messages: Sequence[Message]
     published: Sequence[int]
@@ -50,7 +50,7 @@ class DamagedState(StateError):
     """Part of the state is missing from its topic."""
 
 
-class State:
+class Changelog:
     """A Task, and the messages that keep the state topic in step with it."""
 
     def __init__(
@@ -59,12 +59,12 @@ class State:
         store: MutableMapping[str, bytes],
         max_keys: int = limits.LIVE_KEYS,
     ) -> None:
-        self.head = Head()
+        self.head = ChangelogHead()
         self.positions: dict[Partition, int] = {}
         self.task: Task
         self._partition = partition
         self._store, self._max_keys = store, max_keys
-        self._ledger = Ledger(partition)
+        self._writer = ChunkWriter(partition)
         self._journal_bytes = 0
         self._rerun_seconds = 0.0
 
@@ -73,7 +73,10 @@ class State:
         return not self.head.parts
 
     def restore(
-        self, messages: Iterable[Message], settings: Settings | None, pulse: Pulse | None = None
+        self,
+        messages: Iterable[Message],
+        settings: Settings | None,
+        heartbeat: Heartbeat | None = None,
     ) -> None:
         """Fill the empty store from the state topic's messages, and rerun their journal."""
         rest = self._load_parts(messages)
@@ -81,7 +84,7 @@ class State:
             return
         if "head" not in rest:
             raise self._damaged("its head is missing")
-        self.head = msgspec.json.decode(expand(rest["head"]), type=Head)
+        self.head = msgspec.json.decode(decompress(rest["head"]), type=ChangelogHead)
         if len(self._store) != self.head.parts:
             raise self._damaged(f"it has {len(self._store)} of {self.head.parts} parts")
         self.positions = {Partition(topic, n): offset for topic, n, offset in self.head.positions}
@@ -89,12 +92,12 @@ class State:
         for name in self._journal():
             if name not in rest:
                 raise self._damaged(f"{name} is missing")
-            entry = msgspec.msgpack.decode(expand(rest.pop(name)), type=Entry)
+            entry = msgspec.msgpack.decode(decompress(rest.pop(name)), type=JournalEntry)
             self.process(entry.messages, entry.labels)
             self.task.mark_published(entry.published)
-            self._journal_bytes += _weight(entry)
-            if pulse:
-                pulse()
+            self._journal_bytes += _entry_bytes(entry)
+            if heartbeat:
+                heartbeat()
 
     def process(
         self, messages: Sequence[Message], labels: Collection[str]
@@ -105,21 +108,21 @@ class State:
         return results
 
     def save(
-        self, entry: Entry, positions: Mapping[Partition, int], *, checkpoint: bool = False
+        self, entry: JournalEntry, positions: Mapping[Partition, int], *, checkpoint: bool = False
     ) -> list[Outgoing]:
         """What to commit so that the topic holds the Task as it is after `entry`."""
         changed = bool(entry.messages or entry.published)
-        self._journal_bytes += _weight(entry) if changed else 0
+        self._journal_bytes += _entry_bytes(entry) if changed else 0
         if self.is_new or (self._journal_bytes and (checkpoint or self._checkpoint_is_due())):
             saved = self._checkpoint()
         elif changed:
             self.head.entries += 1
-            saved = self._ledger.write(self._journal()[-1], msgspec.msgpack.encode(entry))
+            saved = self._writer.write(self._journal()[-1], msgspec.msgpack.encode(entry))
         else:
             saved = []
         self.positions.update(positions)
         self.head.positions = [(*place, offset) for place, offset in self.positions.items()]
-        return saved + self._ledger.write("head", msgspec.json.encode(self.head))
+        return saved + self._writer.write("head", msgspec.json.encode(self.head))
 
     def _checkpoint_is_due(self) -> bool:
         unsaved = self.task.unsaved_bytes
@@ -134,9 +137,9 @@ class State:
 
     def _checkpoint(self) -> list[Outgoing]:
         changed = self.task.checkpoint()
-        saved = [chunk for name in self._journal() for chunk in self._ledger.erase(name)]
+        saved = [chunk for name in self._journal() for chunk in self._writer.erase(name)]
         for name in list(self._store) if self.is_new else changed:
-            saved += self._ledger.write(f"part/{name}", self._store[name])
+            saved += self._writer.write(f"part/{name}", self._store[name])
         self.head.parts, self.head.entries = len(self._store), 0
         self._journal_bytes, self._rerun_seconds = 0, 0.0
         return saved
@@ -146,10 +149,10 @@ class State:
 
     def _load_parts(self, messages: Iterable[Message]) -> dict[str, bytes]:
         """Store the parts and return the other values. Superseded ones are seldom expanded."""
-        assembler, staged = Assembler(), 0
+        assembler, staged = ChunkAssembler(), 0
         latest: dict[str, bytes] = {}
         for name, packed, chunks in filter(None, map(assembler.add, messages)):
-            self._ledger.note(name, chunks)
+            self._writer.track(name, chunks)
             staged -= len(latest.pop(name, b""))
             if packed is not None:
                 latest[name] = packed
@@ -164,7 +167,7 @@ class State:
 
     def _store_parts(self, latest: dict[str, bytes]) -> None:
         for name in [name for name in latest if name.startswith("part/")]:
-            self._store[name.removeprefix("part/")] = expand(latest.pop(name))
+            self._store[name.removeprefix("part/")] = decompress(latest.pop(name))
 
     def _damaged(self, cause: str) -> DamagedState:
         topic, number = self._partition
@@ -184,18 +187,18 @@ def restore_live(
         raise StateError(f"{name!r} has tasks 0 to {tasks - 1}, not {task}")
     partition = Partition(Topics.of(name).state, task)
     for attempts_left in reversed(range(3)):
-        state = State(partition, store)
+        changelog = Changelog(partition, store)
         try:
-            state.restore(read_all(broker, partition), None)
+            changelog.restore(read_all(broker, partition), None)
             break
         except DamagedState:  # or compaction dropped what the worker replaced during the read
             if not attempts_left:
                 raise
             store.clear()
-    if state.is_new:
+    if changelog.is_new:
         raise StateError(f"{name!r} has committed no state yet")
-    return state.task
+    return changelog.task
 
 
-def _weight(entry: Entry) -> int:
+def _entry_bytes(entry: JournalEntry) -> int:
     return _ENTRY_BYTES + payload_bytes(entry.messages) + 9 * len(entry.published)

@@ -28,19 +28,19 @@ def split(partition: Partition, name: str, value: bytes) -> list[Outgoing]:
     ]
 
 
-def expand(packed: bytes) -> bytes:
+def decompress(packed: bytes) -> bytes:
     """The value that `Assembler.add` returned still compressed."""
     return zlib.decompress(packed)
 
 
-class Ledger:
+class ChunkWriter:
     """Writes values to a compacted partition, with a tombstone for each chunk that goes stale."""
 
     def __init__(self, partition: Partition) -> None:
         self._partition = partition
         self._long: dict[str, int] = {}  # chunks of each value that has several
 
-    def note(self, name: str, chunks: int) -> None:
+    def track(self, name: str, chunks: int) -> None:
         """Record how many chunks the latest value of `name` has."""
         if chunks > 1:
             self._long[name] = chunks
@@ -56,11 +56,11 @@ class Ledger:
 
     def _trim(self, name: str, chunks: int) -> list[Outgoing]:
         stale = range(chunks, self._long.get(name, 1))
-        self.note(name, chunks)
+        self.track(name, chunks)
         return [_chunk(self._partition, name, index, None) for index in stale]
 
 
-class Assembler:
+class ChunkAssembler:
     """Puts the values of one partition together again."""
 
     def __init__(self) -> None:

@@ -1,7 +1,7 @@
-"""What each commit notes for `verify`: the order of its input, and the weights it published.
+"""The commit log, for `verify`: the order of each commit's input, and the weights it published.
 
-Kafka keeps no order across partitions. The notes have a topic of their own, which expires like the
-outputs, because compaction would erase them from the state topic.
+Kafka keeps no order across partitions. The log has a topic of its own, which expires like the
+outputs, because compaction would erase it from the state topic.
 """
 
 import platform
@@ -17,11 +17,11 @@ import msgspec
 
 from streamreg.errors import StateError
 from streamreg.message import Message, Outgoing, Partition
-from streamreg.runtime.chunks import Assembler, expand, split
+from streamreg.runtime.chunks import ChunkAssembler, decompress, split
 from streamreg.settings import Settings
 
 
-class Span(msgspec.Struct, array_like=True):
+class OffsetRange(msgspec.Struct, array_like=True):
     """The messages that a commit took from one partition."""
 
     topic: str
@@ -38,41 +38,43 @@ class Origin(msgspec.Struct):
     start_checksum: int | None  # of the saved state that it started from
 
 
-class Note(msgspec.Struct, omit_defaults=True):
+class Commit(msgspec.Struct, omit_defaults=True):
+    """One entry of the log. Its fields are stored by name."""
+
     sequence: int
     build: str
-    origin: Origin | None = None  # in the first note only
+    origin: Origin | None = None  # in the first commit only
     labels: tuple[str, ...] = ()
-    spans: Sequence[Span] = ()
+    spans: Sequence[OffsetRange] = ()
     runs: Sequence[int] = ()  # pairs: an index into the spans, and how many messages in a row
     published: Sequence[int] = ()
     merged: Sequence[int] = ()  # for merged weights, the sequence of each task's model, or -1
 
-    def written(self, partition: Partition) -> list[Outgoing]:
+    def to_messages(self, partition: Partition) -> list[Outgoing]:
         return split(partition, "note", msgspec.msgpack.encode(self))
 
 
-def describe_order(messages: Sequence[Message]) -> tuple[list[Span], list[int]]:
-    """The spans and runs of a note."""
+def describe_order(messages: Sequence[Message]) -> tuple[list[OffsetRange], list[int]]:
+    """The spans and runs of a commit."""
     indices: dict[tuple[str, int], int] = {}
-    spans: list[Span] = []
+    spans: list[OffsetRange] = []
     runs: list[int] = []
     for place, group in groupby(messages, attrgetter("topic", "partition")):
         run = list(group)
         if place not in indices:
             indices[place] = len(spans)
-            spans.append(Span(place[0], place[1], run[0].offset, run[0].offset))
+            spans.append(OffsetRange(place[0], place[1], run[0].offset, run[0].offset))
         span = spans[indices[place]]
         span.last, span.count = run[-1].offset, span.count + len(run)
         runs += indices[place], len(run)
     return spans, runs
 
 
-def read_notes(messages: Iterable[Message]) -> Iterator[Note]:
-    assembler = Assembler()
+def read_commits(messages: Iterable[Message]) -> Iterator[Commit]:
+    assembler = ChunkAssembler()
     for _, packed, _ in filter(None, map(assembler.add, messages)):
         if packed:
-            yield msgspec.msgpack.decode(expand(packed), type=Note)
+            yield msgspec.msgpack.decode(decompress(packed), type=Commit)
     if assembler.broken:
         raise StateError("the last note of the commits topic fails its checksum")
 

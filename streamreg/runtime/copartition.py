@@ -1,6 +1,7 @@
-"""Finds input whose partitioning splits a key or a join, whichever partitioner made it.
+"""The co-partition check: finds input whose partitioning splits a key or a join.
 
-Each task publishes the hashes of the keys and ids that it has seen, and reads those of the others.
+Each task publishes the hashes of the keys and ids that it has seen, and reads those of the others,
+so the check holds whichever partitioner placed the input.
 To bound memory a task keeps only its smallest hashes: all of them at first, then a fair sample,
 and the same sample as any other task that sees the same values.
 """
@@ -17,8 +18,8 @@ from streamreg.data.batch import Batch
 from streamreg.errors import InputError
 from streamreg.message import Message, Outgoing, Partition
 from streamreg.pipeline.task import Task
-from streamreg.runtime.chunks import Assembler, expand, split
-from streamreg.runtime.topics import Pulse, Tail
+from streamreg.runtime.chunks import ChunkAssembler, decompress, split
+from streamreg.runtime.topics import Heartbeat, TopicReader
 
 log = logging.getLogger("streamreg.worker")
 
@@ -29,20 +30,20 @@ _TOLERATED_IDS = 0.01
 _NONE = np.empty(0, np.int64)
 
 
-class Claims:
+class CopartitionCheck:
     """Every task's sample, of keys and of ids. Throw it away after a failed commit."""
 
     def __init__(self, broker: Broker, topic: str, tasks: int) -> None:
         self._topic = topic
-        self._tail = Tail(broker, [Partition(topic, number) for number in range(tasks)])
-        self._assemblers = [Assembler() for _ in range(tasks)]
+        self._reader = TopicReader(broker, [Partition(topic, number) for number in range(tasks)])
+        self._assemblers = [ChunkAssembler() for _ in range(tasks)]
         self._samples = {option: [_NONE] * tasks for option in ("key", "id")}
         self._writes: dict[tuple[str, int], int] = defaultdict(int)
         self._split_ids: set[int] = set()
 
-    def claim(self, number: int, task: Task, batch: Batch) -> list[Outgoing]:
+    def add_batch(self, number: int, task: Task, batch: Batch) -> list[Outgoing]:
         """What to commit with this batch. Raises if it belongs to another task."""
-        claims = []
+        outgoing = []
         for option, hashes_of in ("key", task.key_hashes), ("id", task.id_hashes):
             if not getattr(task.settings, option):
                 continue
@@ -51,22 +52,22 @@ class Claims:
                 slot = self._writes[option, number] % _DELTAS
                 self._writes[option, number] += 1
                 value = (fresh if slot else self._samples[option][number]).astype("<i8").tobytes()
-                claims += split(Partition(self._topic, number), f"{option}/{slot}", value)
-        return claims
+                outgoing += split(Partition(self._topic, number), f"{option}/{slot}", value)
+        return outgoing
 
-    def check(self, pulse: Pulse, *, committed: bool) -> None:
-        """Read what the other tasks have claimed. Raises if any of it clashes."""
-        self._read(self._tail.until(self._tail.ends(committed=committed), pulse))
+    def check(self, heartbeat: Heartbeat, *, committed: bool) -> None:
+        """Read what the other tasks have seen. Raises if any of it clashes."""
+        self._read(self._reader.until(self._reader.ends(committed=committed), heartbeat))
 
     def close(self) -> None:
-        self._tail.close()
+        self._reader.close()
 
     def _read(self, messages: Iterable[Message]) -> None:
         read = defaultdict(list)
         for message in messages:
             if (whole := self._assemblers[message.partition].add(message)) and whole[1]:
                 option = whole[0].partition("/")[0]
-                read[option, message.partition].append(np.frombuffer(expand(whole[1]), "<i8"))
+                read[option, message.partition].append(np.frombuffer(decompress(whole[1]), "<i8"))
         for (option, number), hashes in read.items():
             self._add(option, number, np.concatenate(hashes))
 
@@ -76,12 +77,12 @@ class Claims:
         own = samples[number]
         if len(own) == SAMPLE:
             hashes = hashes[hashes < own[-1]]
-        fresh = np.unique(hashes[~_among(own, hashes)])[:SAMPLE]
+        fresh = np.unique(hashes[~_contains(own, hashes)])[:SAMPLE]
         if not len(fresh):
             return fresh
         samples[number] = np.insert(own, np.searchsorted(own, fresh), fresh)[:SAMPLE]
         for other, theirs in enumerate(samples):
-            if other != number and len(shared := fresh[_among(theirs, fresh)]):
+            if other != number and len(shared := fresh[_contains(theirs, fresh)]):
                 self._refuse(option, shared, sorted((number, other)))
         return fresh
 
@@ -99,5 +100,5 @@ class Claims:
         )
 
 
-def _among(ordered: Ints, values: Ints) -> np.ndarray:
+def _contains(ordered: Ints, values: Ints) -> np.ndarray:
     return np.searchsorted(ordered, values, "right") > np.searchsorted(ordered, values)

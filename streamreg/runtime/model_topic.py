@@ -13,10 +13,10 @@ from streamreg.brokers.protocol import Broker
 from streamreg.message import Message, Outgoing, Partition
 from streamreg.pipeline.merge import merged_weights
 from streamreg.pipeline.task import Task
-from streamreg.runtime.changelog import Head
-from streamreg.runtime.chunks import Assembler, Ledger, expand
+from streamreg.runtime.changelog import ChangelogHead
+from streamreg.runtime.chunks import ChunkAssembler, ChunkWriter, decompress
 from streamreg.runtime.outputs import weights_messages
-from streamreg.runtime.topics import Pulse, Tail, Topics, count_tasks
+from streamreg.runtime.topics import Heartbeat, TopicReader, Topics, count_tasks
 
 _BYTES_PER_SECOND = 1 << 20
 _SHARE_OF_TIME = 0.05
@@ -24,13 +24,13 @@ _FLUSH_SECONDS = 8  # a flush ignores the pace, and takes this much of the budge
 
 
 class Seal(msgspec.Struct, frozen=True):
-    sequence: int  # of the commit's note
+    sequence: int  # of its commit in the commit log
     time: float  # seconds since the epoch
 
 
-def model_messages(ledger: Ledger, parts: Mapping[str, bytes], seal: Seal) -> list[Outgoing]:
-    chunks = [chunk for name, part in parts.items() for chunk in ledger.write(f"part/{name}", part)]
-    return chunks + ledger.write("seal", msgspec.json.encode(seal))
+def model_messages(writer: ChunkWriter, parts: Mapping[str, bytes], seal: Seal) -> list[Outgoing]:
+    chunks = [chunk for name, part in parts.items() for chunk in writer.write(f"part/{name}", part)]
+    return chunks + writer.write("seal", msgspec.json.encode(seal))
 
 
 class ModelFollower:
@@ -45,21 +45,23 @@ class ModelFollower:
         self.parts: list[dict[str, bytes]] = [{} for _ in tasks]
         self.seals: list[Seal | None] = [None for _ in tasks]
         self._staged: list[dict[str, bytes]] = [{} for _ in tasks]
-        self._assemblers = [Assembler() for _ in tasks]
-        self._tail = Tail(broker, [Partition(Topics.of(name).models, task) for task in tasks])
+        self._assemblers = [ChunkAssembler() for _ in tasks]
+        self._reader = TopicReader(
+            broker, [Partition(Topics.of(name).models, task) for task in tasks]
+        )
 
     def poll(self, timeout: float) -> dict[int, set[str]]:
         """Read what has come, and return the names of the parts that changed, by task."""
-        return self._apply(self._tail.poll(timeout))
+        return self._apply(self._reader.poll(timeout))
 
     def catch_up(
-        self, pulse: Pulse | None = None, *, committed: bool = True
+        self, heartbeat: Heartbeat | None = None, *, committed: bool = True
     ) -> dict[int, set[str]]:
         """Like `poll`, for everything that is committed by now, or else for all that is sent."""
-        return self._apply(self._tail.until(self._tail.ends(committed=committed), pulse))
+        return self._apply(self._reader.until(self._reader.ends(committed=committed), heartbeat))
 
     def close(self) -> None:
-        self._tail.close()
+        self._reader.close()
 
     def _apply(self, messages: Iterable[Message]) -> dict[int, set[str]]:
         changed: dict[int, set[str]] = {}
@@ -68,21 +70,21 @@ class ModelFollower:
             name, packed, _ = self._assemblers[task].add(message) or ("", None, 0)
             if packed and name == "seal":
                 staged, self._staged[task] = self._staged[task], {}
-                self.parts[task].update({name: expand(part) for name, part in staged.items()})
-                self.seals[task] = msgspec.json.decode(expand(packed), type=Seal)
+                self.parts[task].update({name: decompress(part) for name, part in staged.items()})
+                self.seals[task] = msgspec.json.decode(decompress(packed), type=Seal)
                 changed.setdefault(task, set()).update(staged)
             elif packed:
                 self._staged[task][name.removeprefix("part/")] = packed
         return changed
 
 
-class Publisher:
+class ModelPublisher:
     """Publishes one task's changed models. `pending` says whether there may be any."""
 
     def __init__(self, topics: Topics, number: int, *, merged: bool) -> None:
         self.pending = True
         self._weights = None if merged else Partition(topics.weights, number)
-        self._ledger = Ledger(Partition(topics.models, number))
+        self._writer = ChunkWriter(Partition(topics.models, number))
         self._models_per_second = 1
         self._due = 0.0
 
@@ -102,7 +104,7 @@ class Publisher:
         self.pending = len(keys) == limit and task.settings.key is not None
         if not keys:
             return [], []
-        messages = model_messages(self._ledger, task.model_parts(keys), Seal(sequence, time.time()))
+        messages = model_messages(self._writer, task.model_parts(keys), Seal(sequence, time.time()))
         if self._weights:
             messages += weights_messages(publication.weights, self._weights)
         size = sum(len(message.value or b"") for message in messages)
@@ -113,7 +115,9 @@ class Publisher:
         return keys, messages
 
 
-def merge(follower: ModelFollower, head: Head, topics: Topics) -> tuple[list[int], list[Outgoing]]:
+def merge_models(
+    follower: ModelFollower, head: ChangelogHead, topics: Topics
+) -> tuple[list[int], list[Outgoing]]:
     """The tasks' committed models as one weights message, if that has learned anything new.
 
     Each task's samples only grow, and the head remembers their sum, so versions rise.

@@ -18,7 +18,7 @@ from streamreg.message import Message
 LOOKAHEAD = 8
 
 
-class Lane:
+class PartitionQueue:
     """The messages of one partition that are fetched and not yet taken."""
 
     def __init__(self, position: int) -> None:
@@ -69,16 +69,18 @@ class Lane:
         return due[: bisect_left(self.messages, self.end, key=attrgetter("offset"))]
 
 
-def interleave(lanes: Sequence[Lane], time_field: str | None, limit: int) -> list[Message]:
+def interleave(
+    queues: Sequence[PartitionQueue], time_field: str | None, limit: int
+) -> list[Message]:
     """Take up to `limit` messages, stopping where one that is yet to be fetched could be next."""
     # Two clocks can't be compared, so one partition without event times decides for all.
-    dated = [lane.read_times(time_field) for lane in lanes]
-    dues = [lane.due(all(dated)) for lane in lanes]
-    sources = np.repeat(np.arange(len(lanes)), [len(due) for due in dues])
+    dated = [queue.read_times(time_field) for queue in queues]
+    dues = [queue.due(all(dated)) for queue in queues]
+    sources = np.repeat(np.arange(len(queues)), [len(due) for due in dues])
     sources = sources[np.argsort(np.concatenate(dues), kind="stable")][:limit]
-    for index, (lane, due) in enumerate(zip(lanes, dues, strict=True)):
-        if lane.has_more and len(places := np.flatnonzero(sources == index)) == len(due):
+    for index, (queue, due) in enumerate(zip(queues, dues, strict=True)):
+        if queue.has_more and len(places := np.flatnonzero(sources == index)) == len(due):
             sources = sources[: places[-1] + 1 if len(due) else 0]
-    counts = np.bincount(sources, minlength=len(lanes))
-    taken = [iter(lane.take(count)) for lane, count in zip(lanes, counts.tolist(), strict=True)]
+    counts = np.bincount(sources, minlength=len(queues))
+    taken = [iter(queue.take(count)) for queue, count in zip(queues, counts.tolist(), strict=True)]
     return list(map(next, map(taken.__getitem__, sources.tolist())))

@@ -31,7 +31,7 @@ class Status:
     updated: float = field(default_factory=time.time)  # stands still if the loop is stuck
 
 
-class Meter:
+class TaskMeter:
     """One task's pace, from one reading to the next."""
 
     def __init__(self) -> None:
@@ -71,7 +71,7 @@ class Meter:
         return {"time": self.status.updated, **figures, "summary": task.progress()}
 
 
-class Board:
+class StatusTracker:
     """Holds the worker's status. Each change replaces it whole, so readers need no lock."""
 
     def __init__(self) -> None:
@@ -79,7 +79,7 @@ class Board:
         self._said: tuple[str | None, float] = None, 0.0
 
     def enter(self, state: Phase, waiting_for: str | None = None) -> None:
-        """Note a state in which the worker is not processing, and log what it waits for."""
+        """Record a state in which the worker is not processing, and log what it waits for."""
         self.status = replace(
             self.status,
             state=state,
@@ -95,7 +95,7 @@ class Board:
             log.log(level, "waiting for %s", waiting_for)
             self._said = waiting_for, time.monotonic()
 
-    def show(self, meters: Mapping[int, Meter]) -> None:
+    def show(self, meters: Mapping[int, TaskMeter]) -> None:
         own = [meter.status for meter in meters.values()]
         labels = filter(None, [self.status.last_label, *(status.last_label for status in own)])
         self.status = Status(

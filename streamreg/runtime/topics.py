@@ -12,7 +12,8 @@ _COMPACTED = ("models", "claims", "state")
 _POLL_SECONDS = 0.1
 _POLL_MESSAGES = 2000
 
-Pulse = Callable[[], object]  # called between the polls of a long read, which it may end by raising
+# Called between the polls of a long read, which it may end by raising.
+Heartbeat = Callable[[], object]
 
 
 class Topics(NamedTuple):
@@ -22,7 +23,7 @@ class Topics(NamedTuple):
     status: str
     commits: str
     models: str
-    claims: str
+    claims: str  # for the co-partition check
     state: str  # last, so that a worker whose state topic exists has all the others
 
     @classmethod
@@ -49,7 +50,7 @@ def count_tasks(broker: Broker, name: str) -> int:
     return counts[Topics.of(name).state]
 
 
-class Tail:
+class TopicReader:
     """Follows some partitions from their first message."""
 
     def __init__(self, broker: Broker, partitions: Collection[Partition]) -> None:
@@ -67,11 +68,13 @@ class Tail:
         bounds = self._broker.bounds(self._partitions, committed=committed)
         return {partition: end for partition, (_, end) in bounds.items()}
 
-    def until(self, ends: dict[Partition, int], pulse: Pulse | None = None) -> Iterator[Message]:
+    def until(
+        self, ends: dict[Partition, int], heartbeat: Heartbeat | None = None
+    ) -> Iterator[Message]:
         """Messages up to `ends` at least. Markers use up offsets, so only positions can tell."""
         while any(self._reader.positions()[partition] < end for partition, end in ends.items()):
-            if pulse:
-                pulse()
+            if heartbeat:
+                heartbeat()
             messages = self.poll(_POLL_SECONDS)
             if not messages and any(self._reader.positions()[p] < end for p, end in ends.items()):
                 self.ends()  # polls are silent about an outage, and this is not
@@ -82,10 +85,14 @@ class Tail:
 
 
 def read_all(
-    broker: Broker, partition: Partition, *, committed: bool = True, pulse: Pulse | None = None
+    broker: Broker,
+    partition: Partition,
+    *,
+    committed: bool = True,
+    heartbeat: Heartbeat | None = None,
 ) -> Generator[Message, None, None]:
     """A partition as it is now, ending between two transactions."""
-    with closing(Tail(broker, [partition])) as tail:
-        ends = tail.ends(committed=committed)
+    with closing(TopicReader(broker, [partition])) as reader:
+        ends = reader.ends(committed=committed)
         end = ends[partition]
-        yield from (message for message in tail.until(ends, pulse) if message.offset < end)
+        yield from (message for message in reader.until(ends, heartbeat) if message.offset < end)

@@ -19,10 +19,10 @@ from typing import Any
 from streamreg import limits
 from streamreg.brokers.protocol import Broker, Fenced, Membership, Unavailable
 from streamreg.message import Message, Partition
-from streamreg.runtime.active_task import OwnedTask
+from streamreg.runtime.active_task import ActiveTask
 from streamreg.runtime.job import Job
-from streamreg.runtime.status import Board, Status
-from streamreg.runtime.task_manager import Holdings
+from streamreg.runtime.status import Status, StatusTracker
+from streamreg.runtime.task_manager import TaskManager
 from streamreg.runtime.topics import read_all
 from streamreg.settings import Settings
 
@@ -71,9 +71,9 @@ class Worker:
             start_from=Path(start_from) if start_from else None,
             max_keys=max_keys,
         )
-        self._board = Board()
+        self._tracker = StatusTracker()
         self._stop: threading.Event
-        self._held: Holdings
+        self._manager: TaskManager
         self._group: Membership
         self._next_review = 0.0
         self._last_input = time.monotonic()
@@ -82,28 +82,31 @@ class Worker:
     @property
     def status(self) -> Status:
         """A snapshot about a second old, which any thread may take."""
-        return self._board.status
+        return self._tracker.status
 
     def run(self, stop: threading.Event | None = None, until_idle: bool = False) -> dict[str, Any]:
         """Work until `stop` is set, or the input ends. Returns the summary of the tasks held."""
         self._stop = stop or threading.Event()
         try:
             # Not retried: a broker that is down from the start is most likely a wrong address.
-            self._held = Holdings(self._broker, self._job)
+            self._manager = TaskManager(self._broker, self._job)
             with closing(self._broker.join(self._job.name, self._job.topics.state)) as self._group:
                 self._serve(until_idle)
         finally:
-            self._board.enter("stopped")
+            self._tracker.enter("stopped")
         return dict(self.status.summary)
 
     def _take(self, number: int) -> None:
-        self._board.enter("restoring", f"the state of task {number}")
+        self._tracker.enter("restoring", f"the state of task {number}")
         writer = self._group.claim(number)  # rule 1
-        task = OwnedTask(self._broker, self._job, number, len(self._held.partitions), writer)
-        self._held.add(number, task)
+        task = ActiveTask(self._broker, self._job, number, len(self._manager.partitions), writer)
+        self._manager.add(number, task)
         # To the uncommitted end: a fenced writer's last commit may still be landing (KAFKA-10167).
         state = Partition(self._job.topics.state, number)
-        task.restore(read_all(self._broker, state, committed=False, pulse=self._pulse), self._pulse)
+        task.restore(
+            read_all(self._broker, state, committed=False, heartbeat=self._heartbeat),
+            self._heartbeat,
+        )
 
     def _commit(
         self,
@@ -113,8 +116,8 @@ class Worker:
         flush: bool = False,
         checkpoint: bool = False,
     ) -> None:
-        task, positions = self._held.tasks[number], self._held.feed.positions(number)
-        outgoing = task.prepare(messages, positions, self._held.claims, flush, checkpoint)
+        task, positions = self._manager.tasks[number], self._manager.input.positions(number)
+        outgoing = task.prepare(messages, positions, self._manager.copartition, flush, checkpoint)
         with task.meter.committing():
             task.writer.commit(outgoing, positions)  # rule 2
 
@@ -126,63 +129,63 @@ class Worker:
             except (Fenced, _Stopped) as error:
                 log.info("letting go: %s", error)
             except Unavailable as error:
-                self._board.enter("outage", f"the broker: {error}")
+                self._tracker.enter("outage", f"the broker: {error}")
             finally:
-                self._held.keep(())  # rule 3
+                self._manager.keep(())  # rule 3
             self._stop.wait(self._pause)
             self._pause, self._next_review = min(2 * self._pause, _LONGEST_PAUSE), 0.0
 
     def _work(self, until_idle: bool) -> None:
         while not self._stop.is_set():
             if self._follow_group():
-                self._turn(_LAST_POLL_SECONDS if until_idle else _POLL_SECONDS)
+                self._run_once(_LAST_POLL_SECONDS if until_idle else _POLL_SECONDS)
                 if until_idle and self._is_done():
                     self._finish(at_end=True)
                     return
-        if self._held.tasks:
+        if self._manager.tasks:
             self._finish(at_end=False)
 
     def _follow_group(self) -> bool:
         """Hold the tasks that the group says, and tell whether there are any to work on."""
         owned = self._group.owned()
         if owned is not None:
-            self._held.keep(owned)
-        if owned and owned == self._held.tasks.keys():
+            self._manager.keep(owned)
+        if owned and owned == self._manager.tasks.keys():
             return True
         if time.monotonic() >= self._next_review:
-            self._held.follow_partitions()  # which also notices an outage
+            self._manager.follow_partitions()  # which also notices an outage
             self._next_review = time.monotonic() + _REVIEW_SECONDS
         if owned is None:
-            self._board.enter("standby", "the group to settle")
+            self._tracker.enter("standby", "the group to settle")
             self._stop.wait(_SETTLING_SECONDS)
         elif not owned:
-            self._board.enter("standby", "a task: other workers of this name hold them all")
-            self._held.rehearse(self._pulse)
+            self._tracker.enter("standby", "a task: other workers of this name hold them all")
+            self._manager.validate_state(self._heartbeat)
             self._stop.wait(_STANDBY_SECONDS)
         else:
-            self._take(min(owned - self._held.tasks.keys()))
+            self._take(min(owned - self._manager.tasks.keys()))
             self._next_review = 0.0
         return False
 
-    def _turn(self, timeout: float) -> None:
+    def _run_once(self, timeout: float) -> None:
         """Poll once, and commit what that brought."""
         if reviewing := time.monotonic() >= self._next_review:
             self._review()
-        batches = self._held.poll(timeout)
+        batches = self._manager.poll(timeout)
         if any(batches.values()):
             self._last_input = time.monotonic()
         for number, messages in batches.items():
-            task = self._held.tasks[number]
+            task = self._manager.tasks[number]
             # A position left behind a marker would look like a gap once retention passed it.
-            moved = reviewing and self._held.has_moved(number)
-            if messages or moved or task.has_news(flush=self._is_idle()):
+            moved = reviewing and self._manager.has_moved(number)
+            if messages or moved or task.has_pending(flush=self._is_idle()):
                 self._commit(number, messages, flush=self._is_idle())
                 self._pause = _SHORTEST_PAUSE
-        self._held.pace(batches)
+        self._manager.resize_batches(batches)
 
     def _review(self, *, committed: bool = True) -> None:
-        self._held.review(self._pulse, committed=committed)
-        self._board.show({number: task.meter for number, task in self._held.tasks.items()})
+        self._manager.review(self._heartbeat, committed=committed)
+        self._tracker.show({number: task.meter for number, task in self._manager.tasks.items()})
         self._next_review = time.monotonic() + _REVIEW_SECONDS
 
     def _is_idle(self) -> bool:
@@ -190,23 +193,25 @@ class Worker:
 
     def _is_done(self) -> bool:
         """The holder of task 0 leaves last, and so sees every task to its end."""
-        if (0 in self._held.tasks and not self._held.has_all) or not self._held.feed.is_drained():
+        if (
+            0 in self._manager.tasks and not self._manager.has_all
+        ) or not self._manager.input.is_drained():
             return False
-        return not self._held.follow_partitions()
+        return not self._manager.follow_partitions()
 
     def _finish(self, *, at_end: bool) -> None:
         """Publish all that is waiting, and leave a checkpoint, so that nothing must be rerun."""
-        for number, task in self._held.tasks.items():
-            while task.has_news(flush=True):
+        for number, task in self._manager.tasks.items():
+            while task.has_pending(flush=True):
                 self._commit(number, flush=True)
         # Alone, a worker can wait for its own commits to land; it must not wait for another's.
-        self._review(committed=not self._held.has_all)
-        for number in self._held.tasks:
+        self._review(committed=not self._manager.has_all)
+        for number in self._manager.tasks:
             self._commit(number, checkpoint=True)
-        if at_end and self._held.has_all:
-            self._held.require_target_seen()
+        if at_end and self._manager.has_all:
+            self._manager.require_target_seen()
 
-    def _pulse(self) -> None:
+    def _heartbeat(self) -> None:
         """Keeps the worker in its group, and able to stop, during a long read."""
         if self._stop.is_set() and self.status.state != "owner":
             raise _Stopped("asked to stop while restoring")

@@ -17,12 +17,12 @@ from streamreg.pipeline.single import Single
 from streamreg.pipeline.weights import weights_message
 from streamreg.runtime.topics import Topics, count_tasks
 from streamreg.settings import Settings
-from streamreg.views.followers import Follower, Shelf
-from streamreg.views.history import NO_KEY, Reasons, Trails, key_name
+from streamreg.views.followers import DiskModelFollower, TopicFollower
+from streamreg.views.history import NO_KEY, RejectionCounts, WeightsHistory, key_name
 from streamreg.views.http_server import respond, serving
 from streamreg.views.page import compose, document
-from streamreg.views.run import WORST_KEYS, Fitted, Pace, Run, key_hash
-from streamreg.views.status_history import Reports
+from streamreg.views.run import WORST_KEYS, FittedModel, Run, Throughput, key_hash
+from streamreg.views.status_history import StatusHistory
 
 RECENT_OFFSETS = 2000  # of a topic that is not compacted, which is all of its past that is read
 QUIET_SECONDS = 10
@@ -40,83 +40,90 @@ def dashboard(broker: Broker, name: str, address: str) -> Iterator[str]:
             return respond(start, HTTPStatus.NOT_FOUND, b"the dashboard is at /\n")
         key = parse_qs(request["QUERY_STRING"]).get("key", [""])[0]
         with one_at_a_time:  # so that many viewers take no more memory than one
-            view = msgspec.json.encode(compose([watch.run(key)]))
+            view = msgspec.json.encode(compose([live.snapshot(key)]))
         return respond(start, HTTPStatus.OK, view, "application/json")
 
     page, one_at_a_time = document(None), threading.Lock()
-    with closing(Watch(broker, name)) as watch, serving(application, address) as url:
+    with closing(LiveRun(broker, name)) as live, serving(application, address) as url:
         yield url
 
 
-class Watch:
-    """Raises at once if there is no such worker. The broker stays the caller's."""
+class LiveRun:
+    """What has been heard from a worker, as a Run.
+
+    Raises at once if there is no such worker. The broker stays the caller's.
+    """
 
     def __init__(self, broker: Broker, name: str) -> None:
         count_tasks(broker, name)
         self._name, self._topics, self._lock = name, Topics.of(name), threading.Lock()
         self._settings: Settings | None = None
-        self._shelf = Shelf()
+        self._models = DiskModelFollower()
         self._forget_outputs()
         outputs = self._topics.status, self._topics.weights, self._topics.rejected
         # Apart, so that scores need not wait for a great many models to be read.
         self._followers = [
-            Follower(broker, name, outputs, RECENT_OFFSETS, self._take, self._forget_outputs),
-            Follower(broker, name, [self._topics.models], None, self._shelve, self._forget_models),
+            TopicFollower(
+                broker, name, outputs, RECENT_OFFSETS, self._take_outputs, self._forget_outputs
+            ),
+            TopicFollower(
+                broker, name, [self._topics.models], None, self._take_models, self._forget_models
+            ),
         ]
 
-    def run(self, key: str = NO_KEY) -> Run:
+    def snapshot(self, key: str = NO_KEY) -> Run:
         """With the model of `key`, or else of the busiest."""
         with self._lock:
-            worst, pace = self._shelf.scores.worst(WORST_KEYS), self._reports.pace()
-            keys = [score.key for score in self._shelf.scores.busiest(_BUSIEST_KEYS) + worst]
+            worst, throughput = self._models.scores.worst(WORST_KEYS), self._statuses.throughput()
+            keys = [score.key for score in self._models.scores.busiest(_BUSIEST_KEYS) + worst]
             chosen = (key_name(key) or keys[0]) if keys else NO_KEY
             fitted = self._fitted(chosen)
             return Run(
                 name=self._name,
-                notice=self._notice(pace),
+                notice=self._notice(throughput),
                 settings=self._settings,
-                summaries=self._reports.summaries(),
-                samples=self._reports.samples(),
-                reliability=self._reports.reliability(),
+                summaries=self._statuses.summaries(),
+                samples=self._statuses.samples(),
+                reliability=self._statuses.reliability(),
                 reasons=self._reasons.commonest(),
                 worst_keys=worst,
                 keys=sorted({*keys, chosen} - {NO_KEY}),
                 models=[fitted] if fitted.weights or chosen else [],
-                pace=pace,
+                throughput=throughput,
             )
 
     def close(self) -> None:
         for follower in self._followers:
             follower.close()
         with self._lock:
-            self._shelf.close()
+            self._models.close()
 
-    def _fitted(self, key: str) -> Fitted:
-        weights = self._trails.of(key)
-        if not (model := self._shelf.model_of(key)):
-            return Fitted(key, weights, None)
+    def _fitted(self, key: str) -> FittedModel:
+        weights = self._weights.of(key)
+        if not (model := self._models.model_of(key)):
+            return FittedModel(key, weights, None)
         self._settings = model.settings
         # A quiet key may have published nothing in the stretch of the topic that was read.
         latest = msgspec.json.decode(json_line(weights_message(model, key_hash(key))))
         if not weights or latest["version"] > weights[-1]["version"]:
             weights.append(latest)
-        return Fitted(key, weights, Single(model))
+        return FittedModel(key, weights, Single(model))
 
-    def _notice(self, pace: Sequence[Pace]) -> str:
+    def _notice(self, throughput: Sequence[Throughput]) -> str:
         if fault := self._followers[0].fault or self._followers[1].fault:
             return f"Cannot read the worker's topics: {fault}. Trying again."
-        if not pace:
+        if not throughput:
             return "Waiting for a report from the worker."
-        if (age := time.time() - pace[-1].time) < QUIET_SECONDS:
+        if (age := time.time() - throughput[-1].time) < QUIET_SECONDS:
             return ""
         ago = f"{age:.0f} seconds" if age < 120 else f"{age / 60:,.0f} minutes"
         return f"The worker is idle or has stopped. These figures are from {ago} ago."
 
-    def _take(self, messages: list[Message]) -> None:
+    def _take_outputs(self, messages: list[Message]) -> None:
         with self._lock:
             takers = {
-                self._topics.status: self._reports.add,
-                self._topics.weights: self._trails.add,
+                self._topics.status: self._statuses.add,
+                self._topics.weights: self._weights.add,
                 self._topics.rejected: self._reasons.add,
             }
             for message in messages:
@@ -124,16 +131,20 @@ class Watch:
                 with suppress(msgspec.DecodeError, KeyError, TypeError, ValueError):
                     takers[message.topic](message.value or b"")
 
-    def _shelve(self, messages: list[Message]) -> None:
+    def _take_models(self, messages: list[Message]) -> None:
         with self._lock:
             for message in messages:
-                self._shelf.add(message)
+                self._models.add(message)
 
     def _forget_outputs(self) -> None:
         with self._lock:
-            self._reports, self._trails, self._reasons = Reports(), Trails(), Reasons()
+            self._statuses, self._weights, self._reasons = (
+                StatusHistory(),
+                WeightsHistory(),
+                RejectionCounts(),
+            )
 
     def _forget_models(self) -> None:
         with self._lock:
-            self._shelf.close()
-            self._shelf = Shelf()
+            self._models.close()
+            self._models = DiskModelFollower()

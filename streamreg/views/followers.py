@@ -16,7 +16,7 @@ from streamreg.pipeline import model
 from streamreg.pipeline.bank import LOSS, VERSION
 from streamreg.pipeline.keys import part_name
 from streamreg.pipeline.model import Model
-from streamreg.runtime.chunks import Assembler, expand
+from streamreg.runtime.chunks import ChunkAssembler, decompress
 from streamreg.runtime.topics import count_tasks
 from streamreg.state import serialization
 from streamreg.state.store import DiskStore
@@ -30,9 +30,10 @@ _POLL_MESSAGES = 200
 _LEAST_OFFSETS = 50  # of each partition
 
 
-class Follower:
+class TopicFollower:
     """Hands `take` each message once, from `recent` offsets back, or else from the start.
 
+    It reads in a thread that outlasts any outage.
     It calls `forget` if the topics were deleted and made again. `fault` says why it cannot read.
     """
 
@@ -50,14 +51,14 @@ class Follower:
         self._take, self._forget = take, forget
         self._positions: dict[Partition, int] = {}
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._keep_on, daemon=True)
+        self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
     def close(self) -> None:
         self._closed.set()
         self._thread.join()
 
-    def _keep_on(self) -> None:
+    def _run(self) -> None:
         while not self._closed.is_set():
             try:
                 self._follow()
@@ -94,16 +95,17 @@ class Follower:
         }
 
 
-class Shelf:
-    """Unlike a ModelFollower, it waits for no seal, which after compaction follows every key.
+class DiskModelFollower:
+    """A worker's latest models, from its models topic. They wait on disk: there may be millions.
 
+    Unlike a ModelFollower, it waits for no seal, which after compaction follows every key.
     That is safe because a task's shared part is published ahead of the keys that need it.
     """
 
     def __init__(self) -> None:
         self.scores = KeyScores()
         self._store = DiskStore()
-        self._assemblers = defaultdict[int, Assembler](Assembler)
+        self._assemblers = defaultdict[int, ChunkAssembler](ChunkAssembler)
 
     def add(self, message: Message) -> None:
         name, packed, _ = self._assemblers[message.partition].add(message) or ("", None, 0)
@@ -111,7 +113,7 @@ class Shelf:
             return
         self._store[f"{message.partition}/{name}"] = packed
         if name != f"part/{model.PART}":
-            header, arrays = serialization.unpack(expand(packed))
+            header, arrays = serialization.unpack(decompress(packed))
             version, loss = arrays["/tallies"][0, [VERSION, LOSS]].tolist()
             if version and (key := key_name(msgspec.json.decode(header["key"]))):
                 self.scores.add(KeyScore(key, int(version), loss / version))
@@ -121,7 +123,7 @@ class Shelf:
         for task in sorted(self._assemblers):
             names = {n: f"{task}/part/{n}" for n in (model.PART, part_name(key_hash(key)))}
             if all(stored in self._store for stored in names.values()):
-                return Model.saved_in({n: expand(self._store[s]) for n, s in names.items()})
+                return Model.saved_in({n: decompress(self._store[s]) for n, s in names.items()})
         return None
 
     def close(self) -> None:

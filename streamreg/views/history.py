@@ -29,7 +29,7 @@ _MOST_REASONS = 500
 _EXAMPLE_LENGTH = 240
 
 
-def spaced(items: Sequence[T], place: Callable[[T], float], steps: int) -> list[T]:
+def downsample(items: Sequence[T], place: Callable[[T], float], steps: int) -> list[T]:
     """The last item, and the first in each of about `steps` equal steps, or half as many.
 
     A step is a power of two, so the same items stay however often a growing series is thinned.
@@ -41,7 +41,7 @@ def spaced(items: Sequence[T], place: Callable[[T], float], steps: int) -> list[
     return [*firsts, items[-1]]
 
 
-class Thinned(Generic[T]):
+class DownsampledSeries(Generic[T]):
     """Items whose place rises, ever further apart. A place that falls begins a new series."""
 
     def __init__(self, place: Callable[[T], float]) -> None:
@@ -55,7 +55,7 @@ class Thinned(Generic[T]):
             self.items.pop()
         self.items.append(item)
         if len(self.items) > _MOST_POINTS:
-            self.items = spaced(self.items, self._place, _POINTS)
+            self.items = downsample(self.items, self._place, _POINTS)
 
 
 class Sample(NamedTuple):
@@ -77,11 +77,11 @@ def column(samples: Sequence[Sample], name: str) -> np.ndarray:
     return np.array([getattr(sample, name) for sample in samples], float)
 
 
-class History:
+class ProgressHistory:
     """One task's reports of `Task.progress()`. A summary keeps the `time` that it is given."""
 
     def __init__(self) -> None:
-        self.summaries = Thinned[Summary](lambda summary: summary["learned"])
+        self.summaries = DownsampledSeries[Summary](lambda summary: summary["learned"])
         self.samples = deque[Sample](maxlen=_SAMPLES)
         self.reliability: list[list[float]] = []
 
@@ -95,7 +95,7 @@ class History:
         self.samples.extend(map(Sample, *(columns.get(name, absent) for name in Sample._fields)))
 
 
-class Heading(msgspec.Struct):
+class WeightsHeader(msgspec.Struct):
     """What can be read of a weights message without building its weights."""
 
     version: int
@@ -108,7 +108,7 @@ class Heading(msgspec.Struct):
         return key_name(self.key)
 
 
-heading = msgspec.json.Decoder(Heading).decode
+weights_header = msgspec.json.Decoder(WeightsHeader).decode
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -117,33 +117,33 @@ def key_name(key: object) -> str:
     return name_of(key) or NO_KEY
 
 
-class Trails:
+class WeightsHistory:
     """Weights messages by key. When they outgrow the budget, the least recently used key goes."""
 
     def __init__(self) -> None:
-        self._trails = OrderedDict[str, Thinned[tuple[int, bytes]]]()
+        self._by_key = OrderedDict[str, DownsampledSeries[tuple[int, bytes]]]()
         self._bytes = 0
 
     def add(self, line: bytes) -> None:
-        head = heading(line)
+        header = weights_header(line)
         kept = {name: value for name, value in _fields(line).items() if name not in _UNPLOTTED}
-        trail = self._trails.setdefault(head.name, Thinned(lambda item: item[0]))
-        self._trails.move_to_end(head.name)
-        self._bytes -= _size(trail)
-        trail.add((head.version, json_line(kept)))
-        self._bytes += _size(trail)
-        while self._bytes > _MOST_BYTES and len(self._trails) > 1:
-            self._bytes -= _size(self._trails.popitem(last=False)[1])
+        series = self._by_key.setdefault(header.name, DownsampledSeries(lambda item: item[0]))
+        self._by_key.move_to_end(header.name)
+        self._bytes -= _size(series)
+        series.add((header.version, json_line(kept)))
+        self._bytes += _size(series)
+        while self._bytes > _MOST_BYTES and len(self._by_key) > 1:
+            self._bytes -= _size(self._by_key.popitem(last=False)[1])
 
     def of(self, key: str) -> list[dict[str, Any]]:
-        if key not in self._trails:
+        if key not in self._by_key:
             return []
-        self._trails.move_to_end(key)
-        return [msgspec.json.decode(line) for _, line in self._trails[key].items]
+        self._by_key.move_to_end(key)
+        return [msgspec.json.decode(line) for _, line in self._by_key[key].items]
 
 
-def _size(trail: Thinned[tuple[int, bytes]]) -> int:
-    return sum(len(line) + _OVERHEAD_BYTES for _, line in trail.items)
+def _size(series: DownsampledSeries[tuple[int, bytes]]) -> int:
+    return sum(len(line) + _OVERHEAD_BYTES for _, line in series.items)
 
 
 class KeyScore(NamedTuple):
@@ -178,13 +178,13 @@ class _Rejected(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Reason:
+class RejectionCount:
     text: str
     count: int
     example: str  # the start of the latest record
 
 
-class Reasons:
+class RejectionCounts:
     def __init__(self) -> None:
         self._counts: dict[str, int] = {}
         self._examples: dict[str, str] = {}
@@ -198,6 +198,6 @@ class Reasons:
         self._counts[reason] = self._counts.get(reason, 0) + 1
         self._examples[reason] = rejected.record[:_EXAMPLE_LENGTH]
 
-    def commonest(self) -> list[Reason]:
+    def commonest(self) -> list[RejectionCount]:
         ranked = sorted(self._counts.items(), key=lambda item: -item[1])
-        return [Reason(text, count, self._examples[text]) for text, count in ranked]
+        return [RejectionCount(text, count, self._examples[text]) for text, count in ranked]

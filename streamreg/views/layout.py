@@ -14,13 +14,13 @@ class Tile(msgspec.Struct):
     note: str = ""
 
 
-class Column(msgspec.Struct):
+class TableColumn(msgspec.Struct):
     title: str
     kind: Literal["text", "number", "key", "code"] = "text"
 
 
 class Table(msgspec.Struct):
-    columns: Sequence[Column]
+    columns: Sequence[TableColumn]
     rows: Sequence[Sequence[str]]
     bars: Sequence[float] = ()  # one a row, drawn in proportion behind its first cell
 

@@ -13,11 +13,10 @@ import msgspec
 from plotly.offline import get_plotlyjs
 
 from streamreg.views.figures import samples, scores, tables, weights
-from streamreg.views.figures.scores import pace
 from streamreg.views.figures.shapes import shape
 from streamreg.views.figures.style import PALETTE
 from streamreg.views.layout import ModelView, Page, RunView, Section, present
-from streamreg.views.run import Fitted, Run
+from streamreg.views.run import FittedModel, Run
 
 MOST_RUNS = len(PALETTE)
 _MOST_TARGETS = 4
@@ -37,7 +36,7 @@ def _run(run: Run) -> RunView:
         about += f" with the {run.summary['model']} model"
     if run.settings and run.settings.key:
         about += f", one for each {run.settings.key}"
-    keeping_up = Section("", pace(run.pace), size="low")
+    keeping_up = Section("", scores.throughput(run.throughput), size="low")
     if not run.summary["learned"]:
         notice = run.notice or "No sample has been learned, so there are no scores to plot."
         return RunView(run.name, about, notice, tables.tiles(run), _full([keeping_up, lists]))
@@ -55,7 +54,7 @@ def _run(run: Run) -> RunView:
     )
 
 
-def _model(run: Run, fitted: Fitted) -> ModelView:
+def _model(run: Run, fitted: FittedModel) -> ModelView:
     if not fitted.weights:
         return ModelView(fitted.key, [Section("", [], "No such model has been published.")])
     own = samples.predictions(run, run.samples_of(fitted.key)) if fitted.key else None

@@ -18,16 +18,16 @@ from streamreg.pipeline.single import Single
 from streamreg.state.file import read_state
 from streamreg.views.history import (
     NO_KEY,
-    History,
     KeyScore,
     KeyScores,
-    Reasons,
-    Trails,
-    heading,
+    ProgressHistory,
+    RejectionCounts,
+    WeightsHistory,
     key_name,
+    weights_header,
 )
 from streamreg.views.page import MOST_RUNS, compose, document
-from streamreg.views.run import WORST_KEYS, Fitted, Run, key_hash
+from streamreg.views.run import WORST_KEYS, FittedModel, Run, key_hash
 
 _UNFINISHED = "This run has not finished, or was killed. The page shows what it had written."
 
@@ -58,7 +58,7 @@ def read_folder(path: Path, name: str, wanted: Sequence[str], offered: int) -> R
     """With the models of the `wanted` keys that it has, and of `offered` others."""
     if not (path / folder.WEIGHTS).is_file():
         raise InputError(f"{path} is not the folder of a replay: it has no {folder.WEIGHTS}")
-    history, reasons = History(), Reasons()
+    history, reasons = ProgressHistory(), RejectionCounts()
     _each_line(path / folder.HISTORY, lambda line: history.add(msgspec.json.decode(line)))
     _each_line(path / folder.REJECTED, reasons.add)
     # Until the summary is written, any state in the folder may be that of an earlier run.
@@ -68,8 +68,8 @@ def read_folder(path: Path, name: str, wanted: Sequence[str], offered: int) -> R
     scores = _key_scores(path / folder.WEIGHTS)
     ranked = [score.key for score in scores.busiest(1) + scores.worst(offered)]
     chosen = [*map(key_name, wanted), *list(dict.fromkeys(ranked))[:offered], NO_KEY]
-    trails = _trails(path / folder.WEIGHTS, chosen)
-    weights = {key: messages for key in chosen if (messages := trails.of(key))}
+    by_key = _weights_history(path / folder.WEIGHTS, chosen)
+    weights = {key: messages for key in chosen if (messages := by_key.of(key))}
     single = _single(path / folder.STATE, weights) if finished else None
     return Run(
         name=os.fsencode(name).decode(errors="replace"),
@@ -81,25 +81,25 @@ def read_folder(path: Path, name: str, wanted: Sequence[str], offered: int) -> R
         reasons=reasons.commonest(),
         worst_keys=scores.worst(WORST_KEYS),
         keys=[key for key in weights if key != NO_KEY],
-        models=[Fitted(key, messages, single) for key, messages in weights.items()],
+        models=[FittedModel(key, messages, single) for key, messages in weights.items()],
     )
 
 
 def _key_scores(path: Path) -> KeyScores:
     def add(line: bytes) -> None:
-        head = heading(line)
-        if (loss := head.log_loss if head.mae is None else head.mae) is not None:
-            scores.add(KeyScore(head.name, head.version, loss))
+        header = weights_header(line)
+        if (loss := header.log_loss if header.mae is None else header.mae) is not None:
+            scores.add(KeyScore(header.name, header.version, loss))
 
     scores = KeyScores()
     _each_line(path, add)
     return scores
 
 
-def _trails(path: Path, keys: Collection[str]) -> Trails:
-    trails = Trails()
-    _each_line(path, lambda line: trails.add(line) if heading(line).name in keys else None)
-    return trails
+def _weights_history(path: Path, keys: Collection[str]) -> WeightsHistory:
+    by_key = WeightsHistory()
+    _each_line(path, lambda line: by_key.add(line) if weights_header(line).name in keys else None)
+    return by_key
 
 
 class _SomeParts(dict[str, bytes]):

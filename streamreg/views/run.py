@@ -9,12 +9,12 @@ from streamreg.learners.base import DEFAULT_LEVEL
 from streamreg.pipeline.keys import UNKEYED
 from streamreg.pipeline.single import Single
 from streamreg.settings import Settings
-from streamreg.views.history import KeyScore, Reason, Sample, Summary
+from streamreg.views.history import KeyScore, RejectionCount, Sample, Summary
 
 WORST_KEYS = 10
 
 
-class Pace(NamedTuple):
+class Throughput(NamedTuple):
     time: float
     rows_per_second: float
     lag: int
@@ -22,7 +22,7 @@ class Pace(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedModel:
     """One key's model."""
 
     key: str
@@ -38,11 +38,11 @@ class Run:
     summaries: Sequence[Summary]  # oldest first; none if nothing has been reported
     samples: Sequence[Sample]
     reliability: Sequence[Sequence[float]]
-    reasons: Sequence[Reason]
+    reasons: Sequence[RejectionCount]
     worst_keys: Sequence[KeyScore]
     keys: Sequence[str]  # to choose from
-    models: Sequence[Fitted]
-    pace: Sequence[Pace] = ()
+    models: Sequence[FittedModel]
+    throughput: Sequence[Throughput] = ()
 
     @property
     def summary(self) -> Summary:

@@ -10,12 +10,12 @@ import msgspec
 import numpy as np
 
 from streamreg.runtime.status import pooled
-from streamreg.views.history import History, Sample, Summary, spaced
-from streamreg.views.run import Pace
+from streamreg.views.history import ProgressHistory, Sample, Summary, downsample
+from streamreg.views.run import Throughput
 
 T = TypeVar("T")
 
-_PACE_MESSAGES = 900
+_THROUGHPUT_MESSAGES = 900
 _MOMENTS = 300
 _SAMPLES = 4000
 
@@ -28,17 +28,19 @@ class _Status(msgspec.Struct):
     summary: dict[str, Any]
 
 
-class Reports:
+class StatusHistory:
     def __init__(self) -> None:
-        self._histories = defaultdict[int, History](History)
-        self._paces = defaultdict[int, deque[Pace]](lambda: deque(maxlen=_PACE_MESSAGES))
+        self._histories = defaultdict[int, ProgressHistory](ProgressHistory)
+        self._throughputs = defaultdict[int, deque[Throughput]](
+            lambda: deque(maxlen=_THROUGHPUT_MESSAGES)
+        )
 
     def add(self, line: bytes) -> None:
         status = msgspec.json.decode(line, type=_Status)
         self._histories[status.task].add(status.summary | {"time": status.time})
         waiting = status.summary.get("waiting")
-        self._paces[status.task].append(
-            Pace(status.time, status.rows_per_second, status.lag, waiting)
+        self._throughputs[status.task].append(
+            Throughput(status.time, status.rows_per_second, status.lag, waiting)
         )
 
     def summaries(self) -> list[Summary]:
@@ -51,15 +53,17 @@ class Reports:
         )
         return list({summary["learned"]: summary for summary in together}.values())
 
-    def pace(self) -> list[Pace]:
+    def throughput(self) -> list[Throughput]:
         return [
-            Pace(
+            Throughput(
                 time,
                 sum(task.rows_per_second for task in each),
                 sum(task.lag for task in each),
                 None if each[0].waiting is None else sum(task.waiting or 0 for task in each),
             )
-            for time, each in _moments(list(map(list, self._paces.values())), attrgetter("time"))
+            for time, each in _moments(
+                list(map(list, self._throughputs.values())), attrgetter("time")
+            )
         ]
 
     def samples(self) -> list[Sample]:
@@ -80,5 +84,5 @@ def _moments(
     ordered = [sorted(items, key=time_of) for items in series if items]  # clocks may step back
     begun = max((time_of(items[0]) for items in ordered), default=0)
     times = sorted({time for items in ordered for time in map(time_of, items) if time >= begun})
-    for time in spaced(times, float, _MOMENTS) if len(times) > _MOMENTS else times:
+    for time in downsample(times, float, _MOMENTS) if len(times) > _MOMENTS else times:
         yield time, [items[bisect_right(items, time, key=time_of) - 1] for items in ordered]

@@ -7,7 +7,7 @@ import pytest
 
 from streamreg.brokers import CLIENTS, connect
 from streamreg.brokers.kafka.pure.config import arguments
-from streamreg.brokers.kafka.settings import Settings
+from streamreg.brokers.kafka.settings import KafkaSettings
 from streamreg.brokers.properties import gather
 from streamreg.brokers.protocol import BrokerError
 
@@ -75,7 +75,7 @@ def test_the_config_file_wins_over_the_environment_and_may_nest():
 
 def test_properties_reach_kafka_python_with_their_types():
     given = {"fetch.min.bytes": "5", "check.crcs": "False", "client.rack": "7", "acks": "all"}
-    found = arguments(Settings(KAFKA, given))
+    found = arguments(KafkaSettings(KAFKA, given))
     assert (found["fetch_min_bytes"], found["check_crcs"], found["client_rack"]) == (5, False, "7")
 
 
@@ -111,7 +111,7 @@ def test_a_bad_property_is_refused_by_name_at_once(client, properties, cause):
 
 
 def test_a_clients_words_lose_their_secrets():
-    settings = Settings(KAFKA, {"security.protocol": "SSL", "ssl.key.password": "sesame"})
+    settings = KafkaSettings(KAFKA, {"security.protocol": "SSL", "ssl.key.password": "sesame"})
     assert settings.redact("bad\nvalue sesame") == "bad value ***"
 
 

@@ -14,7 +14,7 @@ import pytest
 
 from streamreg.brokers import connect, partitions_of
 from streamreg.brokers.embedded import database, log
-from streamreg.brokers.embedded.group import share
+from streamreg.brokers.embedded.group import assign_tasks
 from streamreg.brokers.protocol import BrokerError, OffsetGone, Unavailable
 from streamreg.message import Message, Outgoing, Partition
 from tests.support.broker_tools import Owner, owning, read_all, send, values, writing
@@ -233,10 +233,10 @@ def test_sharing_is_even_settled_and_takes_from_others_only_for_a_newcomer():
             changed = members.pop(draw.randrange(len(members)))
         else:
             members.append(changed := str(turn))
-        shared = share(11, owners, members)
-        load = Counter(shared.values())
-        assert sorted(shared) == list(range(11))
+        assigned = assign_tasks(11, owners, members)
+        load = Counter(assigned.values())
+        assert sorted(assigned) == list(range(11))
         assert max(load[m] for m in members) - min(load[m] for m in members) <= 1
-        assert all(changed in (owners[t], shared[t]) for t in owners if owners[t] != shared[t])
-        assert share(11, shared, members) == shared
-        owners = shared
+        assert all(changed in (owners[t], assigned[t]) for t in owners if owners[t] != assigned[t])
+        assert assign_tasks(11, assigned, members) == assigned
+        owners = assigned

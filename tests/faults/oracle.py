@@ -8,7 +8,7 @@ from streamreg.formats.encode import json_line, prediction_lines, rejection_line
 from streamreg.formats.messages import decode
 from streamreg.message import Message, Partition
 from streamreg.pipeline.task import Task
-from streamreg.runtime.commit_log import read_notes
+from streamreg.runtime.commit_log import read_commits
 from streamreg.runtime.topics import read_all
 from tests.faults.scenario import Source
 
@@ -57,11 +57,13 @@ def _lines(broker, partition):
 
 
 def _in_order(broker, partitions, commits):
-    """Every input message once. The notes decide only which partition goes next."""
+    """Every input message once. The commit log decides only which partition goes next."""
     inputs = {partition: _read(broker, partition) for partition in partitions}
-    for note in read_notes(_read(broker, commits)) if len(inputs) > 1 else ():
-        for index, count in zip(note.runs[::2], note.runs[1::2], strict=True):
-            yield from islice(inputs[note.spans[index].topic, note.spans[index].partition], count)
+    for commit in read_commits(_read(broker, commits)) if len(inputs) > 1 else ():
+        for index, count in zip(commit.runs[::2], commit.runs[1::2], strict=True):
+            yield from islice(
+                inputs[commit.spans[index].topic, commit.spans[index].partition], count
+            )
     for rest in inputs.values():
         yield from rest
 

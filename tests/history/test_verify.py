@@ -8,7 +8,7 @@ from streamreg.history.verify import Unverifiable, verify
 from streamreg.message import Outgoing
 from streamreg.offline.replay import replay
 from streamreg.runtime import active_task, commit_log, outputs
-from streamreg.runtime.input import Feed
+from streamreg.runtime.input import InputReader
 from streamreg.runtime.worker import Worker
 from tests.support.broker_tools import eventually, read_all, send
 from tests.support.command import command, streamreg
@@ -82,8 +82,10 @@ def test_the_first_difference_is_named(broker, monkeypatch, change, found):
 
 def test_input_that_a_worker_skipped_is_a_difference(broker, monkeypatch):
     put(broker, "in", linear(50))
-    poll = Feed.poll
-    monkeypatch.setattr(Feed, "poll", lambda *a: {0: [m for m in poll(*a)[0] if m.offset != 20]})
+    poll = InputReader.poll
+    monkeypatch.setattr(
+        InputReader, "poll", lambda *a: {0: [m for m in poll(*a)[0] if m.offset != 20]}
+    )
     work(broker, "in", bayes(), "w")
     assert "skipped a record of in[0]" in verify(broker, "w").difference
 

@@ -8,7 +8,7 @@ from streamreg.brokers import connect
 from streamreg.errors import StateError
 from streamreg.message import Message, Partition
 from streamreg.runtime import changelog
-from streamreg.runtime.changelog import Entry, State, restore_live
+from streamreg.runtime.changelog import Changelog, JournalEntry, restore_live
 from streamreg.runtime.worker import Worker
 from tests.support.broker_tools import eventually, read_all
 from tests.support.command import streamreg
@@ -33,7 +33,7 @@ class Log:
     """A State, and all that it has written."""
 
     def __init__(self, settings):
-        self.state, self.messages, self._read = State(PLACE, store := {}), [], 0
+        self.state, self.messages, self._read = Changelog(PLACE, store := {}), [], 0
         self.state.task = changelog.Task(settings, store)
         self.commit([])
 
@@ -43,7 +43,7 @@ class Log:
         ]
         self._read += len(batch)
         self.state.process(batch, ())
-        entry = Entry((), batch, self.state.task.publish(publish).keys)
+        entry = JournalEntry((), batch, self.state.task.publish(publish).keys)
         saved = self.state.save(entry, {INPUT: self._read}, checkpoint=checkpoint)
         self.messages += [Message(*PLACE, 0, 0, chunk.key, chunk.value) for chunk in saved]
         return {chunk.key.decode().partition("#")[0] for chunk in saved if chunk.value}
@@ -53,7 +53,7 @@ class Log:
 
 
 def restored(messages):
-    state = State(PLACE, {})
+    state = Changelog(PLACE, {})
     state.restore(messages, None)
     return state
 

@@ -15,9 +15,9 @@ def as_read(outgoing):
 
 
 def assembled(messages):
-    assembler, values = chunks.Assembler(), {}
+    assembler, values = chunks.ChunkAssembler(), {}
     for name, packed, _ in filter(None, map(assembler.add, messages)):
-        values[name] = packed and chunks.expand(packed)
+        values[name] = packed and chunks.decompress(packed)
     return {name: value for name, value in values.items() if value is not None}, assembler.broken
 
 
@@ -31,19 +31,19 @@ def test_a_value_far_larger_than_a_message_comes_back_whole():
 @pytest.mark.parametrize("seed", range(30))
 def test_whatever_compaction_drops_the_latest_values_remain_and_nothing_else(monkeypatch, seed):
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 20)
-    draw, ledger, sent, truth = random.Random(seed), chunks.Ledger(PLACE), [], {}
+    draw, writer, sent, truth = random.Random(seed), chunks.ChunkWriter(PLACE), [], {}
     for _ in range(40):
         name = draw.choice("abc")
         if draw.random() < 0.2:
             truth.pop(name, None)
-            sent += ledger.erase(name)
+            sent += writer.erase(name)
         else:
             truth[name] = (
                 truth[name]
                 if name in truth and draw.random() < 0.3
                 else draw.randbytes(draw.randrange(100))
             )
-            sent += ledger.write(name, truth[name])
+            sent += writer.write(name, truth[name])
     log = as_read(sent)
     latest = {message.key: message for message in log}
     assert assembled(m for m in log if latest[m.key] is m or draw.random() < 0.5) == (truth, [])

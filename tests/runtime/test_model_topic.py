@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from streamreg.brokers.protocol import MESSAGE_BYTES
 from streamreg.message import Partition
 from streamreg.runtime import model_topic
-from streamreg.runtime.chunks import Ledger
+from streamreg.runtime.chunks import ChunkWriter
 from streamreg.runtime.model_topic import ModelFollower, Seal, model_messages
 from streamreg.runtime.outputs import weights_line
 from streamreg.runtime.topics import Topics
@@ -18,9 +18,9 @@ from tests.support.workers import embedded_only
 @embedded_only
 def test_a_follower_sees_whole_publications_only(broker):
     Topics.of("w").create(broker, 1)
-    ledger, large = Ledger(Partition("w.models", 0)), random.Random(0).randbytes(2_000_000)
-    send(broker, model_messages(ledger, {"model": b"1", "key/a": b"a"}, Seal(0, 10.0)))
-    *parts, seal = model_messages(ledger, {"model": large, "key/b": b"b"}, Seal(1, 11.0))
+    writer, large = ChunkWriter(Partition("w.models", 0)), random.Random(0).randbytes(2_000_000)
+    send(broker, model_messages(writer, {"model": b"1", "key/a": b"a"}, Seal(0, 10.0)))
+    *parts, seal = model_messages(writer, {"model": large, "key/b": b"b"}, Seal(1, 11.0))
     send(broker, parts)
     with closing(ModelFollower(broker, "w")) as follower:
         follower.catch_up()
@@ -38,7 +38,7 @@ def test_many_keys_take_turns_within_the_budget_of_traffic(monkeypatch):
     task = run(
         [row | {"shop": i} for i, row in enumerate(linear(1000))], model="bayes", key="shop"
     ).task
-    paced, keys, size = model_topic.Publisher(Topics.of("w"), 0, merged=False), [], 0
+    paced, keys, size = model_topic.ModelPublisher(Topics.of("w"), 0, merged=False), [], 0
     while paced.pending:
         some, messages = paced.publish(task, 0, flush=False)
         keys, size = keys + some, size + sum(len(message.value) for message in messages)

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from streamreg.message import Message
-from streamreg.runtime.partition_queue import LOOKAHEAD, Lane, interleave
+from streamreg.runtime.partition_queue import LOOKAHEAD, PartitionQueue, interleave
 
 
 def partition(topic, times, stamps=None):
@@ -16,14 +16,14 @@ def partition(topic, times, stamps=None):
 
 def merged(partitions, field="t", seed=0):
     """Fetches come in random sizes, from random partitions."""
-    draw, lanes, taken = random.Random(seed), [Lane(0) for _ in partitions], []
-    for lane, messages in zip(lanes, partitions, strict=True):
-        lane.end = len(messages)
+    draw, queues, taken = random.Random(seed), [PartitionQueue(0) for _ in partitions], []
+    for queue, messages in zip(queues, partitions, strict=True):
+        queue.end = len(messages)
     for _ in range(10_000):
-        lane, messages = draw.choice(list(zip(lanes, partitions, strict=True)))
-        fetched = messages[lane.fetched : lane.fetched + draw.randrange(30)]
-        lane.messages, lane.fetched = lane.messages + fetched, lane.fetched + len(fetched)
-        taken += interleave(lanes, field, draw.randrange(1, 50))
+        queue, messages = draw.choice(list(zip(queues, partitions, strict=True)))
+        fetched = messages[queue.fetched : queue.fetched + draw.randrange(30)]
+        queue.messages, queue.fetched = queue.messages + fetched, queue.fetched + len(fetched)
+        taken += interleave(queues, field, draw.randrange(1, 50))
         if len(taken) == sum(map(len, partitions)):
             return taken
     raise AssertionError("the merge is stuck")
@@ -56,7 +56,7 @@ def test_without_event_times_on_every_partition_the_brokers_timestamps_decide(fi
 
 
 def test_only_a_partition_with_committed_messages_left_is_waited_for():
-    busy, quiet = Lane(0), Lane(0)
+    busy, quiet = PartitionQueue(0), PartitionQueue(0)
     busy.messages, busy.fetched, busy.end, quiet.end = partition("a", range(5)), 5, 4, 1
     assert interleave([busy, quiet], "t", 100) == []
     quiet.fetched = 1  # it was only a marker

@@ -6,11 +6,17 @@ import random
 import numpy as np
 
 from streamreg.views import history
-from streamreg.views.history import KeyScore, KeyScores, Reasons, Thinned, Trails
+from streamreg.views.history import (
+    DownsampledSeries,
+    KeyScore,
+    KeyScores,
+    RejectionCounts,
+    WeightsHistory,
+)
 
 
 def test_a_thinned_series_keeps_its_ends_and_leaves_no_wide_gap():
-    series = Thinned(float)
+    series = DownsampledSeries(float)
     for place in range(50_000):
         series.add(place)
         assert len(series.items) <= 200 and series.items[-1] == place
@@ -31,7 +37,7 @@ def test_the_worst_and_the_busiest_keys_outlast_the_rest(monkeypatch):
 
 
 def test_endless_reasons_are_pooled_and_none_is_lost():
-    reasons = Reasons()
+    reasons = RejectionCounts()
     for n in range(2000):
         reasons.add(json.dumps({"reason": f"field {n}", "record": "x" * 1000}).encode())
     found = reasons.commonest()
@@ -39,9 +45,9 @@ def test_endless_reasons_are_pooled_and_none_is_lost():
     assert found[0].text == "other reasons" and len(found[0].example) == 240
 
 
-def test_trails_drop_the_keys_that_nobody_looks_at(monkeypatch):
+def test_a_weights_history_drops_the_keys_that_nobody_looks_at(monkeypatch):
     monkeypatch.setattr(history, "_MOST_BYTES", 10_000)
-    kept = Trails()
+    kept = WeightsHistory()
     for key in range(1000):
         kept.add(json.dumps({"key": key, "version": 1, "covariance": [[1]]}).encode())
         assert kept.of("0") == [{"key": 0, "version": 1}]

@@ -24,20 +24,20 @@ from streamreg.message import Outgoing, Partition
 REVIEW_SECONDS = 0.05
 
 
-def share(tasks: int, owners: Mapping[int, str], members: list[str]) -> dict[int, str]:
+def assign_tasks(tasks: int, owners: Mapping[int, str], members: list[str]) -> dict[int, str]:
     """Spread the tasks evenly over the members, moving as few as possible."""
-    shared = {task: owner for task, owner in owners.items() if owner in members and task < tasks}
-    load = Counter(shared.values())
+    assigned = {task: owner for task, owner in owners.items() if owner in members and task < tasks}
+    load = Counter(assigned.values())
     for task in range(tasks):
         idlest = min(members, key=load.__getitem__)
-        if task not in shared:
-            shared[task] = idlest
+        if task not in assigned:
+            assigned[task] = idlest
             load[idlest] += 1
     while True:
         idlest, busiest = min(members, key=load.__getitem__), max(members, key=load.__getitem__)
         if load[busiest] - load[idlest] <= 1:
-            return shared
-        shared[max(task for task, owner in shared.items() if owner == busiest)] = idlest
+            return assigned
+        assigned[max(task for task, owner in assigned.items() if owner == busiest)] = idlest
         load.update({idlest: 1, busiest: -1})
 
 
@@ -50,7 +50,7 @@ class EmbeddedMembership:
         self._owned: frozenset[int] = frozenset()
         self._next_review = 0.0
         with database.errors():
-            self._presence = Presence(self._file(self._id), timeout_ms / 1000)
+            self._session = Session(self._file(self._id), timeout_ms / 1000)
         try:
             with database.transaction(write=True) as db:
                 db.execute("INSERT INTO members VALUES (?, ?, ?)", (self._id, group, timeout_ms))
@@ -62,8 +62,8 @@ class EmbeddedMembership:
         if time.monotonic() >= self._next_review:
             with self._database.transaction() as db:
                 owners = self._owners(db)
-                live, dead = self._roll_call(db)
-            if dead or share(self._tasks, owners, live) != owners:
+                live, dead = self._members(db)
+            if dead or assign_tasks(self._tasks, owners, live) != owners:
                 with self._database.transaction(write=True) as db:
                     owners = self._rebalance(db)
             self._owned = frozenset(task for task in owners if owners[task] == self._id)
@@ -84,7 +84,7 @@ class EmbeddedMembership:
 
     def close(self) -> None:
         """Leaving is the same as dying, so it needs no write, which a full disk could refuse."""
-        self._presence.close()
+        self._session.close()
 
     def _file(self, member: str) -> Path:
         return Path(f"{self._database.path}.member-{uuid.UUID(member).hex}")
@@ -92,13 +92,13 @@ class EmbeddedMembership:
     def _owners(self, db: Connection) -> dict[int, str]:
         return dict(db.execute("SELECT task, owner FROM tasks WHERE team = ?", (self._group,)))
 
-    def _roll_call(self, db: Connection) -> tuple[list[str], list[str]]:
+    def _members(self, db: Connection) -> tuple[list[str], list[str]]:
         """The live and the dead, oldest first. A frozen member is neither."""
         live, dead = [], []
         for member, timeout_ms in db.execute(
             "SELECT id, timeout_ms FROM members WHERE team = ? ORDER BY rowid", (self._group,)
         ).fetchall():
-            seconds = 0.0 if member == self._id else silence(self._file(member))
+            seconds = 0.0 if member == self._id else _seconds_since_heartbeat(self._file(member))
             if seconds is None:
                 dead.append(member)
             elif seconds * 1000 < timeout_ms:
@@ -108,11 +108,11 @@ class EmbeddedMembership:
         return live, dead
 
     def _rebalance(self, db: Connection) -> dict[int, str]:
-        live, dead = self._roll_call(db)
+        live, dead = self._members(db)
         for member in dead:
             db.execute("DELETE FROM members WHERE id = ?", (member,))
             self._file(member).unlink(missing_ok=True)
-        owners = share(self._tasks, self._owners(db), live)
+        owners = assign_tasks(self._tasks, self._owners(db), live)
         db.executemany(
             "INSERT INTO tasks VALUES (?, ?, ?, 0) ON CONFLICT DO UPDATE"
             " SET owner = excluded.owner, epoch = epoch + 1 WHERE owner != excluded.owner",
@@ -152,16 +152,22 @@ class EmbeddedWriter:
         self._spent = True
 
 
-class Presence:
+class Session:
+    """Shows that a member lives: it holds a lock on an empty file, and keeps touching that file.
+
+    The system frees the lock the moment the process dies. A frozen process keeps the lock, but its
+    file grows stale. The lock is SQLite's, which works on every platform and between threads.
+    """
+
     def __init__(self, path: Path, timeout: float) -> None:
         self._path = path
         self._lock = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         self._lock.execute("PRAGMA journal_mode = OFF")
         self._lock.execute("BEGIN EXCLUSIVE")
         self._closed = threading.Event()
-        threading.Thread(target=self._beat, args=(timeout / 6,), daemon=True).start()
+        threading.Thread(target=self._heartbeat, args=(timeout / 6,), daemon=True).start()
 
-    def _beat(self, interval: float) -> None:
+    def _heartbeat(self, interval: float) -> None:
         while not self._closed.wait(interval):
             with suppress(OSError):  # the others then take over, and commits are fenced
                 os.utime(self._path)
@@ -172,7 +178,7 @@ class Presence:
         self._path.unlink(missing_ok=True)
 
 
-def silence(path: Path) -> float | None:
+def _seconds_since_heartbeat(path: Path) -> float | None:
     """Seconds since the member's last sign of life, or None if it is dead."""
     try:
         touched = path.stat().st_mtime

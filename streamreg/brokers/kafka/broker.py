@@ -8,7 +8,7 @@ from typing import TypeVar
 from streamreg.brokers.kafka.client import Admin, Client, Producer
 from streamreg.brokers.kafka.errors import OutOfRange
 from streamreg.brokers.kafka.group import KafkaMembership
-from streamreg.brokers.kafka.settings import REACH_SECONDS, Settings
+from streamreg.brokers.kafka.settings import REACH_SECONDS, KafkaSettings
 from streamreg.brokers.protocol import (
     Bounds,
     BrokerError,
@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 class KafkaBroker:
     def __init__(self, servers: str, client: str, properties: Mapping[str, str]) -> None:
-        self._settings = Settings(servers, properties)
+        self._settings = KafkaSettings(servers, properties)
         self._client = _load(client, self._settings)
         self._lock = threading.RLock()
         self._admin: Admin | None = None
@@ -109,7 +109,7 @@ class KafkaBroker:
                     time.sleep(0.05)
 
 
-def _load(client: str, settings: Settings) -> Client:
+def _load(client: str, settings: KafkaSettings) -> Client:
     if client == "kafka-python":
         from streamreg.brokers.kafka.pure.client import PureClient
 

@@ -3,7 +3,7 @@
 https://kafka.apache.org/protocol#protocol_error_codes
 """
 
-from streamreg.brokers.kafka.settings import Settings
+from streamreg.brokers.kafka.settings import KafkaSettings
 from streamreg.brokers.protocol import BrokerError, Fenced, Unavailable
 from streamreg.message import Partition
 
@@ -43,7 +43,7 @@ class OutOfRange(BrokerError):
 
 
 def explain(
-    settings: Settings, doing: str, code: int | None, detail: str, *, passing: bool
+    settings: KafkaSettings, doing: str, code: int | None, detail: str, *, passing: bool
 ) -> BrokerError:
     """`doing` completes "cannot ...". `passing` is whether the client expects it to pass."""
     start, detail = f"cannot {doing} on Kafka at {settings.servers}", settings.redact(detail)
@@ -58,14 +58,14 @@ def explain(
     return BrokerError(f"{start}: {detail}")
 
 
-def unreachable(settings: Settings, detail: str) -> Unavailable:
+def unreachable(settings: KafkaSettings, detail: str) -> Unavailable:
     return Unavailable(
         f"cannot reach Kafka at {settings.servers}: check that it is up, its address,"
         f" and security.protocol ({settings.redact(detail)})"
     )
 
 
-def tls_failed(settings: Settings, detail: str) -> BrokerError:
+def tls_failed(settings: KafkaSettings, detail: str) -> BrokerError:
     return BrokerError(
         f"TLS with Kafka at {settings.servers} failed: check ssl.ca.location, the host's name,"
         f" and any client certificate ({settings.redact(detail)})"

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from streamreg.brokers.kafka.client import Client, GroupMetadata, Member, Producer
 from streamreg.brokers.kafka.errors import StaleMember
-from streamreg.brokers.kafka.settings import Settings
+from streamreg.brokers.kafka.settings import KafkaSettings
 from streamreg.brokers.protocol import BrokerError, Fenced, Unavailable
 from streamreg.brokers.topics import Routed, Router
 from streamreg.message import Outgoing, Partition
@@ -27,7 +27,7 @@ class KafkaMembership:
     """A thread of its own polls the group, so no rebalance waits for a restore or a commit."""
 
     def __init__(
-        self, client: Client, settings: Settings, router: Router, group: str, topic: str
+        self, client: Client, settings: KafkaSettings, router: Router, group: str, topic: str
     ) -> None:
         self._client, self._settings, self._router = client, settings, router
         self._group, self._topic = group, topic

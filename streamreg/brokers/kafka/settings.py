@@ -42,7 +42,7 @@ _FILES = ("ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "ss
 _SECRET = re.compile(r"password|passphrase|secret|key\.pem|jaas|oauthbearer\.config|proxy")
 
 
-class Settings:
+class KafkaSettings:
     """Not a dataclass, whose repr would show the passwords."""
 
     def __init__(self, servers: str, properties: Mapping[str, str]) -> None:

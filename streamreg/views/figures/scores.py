@@ -9,13 +9,13 @@ import numpy as np
 
 from streamreg.views.figures import style
 from streamreg.views.figures.style import GREY, PALETTE, axis, count_axis, figure, line
-from streamreg.views.history import spaced
+from streamreg.views.history import downsample
 from streamreg.views.layout import Panel
-from streamreg.views.run import Pace, Run, score
+from streamreg.views.run import Run, Throughput, score
 
 Coloured = Sequence[tuple[Run, str]]
 _STRETCHES = 80
-_PLOTS = {
+_THROUGHPUT_PLOTS = {
     "rows_per_second": ("Throughput", "records a second"),
     "lag": ("Lag", "offsets of input"),
     "waiting": ("Waiting for a label", "records"),
@@ -32,7 +32,7 @@ def stretch_means(run: Run, target: str, *path: str) -> tuple[np.ndarray, np.nda
     # A view that begins late in a long stream leaves out the stretch that it did not see.
     if len(points) == 1 or points[0][0] <= points[-1][0] / 2:
         points.insert(0, (0, 0.0))
-    counts, means = np.array(spaced(points, lambda point: point[0], _STRETCHES), float).T
+    counts, means = np.array(downsample(points, lambda point: point[0], _STRETCHES), float).T
     if len(counts) > 2 and counts[-1] - counts[-2] < (counts[-1] - counts[0]) / _STRETCHES:
         counts, means = np.delete(counts, -2), np.delete(means, -2)  # a short stretch is noisy
     return counts[1:], np.maximum(np.diff(counts * means) / np.diff(counts), 0)
@@ -125,7 +125,7 @@ def _titled(title: str, run: Run, target: str) -> str:
     return f"{title}: {target}" if len(run.targets) > 1 else title
 
 
-def pace(history: Sequence[Pace]) -> list[Panel]:
+def throughput(history: Sequence[Throughput]) -> list[Panel]:
     milliseconds = [1000 * moment.time for moment in history]
     return [
         Panel(
@@ -137,6 +137,6 @@ def pace(history: Sequence[Pace]) -> list[Panel]:
                 count_axis(rangemode="tozero", minallowed=0, nticks=5),
             ),
         )
-        for name, (title, unit) in _PLOTS.items()
+        for name, (title, unit) in _THROUGHPUT_PLOTS.items()
         if history and getattr(history[-1], name) is not None
     ]

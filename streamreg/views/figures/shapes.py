@@ -14,12 +14,12 @@ from streamreg.views.figures.samples import by_answer, interval_name
 from streamreg.views.figures.style import ORANGE, Trace, axis, band, dots, figure, line
 from streamreg.views.history import Sample, column
 from streamreg.views.layout import Panel
-from streamreg.views.run import Fitted, Run
+from streamreg.views.run import FittedModel, Run
 
 _CURVE_POINTS, _SURFACE_POINTS, _DRAWS, _SAMPLES = 120, 40, 8, 600
 
 
-def shape(run: Run, fitted: Fitted) -> Panel | None:
+def shape(run: Run, fitted: FittedModel) -> Panel | None:
     if not (single := fitted.single):
         return None
     fields = list(single.model.layout.fields.values())

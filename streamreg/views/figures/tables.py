@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from streamreg.views.history import FAIR_SAMPLES
-from streamreg.views.layout import Column, Panel, Table, Tile, number, percent
+from streamreg.views.layout import Panel, Table, TableColumn, Tile, number, percent
 from streamreg.views.run import Run, score
 
 _REASONS = 20
@@ -21,8 +21,8 @@ def tiles(run: Run) -> list[Tile]:
         promised = f"promised {run.level * 100:g}%" if run.level else ""
         covered = percent(score(summary, target, "coverage"))
         found.append(Tile("Coverage" + suffix, covered, promised))
-    if run.pace:
-        now = run.pace[-1]
+    if run.throughput:
+        now = run.throughput[-1]
         found.append(Tile("Throughput", f"{now.rows_per_second:,.0f}", "records a second"))
         found.append(Tile("Lag", f"{now.lag:,}", "offsets of input"))
     if "waiting" in summary:
@@ -46,7 +46,11 @@ def comparison(runs: Sequence[Run], target: str) -> Panel:
         row += [percent(second) if run.binary else number(second)]
         row += [number(score(summary, target, "baseline", run.loss))]
         rows.append(row + ([] if run.binary else [percent(score(summary, target, "coverage"))]))
-    columns = [Column("Run"), Column("Model"), *(Column(title, "number") for title in titles)]
+    columns = [
+        TableColumn("Run"),
+        TableColumn("Model"),
+        *(TableColumn(title, "number") for title in titles),
+    ]
     unequal = len({run.summary["learned"] for run in runs}) > 1
     note = "They learned different numbers of samples, so compare with care." if unequal else ""
     return Panel(f"Scores on {target}", note, table=Table(columns, rows))
@@ -55,7 +59,11 @@ def comparison(runs: Sequence[Run], target: str) -> Panel:
 def worst_keys(run: Run) -> Panel | None:
     if not (run.worst_keys and run.summaries):  # a live view may have heard of the keys first
         return None
-    columns = [Column("Key", "key"), Column(run.loss_name, "number"), Column("Samples", "number")]
+    columns = [
+        TableColumn("Key", "key"),
+        TableColumn(run.loss_name, "number"),
+        TableColumn("Samples", "number"),
+    ]
     rows = [[key, number(loss), f"{samples:,}"] for key, samples, loss in run.worst_keys]
     table = Table(columns, rows, [one.loss for one in run.worst_keys])
     return Panel("Worst keys", f"Keys with under {FAIR_SAMPLES} samples come last.", table=table)
@@ -64,7 +72,11 @@ def worst_keys(run: Run) -> Panel | None:
 def rejected(run: Run) -> Panel | None:
     if not (shown := run.reasons[:_REASONS]):
         return None
-    columns = [Column("Reason"), Column("Records", "number"), Column("The latest", "code")]
+    columns = [
+        TableColumn("Reason"),
+        TableColumn("Records", "number"),
+        TableColumn("The latest", "code"),
+    ]
     rows = [[reason.text, f"{reason.count:,}", reason.example] for reason in shown]
     counted = sum(reason.count for reason in shown)
     total = max(run.summary["rejected"], counted) if run.summaries else counted

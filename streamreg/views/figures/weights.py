@@ -8,8 +8,8 @@ import numpy as np
 
 from streamreg.views.figures import style
 from streamreg.views.figures.style import GREY, axis, band, count_axis, figure, line
-from streamreg.views.history import spaced
-from streamreg.views.layout import Column, Panel, Section, Table, number
+from streamreg.views.history import downsample
+from streamreg.views.layout import Panel, Section, Table, TableColumn, number
 
 Message = Mapping[str, Any]
 
@@ -53,7 +53,7 @@ def clearest(history: Sequence[Mapping[str, Weight]], count: int) -> list[str]:
 
 
 def over_time(messages: Sequence[Message]) -> list[Section]:
-    if len(messages := spaced(messages, lambda message: message["version"], _POINTS)) < 2:
+    if len(messages := downsample(messages, lambda message: message["version"], _POINTS)) < 2:
         return []
     x, history = [message["version"] for message in messages], list(map(by_name, messages))
     names, unknown = clearest(history, _PLOTTED), Weight(None, None)
@@ -73,10 +73,13 @@ def over_time(messages: Sequence[Message]) -> list[Section]:
 def table(message: Message) -> Panel | None:
     if not (weights := by_name(message)):
         return None
-    names, columns = clearest([weights], _LISTED), [Column("Feature"), Column("Weight", "number")]
+    names, columns = (
+        clearest([weights], _LISTED),
+        [TableColumn("Feature"), TableColumn("Weight", "number")],
+    )
     rows = [[name, number(weights[name].mean)] for name in names]
     if "std" in message:
-        columns += [Column("Std", "number"), Column("90% credible interval", "number")]
+        columns += [TableColumn("Std", "number"), TableColumn("90% credible interval", "number")]
         for row, name in zip(rows, names, strict=True):
             row += [number(weights[name].std), _interval(weights[name])]
     note = f"In your units, after {message['version']:,} samples." + _among(names, weights)

@@ -11,13 +11,13 @@ from streamreg.brokers.kafka.confluent.connection import Connector
 from streamreg.brokers.kafka.confluent.consumers import ConfluentMember, ConfluentReader
 from streamreg.brokers.kafka.confluent.producer import ConfluentProducer
 from streamreg.brokers.kafka.errors import unreachable
-from streamreg.brokers.kafka.settings import REACH_SECONDS, Settings
+from streamreg.brokers.kafka.settings import REACH_SECONDS, KafkaSettings
 from streamreg.brokers.protocol import Reader, Unavailable
 from streamreg.message import Partition
 
 
 class ConfluentClient:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: KafkaSettings) -> None:
         self._connector = Connector(settings)
 
     def admin(self) -> Admin:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from streamreg.brokers.kafka.errors import SASL_AUTHENTICATION_FAILED, explain, tls_failed
-from streamreg.brokers.kafka.settings import Settings, client_log
+from streamreg.brokers.kafka.settings import KafkaSettings, client_log
 from streamreg.brokers.protocol import BrokerError
 
 T = TypeVar("T")
@@ -52,14 +52,14 @@ _HUNG_UP = re.compile(r"disconnected|connection reset|unexpected eof|broken pipe
 
 
 class Connector:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: KafkaSettings) -> None:
         self.settings = settings
         self._log = client_log().getChild("librdkafka")
         # With no servers this opens nothing, but refuses a bad property at once.
         self.make(Producer, {"bootstrap.servers": ""})
 
     def make(self, kind: Callable[[dict[str, Any]], T], defaults: Mapping[str, Any]) -> T:
-        """The user's properties win over `defaults`: `Settings` has refused any that must not."""
+        """The user's properties win over `defaults`: those that must not are already refused."""
         config = {
             "bootstrap.servers": self.settings.servers,
             "allow.auto.create.topics": False,

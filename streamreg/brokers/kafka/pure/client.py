@@ -10,13 +10,13 @@ from streamreg.brokers.kafka.client import Admin, Edge, Member, OnAssignment, Pr
 from streamreg.brokers.kafka.pure.connection import Connector
 from streamreg.brokers.kafka.pure.consumers import PureMember, PureReader
 from streamreg.brokers.kafka.pure.producer import PureProducer
-from streamreg.brokers.kafka.settings import Settings
+from streamreg.brokers.kafka.settings import KafkaSettings
 from streamreg.brokers.protocol import Reader
 from streamreg.message import Partition
 
 
 class PureClient:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: KafkaSettings) -> None:
         self._connector = Connector(settings)
 
     def admin(self) -> Admin:

@@ -6,7 +6,7 @@ from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer
 
-from streamreg.brokers.kafka.settings import PASSWORD_MECHANISMS, RESERVED, Settings
+from streamreg.brokers.kafka.settings import PASSWORD_MECHANISMS, RESERVED, KafkaSettings
 from streamreg.brokers.properties import integer
 from streamreg.brokers.protocol import BrokerError
 from streamreg.errors import suggestion
@@ -50,7 +50,7 @@ class _Secret(str):
         return "'***'"
 
 
-def arguments(settings: Settings) -> dict[str, Any]:
+def arguments(settings: KafkaSettings) -> dict[str, Any]:
     """For all kinds of client together: each takes those that it knows."""
     given = settings.properties
     found: dict[str, Any] = {}

@@ -16,14 +16,14 @@ from kafka.net.selector import NetworkSelector
 
 from streamreg.brokers.kafka.errors import explain, tls_failed, unreachable
 from streamreg.brokers.kafka.pure.config import arguments
-from streamreg.brokers.kafka.settings import REACH_SECONDS, Settings, client_log
+from streamreg.brokers.kafka.settings import REACH_SECONDS, KafkaSettings, client_log
 from streamreg.brokers.protocol import BrokerError
 
 _CODE = re.compile(r"\[Error (-?\d+)\]")
 
 
 class Connector:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: KafkaSettings) -> None:
         self.settings = settings
         self._given = arguments(settings)
         client_log()
@@ -32,7 +32,7 @@ class Connector:
             logging.getLogger(name).setLevel(max(logging.INFO, client_log().level))
 
     def make(self, kind: type, **defaults: Any) -> Any:
-        """The user's properties win over `defaults`: `Settings` has refused any that must not."""
+        """The user's properties win over `defaults`: those that must not are already refused."""
         config = {
             "bootstrap_servers": self.settings.servers.split(","),
             "bootstrap_timeout_ms": 1000 * REACH_SECONDS,
