@@ -89,6 +89,7 @@ def _ours(case: Case, x: Floats, y: Floats) -> tuple[float, Floats]:
         flags=np.full(len(x), PREDICT | LEARN, np.uint8),
         origins=np.arange(len(x)),
         out=np.full((len(x), learner.out_width), np.nan),
+        unseen=np.zeros((len(x), 2)),
     )
     models, shared = learner.blank(1), learner.blank_shared()
     start = time.thread_time()

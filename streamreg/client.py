@@ -11,11 +11,11 @@ from typing import Any, Self
 import numpy as np
 
 from streamreg.brokers import connect
+from streamreg.data.batch import Record
 from streamreg.errors import StateError, StreamregError
-from streamreg.pipeline import draws, model
-from streamreg.pipeline.keys import part_name
+from streamreg.pipeline import model
 from streamreg.pipeline.model import Model
-from streamreg.pipeline.single import Record, Single
+from streamreg.pipeline.model_store import part_name
 from streamreg.runtime.model_topic import ModelFollower
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class LiveModel:
         self._broker = connect(broker, client=client, properties=properties)
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._parts: defaultdict[int, dict[str, bytes]] = defaultdict(dict)
-        self._tasks: dict[int, Single] = {}
+        self._tasks: dict[int, Model] = {}
         self._published = self._in_touch = 0.0
         try:
             follower = self._first_follower(time.monotonic() + timeout)
@@ -77,9 +77,9 @@ class LiveModel:
             for place, record in enumerate(records):
                 by_key[self._task_of(record).key_of(record)].append(place)
             for places in by_key.values():
-                single = self._task_of(records[places[0]])
-                targets = single.model.settings.target
-                rows = draws.draw(single, [records[place] for place in places], random).tolist()
+                task = self._task_of(records[places[0]])
+                targets = task.settings.target
+                rows = task.draw([records[place] for place in places], random).tolist()
                 for place, row in zip(places, rows, strict=True):
                     drawn[place] = dict(zip(targets, row, strict=True)) if row[1:] else row[0]
         return [drawn[place] for place in range(len(records))]
@@ -99,7 +99,7 @@ class LiveModel:
         self._thread.join()
         self._broker.close()
 
-    def _task_of(self, record: Record) -> Single:
+    def _task_of(self, record: Record) -> Model:
         """With `--partitioned`, the task that has learned the record's key, or else the first."""
         first = self._tasks[min(self._tasks)]
         if len(self._tasks) == 1:
@@ -146,8 +146,8 @@ class LiveModel:
             if model.PART in follower.parts[task] and (seal := follower.seals[task]):
                 # Whatever the model writes goes to the chain's front, and is dropped with it.
                 store = ChainMap({model.PART: follower.parts[task][model.PART]}, self._parts[task])
-                latest = Model.saved_in(store)
+                latest = Model.open(store)
                 with self._lock:
                     self._parts[task].update({name: follower.parts[task][name] for name in names})
-                    self._tasks[task] = Single(latest)  # which may read those parts
+                    self._tasks[task] = latest  # which may read those parts
                     self._published = max(self._published, seal.time)

@@ -49,7 +49,7 @@ def _cached(compiled: Any) -> Any:
     return compiled
 
 
-def direct(call: partial[None]) -> Callable[[], None]:
+def direct(call: partial[Any]) -> Callable[[], Any]:
     """The same call, without the microseconds that numba takes to pick a kernel by its types."""
     if not isinstance(call.func, Dispatcher):
         return call

@@ -1,13 +1,12 @@
-"""Model options, from the command line or from Python, as validated Settings."""
+"""Options, from the command line or from Python, as validated settings."""
 
 from typing import Any
 
 import msgspec
 
-from streamreg import learners
-from streamreg.features.layout import Layout
 from streamreg.formats.priors import read_prior
-from streamreg.settings import Settings
+from streamreg.pipeline.model import Model
+from streamreg.settings import Runtime, Settings, declared
 
 
 def configure(prior: Any = None, **options: Any) -> Settings:
@@ -15,12 +14,15 @@ def configure(prior: Any = None, **options: Any) -> Settings:
     settings = Settings.of(**options)
     if prior is not None:
         settings = msgspec.structs.replace(settings, prior=read_prior(prior, len(settings.target)))
-    learner = learners.chosen(settings)
-    learner(settings, Layout(settings, learner.hashed).features)
+    Model.require_usable(settings)
     return settings
 
 
-def configure_if_given(**options: Any) -> Settings | None:
-    """None when no option is given, so that a saved state's own settings apply."""
+def configure_job(**options: Any) -> tuple[Settings | None, Runtime]:
+    """With no model option there are no Settings, so that a saved state's own apply."""
     given = {name: value for name, value in options.items() if value is not None}
-    return configure(**given) if given else None
+    runtime = Runtime.of(**{name: given.pop(name, None) for name in declared(Runtime)})
+    if not given:
+        return None, runtime
+    runtime.require_usable(settings := configure(**given))
+    return settings, runtime

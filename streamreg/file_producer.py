@@ -41,7 +41,9 @@ class FileProducer:
             raise SettingsError("--rate must be above zero, and does not go with --speed")
         named = {field: option for option, field in (("key", key), ("time", time)) if field}
         self._rate, pacer = rate, None if speed is None else Pacer(speed)
-        self._source = Source(file, Expected(key or time, named), encoding, decimal)
+        self._source = Source(
+            file, Expected(key or time, named, verbatim=[key] if key else ()), encoding, decimal
+        )
         blocks = file_rows(self._source, key, time, pacer)
         self._blocks = chain([next(blocks, [])], blocks)
         self._too_large: list[int] = []

@@ -1,32 +1,37 @@
-"""Everything that decides what a model predicts, validated once and saved with its state."""
+"""The options of a job, each declared once: the command line and the estimators read them here.
+
+`Settings` decide what a model predicts, so a state keeps its own. `Runtime` may change at a start.
+"""
 
 import math
 import re
 from collections.abc import Mapping
-from typing import Any
+from functools import cache
+from typing import Annotated, Any, NamedTuple, Self, get_args, get_type_hints
 
 import msgspec
 
-from streamreg.errors import SettingsError, StateError, suggestion
+from streamreg import limits
+from streamreg.errors import SettingsError, suggestion
 
-_LEARNER_RANGES = {
-    "alpha": (1e-50, 1e50),
-    "beta": (1e-50, 1e50),
-    "l2": (0, 1e50),
-    "step": (1e-50, 1e50),
-    "decay": (0, 0.999),
-    "noise_variance": (1e-50, 1e50),
-    "bandwidth": (1e-50, 1e50),
-    "half_life": (0.1, 1e15),
-    "window": (1, 100_000),
-    "hash_bits": (8, 26),
-    "level": (0.01, 0.9999),
-}
-# Settings that only some learners use. Each learner lists its own, and refuses the others.
-LEARNER_OPTIONS = (*_LEARNER_RANGES, "prior")
-_RANGES = _LEARNER_RANGES | {"max_waiting": (1, 100_000_000)}
-FIELD_LISTS = "target", "features", "ignore", "categorical"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_POSITIVE = 1e-50, 1e50
+DECLARATIONS = {"numeric": "number", "categorical": "category", "text": "text"}
+
+
+class Option(NamedTuple):
+    metavar: str | None
+    help: str
+    range: tuple[float, float] | None = None
+    default: Any = None  # what holds when the option is not given
+
+
+class LearnerOption(Option):
+    """Each learner lists those that it uses, and refuses the others."""
+
+
+FIELDS = "A,B"
+Fields = tuple[str, ...]
 
 
 class Prior(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -37,79 +42,122 @@ class Prior(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     precision: tuple[tuple[float, ...], ...]  # features × features
 
 
-class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The model options of the command line; docs/options.md describes each.
+class _Options(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        """From loosely typed options: a list of fields may be one string, `"a,b"`."""
+        known, given = declared(cls), {}
+        for name, value in options.items():
+            if name not in known:
+                raise SettingsError(f"no option {name!r}{suggestion(name, known)}")
+            kind, option = known[name]
+            if kind == Fields and isinstance(value, str):
+                listed = option.metavar == FIELDS
+                value = [field.strip() for field in value.split(",")] if listed else [value]
+            if value is not None:
+                given[name] = str(value) if name == "delay" else value
+        try:
+            return msgspec.convert(given, cls)
+        except msgspec.ValidationError as error:
+            raise SettingsError(re.sub(r" - at `\$\.(.*)`", r" for \1", str(error))) from None
 
-    A learner option that is None was not given, and the learner chooses.
-    """
+    def __post_init__(self) -> None:
+        for name, (_, option) in declared(type(self)).items():
+            if option.range and (value := getattr(self, name)) is not None:
+                low, high = option.range
+                if not low <= value <= high:
+                    raise SettingsError(
+                        f"{flag(name)} must be from {low:g} to {high:g}, not {value}"
+                    )
 
-    target: tuple[str, ...]
-    model: str | None = None
+    def value(self, name: str) -> Any:
+        """The option as given, or else its default."""
+        given = getattr(self, name)
+        return declared(type(self))[name][1].default if given is None else given
 
-    id: str | None = None
-    key: str | None = None
-    time: str | None = None
-    expire_after: str | None = None
-    max_waiting: int = 1_000_000
-    delay: str | None = None
 
-    features: tuple[str, ...] = ()
-    ignore: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    basis: tuple[str, ...] = ()
-    intercept: bool = True
+class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
+    """The model options; docs/options.md describes each."""
 
-    alpha: float | None = None
-    beta: float | None = None
-    l2: float | None = None
-    step: float | None = None
-    decay: float | None = None
-    noise_variance: float | None = None
-    bandwidth: float | None = None
-    half_life: float | None = None
-    window: int | None = None
-    hash_bits: int | None = None
-    level: float | None = None
-    prior: Prior | None = None
+    target: Annotated[Fields, Option(FIELDS, "The field to predict, or several.")] = ()
+    target_type: Annotated[str | None, Option("TYPE", "{types}. [as the labels show]")] = None
+    model: Annotated[str | None, Option("NAME", "{models}. The first is the default.")] = None
+
+    id: Annotated[str | None, Option("FIELD", "Joins a late label to its features.")] = None
+    key: Annotated[str | None, Option("FIELD", "Gives each of its values a model.")] = None
+    time: Annotated[str | None, Option("FIELD", "Event time: a date, or an epoch number.")] = None
+    delay: Annotated[
+        str | None, Option("N|DURATION", "Hold labels back for N rows, or 6h by --time.")
+    ] = None
+
+    features: Annotated[Fields, Option(FIELDS, "Use only these. [every other field]")] = ()
+    ignore: Annotated[Fields, Option(FIELDS, "Leave these out.")] = ()
+    numeric: Annotated[Fields, Option(FIELDS, "Reject records that have text in these.")] = ()
+    categorical: Annotated[Fields, Option(FIELDS, "Read these as categories, numbers too.")] = ()
+    text: Annotated[Fields, Option(FIELDS, "Read these as words.")] = ()
+    basis: Annotated[
+        Fields,
+        Option(
+            "SPEC",
+            "Replace a field by basis functions: poly:x:3, fourier:x:PERIOD:ORDER, product:a:b,"
+            " gaussian:x:LOW:HIGH:N, sigmoid:x:LOW:HIGH:N, rff:a,b:N, calendar:time. Repeats.",
+        ),
+    ] = ()
+    intercept: Annotated[bool, Option(None, "Fit an intercept. [yes]")] = True
+
+    level: Annotated[
+        float | None,
+        LearnerOption("P", "The share of outcomes that intervals cover.", (0.01, 0.9999), 0.9),
+    ] = None
+    alpha: Annotated[
+        float | None, LearnerOption("X", "bayes: the prior's precision. [learned]", _POSITIVE)
+    ] = None
+    beta: Annotated[
+        float | None, LearnerOption("X", "bayes: the noise's precision. [learned]", _POSITIVE)
+    ] = None
+    prior: Annotated[
+        Prior | None, LearnerOption("FILE", "bayes, bpm: a prior in JSON, or an earlier state.")
+    ] = None
+    l2: Annotated[float | None, LearnerOption("X", "ridge: the penalty.", (0, 1e50), 1)] = None
+    half_life: Annotated[
+        float | None,
+        LearnerOption("SAMPLES", "ols, ridge, bayes, bpm: forget old samples.", (0.1, 1e15)),
+    ] = None
+    step: Annotated[
+        float | None, LearnerOption("X", "lms: a fixed step. [normalised]", _POSITIVE)
+    ] = None
+    decay: Annotated[float | None, LearnerOption("X", "lms: weight decay.", (0, 0.999), 0)] = None
+    bandwidth: Annotated[
+        float | None, LearnerOption("X", "lwr: the kernel's width.", _POSITIVE)
+    ] = None
+    window: Annotated[
+        int | None,
+        LearnerOption("N", "lwr: samples kept. bpm: run EP over the latest N.", (1, 100_000)),
+    ] = None
+    noise_variance: Annotated[
+        float | None, LearnerOption("X", "bpm, sparse-bpm: the noise's variance.", _POSITIVE, 1)
+    ] = None
+    hash_bits: Annotated[
+        int | None, LearnerOption("N", "sparse-bpm: keep 2^N weights.", (8, 26), 22)
+    ] = None
 
     def __post_init__(self) -> None:
         if not self.target or not all(self.target):
             raise SettingsError("--target must name the field to predict")
-        for name, (low, high) in _RANGES.items():
-            value = getattr(self, name)
-            if value is not None and not low <= value <= high:
-                raise SettingsError(f"{flag(name)} must be from {low:g} to {high:g}, not {value}")
-        self._check_roles()
-        self._check_waiting()
-
-    @classmethod
-    def of(cls, **options: Any) -> "Settings":
-        """Settings from loosely typed options: a list of fields may be one string, `"a,b"`."""
-        for name in options.keys() - set(cls.__struct_fields__):
-            raise SettingsError(f"no option {name!r}{suggestion(name, cls.__struct_fields__)}")
-        given = {name: value for name, value in options.items() if value is not None}
-        for name in FIELD_LISTS:
-            if isinstance(given.get(name), str):
-                given[name] = [field.strip() for field in given[name].split(",")]
-        if isinstance(given.get("basis"), str):
-            given["basis"] = [given["basis"]]
-        if isinstance(given.get("delay"), int):
-            given["delay"] = str(given["delay"])
-        try:
-            return msgspec.convert({"target": (), **given}, cls)
-        except msgspec.ValidationError as error:
-            raise SettingsError(re.sub(r" - at `\$\.(.*)`", r" for \1", str(error))) from None
+        super().__post_init__()
+        roles = [("target", field) for field in self.target]
+        roles += [(role, field) for role in ("id", "key", "time") if (field := getattr(self, role))]
+        roles += [(role, f) for role in ("features", "ignore") for f in set(getattr(self, role))]
+        _require_named_once(roles)
+        _require_named_once([(kind, f) for kind in DECLARATIONS for f in set(getattr(self, kind))])
+        if self.delay_seconds and not self.time:
+            raise SettingsError(f"--delay {self.delay} needs --time; a plain number counts rows")
 
     @property
     def roles(self) -> Mapping[str, str]:
         """The fields that are not features, each with the option that names it."""
         named = {self.id: "id", self.key: "key", self.time: "time"}
         return dict.fromkeys(self.target, "target") | {f: r for f, r in named.items() if f}
-
-    @property
-    def horizon(self) -> float:
-        """Seconds of event time that a record waits for its other half."""
-        return _duration("expire_after", self.expire_after or "7d") if self.time else math.inf
 
     @property
     def delay_rows(self) -> int:
@@ -119,41 +167,67 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def delay_seconds(self) -> float:
         return _duration("delay", self.delay) if self.delay and not self.delay.isdecimal() else 0.0
 
-    def require_same(self, saved: "Settings") -> None:
-        """Refuse to go on from a state that was made with other settings."""
+    def difference(self, saved: "Settings") -> str | None:
+        """The first option that means something else than it did, as "X, not Y"."""
         for name in self.__struct_fields__:
-            now, then = getattr(self, name), getattr(saved, name)
-            if now != then and not (name == "model" and now is None):
-                raise StateError(
-                    f"the state was made with {_spelt(name, then)}, not {_spelt(name, now)}:"
-                    " to change a setting, start anew (a worker needs a new --name)"
+            now, then = self.value(name), saved.value(name)
+            if name in ("model", "target_type") and now is None:
+                continue
+            if set(now) != set(then) if isinstance(now, tuple) else now != then:
+                return (
+                    f"{_spelt(name, getattr(saved, name))}, not {_spelt(name, getattr(self, name))}"
                 )
+        return None
 
-    def _check_roles(self) -> None:
-        named = [("target", field) for field in self.target]
-        named += [(role, getattr(self, role)) for role in ("id", "key", "time")]
-        named += [("features", field) for field in self.features]
-        seen: dict[str, str] = {}
-        for role, field in named:
-            if field in seen:
-                raise SettingsError(f"{field!r} is named by {flag(seen[field])} and {flag(role)}")
-            if field is not None:
-                seen[field] = role
-        for field in set(self.ignore) & seen.keys():
-            raise SettingsError(f"{field!r} is named by {flag(seen[field])} and --ignore")
 
-    def _check_waiting(self) -> None:
-        if self.expire_after and not (self.id and self.time and self.horizon):
+class Runtime(_Options, frozen=True, kw_only=True, omit_defaults=True):
+    """Bounds on what a job keeps. One that is not given stays as the state has it."""
+
+    expire_after: Annotated[
+        str | None, Option("DURATION", "How long a record waits, by --time.", default="7d")
+    ] = None
+    max_waiting: Annotated[
+        int | None, Option("N", "The most records that wait at once.", (1, 10**8), 1_000_000)
+    ] = None
+    max_keys: Annotated[
+        int | None,
+        Option(
+            "N", "The most models in memory; the rest wait on disk.", (1, 1e9), limits.LIVE_KEYS
+        ),
+    ] = None
+
+    def over(self, saved: "Runtime") -> "Runtime":
+        return Runtime.of(**msgspec.to_builtins(saved) | msgspec.to_builtins(self))
+
+    def horizon(self, settings: Settings) -> float:
+        """Seconds of event time that a record waits for its other half."""
+        return _duration("expire_after", self.value("expire_after")) if settings.time else math.inf
+
+    def require_usable(self, settings: Settings) -> None:
+        if self.expire_after and not (settings.id and settings.time and self.horizon(settings)):
             raise SettingsError("--expire-after needs --id, --time and a duration above zero")
-        if self.delay_seconds and not self.time:
-            raise SettingsError(f"--delay {self.delay} needs --time; a plain number counts rows")
-        if self.delay_rows > self.max_waiting:
-            raise SettingsError(f"--delay {self.delay} needs a --max-waiting at least as large")
+        if settings.delay_rows > self.value("max_waiting"):
+            raise SettingsError(f"--delay {settings.delay} needs a --max-waiting at least as large")
+
+
+@cache
+def declared(group: type[_Options]) -> dict[str, tuple[Any, Option]]:
+    """Each option's type and declaration."""
+    hints = get_type_hints(group, include_extras=True)
+    return {name: get_args(hints[name]) for name in group.__struct_fields__}
 
 
 def flag(name: str) -> str:
-    """A setting's name on the command line."""
+    """An option's name on the command line."""
     return "--" + name.replace("_", "-")
+
+
+def _require_named_once(named: list[tuple[str, str]]) -> None:
+    seen: dict[str, str] = {}
+    for option, field in named:
+        if field in seen:
+            raise SettingsError(f"{field!r} is named by {flag(seen[field])} and {flag(option)}")
+        seen[field] = option
 
 
 def _duration(name: str, text: str) -> float:

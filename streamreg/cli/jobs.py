@@ -11,11 +11,9 @@ from typing import Annotated
 
 import typer
 
-from streamreg import limits
 from streamreg.cli.options import (
     BROKER,
     MODEL,
-    MaxKeys,
     UntilIdle,
     Values,
     connected,
@@ -49,7 +47,6 @@ def run(
     skip_gaps: Annotated[
         bool, typer.Option("--skip-gaps", help="Go on past input that was removed unread.")
     ] = False,
-    max_keys: MaxKeys = limits.LIVE_KEYS,
     metrics: Annotated[
         str | None, typer.Option(metavar="[HOST:]PORT", help="Serve /metrics and /health.")
     ] = None,
@@ -67,21 +64,22 @@ def run(
     Example:
       streamreg run --name eta --input trips --target minutes
     """
-    from streamreg.configure import configure_if_given
+    from streamreg.configure import configure_job
     from streamreg.runtime.worker import Worker
 
+    settings, runtime = configure_job(**model)
     with working(json_logs) as stop, connected(broker) as live, ExitStack() as stack:
         worker = Worker(
             live,
             name,
             inputs,
-            configure_if_given(**model),
+            settings,
             labels or (),
             partitioned=partitioned,
             rows_per_message=rows_per_message,
             skip_gaps=skip_gaps,
             start_from=start_from,
-            max_keys=max_keys,
+            runtime=runtime,
         )
         if metrics:
             from streamreg.views.monitoring import monitoring

@@ -5,12 +5,11 @@ from typing import Annotated
 
 import typer
 
-from streamreg import limits
 from streamreg.cli.options import (
+    BACKTEST,
     MODEL,
     READING,
     InputFile,
-    MaxKeys,
     Overwrite,
     Values,
     with_options,
@@ -18,20 +17,15 @@ from streamreg.cli.options import (
 from streamreg.cli.terminal import progress_bar, say, summary_lines, working
 
 
-@with_options(model=MODEL, reading=READING)
+@with_options(model=BACKTEST, reading=READING)
 def replay(
     file: InputFile,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
     resume: Annotated[Path | None, typer.Option(metavar="STATE", help="Go on from it.")] = None,
     overwrite: Overwrite = False,
-    delay: Annotated[
-        str | None,
-        typer.Option(metavar="N|DURATION", help="Hold labels back for N rows, or 6h by --time."),
-    ] = None,
     weights_every: Annotated[
         int | None, typer.Option(metavar="N", help="Records between weights. [ever more]")
     ] = None,
-    max_keys: MaxKeys = limits.LIVE_KEYS,
     *,
     model: Values,
     reading: Values,
@@ -52,9 +46,7 @@ def replay(
             out,
             resume=resume,
             overwrite=overwrite,
-            delay=delay,
             weights_every=weights_every,
-            max_keys=max_keys,
             stop=stop,
             progress=progress,
             **reading,

@@ -15,48 +15,32 @@ import typer
 
 from streamreg import learners
 from streamreg.errors import SettingsError, suggestion
-from streamreg.settings import FIELD_LISTS
+from streamreg.settings import FIELDS, Fields, Runtime, Settings, declared, flag
 
 Group = Mapping[str, Any]
 Values = dict[str, Any]
 Command = Callable[..., None]
+_TARGET_TYPES = "number or yes-no"  # `targets` imports numba, which --help must not wait for
 
 
 def _option(kind: Any, metavar: str | None, text: str, *flags: str) -> Any:
     return Annotated[kind | None, typer.Option(*flags, metavar=metavar, help=text)]
 
 
-MODEL: Group = {
-    "target": _option(list[str], "A,B", "The field to predict, or several."),
-    "model": _option(str, "NAME", f"{', '.join(learners.MODELS)}. The first is the default."),
-    "id": _option(str, "FIELD", "Joins a late label to its features."),
-    "key": _option(str, "FIELD", "Gives each of its values a model."),
-    "time": _option(str, "FIELD", "Event time: ISO 8601, or an epoch number."),
-    "expire_after": _option(str, "DURATION", "How long a record waits, by --time. [7d]"),
-    "max_waiting": _option(int, "N", "The most records that wait at once. [1000000]"),
-    "features": _option(list[str], "A,B", "Use only these. [every other field]"),
-    "ignore": _option(list[str], "A,B", "Leave these out."),
-    "categorical": _option(list[str], "A,B", "Read these as categories, even if they are numbers."),
-    "basis": _option(
-        list[str],
-        "SPEC",
-        "Replace a field by basis functions: poly:x:3, fourier:x:PERIOD:ORDER, product:a:b,"
-        " gaussian:x:LOW:HIGH:N, sigmoid:x:LOW:HIGH:N, rff:a,b:N, calendar:time. Repeats.",
-    ),
-    "intercept": _option(bool, None, "Fit an intercept. [yes]", "--intercept/--no-intercept"),
-    "level": _option(float, "P", "The share of outcomes that intervals cover. [0.9]"),
-    "alpha": _option(float, "X", "bayes: the prior's precision. [learned]"),
-    "beta": _option(float, "X", "bayes: the noise's precision. [learned]"),
-    "prior": _option(str, "FILE", "bayes, bpm: a prior in JSON, or an earlier state."),
-    "l2": _option(float, "X", "ridge: the penalty. [1]"),
-    "half_life": _option(float, "SAMPLES", "ols, ridge, bayes, bpm: forget old samples."),
-    "step": _option(float, "X", "lms: a fixed step. [normalised]"),
-    "decay": _option(float, "X", "lms: weight decay."),
-    "bandwidth": _option(float, "X", "lwr: the kernel's width."),
-    "window": _option(int, "N", "lwr: samples kept. bpm: run EP over the latest N."),
-    "noise_variance": _option(float, "X", "bpm, sparse-bpm: the noise's variance."),
-    "hash_bits": _option(int, "N", "sparse-bpm: keep 2^N weights. [22]"),
-}
+def _declared(group: type[Settings | Runtime], *left_out: str) -> Group:
+    """The options that `settings.py` declares. A list repeats, and a prior is a file's name."""
+    options = {}
+    for name, (kind, option) in declared(group).items():
+        text = option.help.format(models=", ".join(learners.MODELS), types=_TARGET_TYPES)
+        text += "" if option.default is None else f" [{option.default}]"
+        simple = list[str] if kind == Fields else str if name == "prior" else kind
+        flags = [f"{flag(name)}/{flag(f'no_{name}')}"] if kind is bool else []
+        options[name] = _option(simple, option.metavar, text, *flags)
+    return {name: option for name, option in options.items() if name not in left_out}
+
+
+MODEL: Group = {**_declared(Settings, "delay"), **_declared(Runtime)}
+BACKTEST: Group = {**_declared(Settings), **_declared(Runtime)}
 BROKER: Group = {
     "broker": _option(
         str, "ADDRESS", "Kafka's host:port, or a file.db. [$STREAMREG_BROKER or streamreg.db]"
@@ -73,9 +57,6 @@ InputFile = Annotated[
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")]
 UntilIdle = Annotated[bool, typer.Option("--until-idle", help="Stop at the topics' end.")]
-MaxKeys = Annotated[
-    int, typer.Option(min=1, metavar="N", help="The most models in memory; the rest wait on disk.")
-]
 
 
 def with_options(**groups: Group) -> Callable[[Command], Command]:
@@ -85,8 +66,9 @@ def with_options(**groups: Group) -> Callable[[Command], Command]:
         @functools.wraps(command)
         def run(context: typer.Context, config: Path | None, **given: Any) -> None:
             values = {name: {n: given.pop(n) for n in group} for name, group in groups.items()}
-            for name in FIELD_LISTS if "model" in values else ():
-                values["model"][name] = ",".join(values["model"][name] or ()) or None
+            for name, (_, option) in declared(Settings).items() if "model" in values else ():
+                if option.metavar == FIELDS:
+                    values["model"][name] = ",".join(values["model"][name] or ()) or None
             if "broker" in values:
                 values["broker"]["properties"] = context.meta.get("kafka", {})
             command(**given, **values)
@@ -126,15 +108,15 @@ def _load_config(context: typer.Context, path: Path | None) -> Path | None:
     if not isinstance(context.meta["kafka"], dict):
         raise SettingsError(f"in {path}, kafka must be a table of properties: write [kafka]")
     commands = context.find_root().command.commands.values()  # type: ignore[attr-defined]
-    known = {_spelt(flag) for c in commands for p in c.params for flag in p.opts + p.secondary_opts}
+    known = {_spelt(name) for c in commands for p in c.params for name in p.opts + p.secondary_opts}
     given = {_spelt(name): value for name, value in table.items()}
     for name in given.keys() - known:
         raise SettingsError(f"{path} has no option {name!r}{suggestion(name, known)}")
     context.default_map = {}
     for parameter in context.command.params:
-        for flag in parameter.opts + parameter.secondary_opts:
-            if (value := given.get(_spelt(flag))) is not None:
-                negated = flag in parameter.secondary_opts
+        for spelling in parameter.opts + parameter.secondary_opts:
+            if (value := given.get(_spelt(spelling))) is not None:
+                negated = spelling in parameter.secondary_opts
                 context.default_map[parameter.name or ""] = _typed(
                     value, negated, parameter.multiple
                 )
@@ -149,8 +131,8 @@ def _typed(value: Any, negated: bool, repeats: bool) -> Any:
     return words if repeats else ",".join(words)
 
 
-def _spelt(flag: str) -> str:
-    return flag.lstrip("-").replace("_", "-")
+def _spelt(name: str) -> str:
+    return name.lstrip("-").replace("_", "-")
 
 
 _Config = Annotated[

@@ -1,5 +1,7 @@
 """Decoded records, column by column: what every format makes and the Task takes."""
 
+import datetime
+import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import repeat
@@ -10,18 +12,25 @@ import polars as pl
 
 from streamreg import limits
 from streamreg.compiled import Flags, Ints
-from streamreg.data.column import Column
+from streamreg.data.column import Column, Item
 from streamreg.errors import InputError
 
 RECORD, LABEL, TOMBSTONE = range(3)
-MOST_CELLS = 1 << 21  # records that share few fields would otherwise fill memory with gaps
+SCALARS = frozenset({str, int, float, bool, type(None)})
+
+Record = Mapping[Any, Any]
+Wanted = Callable[[str], bool]  # whether a field, or anything inside it, is of use
+
+
+def everything(name: str) -> bool:
+    return True
 
 
 @dataclass(frozen=True)
 class Batch:
     size: int
     columns: Mapping[str, Column]
-    source: Callable[[int], bytes]  # a record as it came
+    source: Callable[[int], bytes] = bytes  # a record as it came
     faults: Mapping[int, str] = field(default_factory=dict)  # why records could not be decoded
     roles: Flags | None = None  # RECORD, where None
     places: pl.DataFrame | None = None  # in a broker: topic, partition, offset and row
@@ -45,72 +54,112 @@ class Batch:
         """The field's cells, all absent if no record has it."""
         return self.columns.get(name) or Column.of_numbers(np.full(self.size, np.nan))
 
-    def holding(self, records: list[dict[str, Any]]) -> Iterator["Batch"]:
-        """This batch with the records as its columns, in pieces if they share few fields."""
+    def holding(self, records: Sequence[dict[str, Any]], wanted: Wanted) -> Iterator["Batch"]:
+        """This batch with decoded JSON objects as its columns."""
         names = set().union(*records)
-        if len(names) * self.size > MOST_CELLS and self.size > 1:
-            half = self.size // 2
-            yield from self[:half].holding(records[:half])
-            yield from self[half:].holding(records[half:])
-        elif len(names) <= limits.FIELDS and (columns := _columns(records, names)) is not None:
+        if is_dense(len(names), records) and (columns := _flat_columns(records, names)):
+            return iter([replace(self, columns=columns)])
+        return self.flattening(records, wanted)
+
+    def flattening(self, records: Sequence[Record], wanted: Wanted) -> Iterator["Batch"]:
+        """This batch with any mappings as its columns, in pieces if they share few fields."""
+        flat, faults = [], {}
+        for row, record in enumerate(records):
+            try:
+                flat.append(flatten(record, wanted))
+            except InputError as error:
+                flat.append({})
+                faults[row] = str(error)
+        return replace(self, faults={**self.faults, **faults})._pieces(flat)
+
+    def _pieces(self, flat: list[dict[str, Any]]) -> Iterator["Batch"]:
+        names = set().union(*flat)
+        if is_dense(len(names), flat):
+            cells = {name: list(map(dict.get, flat, repeat(name))) for name in names}
+            columns = {n: Column.of_values(v, set(map(type, v))) for n, v in cells.items()}
             yield replace(self, columns=columns)
         else:
-            flat, faults = _flatten_each(records)
-            names = set().union(*flat)
-            checked = replace(self, faults={**self.faults, **faults})
-            if len(names) * self.size > MOST_CELLS:
-                yield from checked.holding(flat)
-            else:
-                yield replace(checked, columns=_columns(flat, names) or {})
+            half = self.size // 2
+            yield from self[:half]._pieces(flat[:half])
+            yield from self[half:]._pieces(flat[half:])
 
 
-def flatten(record: Mapping[Any, Any]) -> dict[str, Any]:
-    """Nested objects and lists as scalars named `a.b` and `a.0`."""
+def is_dense(columns: int, records: Sequence[Record]) -> bool:
+    """Whether records fill enough of so many columns. Their gaps cost time and memory too."""
+    return columns * len(records) <= 8 * sum(map(len, records)) + (1 << 14)
+
+
+def flatten(record: Record, wanted: Wanted = everything) -> dict[str, Any]:
+    """Nested objects and lists as JSON's scalars, named `a.b` and `a.0`."""
+    if not hasattr(record, "items"):
+        raise InputError(f"a record must be a mapping, and this is a {type(record).__name__}")
     flat: dict[str, Any] = {}
-    _flatten_into(flat, "", record, 1)
+    _flatten_into(flat, "", record, 1, wanted)
     return flat
 
 
-def field_of(record: Mapping[str, Any], name: str) -> Any:
+def field_of(record: Record, name: str) -> Any:
     """A field by its flat name, or None. A record is flattened only if that is needed."""
-    return record[name] if name in record else flatten(record).get(name)
+    if name in record and type(value := record[name]) in SCALARS:
+        return value
+    return flatten(record, lambda outer: f"{name}.".startswith(f"{outer}.")).get(name)
 
 
-def _flatten_into(flat: dict[str, Any], prefix: str, nested: Any, depth: int) -> None:
+def scalar(value: Any) -> Any:
+    """A value from Python, NumPy or pandas as JSON would have it."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        value = value.astype(f"{value.dtype.char}8[us]")
+    if isinstance(value, np.generic):
+        value = value.item()
+    if type(value) in SCALARS:
+        return value
+    if (value == value) is not True:  # pandas' NaT and NA
+        return None
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _flatten_into(
+    flat: dict[str, Any], prefix: str, nested: Any, depth: int, wanted: Wanted
+) -> None:
     if depth > limits.NESTING:
         raise InputError(f"the record is nested more than {limits.NESTING} deep")
-    for step, value in nested.items() if isinstance(nested, Mapping) else enumerate(nested):
+    is_list = not hasattr(nested, "items")
+    if isinstance(nested, set | frozenset):
+        nested = sorted(nested, key=str)
+    for step, value in enumerate(nested) if is_list else nested.items():
         name = f"{prefix}{step}"
         if len(name) > limits.NAME_LENGTH:
             raise InputError(f"a field's name is longer than {limits.NAME_LENGTH} characters")
-        if isinstance(value, (dict, list, tuple, np.ndarray)):
-            _flatten_into(flat, name + ".", value, depth + 1)
-        elif name in flat:
+        if type(value) not in SCALARS:
+            if not isinstance(value, dict | list | Mapping | tuple | set | frozenset | np.ndarray):
+                value = scalar(value)
+            elif wanted(name):
+                _flatten_into(flat, name + ".", value, depth + 1, wanted)
+                continue
+            else:
+                value = None  # its name stays, to show that the field exists
+        if name in flat:
             raise InputError(f"two fields flatten to the name {name!r}")
-        elif len(flat) == limits.FIELDS:
+        if len(flat) == limits.FIELDS:
             raise InputError(f"the record has more than {limits.FIELDS} fields")
-        else:
-            flat[name] = value
+        flat[name] = Item(value) if is_list and type(value) is str else value
 
 
-def _flatten_each(records: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], dict[int, str]]:
-    flat, faults = [], {}
-    for row, record in enumerate(records):
-        try:
-            flat.append(flatten(record))
-        except InputError as error:
-            flat.append({})
-            faults[row] = str(error)
-    return flat, faults
-
-
-def _columns(records: Sequence[dict[str, Any]], names: set[str]) -> dict[str, Column] | None:
+def _flat_columns(records: Sequence[dict[str, Any]], names: set[str]) -> dict[str, Column] | None:
     """None if some record needs `flatten`, to reshape it or to refuse it."""
+    if len(names) > limits.FIELDS:
+        return None
     columns = {}
     for name in names:
         values = list(map(dict.get, records, repeat(name)))
         types = set(map(type, values))
-        if dict in types or list in types or len(name) > limits.NAME_LENGTH:
+        if not types <= SCALARS or len(name) > limits.NAME_LENGTH:
             return None
         columns[name] = Column.of_values(values, types)
     return columns

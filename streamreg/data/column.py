@@ -17,14 +17,20 @@ import polars as pl
 
 from streamreg.compiled import Bools, Flags, Floats, Ints
 
-NUMBER, BOOLEAN, ABSENT, UNKNOWN, TEXT = range(5)
-# UNKNOWN is missing among numbers, and a value among categories.
+# UNKNOWN is missing among numbers, and a value among categories. An ITEM is text in a list.
+NUMBER, BOOLEAN, ABSENT, UNKNOWN, TEXT, ITEM = range(6)
 _WORDS = dict.fromkeys(("na", "n/a", "#n/a", "nan", "null", "none", "?", "-"), UNKNOWN)
 _WORDS |= dict.fromkeys(("#div/0!", "#value!", "#ref!", "#num!", "#name?"), UNKNOWN)
-_WORDS |= {"": ABSENT, "true": BOOLEAN, "false": BOOLEAN}
+_WORDS |= {"": ABSENT, "\\n": ABSENT, "true": BOOLEAN, "false": BOOLEAN}
 _WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0+$"
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]*)$"
+_NUMBER = r"^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$"
+_SPACES = " \t\n\r\f\v\u00a0\u202f\u3000"
 EXACT_INTEGERS = 2**53
+
+
+class Item(str):
+    """Text that stood in a list."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +68,14 @@ class Column:
         plain = np.array([v if is_plain_number(v) else math.nan for v in values], np.float64)
         spelt = [None if v is None or is_plain_number(v) else str(v) for v in values]
         worded = cls.of_texts(pl.Series(spelt, dtype=pl.String), pl.Series(plain))
-        quoted = np.array([type(v) is str for v in values], bool)
+        quoted = np.array([isinstance(v, str) for v in values], bool)
+        if Item in types:
+            worded.marks[(worded.marks == TEXT) & [type(v) is Item for v in values]] = ITEM
         return cls(worded.numbers, worded.marks, worded.texts, quoted)
+
+    @property
+    def has_value(self) -> Bools:
+        return (self.marks <= BOOLEAN) | (self.marks >= TEXT)
 
     def __getitem__(self, rows: "slice | Ints") -> "Column":
         texts = None if self.texts is None else self.texts[rows]
@@ -87,7 +99,7 @@ class Column:
             return _spell(self.numbers)
         if self._integers is not None:
             return self.texts
-        names = self.texts.str.strip_chars().replace("", None)
+        names = self.texts.str.strip_chars(_SPACES).set(pl.Series(self.marks == ABSENT), None)
         if names.str.contains(".0", literal=True).any():
             names = names.str.replace(_WHOLE_WITH_POINT, "$1")
         if (booleans := self.marks == BOOLEAN).any():
@@ -127,15 +139,23 @@ class Column:
         return integers if integers.cast(pl.String).equals(self.texts) else None
 
 
+def read_text(text: str) -> tuple[int, float]:
+    """The mark of a cell that came as text, and its number or NaN."""
+    word = text.strip(_SPACES).lower()
+    if (mark := _WORDS.get(word)) is not None:
+        return mark, float(word == "true") if mark == BOOLEAN else math.nan
+    return (NUMBER, float(word)) if re.match(_NUMBER, word) else (TEXT, math.nan)
+
+
 def name_of(value: object) -> str | None:
     """`Column.names` for one value, without the cost of a column."""
     if type(value) is int:
         return str(value)
-    if type(value) is str and value.isascii() and value.isprintable():
-        name = value.strip()
-        if name.lower() in ("true", "false"):
-            return name.lower()
-        return (re.sub(_WHOLE_WITH_POINT, r"\1", name) if ".0" in name else name) or None
+    if isinstance(value, str):
+        name, mark = value.strip(_SPACES), read_text(value)[0]
+        if mark == NUMBER:
+            return re.sub(_WHOLE_WITH_POINT, r"\1", name)
+        return None if mark == ABSENT else name.lower() if mark == BOOLEAN else name
     return None if value is None else Column.of_values([value], {type(value)}).names().item()
 
 
@@ -144,13 +164,14 @@ def _floats(texts: pl.Series) -> pl.Series:
 
 
 def _read_words(texts: pl.Series) -> tuple[Floats, Flags]:
-    words = texts.fill_null("").str.strip_chars().str.to_lowercase()
-    marks = words.replace_strict(_WORDS, default=TEXT, return_dtype=pl.UInt8).to_numpy().copy()
-    numbers = _floats(words).to_numpy().copy()
-    marks[~np.isnan(numbers)] = NUMBER
-    if (booleans := marks == BOOLEAN).any():
-        numbers[booleans] = (words == "true").to_numpy()[booleans]
-    return numbers, marks
+    """`read_text`, called once for each distinct text that may be more than a category."""
+    distinct = texts.unique()
+    words = distinct.str.strip_chars(_SPACES).str.to_lowercase()
+    special = distinct.filter(words.is_in(list(_WORDS)) | words.str.contains(_NUMBER))
+    readings = np.array([*map(read_text, special), (TEXT, math.nan)])
+    places = texts.replace_strict(special, range(len(special)), default=-1, return_dtype=pl.Int64)
+    marks, numbers = readings[places.to_numpy()].T
+    return numbers, marks.astype(np.uint8)
 
 
 def _spell(numbers: Floats) -> pl.Series:

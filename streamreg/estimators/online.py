@@ -1,7 +1,7 @@
 """What the estimators share: a model made from their parameters, and the ways into it."""
 
-import inspect
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,67 +9,80 @@ import numpy as np
 from streamreg import learners
 from streamreg.compiled import Floats
 from streamreg.configure import configure
-from streamreg.errors import SettingsError
-from streamreg.estimators import bulk
-from streamreg.learners.base import LEARN, PREDICT
-from streamreg.pipeline import model
-from streamreg.pipeline.keys import UNKEYED, part_name
-from streamreg.pipeline.model import Model
-from streamreg.pipeline.single import Record, Single
-from streamreg.pipeline.weights import weights_message
+from streamreg.data import frames
+from streamreg.data.batch import Record
+from streamreg.errors import InputError, SettingsError
+from streamreg.pipeline.model import Model, RecordError
+from streamreg.settings import Settings, declared
 
 TARGET = "<target>"  # no feature's name, so that a feature may be called y
+_OF_STREAMS = "target", "id", "key", "delay"
 
 
 class Online:
-    _binary: ClassVar[bool]
+    """The parameters are the command line's model options, with underscores."""
 
-    def _begin(self, targets: Sequence[str] = (TARGET,)) -> None:
-        """River's `clone` needs each parameter of `__init__` kept under its own name."""
-        options = {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
-        settings = configure(target=tuple(targets), **options)
-        if learners.chosen(settings).binary != self._binary:
-            other = "Regressor" if self._binary else "Classifier"
-            raise SettingsError(f"the model {settings.model!r} belongs in a {other}")
-        self._single = Single(Model(settings, {}))
+    _family: ClassVar[str]
 
-    def _labels(self, y: Any) -> Floats:
-        """Checked targets, rows × targets."""
-        raise NotImplementedError
+    def __init__(self, model: str, **options: Any) -> None:
+        # River's `clone` reads the parameters back under these names.
+        self.model, self.options = model, options
+        for name in options.keys() & _OF_STREAMS:
+            raise SettingsError(f"an estimator has no option {name!r}: that is for streams")
+        if learners.named(model).family != self._family:
+            other = "Regressor" if self._family == "yes-no" else "Classifier"
+            raise SettingsError(f"the model {model!r} belongs in a {other}")
+        self._begin([TARGET])
 
     def predict_dist_one(self, x: Record) -> dict[str, Any]:
         """The fields of a prediction message: `mean`, `std`, `lower`, `upper`, or `probability`."""
-        return self._single.predict(x)
+        return self._model.predict(x)
 
     def predict_dist_many(self, X: Any) -> dict[str, Floats]:
         """The same fields for each row of an array or a data frame, as arrays."""
-        return self._by_output(bulk.run(self._single, X, PREDICT))
+        return self._run_many(X, [])
 
     def learn_many(self, X: Any, y: Any) -> dict[str, Floats]:
-        """Learn the rows in order. Returns what was predicted for each, just before its label."""
-        labels = self._labels(y)
-        return self._by_output(bulk.run(self._single, X, PREDICT | LEARN, labels))
+        """Learn the rows in order. Returns what was predicted for each, just before its label.
+
+        A row whose label is missing is only predicted.
+        """
+        return self._run_many(X, [y])
 
     @property
     def posterior(self) -> dict[str, Any]:
         """The fields of a weights message: `weights`, `std`, `covariance` and so on."""
-        return weights_message(self._single.model, UNKEYED)
+        return self._model.weights()
 
-    def _by_output(self, out: Floats) -> dict[str, Floats]:
-        learner = self._single.model.bank.learner
-        columns = np.split(
-            out[:, : len(learner.outputs) * learner.targets], len(learner.outputs), 1
-        )
-        return {
-            name: column if learner.targets > 1 else column[:, 0]
-            for name, column in zip(learner.outputs, columns, strict=True)
-        }
+    def _begin(self, targets: Sequence[str]) -> None:
+        self._model = Model(configure(target=targets, model=self.model, **self.options), {})
+
+    def _run_many(self, X: Any, labels: Sequence[Any]) -> dict[str, Floats]:
+        """With a column of labels for each target, or none. A bad row raises before any is run."""
+        model, start, pieces = self._model, 0, []
+        columns = [frames.labels(y) for y in labels]
+        if columns and len(columns[0].marks) != len(X):
+            raise InputError(f"there are {len(X)} rows and {len(columns[0].marks)} targets")
+        for batch in frames.batches(X, model.schema.wants):
+            own = {n: c for n, c in batch.columns.items() if n not in model.settings.target}
+            targets = zip(model.settings.target, columns, strict=False)
+            own |= {name: column[start : start + batch.size] for name, column in targets}
+            try:
+                pieces.append(model.read(replace(batch, columns=own)))
+            except RecordError as error:
+                raise InputError(f"{error} in row {start + error.row}") from None
+            start += batch.size
+        for samples in pieces:
+            model.run(samples)
+        out = np.concatenate([np.zeros((0, model.out_width)), *(piece.out for piece in pieces)])
+        return {n: v if v.shape[1] > 1 else v[:, 0] for n, v in model.outputs(out).items()}
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy carries the versioned state, and none of the objects that hold it."""
-        held = self._single.model
-        parts = {model.PART: held.pack(), part_name(UNKEYED): held.keys.pack(UNKEYED)}
-        return self.__dict__ | {"_single": parts}
+        return self.__dict__ | {"_model": self._model.whole()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _single=Single(Model.saved_in(dict(state["_single"]))))
+        if "_single" in state:  # format 1 kept each option as an attribute
+            given = {n: state[n] for n in declared(Settings) if state.get(n) is not None}
+            state = {"model": given.pop("model"), "options": given, "_model": state["_single"]}
+        self.__dict__.update(state, _model=Model.open(dict(state["_model"])))

@@ -1,5 +1,6 @@
 """Estimators of numbers."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,53 +9,16 @@ from river import base
 
 from streamreg import learners, limits
 from streamreg.compiled import Floats
+from streamreg.data.batch import Record
 from streamreg.errors import InputError
 from streamreg.estimators.online import TARGET, Online
-from streamreg.learners.base import LEARN, PREDICT
-from streamreg.pipeline.single import Record
-
-_UNFIT = f"a target must be a number within ±{limits.MAGNITUDE}"
 
 
 class _Numeric(Online):
-    _binary = False
+    _family = "number"
 
-    def __init__(
-        self,
-        model: str = learners.DEFAULT,
-        *,
-        basis: str | Sequence[str] | None = None,
-        categorical: str | Sequence[str] | None = None,
-        intercept: bool = True,
-        alpha: float | None = None,
-        beta: float | None = None,
-        l2: float | None = None,
-        step: float | None = None,
-        decay: float | None = None,
-        bandwidth: float | None = None,
-        half_life: float | None = None,
-        window: int | None = None,
-        level: float | None = None,
-        prior: Any = None,
-    ) -> None:
-        self.model, self.basis, self.categorical, self.intercept = (
-            model,
-            basis,
-            categorical,
-            intercept,
-        )
-        self.alpha, self.beta, self.l2, self.step, self.decay = alpha, beta, l2, step, decay
-        self.bandwidth, self.half_life, self.window = bandwidth, half_life, window
-        self.level, self.prior = level, prior
-        self._begin()
-
-    def _labels(self, y: Any) -> Floats:
-        labels = np.array(y, np.float64, order="C").reshape(
-            -1, len(self._single.model.settings.target)
-        )
-        if not (np.abs(labels) <= limits.MAGNITUDE).all():
-            raise InputError(_UNFIT)
-        return labels
+    def __init__(self, model: str = learners.default(_family), **options: Any) -> None:
+        super().__init__(model, **options)
 
 
 class Regressor(_Numeric, base.Regressor):
@@ -67,12 +31,13 @@ class Regressor(_Numeric, base.Regressor):
     """
 
     def learn_one(self, x: Record, y: float) -> None:
-        if not abs(y) <= limits.MAGNITUDE:
-            raise InputError(_UNFIT)
-        self._single.run(x, PREDICT | LEARN, (y,))
+        self._model.learn(x, (_number(y),))
+
+    def learn_many(self, X: Any, y: Any) -> dict[str, Floats]:
+        return super().learn_many(X, _numbers(y))
 
     def predict_one(self, x: Record) -> float:
-        return self._single.first_output(x)
+        return self._model.predict_first(x)
 
     def predict_many(self, X: Any) -> Floats:
         return self.predict_dist_many(X)["mean"]
@@ -81,27 +46,56 @@ class Regressor(_Numeric, base.Regressor):
 class MultiTargetRegressor(_Numeric, base.MultiTargetRegressor):
     """Several numbers at once, from one factorisation. The first label names the targets."""
 
+    _keys: Sequence[Any] = ()  # the caller's own, where they are not the targets' names
+
     def learn_one(self, x: Record, y: Mapping[Any, float], **_: Any) -> None:
-        named = {str(name): value for name, value in y.items()}
-        targets = self._targets(sorted(named))
-        if named.keys() != set(targets):
-            raise InputError(f"the label has {sorted(named)}, and the targets are {list(targets)}")
-        self._single.run(x, PREDICT | LEARN, self._labels([named[t] for t in targets])[0].tolist())
+        self._model.learn(x, [_number(y[key]) for key in self._targets(sorted(y, key=str))])
 
     def learn_many(self, X: Any, y: Any) -> dict[str, Floats]:
         """`y` has a column per target: y0, y1 and so on, unless it is a data frame."""
-        if hasattr(y, "columns"):
-            return super().learn_many(X, y[list(self._targets(list(y.columns)))])
-        self._targets([f"y{k}" for k in range(np.shape(y)[1])])
-        return super().learn_many(X, y)
+        if not hasattr(y, "columns"):
+            columns = np.asarray(y).T
+            names = (
+                self._model.settings.target
+                if self._keys
+                else [f"y{k}" for k in range(len(columns))]
+            )
+            y = dict(zip(self._keys or names, columns, strict=True))
+        keys = self._targets(list(getattr(y, "columns", y)))
+        return self._run_many(X, [_numbers(y[key]) for key in keys])
 
     def predict_one(self, x: Record) -> dict[Any, float]:
-        targets, mean = self._single.model.settings.target, self._single.predict(x)["mean"]
+        targets, mean = self._model.settings.target, self._model.predict(x)["mean"]
         if targets == (TARGET,):
             return {}
-        return mean if len(targets) > 1 else {targets[0]: mean}
+        return dict(
+            zip(self._keys or targets, mean.values() if targets[1:] else [mean], strict=True)
+        )
 
-    def _targets(self, names: Sequence[str]) -> tuple[str, ...]:
-        if self._single.model.settings.target == (TARGET,):
-            self._begin(names)
-        return self._single.model.settings.target
+    def _targets(self, keys: Sequence[Any]) -> Sequence[Any]:
+        """The keys, in the order of the model's targets."""
+        by_name = {str(key): key for key in keys}
+        if self._model.settings.target == (TARGET,):
+            self._begin(list(by_name))
+        if by_name.keys() != set(targets := self._model.settings.target):
+            raise InputError(
+                f"the label has {sorted(by_name)}, and the targets are {list(targets)}"
+            )
+        self._keys = [by_name[name] for name in targets]
+        return self._keys
+
+
+def _number(label: Any) -> float:
+    try:
+        number = float(label)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not abs(number) <= limits.MAGNITUDE:
+        raise InputError(f"a target must be a number within ±{limits.MAGNITUDE}, not {label!r}")
+    return number
+
+
+def _numbers(labels: Any) -> Any:
+    """True and false are 1 and 0 to an estimator that was asked for numbers."""
+    array = np.asarray(labels)
+    return array.astype(np.float64) if array.dtype == bool else labels

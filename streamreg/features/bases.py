@@ -1,13 +1,13 @@
 """Basis functions: each is a shape applied to a linear function of some fields."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from streamreg import limits
-from streamreg.compiled import Floats, Ints, kernel
+from streamreg.compiled import Floats, Ints, inlined
 from streamreg.errors import SettingsError, suggestion
 
 POWER, PRODUCT, SINE, COSINE, GAUSSIAN, SIGMOID, HOUR, WEEKDAY = range(8)
@@ -22,6 +22,10 @@ class Term(NamedTuple):
     slopes: tuple[tuple[str, float], ...]
     offset: float = 0.0
     order: float = 1.0
+
+    @property
+    def is_calendar(self) -> bool:
+        return self.shape in (HOUR, WEEKDAY)
 
     @property
     def bound(self) -> float:
@@ -118,34 +122,48 @@ def _length(text: str) -> float:
     return float(text)
 
 
-@kernel
-def evaluate(
-    raw: Floats, layout: Ints, constants: Floats, sources: Ints, slopes: Floats, phi: Floats
-) -> None:
-    """Term t has `layout[t]` = (feature, shape, first, last) and `constants[t]` = (offset, order).
+class Terms(NamedTuple):
+    """Terms as arrays. Each has the fields and slopes from its `first` up to its `last`."""
 
-    Its fields and slopes are `sources[first:last]` and `slopes[first:last]`.
-    """
-    for i in range(len(raw)):
-        for t in range(len(layout)):
-            shape, first, order = layout[t, 1], layout[t, 2], constants[t, 1]
-            u = constants[t, 0]
-            for s in range(first, layout[t, 3]):
-                u += slopes[s] * raw[i, sources[s]]
-            if shape == POWER:
-                value = u**order
-            elif shape == PRODUCT:
-                value = raw[i, sources[first]] * raw[i, sources[first + 1]]
-            elif shape == SINE:
-                value = order * math.sin(u)
-            elif shape == COSINE:
-                value = order * math.cos(u)
-            elif shape == GAUSSIAN:
-                value = math.exp(-0.5 * u * u)
-            elif shape == SIGMOID:
-                value = 1 / (1 + math.exp(-u))
-            elif shape == HOUR:
-                value = 1.0 if u // 3600 % 24 == order else 0.0
-            else:  # the epoch fell on a Thursday
-                value = 1.0 if (u // 86400 + 3) % 7 == order else 0.0
-            phi[i, layout[t, 0]] = value
+    layout: Ints  # feature, shape, first, last
+    constants: Floats  # offset, order
+    fields: Ints
+    slopes: Floats
+
+    @classmethod
+    def of(cls, terms: Sequence[Term], features: Sequence[int], names: Sequence[str]) -> "Terms":
+        layout, fields, slopes = [], list[int](), list[float]()
+        for term, feature in zip(terms, features, strict=True):
+            layout.append((feature, term.shape, len(fields), len(fields) + len(term.slopes)))
+            fields += [names.index(name) for name, _ in term.slopes]
+            slopes += [slope for _, slope in term.slopes]
+        constants = np.array([(term.offset, term.order) for term in terms], np.float64)
+        return cls(np.array(layout, np.int64), constants, np.array(fields), np.array(slopes))
+
+
+@inlined
+def evaluate(terms: Terms, x: Floats, phi: Floats, missing: float) -> None:
+    """Write each term into φ, from the fields' numbers x."""
+    layout, constants, fields, slopes = terms
+    for t in range(len(layout)):
+        shape, first, order = layout[t, 1], layout[t, 2], constants[t, 1]
+        u = constants[t, 0]
+        for s in range(first, layout[t, 3]):
+            u += slopes[s] * x[fields[s]]
+        if shape == POWER:
+            value = u**order
+        elif shape == PRODUCT:
+            value = x[fields[first]] * x[fields[first + 1]]
+        elif shape == SINE:
+            value = order * math.sin(u)
+        elif shape == COSINE:
+            value = order * math.cos(u)
+        elif shape == GAUSSIAN:
+            value = math.exp(-0.5 * u * u)
+        elif shape == SIGMOID:
+            value = 1 / (1 + math.exp(-u))
+        elif shape == HOUR:
+            value = 1.0 if u // 3600 % 24 == order else 0.0
+        else:  # the epoch fell on a Thursday
+            value = 1.0 if (u // 86400 + 3) % 7 == order else 0.0
+        phi[layout[t, 0]] = missing if math.isnan(value) else value

@@ -1,108 +1,179 @@
-"""Which fields are features, of what kind, and their cells as one matrix of raw values.
+"""What each value of a field is: a number, a time, a category or text.
 
-A raw value is a number, a time in seconds or a category's hash, and NaN when it is missing.
+A value's kind is its own. Nothing here depends on any other record, so no first value decides
+anything. `Field.read` takes a column and `Field.read_one` a value, by the same rules.
 """
 
+import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
+import polars as pl
 
-from streamreg import limits
-from streamreg.compiled import Bools, Floats
+from streamreg import hashing, limits
+from streamreg.compiled import Bools, Floats, Ints
+from streamreg.data import column as marks
 from streamreg.data import times
-from streamreg.data.batch import Batch
-from streamreg.data.column import ABSENT, BOOLEAN, NUMBER, TEXT, Column
+from streamreg.data.column import Column, Item, name_of, read_text
 from streamreg.errors import InputError
-from streamreg.features import hashing
-from streamreg.settings import Settings
+from streamreg.features.values import CATEGORY, NUMBER, TIME, UNKNOWN, WORD, field_code
 
-FieldKind = Literal["number", "category", "time"]
+Cell = tuple[int, float]
+_DAY = 86400.0
+_WORD = r"\w+"
 
 
-class Field(msgspec.Struct):
-    name: str
-    kind: FieldKind
-    declared: bool = False  # by an option, rather than by its first value
-    bound: float = limits.MAGNITUDE
-    agreeing: int = 0
-    disagreeing: int = 0
+class Words(NamedTuple):
+    """Cells of which a record may have several, in the order of their rows."""
 
-    def read(self, column: Column) -> Floats:
-        if self.kind == "number":
-            return column.numbers
-        if self.kind == "time":
-            return times.seconds(column)
-        hashes = hashing.salted(hashing.hash_names(column.names()), hashing.hash_name(self.name))
-        return np.where(column.marks == ABSENT, np.nan, hashes)
-
-    def faults(self, column: Column, values: Floats) -> Iterable[tuple[Bools, str]]:
-        if self.kind == "time":
-            yield unreadable_times(column, values), f"{self.name!r} is not a time"
-        elif self.kind == "number":
-            yield column.marks == TEXT, f"{self.name!r} is not a number"
-            yield np.abs(values) > self.bound, f"{self.name!r} is beyond ±{self.bound:.3g}"
-
-    def tally(self, column: Column, counted: Bools) -> None:
-        """Stop once it is clear that the first value gave the field the wrong kind."""
-        if self.declared:
-            return
-        if self.kind == "number" and not column.marks.any():
-            self.agreeing += int(np.count_nonzero(counted))
-            return
-        numbers, texts = (column.marks <= BOOLEAN) & counted, (column.marks == TEXT) & counted
-        agree, disagree = (numbers, texts) if self.kind == "number" else (texts, numbers)
-        if disagree.any():
-            against = self.disagreeing + np.cumsum(disagree)
-            if ((against >= 32) & (against > self.agreeing + np.cumsum(agree))).any():
-                raise self.wrong_kind()
-            self.disagreeing = int(against[-1])
-        self.agreeing += int(np.count_nonzero(agree))
-
-    def wrong_kind(self) -> InputError:
-        later = "text" if self.kind == "number" else "numbers"
-        return InputError(
-            f"{self.name!r} began as a {self.kind}, but most of its values are {later}: correct"
-            " its first value, or name it with --categorical or --ignore"
-        )
+    code: int
+    rows: Ints
+    hashes: Floats
 
 
 @dataclass
 class Reading:
-    """A batch's features under the fields known so far."""
+    """What the fields of a batch hold."""
 
-    raw: Floats
-    faults: dict[int, str]
-    present: Bools  # the record has some feature
-    novel: Bools  # the record has a field that is not known yet
+    codes: list[int] = field(default_factory=list)
+    numbers: list[Floats] = field(default_factory=list)  # for each code; NaN where there is no cell
+    words: list[Words] = field(default_factory=list)
+    names: dict[int, str] = field(default_factory=dict)
+    spellings: list[tuple[Ints, pl.Series]] = field(default_factory=list)
+    faults: dict[int, str] = field(default_factory=dict)
 
+    def add(self, name: str, kind: int, numbers: Floats) -> None:
+        self.codes.append(self.code(name) | kind)
+        self.numbers.append(numbers)
 
-def read(batch: Batch, fields: Iterable[Field], unknown: Iterable[str]) -> Reading:
-    fields = list(fields)
-    by_field = np.empty((len(fields), batch.size))
-    faults: dict[int, str] = {}
-    present, novel = np.zeros(batch.size, bool), np.zeros(batch.size, bool)
-    for values, field in zip(by_field, fields, strict=True):
-        column = batch.columns.get(field.name)
-        values[:] = field.read(column) if column else np.nan
-        if field.kind == "number" and _all_within(values, field.bound):  # the usual case, quickly
-            present[:] = True
-        elif column:
-            for wrong, reason in field.faults(column, values):
-                blame(faults, wrong, reason)
-            if field.kind != "time":  # a label may carry the time too
-                present |= ~np.isnan(values) | (column.marks == TEXT)
-    for name in unknown:
-        novel |= says_kind(batch.columns[name])
-    return Reading(np.ascontiguousarray(by_field.T), faults, present | novel, novel)
+    def code(self, name: str) -> int:
+        self.names[code := _code(name)] = name
+        return code
+
+    def hashed(self, name: str, texts: pl.Series) -> Floats:
+        hashes = hashing.salted(hashing.hash_names(texts), hashing.hash_name(name))
+        self.spellings.append((hashes.astype(np.int64), texts))
+        return hashes
 
 
-def _all_within(values: Floats, bound: float) -> bool:
-    """False if any is NaN."""
-    return bool(-bound <= values.min(initial=0) and values.max(initial=0) <= bound)
+@dataclass(frozen=True)
+class Field:
+    name: str
+    declared: str | None = None  # number, time, category or text
+    bound: float = limits.MAGNITUDE
+
+    def read(self, column: Column, into: Reading) -> None:
+        if self.declared == "time":
+            into.add(self.name, TIME, seconds := times.seconds(column))
+            blame(into.faults, np.isnan(seconds) & column.has_value, f"{self.name!r} is not a time")
+        elif self.declared == "text":
+            self._read_words(column, np.flatnonzero(column.has_value), into)
+        elif self.declared == "category":
+            self._read_names(column, column.marks != marks.ABSENT, self.name, CATEGORY, into)
+        else:
+            self._read_numbers(column, into)
+            if self.declared:
+                blame(into.faults, column.marks >= marks.TEXT, f"{self.name!r} is not a number")
+            elif column.marks.max(initial=0) > marks.ABSENT:
+                self._read_texts(column, into)
+
+    def read_one(self, value: object) -> tuple[Cell, ...]:
+        """The cells of one of JSON's scalars. Raises what `read` would blame."""
+        if value is None:
+            return ()
+        if self.declared in (None, "number") and isinstance(value, float | int):
+            if abs(value) > self.bound:
+                raise InputError(self._beyond)
+            return () if value != value else ((_code(self.name), float(value)),)
+        return _read_one(self, value)
+
+    @property
+    def _beyond(self) -> str:
+        return f"{self.name!r} is beyond ±{self.bound:.3g}"
+
+    @property
+    def _list(self) -> str:
+        """Text in a list is a category of the list, wherever in it the text stands."""
+        return self.name.rpartition(".")[0]
+
+    def _read_numbers(self, column: Column, into: Reading) -> None:
+        if column.marks.min(initial=0) <= marks.BOOLEAN:
+            into.add(self.name, NUMBER, column.numbers)
+            blame(into.faults, np.abs(column.numbers) > self.bound, self._beyond)
+
+    def _read_texts(self, column: Column, into: Reading) -> None:
+        assert column.texts is not None
+        texts = column.marks == marks.TEXT
+        dated = column.texts.str.contains(times.DATE).fill_null(False).to_numpy()
+        if len(rows := np.flatnonzero(texts & dated)):
+            days = np.full(len(texts), np.nan)
+            days[rows] = times.texts_seconds(column.texts.gather(rows)) / _DAY
+            into.add(self.name, TIME, days)
+            texts &= np.isnan(days)
+        self._read_names(column, texts, self.name, CATEGORY, into)
+        self._read_names(column, column.marks == marks.UNKNOWN, self.name, UNKNOWN, into)
+        self._read_names(column, column.marks == marks.ITEM, self._list, CATEGORY, into)
+
+    def _read_names(
+        self, column: Column, where: Bools, name: str, kind: int, into: Reading
+    ) -> None:
+        if where.all():
+            into.add(name, kind, into.hashed(name, column.names()))
+        elif len(rows := np.flatnonzero(where)):
+            hashes = np.full(len(where), np.nan)
+            hashes[rows] = into.hashed(name, column[rows].names())
+            into.add(name, kind, hashes)
+
+    def _read_words(self, column: Column, rows: Ints, into: Reading) -> None:
+        lists = _words_of(column[rows].names())
+        words = lists.explode().drop_nulls()
+        rows = np.repeat(rows, lists.list.len().to_numpy())
+        into.words.append(Words(into.code(self.name) | WORD, rows, into.hashed(self.name, words)))
+
+
+@lru_cache(maxsize=1 << 14, typed=True)
+def _read_one(field: Field, value: str | float) -> tuple[Cell, ...]:
+    code, name = _code(field.name), name_of(value)
+    mark, number = read_text(str(value))
+    if name is None or (mark == marks.UNKNOWN and field.declared not in (None, "category")):
+        return ()
+    if field.declared == "text":
+        ascii_words = re.findall(_WORD, name.lower()) if name.isascii() else None
+        words = dict.fromkeys(ascii_words or _words_of(pl.Series([name]))[0])
+        return tuple((code | WORD, _hashed(field.name, word)) for word in words)
+    if field.declared == "category":
+        return ((code | CATEGORY, _hashed(field.name, name)),)
+    if field.declared == "time":
+        if math.isnan(seconds := times.seconds_of(value)):
+            raise InputError(f"{field.name!r} is not a time")
+        return ((code | TIME, seconds),)
+    if mark <= marks.BOOLEAN:
+        return field.read_one(number)
+    if field.declared:
+        raise InputError(f"{field.name!r} is not a number")
+    if mark == marks.UNKNOWN:
+        return ((code | UNKNOWN, _hashed(field.name, name)),)
+    if type(value) is Item:
+        return ((_code(field._list) | CATEGORY, _hashed(field._list, name)),)
+    if re.match(times.DATE, str(value)) and not math.isnan(seconds := times.seconds_of(value)):
+        return ((code | TIME, seconds / _DAY),)
+    return ((code | CATEGORY, _hashed(field.name, name)),)
+
+
+def _words_of(texts: pl.Series) -> pl.Series:
+    """Each text's distinct words."""
+    return texts.str.to_lowercase().str.extract_all(_WORD).list.unique(maintain_order=True)
+
+
+def _hashed(field: str, text: str) -> float:
+    return float(hashing.salted_one(hashing.hash_name(text), hashing.hash_name(field)))
+
+
+_code = lru_cache(maxsize=1 << 14)(field_code)
 
 
 def blame(faults: dict[int, str], wrong: Bools, reason: str) -> None:
@@ -112,32 +183,13 @@ def blame(faults: dict[int, str], wrong: Bools, reason: str) -> None:
             faults.setdefault(row, reason)
 
 
-def unreadable_times(column: Column, seconds: Floats) -> Bools:
-    return np.isnan(seconds) & says_kind(column)
-
-
-def says_kind(column: Column) -> Bools:
-    return (column.marks <= BOOLEAN) | (column.marks == TEXT)
-
-
-def first_seen(name: str, mark: int, settings: Settings) -> Field:
-    if covers(settings.categorical, name):
-        return Field(name, "category", declared=True)
-    return Field(name, "number" if mark in (NUMBER, BOOLEAN) else "category")
-
-
-def is_feature(name: str, settings: Settings) -> bool:
-    if name in settings.roles or covers(settings.ignore, name):
-        return False
-    return not settings.features or covers(settings.features, name)
-
-
 def covers(named: Iterable[str], field: str) -> bool:
     """Naming an object or a list names everything inside it."""
     return any(field == name or field.startswith(name + ".") for name in named)
 
 
+@lru_cache(maxsize=1 << 14)
 def natural_order(name: str) -> tuple[list[str | int], str]:
-    """Fields that arrive together are sorted, so that their order in a record never matters."""
+    """A record's cells are sorted, so that the order of its fields never matters."""
     pieces = re.split(r"([0-9]+)", name.casefold())
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name

@@ -15,6 +15,8 @@ def _pattern(mark: str, other: str) -> str:
     return rf"^\s*[+-]?(?:{whole})(?:[{mark}][0-9]+)?(?:[eE][+-]?[0-9]+)?\s*$"
 
 
+_OCTET = "(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])"
+_ADDRESS = rf"^\s*({_OCTET}\.){{3}}{_OCTET}\s*$"  # IPv4, and so no number
 _WRITTEN_WITH = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
@@ -25,6 +27,8 @@ def marks(rows: Sequence[Sequence[str]], names: Sequence[str], delimiter: str) -
     for row in rows:
         for c, cell in enumerate(row):
             fitting = [mark for mark, form in _WRITTEN_WITH.items() if re.match(form, cell)]
+            if re.match(_ADDRESS, cell):
+                continue
             if len(fitting) == 1:
                 shown[c].update(fitting)
             elif fitting and ("," in cell or "." in cell):
@@ -51,6 +55,7 @@ def rewrite(texts: pl.Series, mark: str | None) -> pl.Series:
         if mark == other:
             continue
         fits = texts.str.contains(_WRITTEN_WITH[candidate])
+        fits &= ~texts.str.contains(_ADDRESS)
         if mark is None:
             fits &= ~texts.str.contains(_WRITTEN_WITH[other])
         if fits.any():

@@ -6,17 +6,24 @@ import io
 import msgspec
 import polars as pl
 
-from streamreg.pipeline.outcome import Outcome, Rejection
+from streamreg.pipeline.results import Rejection, Results
 
 _ALREADY_JSON = ("id", "key")
 
 json_line = msgspec.json.encode
 
 
-def prediction_lines(outcome: Outcome) -> bytes:
-    frame, written = outcome.predictions, io.BytesIO()
-    if frame.is_empty():
-        return b""
+def prediction_lines(results: Results) -> bytes:
+    return b"".join(map(_lines, results.predictions))
+
+
+def prediction_keys(results: Results) -> list[bytes | None]:
+    """A message key for each prediction: its key, else its id."""
+    return [key for frame in results.predictions for key in _keys(frame)]
+
+
+def _lines(frame: pl.DataFrame) -> bytes:
+    written = io.BytesIO()
     spelt = [name for name in _ALREADY_JSON if name in frame.columns]
     if any(frame[name].dtype == pl.String for name in spelt):
         leading = [piece for n in spelt for piece in (pl.lit(f'"{n}":'), pl.col(n), pl.lit(","))]
@@ -28,9 +35,7 @@ def prediction_lines(outcome: Outcome) -> bytes:
     return written.getvalue()
 
 
-def prediction_keys(outcome: Outcome) -> list[bytes | None]:
-    """A message key for each prediction: its key, else its id."""
-    frame = outcome.predictions
+def _keys(frame: pl.DataFrame) -> list[bytes | None]:
     for name in reversed(_ALREADY_JSON):
         if name in frame.columns:
             names = frame[name].cast(pl.String).replace("null", None)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from streamreg import limits
+from streamreg.data.batch import Wanted, everything
 from streamreg.errors import InputError, suggestion
 from streamreg.features.fields import covers
 
@@ -22,6 +23,8 @@ class Expected:
     target: str | None = None  # marks the header
     required: Mapping[str, str] = field(default_factory=dict)  # with the option that names each
     known: Collection[str] = ()  # a header in another case takes these spellings
+    verbatim: Collection[str] = ()  # ids, keys and the like, which are never reformatted numbers
+    wanted: Wanted = everything
 
 
 class Header(NamedTuple):

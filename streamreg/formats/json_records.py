@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from streamreg import limits
-from streamreg.data.batch import MOST_CELLS, Batch
+from streamreg.data.batch import Batch, Wanted
 from streamreg.errors import InputError
 from streamreg.formats.json_shape import shape_of
 
@@ -20,30 +20,31 @@ _WORTH_A_SHAPE, _SAMPLE = 100, 16  # records
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def decode(texts: Sequence[bytes], shell: Batch) -> Iterator[Batch]:
+def decode(texts: Sequence[bytes], shell: Batch, wanted: Wanted) -> Iterator[Batch]:
     """`shell` says where the texts came from, and gets their columns and faults."""
-    if len(texts) >= _WORTH_A_SHAPE and (batch := _by_shape(texts, shell)):
+    if len(texts) >= _WORTH_A_SHAPE and (batch := _by_shape(texts, shell, wanted)):
         return iter([batch])
-    return _one_by_one(texts, shell)
+    return _one_by_one(texts, shell, wanted)
 
 
-def _one_by_one(texts: Sequence[bytes], shell: Batch) -> Iterator[Batch]:
+def _one_by_one(texts: Sequence[bytes], shell: Batch, wanted: Wanted) -> Iterator[Batch]:
     records, faults = _parse_each(texts)
-    return replace(shell, faults=faults | dict(shell.faults)).holding(records)
+    return replace(shell, faults=faults | dict(shell.faults)).holding(records, wanted)
 
 
-def _by_shape(texts: Sequence[bytes], shell: Batch) -> Batch | None:
+def _by_shape(texts: Sequence[bytes], shell: Batch, wanted: Wanted) -> Batch | None:
     """None if the records differ too much for that."""
-    shape = shape_of(_parse_each(texts[:: len(texts) // _SAMPLE | 1])[0])
+    shape = shape_of(sample := _parse_each(texts[:: len(texts) // _SAMPLE | 1])[0])
     if not shape or max(map(len, texts)) > limits.RECORD_BYTES:
         return None
-    if len(shape.numbers + shape.others) * len(texts) > MOST_CELLS:
+    most = 4 * sorted(map(len, sample))[len(sample) // 2] + 8  # columns, or most cells are gaps
+    if len(shape.numbers + shape.others) > most:
         return None
     columns, misfits = shape.read(texts)
     if not misfits:
         return replace(shell, columns=columns)
-    rest = next(_one_by_one([texts[row] for row in misfits], Batch(len(misfits), {}, bytes)))
-    if rest.size < len(misfits) or len(columns.keys() | rest.columns) * len(texts) > MOST_CELLS:
+    rest = next(_one_by_one([texts[row] for row in misfits], Batch(len(misfits), {}), wanted))
+    if rest.size < len(misfits) or len(columns.keys() | rest.columns) > most:
         return None
     for name, column in rest.columns.items():
         columns[name] = (columns.get(name) or shell.column(name)).merged(np.array(misfits), column)

@@ -8,14 +8,16 @@ import polars as pl
 
 from streamreg.compiled import Floats
 from streamreg.data import times
-from streamreg.data.batch import LABEL, RECORD, TOMBSTONE, Batch, field_of
+from streamreg.data.batch import LABEL, RECORD, TOMBSTONE, Batch, Wanted, everything, field_of
 from streamreg.data.column import Column
 from streamreg.errors import InputError
 from streamreg.formats import json_records
 from streamreg.message import Message
 
 
-def decode(messages: Sequence[Message], label_topics: Collection[str] = ()) -> Iterator[Batch]:
+def decode(
+    messages: Sequence[Message], label_topics: Collection[str] = (), wanted: Wanted = everything
+) -> Iterator[Batch]:
     if not messages:
         return iter(())
     topics, partitions, offsets, _, _, values = zip(*messages, strict=True)
@@ -41,7 +43,7 @@ def decode(messages: Sequence[Message], label_topics: Collection[str] = ()) -> I
         row = np.arange(len(texts)) - (np.cumsum(counts) - counts)[message] + 1
         places, roles = places[message].with_columns(row=row), roles[message]
     shell = Batch(len(texts), {}, texts.__getitem__, roles=roles, places=places)
-    return json_records.decode(texts, shell)
+    return json_records.decode(texts, shell, wanted)
 
 
 def rows_of(value: bytes) -> list[bytes]:
@@ -61,10 +63,9 @@ def event_times(messages: Sequence[Message], field: str) -> Floats:
 def _first_value(value: bytes, field: str) -> object:
     for text in (value.partition(b"\n")[0], value):
         try:
-            found = field_of(json_records.parse(text), field)
+            return field_of(json_records.parse(text), field)
         except InputError:
             continue
-        return None if isinstance(found, (dict, list)) else found
     return None
 
 

@@ -12,9 +12,7 @@ import numpy as np
 from streamreg import limits
 from streamreg.compiled import Floats
 from streamreg.errors import SettingsError
-from streamreg.pipeline.keys import UNKEYED
 from streamreg.pipeline.model import Model
-from streamreg.pipeline.weights import named_weights
 from streamreg.settings import Prior
 from streamreg.state.file import read_state
 
@@ -61,8 +59,8 @@ def _as_arrays(written: _Written) -> tuple[list[str], Floats, Floats]:
 
 def _posterior(path: Path) -> tuple[list[str], Floats, Floats]:
     read_state(path, store := dict[str, bytes]())
-    model = Model.saved_in(store)
-    names, weights = named_weights(model, UNKEYED)
+    model = Model.open(store)
+    names, weights = model.posterior()
     if model.settings.key or weights.covariance is None:
         raise ValueError("the state must hold one model, of a kind that has a covariance")
     precision = np.linalg.inv(weights.covariance[0])

@@ -9,7 +9,7 @@ from types import TracebackType
 
 import numpy as np
 
-from streamreg.data.batch import Batch
+from streamreg.data.batch import Batch, Wanted
 from streamreg.errors import InputError, SettingsError
 from streamreg.formats import json_records, messages, parquet, recording, tables
 from streamreg.formats.blocks import Block, blocks
@@ -40,6 +40,7 @@ class Source:
         )
         self.size = os.fstat(self._file.fileno()).st_size if self._file.seekable() else None
         self.label_topics: list[str] = []
+        self._wanted = expected.wanted
         try:
             self._blocks, self.kind = self._open(expected, encoding)
             if self.kind == "table":
@@ -66,10 +67,10 @@ class Source:
             yield from self._rows
         elif self.kind == "recording":
             for recorded in self.messages():
-                yield from messages.decode(recorded, self.label_topics)
+                yield from messages.decode(recorded, self.label_topics, self._wanted)
         else:
             for block in self._blocks:
-                yield from _json_lines(block)
+                yield from _json_lines(block, self._wanted)
 
     def messages(self) -> Iterator[list[Message]]:
         return recording.messages(self._blocks)
@@ -107,9 +108,9 @@ class Source:
         return "json" if has_objects and not suffixes & _TABLE_SUFFIXES else "table"
 
 
-def _json_lines(block: Block) -> Iterator[Batch]:
+def _json_lines(block: Block, wanted: Wanted) -> Iterator[Batch]:
     lines = block.lines()
     filled = np.flatnonzero(np.fromiter(map(len, map(bytes.strip, lines)), np.int64))
     texts = lines if len(filled) == len(lines) else [lines[i] for i in filled]
     shell = Batch(len(texts), {}, texts.__getitem__, lines=block.first_line + filled)
-    return json_records.decode(texts, shell)
+    return json_records.decode(texts, shell, wanted)

@@ -10,11 +10,13 @@ import polars as pl
 from streamreg import limits
 from streamreg.data.batch import Batch
 from streamreg.data.column import ABSENT, TEXT, Column
+from streamreg.features.fields import covers
 from streamreg.formats import decimals, header, rows
 from streamreg.formats.blocks import Block
 from streamreg.formats.header import Expected, Header
 
 HEAD_LINES = 200  # that decide the header, the delimiter and the decimal mark
+_VERBATIM = "verbatim"  # in place of a decimal mark
 
 
 def read(blocks: Iterator[Block], expected: Expected, decimal: str | None) -> Iterator[Batch]:
@@ -28,12 +30,18 @@ def read(blocks: Iterator[Block], expected: Expected, decimal: str | None) -> It
     lines = [line.decode(errors="replace") + "\n" for line in head]
     found = header.find(lines, expected)
     sample = csv.reader(lines[found.end :], delimiter=found.delimiter, quotechar=found.quote)
-    whole = [row for row in sample if len(row) == len(found.names)]
-    marks = (
-        [decimal] * len(found.names)
-        if decimal
-        else decimals.marks(whole, found.names, found.delimiter)
+    numeric = [expected.wanted(n) and not covers(expected.verbatim, n) for n in found.names]
+    whole = [
+        [cell if is_numeric else "" for cell, is_numeric in zip(row, numeric, strict=True)]
+        for row in sample
+        if len(row) == len(found.names)
+    ]
+    shown = (
+        [decimal] * len(numeric) if decimal else decimals.marks(whole, found.names, found.delimiter)
     )
+    marks = [
+        mark if is_numeric else _VERBATIM for mark, is_numeric in zip(shown, numeric, strict=True)
+    ]
     body = chain([Block(found.end + 1, start.split(b"\n", found.end)[-1])], blocks)
     return (_batch(mended, found, marks) for mended in rows.mend(body, found) if mended.content)
 
@@ -71,7 +79,7 @@ def _column(texts: pl.Series, parsed: pl.Series, mark: str | None) -> Column:
     if mark == ",":
         return Column.of_texts(decimals.rewrite(texts, mark))
     column = Column.of_texts(texts, parsed)
-    if len(worded := np.flatnonzero(column.marks == TEXT)):
+    if mark != _VERBATIM and len(worded := np.flatnonzero(column.marks == TEXT)):
         words = texts.gather(worded)
         if (rewritten := decimals.rewrite(words, mark)) is not words:
             return Column.of_texts(texts.clone().scatter(worded, rewritten))

@@ -1,7 +1,7 @@
 """Cursors that read a job's input again, and compare its output with what is recomputed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -27,19 +27,24 @@ class Unverifiable(StreamregError):
 class Cursor:
     """Steps through the committed messages of one partition."""
 
-    def __init__(self, broker: Broker, partition: Partition) -> None:
+    def __init__(self, broker: Broker, partition: Partition, first: int = 0) -> None:
         self.name = f"{partition.topic}[{partition.number}]"
         self.start, self.end = broker.bounds([partition], committed=True)[partition]
-        self._broker, self._partition = broker, partition
+        self._broker, self.partition, self._first = broker, partition, first
         self._reader: TopicReader | None = None
-        self._messages = iter(list[Message]())
+        self._messages: Iterator[Message] = iter(())
+
+    def seek(self, first: int) -> None:
+        """Leave out the messages before this offset."""
+        self._first = first
 
     def next(self) -> Message | None:
         """None if there is no more, not even in a transaction that is still being committed."""
         if message := next(self._messages, None):
             return message
-        self._reader = self._reader or TopicReader(self._broker, [self._partition])
-        self._messages = self._reader.until(self._reader.ends(committed=False))
+        self._reader = self._reader or TopicReader(self._broker, [self.partition])
+        messages = self._reader.until(self._reader.ends(committed=False))
+        self._messages = (message for message in messages if message.offset >= self._first)
         return next(self._messages, None)
 
     def close(self) -> None:
@@ -88,7 +93,7 @@ class OutputCursor(Cursor):
     def expect(self, lines: Sequence[bytes], *, exact: bool) -> None:
         for expected in lines:
             # Before the first line that retention has left, there is nothing to compare with.
-            seeking = self.start > 0 and not self.confirmed
+            seeking = self.start > self._first and not self.confirmed
             if seeking and self.start >= self.end:
                 self.expired += 1
                 continue
@@ -105,6 +110,10 @@ class OutputCursor(Cursor):
                     f"offset {self._offset} of {self.name} holds {_shown(found)},"
                     f" but the input gives {_shown(expected)}"
                 )
+
+    def skip(self) -> None:
+        if self._peek() is not None:
+            self._lines.pop()
 
     def expect_end(self) -> None:
         """Nothing else was committed before this cursor was made."""

@@ -14,9 +14,9 @@ from streamreg.brokers.protocol import Broker
 from streamreg.formats.messages import decode
 from streamreg.history.cursors import Difference, InputCursor, OutputCursor, Unverifiable
 from streamreg.message import Message, Partition
-from streamreg.pipeline.merge import merged_weights
+from streamreg.pipeline import migrate
+from streamreg.pipeline.model import Model
 from streamreg.pipeline.task import Task
-from streamreg.pipeline.weights import weights_message
 from streamreg.runtime import commit_log
 from streamreg.runtime.commit_log import Commit
 from streamreg.runtime.input import payload_bytes
@@ -40,6 +40,7 @@ class Verdict:
     rejections: int = 0
     weights: int = 0
     expired: int = 0  # outputs that retention has removed, and so are not checked
+    first: int = 0  # the commit from which the state was migrated, or the latest such of any task
     other_build: str | None = None  # from its first commit on, rounding is allowed
 
     def __str__(self) -> str:
@@ -50,6 +51,10 @@ class Verdict:
             f" {self.predictions:,} predictions, {self.rejections:,} rejections"
             f" and {self.weights:,} weights messages, from {self.records:,} records"
         ]
+        if self.first:
+            lines.append(
+                f"from commit {self.first:,} on: the earlier ones followed another release's rules"
+            )
         if self.other_build:
             lines.append(f"the worker ran {self.other_build}, and this is {commit_log.build()}")
         if self.expired:
@@ -82,6 +87,7 @@ def verify(
         verdict.rejections += verifier.rejections.confirmed
         verdict.weights += verifier.weights.confirmed
         verdict.expired += sum(output.expired for output in verifier.outputs)
+        verdict.first = max(verdict.first, verifier.first or 0)
         verdict.other_build = verdict.other_build or verifier.other_build
     if verdict.expired and not (verdict.difference or verdict.predictions or verdict.weights):
         raise Unverifiable("retention has left too little to check: all of the output is gone")
@@ -110,16 +116,19 @@ class TaskVerifier:
         published = topics.predictions, topics.rejected, topics.weights
         self.outputs = [OutputCursor(broker, Partition(topic, number)) for topic in published]
         self.predictions, self.rejections, self.weights = self.outputs
+        self._store = DiskStore()
         self._log_partition = Partition(topics.commits, number)
         self._name = f"{topics.commits}[{number}]"
         self._messages = read_all(broker, self._log_partition, committed=False)
-        self._commits = commit_log.read_commits(self._messages)
+        self._commits = commit_log.read_commits(self._messages, self._store)
         self._inputs: dict[Partition, InputCursor] = {}
-        self._store = DiskStore()
         self._task: Task
+        self.first: int | None = None  # the first commit that can be recomputed
         self._sequence = 0
+        self._positions: dict[Partition, int] = {}
         self._pending: list[Message] = []
         self._pending_bytes = 0
+        self._is_of_format_1 = False
         self._labels: tuple[str, ...] = ()
         self._models: dict[int, dict[str, bytes]] = {}  # that may yet be merged, by sequence
 
@@ -132,9 +141,13 @@ class TaskVerifier:
         for commit in self._commits:
             self._check_commit(commit)
             yield commit
-        if (
-            not self._sequence
-            and self._broker.bounds([self._log_partition])[self._log_partition].start
+        if self.first is None and self._sequence and self._is_of_format_1:
+            raise Unverifiable(
+                f"every commit of {self._name} is from a release with other rules:"
+                " verify checks those that a worker of this release goes on to make"
+            )
+        if self.first is None and (
+            self._sequence or self._broker.bounds([self._log_partition])[self._log_partition].start
         ):
             raise self._expired()
         self._process()
@@ -143,10 +156,15 @@ class TaskVerifier:
         self.close()
 
     def model_at(self, sequence: int) -> dict[str, bytes]:
-        """The model that this task published with that commit. Merges ask in rising order."""
+        """The model that this task published with that commit. Merges ask in rising order.
+
+        It is empty if the commit is too early to recompute.
+        """
         for commit in islice(self._commits, max(0, sequence + 1 - self._sequence)):
             self._check_commit(commit)
         self._models = {at: parts for at, parts in self._models.items() if at >= sequence}
+        if self.first is None or sequence < self.first:
+            return {}
         if sequence not in self._models:
             raise Difference(f"weights were merged from a model that {self._name} does not note")
         return self._models[sequence]
@@ -158,8 +176,9 @@ class TaskVerifier:
         self._store.close()
 
     def _check_commit(self, commit: Commit) -> None:
-        if not self._sequence:
-            self._begin(commit)
+        if self.first is None and not self._begin(commit):
+            self._sequence = commit.sequence + 1
+            return
         if commit.sequence != self._sequence:
             self._process()
             raise Difference(
@@ -172,27 +191,44 @@ class TaskVerifier:
             self._labels = commit.labels
         if foreign:
             self.other_build = commit.build
+        if commit.options:
+            self._process()
+            self._task.adopt(*commit.options)
         self._take_input(commit)
         if commit.published or commit.merged or self._pending_bytes >= _BATCH_BYTES:
             self._process()
             self._check_weights(commit)
 
-    def _begin(self, commit: Commit) -> None:
-        if commit.origin is None:
-            raise self._expired()
-        if commit.origin.start_checksum is not None:
+    def _begin(self, commit: Commit) -> bool:
+        """Start the task, if this commit says how."""
+        if not (origin := commit.origin):
+            return False
+        if origin.runtime is None:
+            self._is_of_format_1 = True
+            return False
+        if origin.start_checksum is not None:
             if self._start_from:
                 read_state(Path(self._start_from), self._store)
-            if commit_log.checksum(self._store) != commit.origin.start_checksum:
+                migrate.upgrade(self._store)
+            if commit_log.checksum(self._store) != origin.start_checksum:
                 raise Unverifiable("the worker began from a saved state: give it as --start-from")
-        self._task = Task(commit.origin.settings, self._store)
+        elif len(self._store) != origin.parts:
+            raise self._expired()
+        self._task = Task(origin.settings, self._store, origin.runtime)
+        self.first = self._sequence = commit.sequence
+        self._positions = {Partition(topic, number): at for topic, number, at in origin.positions}
+        for output in self.outputs:
+            output.seek(self._positions.get(output.partition, 0))
+        return True
 
     def _take_input(self, commit: Commit) -> None:
         taken = []
         for span in commit.spans:
             partition = Partition(span.topic, span.partition)
             if partition not in self._inputs:
-                self._inputs[partition] = InputCursor(self._broker, partition)
+                self._inputs[partition] = InputCursor(
+                    self._broker, partition, self._positions.get(partition, 0)
+                )
             try:
                 taken.append(iter(self._inputs[partition].take(span)))
             except (Difference, Unverifiable):
@@ -208,24 +244,30 @@ class TaskVerifier:
 
     def _process(self) -> None:
         messages, self._pending, self._pending_bytes = self._pending, [], 0
-        for batch in decode(messages, self._labels):
-            outcome = self._task.process(batch)
-            self.predictions.expect(predictions_of(outcome), exact=self._is_exact)
-            self.rejections.expect(rejections_of(outcome), exact=self._is_exact)
+        for batch in (
+            decode(messages, self._labels, self._task.model.schema.wants) if messages else ()
+        ):
+            results = self._task.process(batch)
+            self.predictions.expect(predictions_of(results), exact=self._is_exact)
+            self.rejections.expect(rejections_of(results), exact=self._is_exact)
             self.records += batch.size
 
     def _check_weights(self, commit: Commit) -> None:
         weights = []
         if len(self._peers) == 1 or self._task.settings.key:
-            weights = [weights_message(self._task.model, key) for key in commit.published]
+            weights = [self._task.model.weights(key) for key in commit.published]
         elif commit.published:
             earlier = (
                 {} if self._log_partition.number else self._models
             )  # others run only as far as asked
-            self._models = earlier | {commit.sequence: self._task.model_parts(commit.published)}
+            self._models = earlier | {commit.sequence: self._task.model.parts(commit.published)}
         if commit.merged:
             sources = zip(self._peers, commit.merged, strict=True)
-            weights = [merged_weights([peer.model_at(at) for peer, at in sources if at >= 0])]
+            models = [peer.model_at(at) for peer, at in sources if at >= 0]
+            if not all(models):
+                self.weights.skip()
+                return
+            weights = [Model.merged_weights(models)]
         lines = list(map(weights_line, weights))
         self.weights.expect(lines, exact=self._is_exact)
 

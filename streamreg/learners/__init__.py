@@ -4,7 +4,7 @@ import pkgutil
 from typing import TYPE_CHECKING
 
 from streamreg.errors import SettingsError, suggestion
-from streamreg.settings import LEARNER_OPTIONS, Settings, flag
+from streamreg.settings import LearnerOption, Settings, declared, flag
 
 if TYPE_CHECKING:
     from streamreg.learners.base import Learner
@@ -20,22 +20,38 @@ MODELS = {
     "bpm": "exact.bpm:Bpm",
     "sparse-bpm": "exact.sparse_bpm:SparseBpm",
 }
-DEFAULT, DEFAULT_BINARY = "adaptive", "adaptive-bpm"
+# For each family of target, when no model is named.
+DEFAULTS = {"number": "adaptive", "yes-no": "adaptive-bpm"}
 
 
-def chosen(settings: Settings) -> "type[Learner]":
-    """The learner that the settings name, once they are known to suit it."""
-    model = settings.model or DEFAULT
+def default(family: str) -> str:
+    return DEFAULTS.get(family, DEFAULTS["number"])
+
+
+def named(model: str) -> "type[Learner]":
     if model not in MODELS:
         raise SettingsError(
             f"no --model {model!r} among {', '.join(MODELS)}{suggestion(model, MODELS)}"
         )
-    learner: type[Learner] = pkgutil.resolve_name(f"{__name__}.{MODELS[model]}")
-    for option in LEARNER_OPTIONS:
-        if getattr(settings, option) is not None and option not in learner.options:
-            raise SettingsError(f"--model {model} does not use {flag(option)}")
-    if learner.binary and len(settings.target) > 1:
-        raise SettingsError(f"--model {model} takes one --target")
+    return pkgutil.resolve_name(f"{__name__}.{MODELS[model]}")
+
+
+def chosen(settings: Settings, family: str = "number") -> "type[Learner]":
+    """The learner that the settings name, or else the default for the family of target."""
+    if settings.model is None and family not in DEFAULTS:
+        return pkgutil.resolve_name(f"{__name__}.base:Untaught")
     if settings.l2 == 0:  # the limit of ridge, which only ols reaches where Φ lacks rank
-        return pkgutil.resolve_name(f"{__name__}.{MODELS['ols']}")
-    return learner
+        return named("ols")
+    return named(settings.model or DEFAULTS[family])
+
+
+def require_suited(settings: Settings, family: str) -> None:
+    learner = named(model := settings.model or default(family))
+    if learner.family != family:
+        raise SettingsError(f"--model {model} does not predict --target-type {family}")
+    for name, (_, option) in declared(Settings).items():
+        given = isinstance(option, LearnerOption) and getattr(settings, name) is not None
+        if given and name not in learner.options:
+            raise SettingsError(f"--model {model} does not use {flag(name)}")
+    if learner.family != "number" and len(settings.target) > 1:
+        raise SettingsError(f"--model {model} takes one --target")

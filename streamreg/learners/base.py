@@ -23,7 +23,7 @@ from streamreg.compiled import Flags, Floats, Ints
 from streamreg.settings import Settings
 
 PREDICT, LEARN = 1, 2
-DEFAULT_LEVEL = 0.9
+NEW_NUMBERS, NEW_INDICATORS = range(2)  # the columns of `Events.unseen`
 
 Arrays = dict[str, Floats]
 Rows = tuple[Floats, Floats, Ints, Flags, Floats]  # phi, targets, slots, flags, out
@@ -40,6 +40,13 @@ class Feature(NamedTuple):
     kind: Kind
 
 
+class Sparse(NamedTuple):
+    """The sparse block, for a learner that is `hashed`."""
+
+    hashes: Ints  # events × the most cells of any: those of its categories and words, then zeros
+    keys: Ints
+
+
 class Events(NamedTuple):
     """Rows for a kernel to walk in order. Every array is C-contiguous, with a row per event.
 
@@ -53,6 +60,10 @@ class Events(NamedTuple):
     flags: Flags
     origins: Ints
     out: Floats  # events × Learner.out_width
+    # Σφ² over the features that learning the row would add. Their weights are still the prior's,
+    # so they widen a prediction and do not move it.
+    unseen: Floats
+    sparse: Sparse | None = None
 
 
 @dataclass(frozen=True)
@@ -67,14 +78,13 @@ class Weights:
 
 
 class Learner(ABC):
-    options: ClassVar[tuple[str, ...]] = ()  # which of settings.LEARNER_OPTIONS it uses
-    binary: ClassVar[bool] = False
+    options: ClassVar[tuple[str, ...]] = ()  # the learner options that it uses
+    family: ClassVar[str] = "number"  # of the targets that it predicts
     # The fields of a prediction. Field f of target k is `out[i, f * targets + k]`; NaN is null.
     outputs: ClassVar[tuple[str, ...]] = ("mean",)
     # Whether missing numbers reach the kernel as NaN, rather than as their field's mean.
     takes_missing: ClassVar[bool] = False
-    # Whether `phi` holds pairs: a feature's 52-bit hash, salted by the key, then its value (0 if
-    # absent). The number of pairs may vary between calls, and `weights_at` publishes the weights.
+    # Whether categories and words come in the sparse block, and `weights_at` publishes the weights.
     hashed: ClassVar[bool] = False
     refines: ClassVar[bool] = False  # whether `refine` improves on one pass
 
@@ -107,16 +117,28 @@ class Learner(ABC):
         """Predict and learn each event in turn, in place."""
 
     def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
-        """`step` without keys, for a caller that refills these very arrays and calls it again."""
+        """`step`, for a caller that refills these very arrays and calls it again."""
         return partial(self.step, models, shared, events)
 
     @abstractmethod
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         """One model's weights. Changes nothing."""
 
-    def weights_at(self, shared: Arrays, hashes: Floats) -> Weights:
-        """A hashed learner's weights for the features with these salted hashes."""
+    def weights_at(self, shared: Arrays, key: int, values: Ints) -> Weights:
+        """A hashed learner's weights: for its features, then for the values with these hashes."""
         raise NotImplementedError
+
+    def draw(self, shared: Arrays, events: Events, random: np.random.Generator) -> Floats:
+        """A hashed learner's wᵀφ, events × targets, under one draw of w."""
+        raise NotImplementedError
+
+    def complaint(self, shared: Arrays) -> str | None:
+        """What the user should hear, if the settings have not suited the stream."""
+        return None
+
+    def rows(self, events: Events) -> Floats:
+        """Each event's features in one row, as `refine` takes them."""
+        return events.phi
 
     def refine(
         self, models: Arrays, shared: Arrays, slot: int, phi: Floats, targets: Floats, passes: int
@@ -132,10 +154,25 @@ class Learner(ABC):
 
     def widen(self, models: Arrays, narrow: "Learner") -> Arrays:
         """Models of `narrow`, whose features are the first of this learner's."""
-        return overlay(self.blank(len(next(iter(models.values())))), models)
+        return overlay(self.blank(max(map(len, models.values()), default=0)), models)
 
     def widen_shared(self, shared: Arrays, narrow: "Learner") -> Arrays:
         return overlay(self.blank_shared(), shared)
+
+
+class Untaught(Learner):
+    """Stands in until the first label shows which learner is needed."""
+
+    takes_missing = True
+
+    def blank(self, slots: int) -> Arrays:
+        return {}
+
+    def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
+        events.out[events.flags & PREDICT != 0] = 0.0
+
+    def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
+        return Weights(np.zeros((self.targets, self.width)))
 
 
 def unpacked(events: Events) -> Rows:

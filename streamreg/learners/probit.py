@@ -4,7 +4,6 @@ import math
 
 from streamreg.compiled import kernel
 
-DEFAULT_NOISE_VARIANCE = 1.0
 # Below this, pdf/cdf + z cancels, and the continued fraction has converged to the last bit.
 _TAIL, _TERMS = -4.0, 48
 

@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 
 from streamreg.compiled import Floats, Ints
-from streamreg.configure import configure
+from streamreg.configure import configure_job
 from streamreg.errors import InputError, SettingsError
 from streamreg.formats.source import Source
-from streamreg.learners.base import LEARN
 from streamreg.offline import folder
 from streamreg.offline.folder import Folder
 from streamreg.offline.run import File, Progress, Run, expected
-from streamreg.pipeline.samples import Samples
 from streamreg.pipeline.task import Task
 from streamreg.state.store import DiskStore
 
@@ -37,9 +35,10 @@ def fit(
     **options: Any,
 ) -> dict[str, Any]:
     """Write the weights and a state to go on from. The summary scores the first pass."""
+    settings, runtime = configure_job(**options)
     with closing(DiskStore()) as store:
-        task = Task(configure(**options), store)
-        refines = task.model.bank.learner.refines
+        task = Task(settings, store, runtime)
+        refines = task.model.refines
         if passes is not None and (passes < 1 or not refines):
             raise SettingsError("--passes is at least 1, and only for --model bpm and sparse-bpm")
         if task.settings.delay:
@@ -47,7 +46,8 @@ def fit(
         if not overwrite:
             folder.require_unused(Path(out))
         rows = _LearnedRows()
-        task.model.witness = rows.add if refines else None
+        if refines:
+            task.model.watch(rows.add)
         with (
             Source(file, expected(task), encoding, decimal) as source,
             closing(Folder(Path(out), (folder.WEIGHTS, folder.REJECTED))) as results,
@@ -60,12 +60,13 @@ def fit(
 class _LearnedRows:
     def __init__(self) -> None:
         self._spans: list[tuple[Ints, Floats, Floats]] = []
-        self._bytes = 0
+        self._bytes = self._generation = 0
 
-    def add(self, samples: Samples, phi: Floats) -> None:
-        learned = samples.flags >= LEARN
-        self._spans.append((samples.keys[learned], phi[learned], samples.targets[learned]))
-        self._bytes += self._spans[-1][1].nbytes
+    def add(self, generation: int, keys: Ints, rows: Floats, targets: Floats) -> None:
+        if generation != self._generation:  # the model has begun again, from its first samples
+            self._spans, self._generation = [], generation
+        self._spans.append((keys, rows, targets))
+        self._bytes += rows.nbytes
         if self._bytes > _MOST_BYTES:
             raise InputError(f"fit holds at most {_MOST_BYTES >> 30} GiB of rows: use replay")
 
@@ -74,13 +75,15 @@ class _LearnedRows:
         if not self._bytes:
             return {}
         all_keys, phis, all_targets = zip(*self._spans, strict=True)
-        keys, targets, width = np.concatenate(all_keys), np.vstack(all_targets), phis[-1].shape[1]
+        keys, targets, width = (
+            np.concatenate(all_keys),
+            np.vstack(all_targets),
+            max(phi.shape[1] for phi in phis),
+        )
         phi = np.vstack([np.pad(narrow, ((0, 0), (0, width - narrow.shape[1]))) for narrow in phis])
         order = np.argsort(keys, kind="stable")
-        bank, figures = task.model.bank, {}
+        figures = {}
         for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-            slot = task.model.keys.slot(key := int(keys[rows[0]]))
-            arrays = bank.models, bank.shared, slot
-            figures[key] = bank.learner.refine(*arrays, phi[rows], targets[rows], passes)
-            task.model.keys.learned(np.array([slot]))
+            key = int(keys[rows[0]])
+            figures[key] = task.model.refine(key, phi[rows], targets[rows], passes)
         return figures

@@ -9,7 +9,7 @@ import msgspec
 
 from streamreg.errors import StreamregError
 from streamreg.formats import encode
-from streamreg.pipeline.outcome import Outcome
+from streamreg.pipeline.results import Results
 from streamreg.state.file import write_state
 
 PREDICTIONS, REJECTED = "predictions.jsonl", "rejected.jsonl"
@@ -35,10 +35,10 @@ class Folder:
         self._closing = contextlib.ExitStack()
         self._files = {n: self._closing.enter_context((path / n).open("wb")) for n in streams}
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, results: Results) -> None:
         if PREDICTIONS in self._files:
-            self._write(PREDICTIONS, encode.prediction_lines(outcome))
-        lines = [encode.rejection_line(rejection) + b"\n" for rejection in outcome.rejections]
+            self._write(PREDICTIONS, encode.prediction_lines(results))
+        lines = [encode.rejection_line(rejection) + b"\n" for rejection in results.rejections]
         self._write(REJECTED, b"".join(lines))
 
     def report(self, weights: Iterable[Mapping[str, Any]], progress: Mapping[str, Any]) -> None:

@@ -6,8 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from streamreg import limits
-from streamreg.configure import configure_if_given
+from streamreg.configure import configure_job
 from streamreg.errors import SettingsError
 from streamreg.formats.source import Source
 from streamreg.offline import folder
@@ -27,7 +26,6 @@ def replay(
     encoding: str | None = None,
     decimal: str | None = None,
     weights_every: int | None = None,
-    max_keys: int = limits.LIVE_KEYS,
     stop: threading.Event | None = None,
     progress: Progress | None = None,
     **options: Any,
@@ -39,10 +37,11 @@ def replay(
     """
     if weights_every is not None and weights_every < 1:
         raise SettingsError("--weights-every must be at least 1")
+    settings, runtime = configure_job(**options)
     with closing(DiskStore()) as store:
         if resume is not None:
             read_state(Path(resume), store)
-        task = Task(configure_if_given(**options), store, max_keys)
+        task = Task(settings, store, runtime)
         if not overwrite:
             folder.require_unused(Path(out))
         with (

@@ -13,7 +13,6 @@ from streamreg.formats.source import Source
 from streamreg.offline import folder, overlap
 from streamreg.offline.bookmark import Bookmark
 from streamreg.offline.folder import Folder
-from streamreg.pipeline.advice import named_fields
 from streamreg.pipeline.task import Task
 
 log = logging.getLogger(__name__)
@@ -24,8 +23,11 @@ _KEYS_AT_A_TIME = 32
 
 
 def expected(task: Task) -> Expected:
-    known = [*task.model.layout.fields, *named_fields(task.model.layout)]
-    return Expected(task.settings.target[0], dict(task.advice.unseen), known)
+    schema = task.model.schema
+    known = [*task.model.fields(), *schema.named_fields()]
+    settings, unseen = task.settings, dict(task.warnings.unseen)
+    verbatim = [*filter(None, (settings.id, settings.key)), *settings.categorical, *settings.text]
+    return Expected(settings.target[0], unseen, known, verbatim, schema.wants)
 
 
 class Run:
@@ -33,11 +35,11 @@ class Run:
         self,
         task: Task,
         source: Source,
-        results: Folder,
+        into: Folder,
         stop: threading.Event,
         progress: Progress | None,
     ) -> None:
-        self.task, self.source, self.results = task, source, results
+        self.task, self.source, self.folder = task, source, into
         self._stop, self._progress = stop, progress
         self._before = dict(task.counts)
         self._bookmark = Bookmark(task.store, source)
@@ -55,15 +57,17 @@ class Run:
                 while batch.size:
                     due = next_report(task.counts["records"])
                     size = due - task.counts["records"]
-                    outcome, batch = task.process(batch[:size]), batch[min(size, batch.size) :]
-                    later(self.results.add, outcome)
-                    for notice in outcome.notices:
+                    results, batch = task.process(batch[:size]), batch[min(size, batch.size) :]
+                    later(self.folder.add, results)
+                    for notice in results.notices:
                         log.warning("%s", notice)
-                    if outcome.rejections and not self._first_reason:
-                        self._first_reason = outcome.rejections[0].reason
+                    if results.rejections and not self._first_reason:
+                        self._first_reason = results.rejections[0].reason
                     if task.counts["records"] == due:
-                        weights = task.publish(_KEYS_AT_A_TIME).weights
-                        later(self.results.report, weights, task.progress())
+                        weights = [
+                            *map(task.model.weights, task.model.take_unpublished(_KEYS_AT_A_TIME))
+                        ]
+                        later(self.folder.report, weights, task.progress())
                 if self._progress:
                     self._progress(self._new("records"), self.source.share_read)
 
@@ -73,20 +77,20 @@ class Run:
         if not self._bookmark.records:
             log.warning("the input has no records")
         mistake = None if self._stop.is_set() else self._mistake()
-        if mistake and not (task.scores.learned or task.waiting or self._new("rejected")):
-            self.results.discard()  # nothing of worth, and it would block the next attempt
+        if mistake and not (task.metrics.learned or task.join or self._new("rejected")):
+            self.folder.discard()  # nothing of worth, and it would block the next attempt
             raise mistake
         self._publish_all(figures or {})
         task.checkpoint()
         self._bookmark.save()
-        self.results.save(task.store)
+        self.folder.save(task.store)
         # Only after saving, so that a resumed backtest still gets these labels late.
-        if task.settings.delay and self._has_samples and not task.scores.learned:
+        if task.settings.delay and self._has_samples and not task.metrics.learned:
             log.warning("no label came due before the end: --delay is longer than the input")
         task.release_delayed()
         self._publish_all({})
-        self.results.append(folder.HISTORY, [task.progress()])
-        self.results.finish(summary := task.summary())
+        self.folder.append(folder.HISTORY, [task.progress()])
+        self.folder.finish(summary := task.summary())
         if mistake:
             raise mistake
         if self._first_reason:
@@ -97,7 +101,7 @@ class Run:
 
     @property
     def _has_samples(self) -> bool:
-        return bool(self.task.scores.learned or (self.task.waiting and self.task.waiting.size))
+        return bool(self.task.metrics.learned or (self.task.join and self.task.join.size))
 
     def _mistake(self) -> InputError | None:
         """One that only the end of the input can show."""
@@ -108,17 +112,15 @@ class Run:
                 f"nothing could be learned; the first rejection: {self._first_reason}"
             )
         try:
-            self.task.require_target_seen()
+            self.task.require_sound()
         except InputError as error:
             return error
         return None
 
     def _publish_all(self, figures: dict[int, dict[str, float]]) -> None:
-        while (published := self.task.publish(256)).keys:
-            messages = (
-                weights | figures.get(key, {}) for key, weights in zip(*published, strict=True)
-            )
-            self.results.append(folder.WEIGHTS, messages)
+        while keys := self.task.model.take_unpublished(256):
+            messages = (self.task.model.weights(key) | figures.get(key, {}) for key in keys)
+            self.folder.append(folder.WEIGHTS, messages)
 
     def _new(self, count: str) -> int:
         return self.task.counts[count] - self._before[count]

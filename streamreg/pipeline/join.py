@@ -1,229 +1,146 @@
-"""Kernels that turn records into samples, pairing each label with its features.
+"""From records to samples: at once, or through a buffer where labels come later."""
 
-Both stop at the first record that would be predicted with fields that are not known yet, and
-return how many records they took and how many samples they made.
-"""
+from collections.abc import Callable
 
 import numpy as np
 
-from streamreg.compiled import Bools, Floats, Ints, inlined, lean_kernel
-from streamreg.features import hashing
+from streamreg.compiled import Bools, Floats
+from streamreg.features import values
+from streamreg.features.schema import BAD_FEATURES, HAS_TARGET, UNUSABLE, Records
+from streamreg.features.values import Heads, Values
 from streamreg.learners.base import LEARN, PREDICT
-from streamreg.pipeline import room as r
-from streamreg.pipeline.records import (
-    BAD_FEATURES,
-    HAS_FEATURES,
-    HAS_TARGET,
-    NEW_FIELDS,
-    UNUSABLE,
-    RecordArrays,
-)
-from streamreg.pipeline.room import Room
+from streamreg.pipeline import join_buffer as b
+from streamreg.pipeline import join_rules
 from streamreg.pipeline.samples import Samples
+from streamreg.settings import Runtime, Settings
+from streamreg.state import serialization
 
-_YEAR = 365 * 86400.0
+PART = "waiting"
+_SPARE_ENTRIES, _SPARE_CELLS, _SPARE_SPELLINGS = 1024, 1 << 16, 1 << 17
+
+# Predictions and the baseline's, as they stand once the learner or the target's type has changed.
+Reissue = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
 
-@lean_kernel
-def by_id(
-    records: RecordArrays, horizon: float, room: Room, most: int, samples: Samples, rejected: Bools
-) -> tuple[int, int]:
-    status, ids, keys, times, raw, targets = records
-    registers, entries, stamps, labels, issued, kept, table, departed, clock = room
-    rows, flags, sample_keys, sample_raw, sample_targets, origins, out, naive = samples
-    s = 0
-    for i in range(len(status)):
-        hashing.expect(table, ids[min(i + 8, len(ids) - 1)])
-        labelled, featured = status[i] & HAS_TARGET, status[i] & HAS_FEATURES
-        entry = hashing.get(table, ids[i]) if ids[i] else hashing.MISSING
-        holds = entries[entry, r.HOLDS] if entry >= 0 else r.NOTHING
-        has_left = hashing.MISSING < entry < 0
-        if status[i] & UNUSABLE:
-            rejected[i] = True
-        elif labelled and holds == r.FEATURES:
-            rows[s], flags[s], sample_keys[s] = i, LEARN, entries[entry, r.KEY]
-            origins[s] = _issued_at(entries, issued, entry, out, naive, s)
-            _copy(kept, entry, sample_raw, s)
-            _copy(targets, i, sample_targets, s)
-            s += 1
-            r.leave(registers, entries, entry)
-            r.remember(registers, table, departed, ids[i], True)
-            registers[r.JOINED] += 1
-        elif labelled and has_left:
-            registers[r.REPEATED if departed[~entry, 1] else r.TOO_LATE] += 1
-        elif labelled and not featured and holds == r.LABEL:
-            registers[r.REPEATED] += 1
-        elif labelled and not featured and ids[i]:
-            entry = r.enter(registers, entries, r.LABEL)
-            entries[entry, r.ID], entries[entry, r.KEY], stamps[entry] = ids[i], 0, times[i]
-            _clear(issued, entry)
-            _clear(kept, entry)
-            _copy(targets, i, labels, entry)
-            hashing.put(table, ids[i], entry)
-        elif status[i] & BAD_FEATURES or (not featured and (labelled or holds == r.FEATURES)):
-            rejected[i] = True
-        elif status[i] & NEW_FIELDS:
-            return i, s
+def at_once(records: Records, run: slice, out_width: int) -> tuple[Samples, Bools]:
+    """Each usable record of the run as a sample, and which records are not."""
+    rejected = records.status[run] & (UNUSABLE | BAD_FEATURES) != 0
+    rows = np.flatnonzero(~rejected) + run.start
+    taken = rows if rejected.any() else run
+    flags = np.where(records.status[taken] & HAS_TARGET, PREDICT | LEARN, PREDICT)
+    samples = Samples.of(
+        records.values, records.heads[taken], flags, records.labels[taken], out_width
+    )
+    return samples._replace(rows=rows), rejected
+
+
+class Join:
+    """For `--id` and `--delay`. Waiting records' cells lie in one array, compacted when full."""
+
+    def __init__(self, settings: Settings, out_width: int, saved: bytes | None) -> None:
+        self.settings = settings
+        held, self._values = b.nothing(len(settings.target), out_width), Values.empty()
+        if saved:
+            header, held = serialization.unpack(saved)
+            held["heads"], self._values = values.restored(header["texts"], held)
+        self._buffer = b.holding(held, len(held["entries"]) + _SPARE_ENTRIES)
+        self._cells, self._spellings = len(self._values.codes), self._values.spellings.size
+        self._tick_before = 0
+
+    @property
+    def size(self) -> int:
+        return self._register(b.SIZE)
+
+    @property
+    def has_late_labels(self) -> bool:
+        return bool(self._register(b.TOO_LATE))
+
+    @property
+    def saved_bytes(self) -> int:
+        entries = sum(getattr(self._buffer, name)[0].nbytes for name in b.BY_ENTRY) * self.size
+        cells = 16 * self._waiting_cells if self.size else 0
+        return entries + cells + 40 * min(self._register(b.DEPARTURES), b.REMEMBERED)
+
+    def counts(self) -> dict[str, int]:
+        counts = dict(zip(b.COUNTED, self._buffer.registers[b.COUNTS :].tolist(), strict=True))
+        labels = int(np.count_nonzero(self._buffer.entries[:, b.HOLDS] == b.LABEL))
+        return {"waiting": self.size - labels, **counts, "labels_waiting": labels}
+
+    def pair(self, records: Records, run: slice, runtime: Runtime) -> tuple[Samples, Bools]:
+        """As `at_once`. Call `keep_predictions` once the samples have been run."""
+        settings, size, most = self.settings, run.stop - run.start, runtime.value("max_waiting")
+        self._reserve(min(self.size + size, max(most + 2, self.size + 1)) + 1, most)
+        heads = self._receive(records.heads[run], records.values)
+        incoming = records.status[run], records.ids[run], heads, records.labels[run]
+        count = 2 * size + self.size * bool(settings.delay_seconds) if settings.delay else size
+        samples = Samples.blank(self._values, count, len(settings.target), self._out_width)
+        rejected, self._tick_before = np.zeros(size, bool), self._register(b.TICKS)
+        outgoing = self._buffer, most, samples[1:-1], rejected
+        if settings.delay:
+            made = join_rules.delayed(
+                incoming, (settings.delay_rows, settings.delay_seconds), *outgoing
+            )
         else:
-            rows[s], flags[s], sample_keys[s], origins[s] = i, PREDICT, keys[i], s
-            _copy(raw, i, sample_raw, s)
-            if labelled or holds == r.LABEL:
-                flags[s] |= LEARN
-                _copy(targets, i, sample_targets, s)
-            if holds != r.NOTHING:
-                r.leave(registers, entries, entry)
-            if holds == r.LABEL:
-                if not labelled:
-                    _copy(labels, entry, sample_targets, s)
-                r.remember(registers, table, departed, ids[i], True)
-                registers[r.REPEATED if labelled else r.JOINED] += 1
-            elif ids[i] and not labelled:
-                if has_left:
-                    departed[~entry, 0] = 0  # the id is in use again
-                registers[r.REPLACED] += holds == r.FEATURES
-                entry = r.enter(registers, entries, r.FEATURES)
-                entries[entry, r.ID], entries[entry, r.KEY] = ids[i], keys[i]
-                entries[entry, r.SAMPLE], stamps[entry] = s, times[i]
-                _clear(labels, entry)
-                _copy(raw, i, kept, entry)
-                hashing.put(table, ids[i], entry)
-            s += 1
-        if not rejected[i] and not np.isnan(times[i]):
-            clock[registers[r.TIMES_SEEN] % r.CLOCK] = times[i]
-            registers[r.TIMES_SEEN] += 1
-            while _oldest_is_due(registers, entries, stamps, clock, times[i], horizon):
-                _expire_oldest(registers, entries, table, departed)
-        if registers[r.SIZE] > most:
-            _expire_oldest(registers, entries, table, departed)
-    return len(status), s
+            made = join_rules.by_id(
+                incoming, self._values.codes, runtime.horizon(settings), *outgoing
+            )
+        samples.rows[:made] += run.start
+        return samples.span(0, made), rejected
 
+    def keep_predictions(self, samples: Samples) -> None:
+        join_rules.keep_predictions(self._buffer, samples.out, samples.baseline, self._tick_before)
 
-@lean_kernel
-def delayed(
-    records: RecordArrays,
-    delay: tuple[int, float],
-    room: Room,
-    most: int,
-    samples: Samples,
-    rejected: Bools,
-) -> tuple[int, int]:
-    """Hold back each record's own label for a number of rows, or of seconds."""
-    status, _, keys, times, raw, targets = records
-    delay_rows, delay_seconds = delay
-    registers, entries, stamps, labels, issued, kept, _, _, clock = room
-    rows, flags, sample_keys, sample_raw, sample_targets, origins, out, naive = samples
-    s = 0
-    for i in range(len(status)):
-        if status[i] & (UNUSABLE | BAD_FEATURES):
-            rejected[i] = True
-            continue
-        if status[i] & NEW_FIELDS:
-            return i, s
-        # A leap in time counts only from the next record on, so a stray date frees no label.
-        leaps = np.isnan(times[i]) or times[i] - clock[0] > max(_YEAR, delay_seconds)
-        now = clock[0] if leaps else times[i]
-        if not np.isnan(times[i]):
-            clock[0] = times[i]
-        while registers[r.SIZE]:
-            entry = registers[r.OLDEST]
-            if registers[r.TICKS] - entries[entry, r.TICK] <= delay_rows:
-                break
-            if not stamps[entry] - now <= max(_YEAR, delay_seconds):
-                stamps[entry] = now
-            if delay_seconds and not stamps[entry] + delay_seconds <= now:
-                break
-            rows[s], flags[s], sample_keys[s] = i, LEARN, entries[entry, r.KEY]
-            origins[s] = _issued_at(entries, issued, entry, out, naive, s)
-            _copy(kept, entry, sample_raw, s)
-            _copy(labels, entry, sample_targets, s)
-            s += 1
-            r.leave(registers, entries, entry)
-        rows[s], flags[s], sample_keys[s], origins[s] = i, PREDICT, keys[i], s
-        _copy(raw, i, sample_raw, s)
-        if status[i] & HAS_TARGET:
-            entry = r.enter(registers, entries, r.FEATURES)
-            entries[entry, r.KEY], entries[entry, r.SAMPLE], stamps[entry] = keys[i], s, now
-            _copy(raw, i, kept, entry)
-            _copy(targets, i, labels, entry)
-        else:
-            registers[r.TICKS] += 1
-        s += 1
-        if registers[r.SIZE] > most + 1:
-            r.leave(registers, entries, registers[r.OLDEST])
-            registers[r.EXPIRED] += 1
-    return len(status), s
+    def reissue(self, reissue: Reissue) -> None:
+        held = b.contents(self._buffer)
+        held["issued"] = np.hstack(reissue(*np.hsplit(held["issued"], [self._out_width])))
+        self._buffer = b.holding(held, len(self._buffer.entries))
 
+    def release(self) -> Samples:
+        """Every label that `--delay` still holds."""
+        held = b.contents(self._buffer)
+        samples = Samples.of(self._values, held["heads"], LEARN, held["labels"], self._out_width)
+        samples.out[:], samples.baseline[:] = np.hsplit(held["issued"], [self._out_width])
+        self._buffer = b.holding(
+            held | {name: held[name][:0] for name in b.BY_ENTRY}, _SPARE_ENTRIES
+        )
+        return samples
 
-@lean_kernel
-def keep_predictions(
-    registers: Ints, entries: Ints, issued: Floats, out: Floats, naive: Floats, since: int
-) -> None:
-    """Store what was predicted for the features that entered at tick `since` or later."""
-    entry = registers[r.NEWEST]
-    while entry != r.NONE and entries[entry, r.TICK] >= since:
-        if entries[entry, r.HOLDS] == r.FEATURES and entries[entry, r.SAMPLE] != r.NONE:
-            sample = entries[entry, r.SAMPLE]
-            _copy(out, sample, issued, entry)
-            for k in range(naive.shape[1]):
-                issued[entry, out.shape[1] + k] = naive[sample, k]
-            entries[entry, r.SAMPLE] = r.NONE
-        entry = entries[entry, r.OLDER]
+    def pack(self) -> bytes:
+        held = b.contents(self._buffer)
+        texts, arrays = values.saved(held["heads"], self._values)
+        return serialization.pack({"texts": texts}, held | arrays)
 
+    @property
+    def _out_width(self) -> int:
+        return self._buffer.issued.shape[1] - len(self.settings.target)
 
-@inlined
-def _issued_at(
-    entries: Ints, issued: Floats, entry: int, out: Floats, naive: Floats, sample: int
-) -> int:
-    if entries[entry, r.SAMPLE] != r.NONE:
-        return entries[entry, r.SAMPLE]
-    for k in range(out.shape[1]):
-        out[sample, k] = issued[entry, k]
-    for k in range(naive.shape[1]):
-        naive[sample, k] = issued[entry, out.shape[1] + k]
-    return sample
+    @property
+    def _waiting_cells(self) -> int:
+        """About: as if each entry were like the newest."""
+        newest = self._buffer.heads[self._register(b.NEWEST)]
+        return self.size * int(newest["last"] - newest["first"])
 
+    def _register(self, place: int) -> int:
+        return int(self._buffer.registers[place])
 
-@inlined
-def _oldest_is_due(
-    registers: Ints, entries: Ints, stamps: Floats, clock: Floats, now: float, horizon: float
-) -> bool:
-    """Whether most recent records are past the oldest entry's horizon: a few strays are not."""
-    entry = registers[r.OLDEST]
-    if entry == r.NONE:
-        return False
-    if np.isnan(stamps[entry]):
-        stamps[entry] = now
-    if stamps[entry] > now + horizon:  # from the future: send it back, lest it shield the others
-        holds = entries[entry, r.HOLDS]
-        r.leave(registers, entries, entry)
-        r.enter(registers, entries, holds)
-    if now <= stamps[entry] + horizon:
-        return False
-    past = 0
-    for time in clock:
-        past += time > stamps[entry] + horizon
-    return 2 * past > min(registers[r.TIMES_SEEN], r.CLOCK)
+    def _reserve(self, entries: int, most: int) -> None:
+        if entries > (capacity := len(self._buffer.entries)):
+            capacity = max(entries, min(2 * capacity, most + 3))
+            self._buffer = b.holding(b.contents(self._buffer), capacity)
 
-
-@inlined
-def _expire_oldest(registers: Ints, entries: Ints, table: Ints, departed: Ints) -> None:
-    entry = registers[r.OLDEST]
-    if entries[entry, r.HOLDS] == r.FEATURES:
-        r.remember(registers, table, departed, entries[entry, r.ID], False)
-        registers[r.EXPIRED] += 1
-    else:
-        hashing.remove(table, entries[entry, r.ID])
-        registers[r.LABELS_EXPIRED] += 1
-    r.leave(registers, entries, entry)
-
-
-@inlined
-def _copy(source: Floats, i: int, destination: Floats, j: int) -> None:
-    for k in range(source.shape[1]):
-        destination[j, k] = source[i, k]
-
-
-@inlined
-def _clear(rows: Floats, i: int) -> None:
-    for k in range(rows.shape[1]):
-        rows[i, k] = 0.0
+    def _receive(self, heads: Heads, incoming: Values) -> Heads:
+        """Put a batch's cells after those that wait, and point its heads there."""
+        size = len(incoming.codes)
+        is_full = self._cells + size > len(self._values.codes)
+        if is_full or self._values.spellings.size > 2 * self._spellings + _SPARE_SPELLINGS:
+            taken = np.flatnonzero(self._buffer.entries[:, b.HOLDS])
+            kept = self._buffer.heads[taken]
+            self._cells = int((kept["last"] - kept["first"]).sum())
+            room = max(self._cells // 2, 4 * size, _SPARE_CELLS)
+            self._buffer.heads[taken], self._values = self._values.take(kept, room)
+            self._spellings = self._values.spellings.size
+        start, self._cells = self._cells, self._cells + size
+        self._values.codes[start : self._cells] = incoming.codes
+        self._values.numbers[start : self._cells] = incoming.numbers
+        self._values.spellings.extend(incoming.spellings)
+        return values.shifted(heads, start)

@@ -1,136 +1,408 @@
-"""Everything that turns a record into a prediction: the layout, the learner and each key's model.
+"""The only door to a model: predict, learn, weights, draw. Predicting never writes.
 
-A feature exists from the row that brings it, never before, so rows are run in spans that end
-wherever the layout grows.
+Batches go through `run`, and single records through `predict` and `learn`. Both read by one schema
+and end in the same kernels, so they give the same bits.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from streamreg import learners, limits
+from streamreg import learners, limits, targets
 from streamreg.compiled import Floats, Ints
+from streamreg.data.batch import Batch, Record
+from streamreg.errors import InputError, SettingsError, suggestion
 from streamreg.features import vocabulary
-from streamreg.features.design import Design, impute
-from streamreg.features.fields import Field
-from streamreg.features.layout import Layout
-from streamreg.learners.base import LEARN, Arrays, Events
-from streamreg.pipeline.bank import Bank
-from streamreg.pipeline.keys import UNKEYED, Keys
+from streamreg.features.schema import BAD_FEATURES, UNUSABLE, Records, Schema
+from streamreg.features.values import UNKEYED, Heads, Values
+from streamreg.features.vocabulary import TRIAL, Vocabulary
+from streamreg.learners.base import LEARN, PREDICT, Events, Learner, Weights
+from streamreg.pipeline import migrate, opening, weights
+from streamreg.pipeline.engine import Engine
+from streamreg.pipeline.join import Reissue, at_once
+from streamreg.pipeline.model_store import ModelStore, part_name
+from streamreg.pipeline.opening import Opening
+from streamreg.pipeline.predictor import Predictor
 from streamreg.pipeline.samples import Samples
 from streamreg.settings import Settings
 from streamreg.state import serialization
+from streamreg.state.serialization import Store
+from streamreg.targets import Outputs, Target
+from streamreg.targets.labels import NONE
 
 PART = "model"
-_SPAN_CELLS = 1 << 17  # of Φ, so that it is still in the processor's cache when it is read
-
-Witness = Callable[[Samples, Floats], None]  # sees each span and its Φ
-
-
-class ValueSpelling(Protocol):
-    """Turns a predicted row's hashes back into words."""
-
-    def value(self, field: str, row: int) -> str: ...
-
-
-class Spelling(ValueSpelling, Protocol):
-    def key(self, row: int) -> str: ...
 
 
 class Model:
     def __init__(
-        self, settings: Settings, store: serialization.Store, max_keys: int = limits.LIVE_KEYS
+        self,
+        settings: Settings,
+        store: Store,
+        max_keys: int = limits.LIVE_KEYS,
+        generation: int = 0,
     ) -> None:
-        """A store that holds a model is taken to match the settings."""
-        self.settings = settings
-        self.witness: Witness | None = None
-        self._store, self._max_keys = store, max_keys
-        layout, shared = Layout(settings, learners.chosen(settings).hashed), {}
-        if PART in store:
-            header, arrays = serialization.unpack(store[PART])
-            layout.restore(header["layout"], arrays)
-            shared = {n.removeprefix("shared/"): a for n, a in arrays.items() if "/" in n}
-        self.adopt(layout, shared)
-
-    def adopt(self, layout: Layout, shared: Arrays) -> None:
-        """Start from this layout and these shared arrays, with no key live."""
-        self.layout, self.design, self.bank = layout, Design(layout), Bank(layout)
-        self.bank.shared |= shared
-        self.keys = Keys(self.bank, self._store, self._max_keys)
+        """A store that holds a model is taken to match the settings. It also keeps cold keys."""
+        self.settings, self.schema, self._store = settings, Schema(settings), store
+        self._declared, self._max_keys = _declared_type(settings), max_keys
+        header, arrays = serialization.unpack(store[PART]) if PART in store else ({}, {})
+        kind = targets.BY_NAME.get(header.get("type", ""), self._declared or targets.Undecided)
+        known, learner = self._parts_for(kind, (header["vocabulary"], arrays) if header else None)
+        models = ModelStore(
+            learner, len(known.fields), store, max_keys, header.get("generation", generation)
+        )
+        models.shared |= {n.removeprefix("shared/"): a for n, a in arrays.items() if "/" in n}
+        self._engine = Engine(self.schema, kind(settings), known, models)
+        self._opening = Opening(len(settings.target), store.get(opening.PART))
+        self._predictor: Predictor | None = None
+        self.notices: list[str] = []  # for the user; whoever tells them takes them out
 
     @classmethod
-    def saved_in(cls, store: serialization.Store, max_keys: int = limits.LIVE_KEYS) -> "Model":
+    def open(cls, store: Store, max_keys: int = limits.LIVE_KEYS) -> "Model":
+        migrate.upgrade(store)
         settings = msgspec.convert(serialization.unpack(store[PART])[0]["settings"], Settings)
         return cls(settings, store, max_keys)
 
-    def pack(self) -> bytes:
-        """All but the keys' own models."""
-        layout, arrays = self.layout.saved()
-        shared = {f"shared/{name}": array for name, array in self.bank.shared.items()}
-        return serialization.pack({"settings": self.settings, "layout": layout}, arrays | shared)
+    @staticmethod
+    def require_usable(settings: Settings) -> None:
+        kind = _declared_type(settings) or targets.Number
+        learners.require_suited(settings, kind.family)
+        learner = learners.chosen(settings, kind.family)
+        learner(settings, Vocabulary(Schema(settings), learner.hashed).features)
 
-    def add_fields(self, fields: Iterable[Field]) -> None:
-        for field in fields:
-            self.layout.add_field(field)
-        self._widen()
+    @property
+    def target(self) -> Target:
+        return self._engine.target
 
-    def run(self, samples: Samples, spelling: Spelling) -> Iterator[tuple[Samples, Ints]]:
-        """Fill `samples.out`. Yields each span with its slots, which hold until the next."""
-        start = 0
-        for stop in self.grow(samples, spelling):
-            while start < stop:
-                most = max(_SPAN_CELLS // max(self.design.width, 1), 1)
-                if self.settings.key:
-                    # The models outweigh Φ, and a longer span fetches each less often.
-                    most = min(4 * most, self.keys.capacity)
-                span = samples.span(start, min(start + most, stop))
-                yield span, self._run_span(span, spelling)
-                start += len(span.flags)
+    @property
+    def name(self) -> str:
+        return self.settings.model or learners.default(self.target.family)
 
-    def step(self, samples: Samples, slots: Ints) -> None:
-        if not self.bank.learner.takes_missing:
-            impute(samples.raw, slots, samples.flags, self.design.numeric, self.bank.totals)
-        phi = self.design.phi(samples.raw, samples.keys)
-        if self.witness:
-            self.witness(samples, phi)
-        events = Events(phi, samples.targets, slots, samples.flags, samples.origins, samples.out)
-        self.bank.learner.step(self.bank.models, self.bank.shared, events)
+    @property
+    def out_width(self) -> int:
+        return self._engine.learner.out_width
 
-    def _run_span(self, span: Samples, spelling: Spelling) -> Ints:
-        if self.settings.key:
-            slots = self.keys.slots(span.keys, lambda i: spelling.key(span.rows[i]))
-            self.keys.learned(slots[span.flags >= LEARN])
-        else:
-            slots = np.full(len(span.keys), self.keys.slot(UNKEYED))
-            self.keys.learned(slots[: int(span.flags.max() >= LEARN)])
-        self.step(span, slots)
-        return slots
+    @property
+    def merges(self) -> bool:
+        return self._engine.learner.merges
 
-    def grow(self, samples: Samples, spelling: ValueSpelling) -> Iterator[int]:
-        """Each row that needs a new feature, added once the caller asks for more; then the end."""
-        known, cell = self.layout.vocabulary, 0
-        while categories := len(known.fields):
-            room = self.layout.room > 0
-            cell, own = vocabulary.scan(
-                samples.raw, samples.flags, known.fields, known.table, cell, room
+    @property
+    def refines(self) -> bool:
+        return self._engine.learner.refines
+
+    def fields(self) -> dict[str, str]:
+        """The kind of each field that has features."""
+        return self._engine.vocabulary.kinds()
+
+    def first_numbers(self, count: int) -> list[str]:
+        """The first fields that have held numbers."""
+        known = self._engine.vocabulary
+        return [
+            known.fields[f]
+            for f in np.flatnonzero(known.tables.fields[:, vocabulary.NUMBERS])[:count]
+        ]
+
+    def warnings(self) -> Iterable[tuple[object, str]]:
+        """What a user should hear about how the stream suits the model, each with its subject."""
+        yield from self._engine.vocabulary.warnings()
+        if complaint := self.complaint():
+            yield "learner", complaint
+
+    def complaint(self) -> str | None:
+        return self._engine.learner.complaint(self._engine.store.shared)
+
+    # Batches
+
+    def check_labels(self, records: Records, start: int) -> tuple[int, type[Target] | None]:
+        """Refuse the labels of other types, from `start` to the end of a run of records.
+
+        Returns that end. A run is one record if its label changes the type, and then also the new
+        type, for `change_type` once the record has been predicted.
+        """
+        unfit = UNUSABLE if self.settings.id else UNUSABLE | BAD_FEATURES
+        kinds = np.where(records.status[start:] & unfit, NONE, records.heads["label_kind"][start:])
+        size, changed = len(kinds), None
+        if self._may_change:
+            counts = self._opening.label_counts
+            size, changed = targets.follow(self.target, counts, kinds)
+            size, changed = (size, None) if size else (1, changed)
+            counts += np.bincount(kinds[:size], minlength=len(counts))
+            counts[NONE] = 0
+        fits = np.isin(
+            np.arange(len(self._opening.label_counts)), (NONE, *(changed or self.target).takes)
+        )
+        for row in (np.flatnonzero(~fits[kinds[:size]]) + start).tolist():
+            records.refuse(row, self.target.refusal(records.batch, row))
+        return start + size, changed
+
+    def run(self, samples: Samples, deciding: bool = False) -> None:
+        """Predict and learn in order, filling in each prediction."""
+        self._predictor = None
+        if (due := TRIAL - self._samples_learned) > 0:
+            learned = np.flatnonzero(samples.flags & LEARN)
+            if len(learned) >= due:
+                self._run(samples.span(0, cut := int(learned[due - 1]) + 1), keep=True)
+                if self._opening.drop_stray_fields():
+                    self._learn_again(type(self.target))
+                samples = samples.span(cut, samples.size)
+        self._run(samples, keep=deciding or self._is_young)
+
+    def change_type(self, kind: type[Target]) -> Reissue:
+        """Go on under another type of target, from the samples that fit it."""
+        if kind.family == self.target.family:
+            self._engine.target = kind(self.settings)
+            return lambda out, baseline: (out, baseline)
+        dropped = self._opening.keep_only(kind.takes)
+        if dropped:
+            self.notices.append(
+                f"the labels are now taken for {kind.expected}, and {dropped:,} earlier ones that"
+                " are not have been unlearned: --target-type says what they are"
             )
-            row, category = divmod(cell, categories)
-            if row == len(samples.flags):
-                break
-            yield row
-            if own:
-                hashed = int(samples.raw[row, known.fields[category, vocabulary.SOURCE]])
-                value = spelling.value(self.layout.category(category).name, samples.rows[row])
-                self.layout.add_value(category, hashed, value)
-            else:
-                self.layout.add_other(category)
-            self._widen()
-            cell += 1
-        yield len(samples.flags)
+        self._opening.drop_stray_fields()
+        return self._learn_again(kind)
 
-    def _widen(self) -> None:
-        self.keys.make_room_for((len(self.layout.features) / max(self.design.width, 1)) ** 2)
-        self.bank.widen(self.layout)
-        self.design = Design(self.layout)
+    def replaced(self, settings: Settings) -> "Model":
+        """A blank model with other settings, in the same store."""
+        self._store.pop(PART, None)
+        self._store.pop(opening.PART, None)
+        return Model(settings, self._store, self._max_keys, self._engine.store.generation + 1)
+
+    def reissue(self) -> Reissue:
+        """While the model is blank: earlier predictions count as its own, but for their answers."""
+        blank = Samples.blank(Values.empty(), 1, count := len(self.settings.target), self.out_width)
+        blank.heads["key"], blank.heads["time"], blank.flags[0] = UNKEYED, np.nan, PREDICT
+        self._engine.run(blank)
+
+        def reissue(out: Floats, baseline: Floats) -> tuple[Floats, Floats]:
+            fresh = np.repeat(blank.out, len(out), axis=0)
+            fresh[:, :count] = self.target.reissue(out[:, :count])
+            return fresh, self.target.reissue(baseline)
+
+        return reissue
+
+    def outputs(self, out: Floats) -> Outputs:
+        """The fields of these predictions, each as samples × targets."""
+        names, count = self._engine.learner.outputs, len(self.settings.target)
+        return self.target.fields(
+            {n: out[:, f * count : (f + 1) * count] for f, n in enumerate(names)}
+        )
+
+    def read(self, batch: Batch) -> Samples:
+        """The batch as samples, for a caller who would rather hear of a bad record than lose it."""
+        records = self.schema.read(batch)
+        self.check_labels(records, 0)
+        samples, rejected = at_once(records, slice(0, batch.size), self.out_width)
+        if rejected.any():
+            raise RecordError(records.faults[row := int(rejected.argmax())], row)
+        return samples
+
+    # Single records
+
+    def predict(self, record: Record) -> dict[str, Any]:
+        """The fields of a prediction, with its `version`."""
+        short = self._predictor or self._short_path()
+        if short.run(record, PREDICT):
+            out, version = short.out.tolist(), short.version
+        else:
+            self._engine.run(samples := self._read([record], PREDICT))
+            self._predictor, out, version = None, samples.out[0].tolist(), int(samples.versions[0])
+        names, count = self._engine.learner.outputs, len(self.settings.target)
+        if count == 1:
+            fields = self.target.fields(dict(zip(names, out, strict=False)))
+            return {"version": version} | {n: _or_none(value) for n, value in fields.items()}
+        return {"version": version} | {
+            name: dict(zip(self.settings.target, map(_or_none, values[0].tolist()), strict=True))
+            for name, values in self.outputs(np.array([out])).items()
+        }
+
+    def predict_first(self, record: Record) -> float:
+        """Just the learner's first output, for a model of one target."""
+        short = self._predictor or self._short_path()
+        if short.run(record, PREDICT):
+            return short.out[0]
+        return self.predict(record)[self._engine.learner.outputs[0]]
+
+    def learn(self, record: Record, labels: Sequence[float]) -> None:
+        """For a model without keys, of a declared type. `labels` are as its learner takes them."""
+        short = self._predictor or self._short_path()
+        if not (short.may_learn and short.run(record, PREDICT | LEARN, labels)):
+            samples = self._read([record], PREDICT | LEARN)
+            samples.labels[0] = labels
+            self.run(samples)
+
+    def key_of(self, record: Record) -> int:
+        try:
+            return self.schema.read_roles(record)[0]
+        except InputError:  # the batch path names the fault, or finds that there is none
+            return int(self._read([record], PREDICT).heads["key"][0])
+
+    def draw(self, records: Sequence[Record], random: np.random.Generator) -> Floats:
+        """wᵀφ, records × targets, under one draw of w. The records have one key."""
+        samples = self._read(records, PREDICT)
+        # In a copy, so that a new value has a weight to draw: a new arm must get its chance.
+        copy = Model(self.settings, self.parts([key := int(samples.heads["key"][0])]))._engine
+        for head in samples.heads:
+            copy.grow(head, samples.values)
+        slots = np.full(samples.size, copy.store.slot(key))
+        events, encode = copy.events(samples, slots, len(samples.values.codes))
+        encode()
+        return weights.draw(copy, key, events, random)
+
+    # Weights
+
+    def has(self, key: int) -> bool:
+        return self._engine.store.has(key)
+
+    def weights(self, key: int = UNKEYED) -> dict[str, Any]:
+        return weights.message(self._engine, key)
+
+    def posterior(self, key: int = UNKEYED) -> tuple[list[str], Weights]:
+        return weights.named(self._engine, key)
+
+    @staticmethod
+    def merged_weights(partitions: Sequence[Mapping[str, bytes]]) -> dict[str, Any]:
+        return weights.merged([Model.open(dict(parts))._engine for parts in partitions])
+
+    def take_unpublished(self, limit: int | None) -> list[int]:
+        """Keys whose models have changed, those that have waited longest first."""
+        return self._engine.store.take_unpublished(limit)
+
+    def mark_published(self, keys: Iterable[int]) -> None:
+        self._engine.store.mark_published(keys)
+
+    def mark_unpublished(self, keys: Iterable[int]) -> None:
+        self._engine.store.unpublished |= dict.fromkeys(keys)
+
+    def unpublished(self) -> list[int]:
+        return list(self._engine.store.unpublished)
+
+    def saved_keys(self) -> list[int]:
+        return self._engine.store.saved()
+
+    # Several passes
+
+    def watch(self, on_learning: Callable[[int, Ints, Floats, Floats], None]) -> None:
+        """Have each span's learned rows shown: the generation, their keys, features and targets."""
+
+        def on_step(heads: Heads, events: Events) -> None:
+            engine, learned = self._engine, events.flags >= LEARN
+            rows = engine.learner.rows(events)[learned]
+            on_learning(
+                engine.store.generation, heads["key"][learned], rows, events.targets[learned]
+            )
+
+        self._engine.on_step = on_step
+
+    def refine(self, key: int, rows: Floats, labels: Floats, passes: int) -> dict[str, float]:
+        """Replace a key's model by several passes over all its rows, as `watch` showed them."""
+        store = self._engine.store
+        store.learned(np.array([slot := store.slot(key)]), lambda _: [])
+        return store.learner.refine(store.models, store.shared, slot, rows, labels, passes)
+
+    # State
+
+    @property
+    def unsaved_key_bytes(self) -> int:
+        return self._engine.store.unsaved_bytes
+
+    @property
+    def unsaved_bytes(self) -> int:
+        store, known = self._engine.store, self._engine.vocabulary
+        shared = sum(array.nbytes for array in store.shared.values()) + 8 * len(store.unpublished)
+        return shared + known.saved_bytes + self._opening.saved_bytes + store.unsaved_bytes
+
+    def parts(self, keys: Iterable[int]) -> dict[str, bytes]:
+        """What it takes to predict for these keys elsewhere."""
+        own = {part_name(key): self._engine.store.pack(key) for key in keys}
+        return {PART: self._pack()} | own
+
+    def whole(self) -> dict[str, bytes]:
+        """All of a model without keys, for `open`."""
+        return self.parts([UNKEYED]) | {opening.PART: self._opening.pack()}
+
+    def checkpoint(self) -> list[str]:
+        """Bring the store up to date, and name every part that changed since the last call."""
+        self._store.update(changed := {PART: self._pack(), opening.PART: self._opening.pack()})
+        return [*changed, *self._engine.store.save()]
+
+    def _pack(self) -> bytes:
+        store, (known, arrays) = self._engine.store, self._engine.vocabulary.saved()
+        header = {"settings": self.settings, "type": self.target.name, "vocabulary": known}
+        shared = {f"shared/{name}": array for name, array in store.shared.items()}
+        return serialization.pack(header | {"generation": store.generation}, {**arrays, **shared})
+
+    @property
+    def _samples_learned(self) -> int:
+        return int(self._engine.vocabulary.tables.registers[vocabulary.SAMPLES])
+
+    @property
+    def _may_change(self) -> bool:
+        is_young = self._opening.label_counts.sum() < targets.SETTLED
+        return not self._declared and (is_young or self.target.is_provisional)
+
+    @property
+    def _is_young(self) -> bool:
+        return self._may_change or self._samples_learned < TRIAL
+
+    def _run(self, samples: Samples, keep: bool) -> None:
+        self._engine.run(samples)
+        if keep:
+            self._opening.add(samples)
+        elif self._opening.is_open:
+            self._opening.close()
+
+    def _parts_for(
+        self, kind: type[Target], saved: vocabulary.Saved | None = None
+    ) -> tuple[Vocabulary, Learner]:
+        learner = learners.chosen(self.settings, kind.family)
+        known = Vocabulary(self.schema, learner.hashed, saved)
+        return known, learner(self.settings, known.features)
+
+    def _learn_again(self, kind: type[Target]) -> Reissue:
+        before, (known, learner) = self._engine, self._parts_for(kind)
+        store = before.store.anew(learner, len(known.fields))
+        self._engine = Engine(self.schema, kind(self.settings), known, store)
+        self._engine.on_step, self._predictor = before.on_step, None
+        reissue = self.reissue()
+        self._engine.run(self._opening.samples(PREDICT | LEARN, self.out_width))
+        return reissue
+
+    def _short_path(self) -> Predictor:
+        self._predictor = Predictor(self.schema, self._engine, may_learn=not self._is_young)
+        return self._predictor
+
+    def _read(self, records: Sequence[Record], flags: int) -> Samples:
+        """Any target that the records hold is left out."""
+        pieces = []
+        for batch in Batch(len(records), {}).flattening(records, self.schema.wants):
+            columns = {n: c for n, c in batch.columns.items() if n not in self.settings.target}
+            read = self.read(Batch(batch.size, columns, faults=batch.faults))
+            pieces.append((read.heads, read.values))
+        heads, values = Values.joined(pieces)
+        labels = np.zeros((len(heads), len(self.settings.target)))
+        return Samples.of(values, heads, flags, labels, self.out_width)
+
+
+class RecordError(InputError):
+    """A record that a job would reject."""
+
+    def __init__(self, reason: str, row: int = 0) -> None:
+        super().__init__(reason)
+        self.row = row
+
+
+def _declared_type(settings: Settings) -> type[Target] | None:
+    """None where the labels are to show it."""
+    if name := settings.target_type:
+        if name not in targets.DECLARABLE:
+            raise SettingsError(f"no --target-type {name!r}{suggestion(name, targets.DECLARABLE)}")
+        return targets.BY_NAME[name]
+    if settings.model:
+        return targets.BY_NAME[learners.named(settings.model).family]
+    return targets.Number if len(settings.target) > 1 else None
+
+
+def _or_none(value: float) -> float | None:
+    return None if math.isnan(value) else float(value)

@@ -1,237 +1,211 @@
 """The whole pipeline, as one pure object.
 
 What a Task puts out, and the state that it reaches, depend on the records and their order alone:
-never on how they were batched, nor on whether it was saved and restored in between. After
-`process` raises, the Task is spent.
+never on how they were batched, nor on whether it was saved and restored in between. No record's
+content makes it raise.
 """
 
-from collections.abc import Iterable
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from streamreg import learners, limits
-from streamreg.compiled import Ints
-from streamreg.data.batch import TOMBSTONE, Batch
-from streamreg.data.column import TEXT
+from streamreg.data.batch import Batch
 from streamreg.errors import InputError, SettingsError, StateError
-from streamreg.learners.base import PREDICT
-from streamreg.pipeline import advice, model, outcome, routing
-from streamreg.pipeline.glimpse import Glimpse
-from streamreg.pipeline.keys import part_name
+from streamreg.pipeline import join, migrate, model
+from streamreg.pipeline.join import Join
+from streamreg.pipeline.metrics import Metrics
 from streamreg.pipeline.model import Model
-from streamreg.pipeline.outcome import Outcome, Rejection
-from streamreg.pipeline.records import UNUSABLE, Records, names_in, yes_or_no
-from streamreg.pipeline.samples import Samples
-from streamreg.pipeline.scores import Scores
-from streamreg.pipeline.weights import weights_message
-from streamreg.settings import Settings
+from streamreg.pipeline.results import Results
+from streamreg.pipeline.warnings import Warnings
+from streamreg.settings import Runtime, Settings
 from streamreg.state import serialization
+from streamreg.state.serialization import Store
 
 PART = "task"
-_SETTLED = 1000  # numeric labels, after which a yes/no is a bad record rather than a wrong model
-
-
-class Publication(NamedTuple):
-    keys: list[int]
-    weights: list[dict[str, Any]]
+# How waiting features were read and found, and waiting labels.
+_OF_FEATURES = (
+    "id",
+    "key",
+    "time",
+    "delay",
+    "features",
+    "ignore",
+    "numeric",
+    "categorical",
+    "text",
+    "basis",
+)
+_OF_LABELS = "id", "target"
 
 
 class Task:
     def __init__(
-        self,
-        settings: Settings | None,
-        store: serialization.Store,
-        max_keys: int = limits.LIVE_KEYS,
+        self, settings: Settings | None, store: Store, runtime: Runtime | None = None
     ) -> None:
         """Go on from the state in `store`, if any. The store also keeps the cold keys."""
-        self.store, self._max_keys = store, max_keys
-        if model.PART in store:
-            if PART not in store:
-                raise StateError("the state is damaged: a part is missing")
-            self._start(Model.saved_in(store, max_keys), *serialization.unpack(store[PART]))
-            if settings:
-                settings.require_same(self.settings)
+        self.store, runtime = store, runtime or Runtime()
+        self._max_keys = runtime.value("max_keys")
+        self.was_migrated = migrate.upgrade(store)
+        header, arrays = serialization.unpack(store[PART]) if PART in store else ({}, {})
+        if (PART in store) != (model.PART in store):
+            raise StateError("the state is damaged: a part is missing")
+        if header:
+            self.model = Model.open(store, self._max_keys)
         elif settings:
-            self._start(Model(settings, store, max_keys), {}, {})
+            self.model = Model(settings, store, self._max_keys)
         else:
             raise SettingsError("--target must name the field to predict")
-
-    def _start(self, started: Model, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        self.model, self.settings, learner = started, started.settings, started.bank.learner
+        self.model.mark_unpublished(arrays.pop("unpublished", np.zeros(0)).tolist())
+        self.runtime = Runtime.of(**header.get("runtime", {}))
         nothing = dict.fromkeys(("records", "predicted", "rejected", "tombstones"), 0)
         self.counts: dict[str, int] = header.get("counts", nothing)
-        self.scores = Scores(learner, arrays)
-        self.advice = advice.Advice(header.get("unseen", advice.named_fields(started.layout)))
-        self.glimpse = Glimpse()
-        started.keys.unpublished = dict.fromkeys(np.ravel(arrays.get("unpublished", [])).tolist())
-        self.waiting: routing.Waiting | None = None
-        if self.settings.id or self.settings.delay:
-            saved = self.store.get(routing.PART)
-            self.waiting = routing.Waiting(self.settings, learner.out_width, saved)
+        self.metrics = Metrics(header.get("learned", 0), arrays)
+        self.warnings = Warnings(*header.get("warnings", (self.model.schema.named_fields(), 0)))
+        self.join = self._join(store.get(join.PART))
+        self.adopt(settings, runtime)
 
-    def process(self, batch: Batch) -> Outcome:
-        if self.settings.model is None:
-            self._choose_model(batch)
-        self.advice.observe(batch)
-        result, start, window = Outcome(), 0, batch.size
-        while start < batch.size:
-            taken = self._take(batch[start : start + window], result)
-            # Whatever follows a new field is read again, so look only a little way ahead.
-            start, window = start + taken, max(2 * taken, 16)
-        result.notices = self.notices(patient=self.counts["records"] < advice.PATIENCE)
-        return result
+    @property
+    def settings(self) -> Settings:
+        return self.model.settings
 
-    def _choose_model(self, batch: Batch) -> None:
-        """By the target of the first record that is fit to say."""
-        target = batch.column(self.settings.target[0])
-        answers = ~np.isnan(yes_or_no(target))
-        fit = answers | (target.marks != TEXT)
-        fit[list(batch.faults)] = False
-        if batch.roles is not None:
-            fit &= batch.roles != TOMBSTONE
-        if fit.any():
-            name = learners.DEFAULT_BINARY if answers[fit.argmax()] else learners.DEFAULT
-            settings = msgspec.structs.replace(self.settings, model=name)
-            for stale in (model.PART, routing.PART):
-                self.store.pop(stale, None)
-            header = {"counts": self.counts, "unseen": self.advice.unseen}
-            self._start(Model(settings, self.store, self._max_keys), header, {})
+    def process(self, batch: Batch) -> Results:
+        results, start = Results(self.counts["records"]), 0
+        records = self.model.schema.read(batch)
+        while start < batch.size:  # once, unless a label changes the target's type
+            stop, new_type = self.model.check_labels(records, start)
+            if self.join:
+                samples, rejected = self.join.pair(records, slice(start, stop), self.runtime)
+            else:
+                samples, rejected = join.at_once(records, slice(start, stop), self.model.out_width)
+            self.model.run(samples, deciding=new_type is not None)
+            if self.join:
+                self.join.keep_predictions(samples)
+            results.add_predictions(records, samples, self.model)
+            results.add_rejections(records, start, rejected)
+            if new_type:
+                reissue = self.model.change_type(new_type)
+                out, baseline = reissue(samples.out, samples.baseline)
+                samples = samples._replace(out=out, baseline=baseline)
+                if self.join:
+                    self.join.reissue(reissue)
+            self.metrics.add(samples, self.model)
+            start = stop
+        self._count(batch, results)
+        results.notices = self.notices(at_end=False)
+        return results
 
-    def _take(self, batch: Batch, result: Outcome) -> int:
-        """Process records up to the first that brings new fields, and add those."""
-        learner, before = self.model.bank.learner, self.counts["records"]
-        records = Records(batch, self.model.layout, learner.binary)
-        if self.waiting:
-            samples, rejected = self.waiting.route(records)
-        else:
-            samples, rejected = routing.at_once(records, learner.out_width)
-        taken = len(rejected)
-        self._check_kinds(records, samples, rejected)
-        if len(samples.flags):
-            versions = self._run(samples, records)
-            if self.waiting:
-                self.waiting.keep_predictions(samples)
-            result.pieces.append(outcome.predictions(records, samples, versions, learner, before))
-            self.counts["predicted"] += result.pieces[-1].height
-        faults = np.flatnonzero(rejected & ~records.tombstones[:taken]).tolist()
-        reasons = {row: records.reason(row) for row in faults}
-        self.counts["tombstones"] += int(np.count_nonzero(rejected)) - len(faults)
-        if taken < batch.size:
-            try:
-                self.model.add_fields(self.model.layout.arrivals(batch[taken : taken + 1]))
-            except InputError as error:
-                reasons[taken] = str(error)
-                taken += 1
-        result.rejections += [Rejection.of(batch, *fault, before) for fault in reasons.items()]
-        self.counts["rejected"] += len(reasons)
-        self.counts["records"] += taken
-        return taken
+    def adopt(self, settings: Settings | None, runtime: Runtime) -> bool:
+        """Go on under the options of this start, and say whether any has changed.
 
-    def _run(self, samples: Samples, spelling: model.Spelling) -> Ints:
-        versions = []
-        for span, slots in self.model.run(samples, spelling):
-            versions.append(self.scores.add(span, slots, self.model.bank.tallies))
-            self.glimpse.add(span, self.model, self.scores.learned)
-        return np.concatenate(versions)
-
-    def _check_kinds(self, records: Records, samples: Samples, rejected: np.ndarray) -> None:
-        """Stop rather than reject a whole stream because its first record misled."""
-        if len(answers := np.flatnonzero(records.answers[: len(rejected)])):
-            learned = np.count_nonzero((samples.flags != PREDICT) & (samples.rows < answers[0]))
-            if self.scores.learned + learned < _SETTLED:
-                raise InputError(
-                    f"the target is yes/no, but {self.settings.model} predicts numbers:"
-                    f" pass --model {learners.DEFAULT_BINARY} (to a worker, with a new --name)"
+        Model options may change only while nothing has been learned, as after a misspelt target.
+        """
+        running = msgspec.structs.replace(
+            self.settings, model=self.model.name, target_type=self.model.target.family
+        )
+        difference = settings and settings.difference(running)
+        if settings and difference:
+            if self.metrics.learned or self._would_strand_waiting(settings):
+                raise StateError(
+                    f"the state was made with {difference}:"
+                    " to change a setting, start anew (a worker needs a new --name)"
                 )
-        counted = np.zeros(records.batch.size, bool)
-        counted[: len(rejected)] = rejected & (records.status[: len(rejected)] & UNUSABLE == 0)
-        counted[samples.rows[samples.flags & PREDICT != 0]] = True
-        for name, field in self.model.layout.fields.items():
-            if column := records.batch.columns.get(name):
-                field.tally(column, counted)
+            self._start_anew(settings)
+        before, self.runtime = (
+            self.runtime,
+            msgspec.structs.replace(runtime.over(self.runtime), max_keys=None),
+        )
+        if not (self.settings.id and self.settings.time) and not runtime.expire_after:
+            self.runtime = msgspec.structs.replace(self.runtime, expire_after=None)
+        self.runtime.require_usable(self.settings)
+        return bool(difference) or self.runtime != before
 
     def release_delayed(self) -> None:
         """Deliver the labels that `--delay` still holds, as the end of the input would."""
-        if self.waiting and self.settings.delay and self.waiting.size:
-            empty = Records(Batch(0, {}, bytes), self.model.layout, binary=False)
-            self._run(self.waiting.release(), empty)
+        if self.join and self.settings.delay and self.join.size:
+            self.model.run(samples := self.join.release())
+            self.metrics.add(samples, self.model)
 
-    def require_target_seen(self) -> None:
+    def require_sound(self) -> None:
         """At the end of a stream, raise for a mistake in the options that only then is certain."""
-        if self.counts["records"] > self.counts["tombstones"]:
-            self.advice.require_seen()
-        for field in self.model.layout.fields.values():
-            if field.disagreeing > max(field.agreeing, 2):
-                raise field.wrong_kind()
+        self.warnings.require_seen()
+        if complaint := self.model.complaint():
+            raise InputError(complaint)
 
-    def notices(self, patient: bool = False) -> list[str]:
-        return self.advice.news(self.model.layout, self.waiting, patient)
-
-    def publish(self, limit: int | None) -> Publication:
-        """Weights of the models that changed, those that have waited longest first."""
-        keys = list(islice(self.model.keys.unpublished, limit))
-        self.mark_published(keys)
-        return Publication(keys, [weights_message(self.model, key) for key in keys])
-
-    def mark_published(self, keys: Iterable[int]) -> None:
-        for key in keys:
-            self.model.keys.published(key)
-
-    def republish(self) -> None:
-        """Queue every saved model, for readers who have seen none of them."""
-        self.model.keys.unpublished |= dict.fromkeys(sorted(self.model.keys.saved()))
-
-    def model_parts(self, keys: Iterable[int]) -> dict[str, bytes]:
-        """What it takes to predict for these keys elsewhere."""
-        own = {part_name(key): self.model.keys.pack(key) for key in keys}
-        return {model.PART: self.model.pack()} | own
-
-    @property
-    def unsaved_key_bytes(self) -> int:
-        return self.model.keys.unsaved_bytes
+    def notices(self, at_end: bool = True) -> list[str]:
+        own, self.model.notices = self.model.notices, []
+        return own + self.warnings.news(self._warnings(), at_end)
 
     @property
     def unsaved_bytes(self) -> int:
-        shared = (*self.model.bank.shared.values(), self.model.layout.vocabulary.fields)
-        names = 100 * len(self.model.layout.features) + 8 * len(self.model.keys.unpublished)
-        waiting = self.waiting.saved_bytes if self.waiting else 0
-        return sum(array.nbytes for array in shared) + names + waiting + self.unsaved_key_bytes
+        return self.model.unsaved_bytes + (self.join.saved_bytes if self.join else 0)
 
     def checkpoint(self) -> list[str]:
         """Bring the store up to date, and name every part that changed since the last call."""
-        header = {"counts": self.counts, "unseen": self.advice.unseen}
-        unpublished = np.array(list(self.model.keys.unpublished), np.int64)
-        changed = {
-            PART: serialization.pack(header, self.scores.saved() | {"unpublished": unpublished}),
-            model.PART: self.model.pack(),
+        header = {
+            "runtime": self.runtime,
+            "counts": self.counts,
+            "learned": self.metrics.learned,
+            "warnings": (self.warnings.unseen, self.warnings.records),
         }
-        if self.waiting:
-            changed[routing.PART] = self.waiting.pack()
+        unpublished = {"unpublished": np.array(self.model.unpublished(), np.int64)}
+        changed = {PART: serialization.pack(header, self.metrics.saved() | unpublished)}
+        if self.join:
+            changed[join.PART] = self.join.pack()
         self.store.update(changed)
-        return [*changed, *self.model.keys.save()]
+        return [*changed, *self.model.checkpoint()]
 
     def summary(self) -> dict[str, Any]:
-        counts = self.counts | {"learned": self.scores.learned}
-        if self.waiting:
-            joins = self.waiting.counts()
-            labels = counts["records"] - sum(counts[n] for n in ("predicted", "rejected"))
-            counts |= {"labels": labels - counts["tombstones"]} | joins
-        kinds = {name: field.kind for name, field in self.model.layout.fields.items()}
-        about = {"model": self.settings.model, "target": ",".join(self.settings.target)}
-        return about | counts | self.scores.summary() | {"fields": kinds}
+        counts = self.counts | {"learned": self.metrics.learned}
+        if self.join:
+            others = sum(counts[name] for name in ("predicted", "rejected", "tombstones"))
+            counts |= {"labels": counts["records"] - others} | self.join.counts()
+        about = {"model": self.model.name, "target": ",".join(self.settings.target)}
+        return about | counts | self.metrics.summary(self.model) | {"fields": self.model.fields()}
 
     def progress(self) -> dict[str, Any]:
         """The summary, with what plots need: the latest samples since the last call."""
-        plots: dict[str, Any] = {"samples": self.glimpse.take(self.model)}
-        if self.scores.binary:
-            plots["reliability"] = self.scores.reliability.tolist()
-        return self.summary() | plots
+        return self.summary() | self.metrics.plots(self.model)
 
-    def key_hashes(self, batch: Batch) -> Ints:
-        return names_in(batch, self.settings.key)[0]
+    def _count(self, batch: Batch, results: Results) -> None:
+        self.counts["records"] += batch.size
+        self.counts["predicted"] += sum(piece.height for piece in results.predictions)
+        self.counts["rejected"] += len(results.rejections)
+        self.counts["tombstones"] += results.tombstones
+        self.warnings.observe(batch, batch.size - results.tombstones)
 
-    def id_hashes(self, batch: Batch) -> Ints:
-        return names_in(batch, self.settings.id)[0]
+    def _warnings(self) -> Iterator[tuple[object, str]]:
+        yield from self.model.warnings()
+        if self.join and self.join.has_late_labels:
+            late = "labels are arriving after their features have expired, and are not learned"
+            yield "late", f"{late}: raise --expire-after or --max-waiting"
+
+    def _join(self, saved: bytes | None) -> Join | None:
+        settings = self.settings
+        return (
+            Join(settings, self.model.out_width, saved) if settings.id or settings.delay else None
+        )
+
+    def _would_strand_waiting(self, settings: Settings) -> bool:
+        counts = self.join.counts() if self.join else {}
+        bearing = _OF_FEATURES * bool(counts.get("waiting")) + _OF_LABELS * bool(
+            counts.get("labels_waiting")
+        )
+        if bearing and len(settings.target) != len(self.settings.target):
+            return True
+        return any(getattr(settings, name) != getattr(self.settings, name) for name in bearing)
+
+    def _start_anew(self, settings: Settings) -> None:
+        """With a blank model. The counts and the waiting records stay."""
+        self.model = self.model.replaced(settings)
+        self.warnings = Warnings(self.model.schema.named_fields(), 0)
+        if self.join and self.join.size:
+            self.join.settings = settings
+            self.join.reissue(self.model.reissue())
+        else:
+            self.join = self._join(None)
+        if read := self.counts["records"]:
+            self.model.notices.append(
+                f"the options have changed, after {read:,} records of which none was learned"
+            )

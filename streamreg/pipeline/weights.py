@@ -1,53 +1,93 @@
-"""One model as a weights message."""
+"""A model's weights: as a message, as a draw from their posterior, and merged across partitions."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from streamreg.compiled import Floats
-from streamreg.features import hashing
-from streamreg.learners.base import Kind, Weights
-from streamreg.pipeline.bank import LOSS, VERSION
-from streamreg.pipeline.model import Model
+from streamreg.errors import SettingsError
+from streamreg.features import vocabulary
+from streamreg.features.values import UNKEYED
+from streamreg.learners.base import Events, Kind, Weights
+from streamreg.pipeline.engine import Engine
+from streamreg.pipeline.model_store import LOSS, VERSION
 
 # Larger covariances would swamp the topic; the `std` of each weight is always there.
 _MOST_COVARIANCE_CELLS = 64 * 64
 
 
-def weights_message(model: Model, key: int) -> dict[str, Any]:
-    slot = model.keys.slot(key)
-    names, weights = named_weights(model, key)
-    version, loss = model.bank.tallies[slot, [VERSION, LOSS]].tolist()
-    message = {"key": msgspec.json.decode(model.keys.literals[slot])} if model.settings.key else {}
-    message["version"] = int(version)
-    message |= describe(names, weights, model.settings.target)
-    message["feature_means"] = _feature_means(model, slot, weights)
-    if model.settings.key and version:
-        message["log_loss" if model.bank.learner.binary else "mae"] = loss / version
-    return message
+def named(engine: Engine, key: int) -> tuple[list[str], Weights]:
+    store, known, slot = engine.store, engine.vocabulary, engine.store.slot(key)
+    names = [feature.name for feature in known.features]
+    if not engine.learner.hashed:
+        return names, engine.learner.weights(store.models, store.shared, slot)
+    return names + known.value_names, engine.learner.weights_at(
+        store.shared, key, known.values[:, 0]
+    )
 
 
-def _feature_means(model: Model, slot: int, weights: Weights) -> dict[str, float]:
-    """What stands in for each missing number."""
+def message(engine: Engine, key: int) -> dict[str, Any]:
+    names, weights = named(engine, key)
+    store, slot, keyed = engine.store, engine.store.slot(key), engine.settings.key
+    version, loss = store.tallies[slot, [VERSION, LOSS]].tolist()
+    found = {"key": msgspec.json.decode(store.literals[slot] or "null")} if keyed else {}
+    found |= {"version": int(version)} | _described(names, weights, engine.settings.target)
+    found["feature_means"] = _feature_means(engine, slot, weights)
+    if keyed and version:
+        found[engine.target.measures[0]] = loss / version
+    return found
+
+
+def merged(engines: Sequence[Engine]) -> dict[str, Any]:
+    """Add up the partitions' sufficient statistics by feature name."""
+    features = {f.name: f for engine in engines for f in engine.vocabulary.features}
+    column_of = {name: column for column, name in enumerate(features)}
+    learner = type(engines[0].learner)(engines[0].settings, list(features.values()))
+    total, version = learner.blank(1), 0
+    for engine in engines:
+        slot = engine.store.slot(UNKEYED)
+        columns = np.array([column_of[f.name] for f in engine.vocabulary.features], np.int64)
+        learner.absorb(total, 0, engine.store.models, slot, columns)
+        version += int(engine.store.tallies[slot, VERSION])
+    weights = learner.weights(total, learner.blank_shared(), 0)
+    return {"version": version} | _described(list(features), weights, learner.settings.target)
+
+
+def draw(engine: Engine, key: int, events: Events, random: np.random.Generator) -> Floats:
+    """wᵀφ, events × targets, under one draw of the key's w."""
+    if engine.learner.hashed:
+        return engine.learner.draw(engine.store.shared, events, random)
+    weights, phi = named(engine, key)[1], events.phi
+    if weights.covariance is None or np.isnan(weights.covariance).any():
+        raise SettingsError("the model has no posterior to draw from")
     if weights.typical is not None:
-        pairs = zip(model.layout.features, weights.typical.tolist(), strict=True)
-        return {feature.name: mean for feature, mean in pairs if feature.kind == Kind.NUMBER}
-    totals = zip(model.layout.fields, model.bank.totals[slot].tolist(), strict=True)
-    return {name: total / count for name, (total, count) in totals if count}
+        phi = np.where(np.isnan(phi), weights.typical, phi)
+    by_target = zip(weights.mean, weights.covariance, strict=True)
+    return np.column_stack([phi @ _normal(m, s, random) for m, s in by_target])
 
 
-def named_weights(model: Model, key: int) -> tuple[list[str], Weights]:
-    slot, bank = model.keys.slot(key), model.bank
-    names = [feature.name for feature in model.layout.features]
-    if not bank.learner.hashed:
-        return names, bank.learner.weights(bank.models, bank.shared, slot)
-    hashes = np.concatenate([model.design.feature_hashes, model.layout.vocabulary.known[:, 0]])
-    weights = bank.learner.weights_at(bank.shared, hashing.salted(hashes, key))
-    return names + model.layout.value_names, weights
+def _normal(mean: Floats, covariance: Floats, random: np.random.Generator) -> Floats:
+    """Through the correlations, since weights in the user's units differ vastly in scale."""
+    scale = np.sqrt(np.maximum(covariance.diagonal(), np.finfo(float).tiny))
+    values, vectors = np.linalg.eigh(covariance / scale / scale[:, None])
+    return mean + scale * (vectors @ (np.sqrt(values.clip(0)) * random.standard_normal(len(mean))))
 
 
-def describe(names: list[str], weights: Weights, targets: tuple[str, ...]) -> dict[str, Any]:
+def _feature_means(engine: Engine, slot: int, weights: Weights) -> dict[str, float]:
+    """What stands in for each missing number."""
+    known = engine.vocabulary
+    if weights.typical is not None:
+        pairs = zip(known.features, weights.typical.tolist(), strict=True)
+        means = {feature.name: mean for feature, mean in pairs if feature.kind == Kind.NUMBER}
+    else:
+        totals = zip(known.fields, engine.store.totals[slot].tolist(), strict=False)
+        means = {name: total / count for name, (total, count) in totals if count}
+    return means | {name: 0.0 for name, row in known.rows() if row[vocabulary.IS_TAG]}
+
+
+def _described(names: list[str], weights: Weights, targets: tuple[str, ...]) -> dict[str, Any]:
     def by_target(values: list[Any]) -> Any:
         return values[0] if len(targets) == 1 else dict(zip(targets, values, strict=True))
 

@@ -17,6 +17,7 @@ from streamreg.runtime.model_topic import ModelFollower, ModelPublisher, merge_m
 from streamreg.runtime.outputs import addressed, prediction_messages, rejections_of
 from streamreg.runtime.status import TaskMeter
 from streamreg.runtime.topics import Heartbeat, read_all
+from streamreg.settings import Runtime, Settings
 from streamreg.state.store import DiskStore
 
 log = logging.getLogger("streamreg.worker")
@@ -33,21 +34,26 @@ class ActiveTask:
         self._resources = ExitStack()
         self._resources.callback(writer.close)
         self._store = self._resources.enter_context(closing(DiskStore()))
-        self.changelog = Changelog(self._own(self._topics.state), self._store, job.max_keys)
+        self.changelog = Changelog(self._own(self._topics.state), self._store)
         self._publisher: ModelPublisher
         self._origin: commit_log.Origin | None = None
+        self._options: tuple[Settings, Runtime] | None = None
         self._follower: ModelFollower | None = None
         self._merged: Sequence[int] = ()
         self._has_rejected = False
         self._queued: list[Outgoing] = []  # by `review`
 
     def restore(self, saved: Iterable[Message], heartbeat: Heartbeat) -> None:
-        self.changelog.restore(saved, self._job.settings, heartbeat)
+        self.changelog.restore(saved, self._job.settings, self._job.runtime, heartbeat)
         if self.changelog.is_new:
             self._begin(heartbeat)
         elif self._job.start_from:
             log.info("there is a state on the broker now, so %s is not read", self._job.start_from)
         task = self.changelog.task
+        if task.was_migrated and not self.changelog.is_new:
+            self._snapshot()
+        elif self.changelog.has_new_options:
+            self._options = task.settings, task.runtime
         self.meter.start(task)
         log.info("task %d starts at record %d", self._number, task.counts["records"] + 1)
         merged = self._tasks > 1 and task.settings.key is None
@@ -67,7 +73,9 @@ class ActiveTask:
 
     def has_pending(self, *, flush: bool) -> bool:
         """Whether there is something to commit even without input."""
-        return self.changelog.is_new or bool(self._queued) or self._publisher.is_due(flush=flush)
+        return (
+            self.changelog.must_rewrite or bool(self._queued) or self._publisher.is_due(flush=flush)
+        )
 
     def prepare(
         self,
@@ -100,21 +108,21 @@ class ActiveTask:
             self._own(self._topics.rejected),
         )
         outgoing = []
-        for batch, outcome in self.changelog.process(messages, self._job.labels):
-            outgoing += prediction_messages(outcome, predictions, self._job.rows_per_message)
-            outgoing += addressed(rejected, rejections_of(outcome))
+        for batch, results in self.changelog.process(messages, self._job.labels):
+            outgoing += prediction_messages(results, predictions, self._job.rows_per_message)
+            outgoing += addressed(rejected, rejections_of(results))
             if copartition:
                 outgoing += copartition.add_batch(self._number, self.changelog.task, batch)
-            if outcome.rejections and not self._has_rejected:
-                self._has_rejected, reason = True, outcome.rejections[0].reason
+            if results.rejections and not self._has_rejected:
+                self._has_rejected, reason = True, results.rejections[0].reason
                 log.warning("see %s; the first rejection: %s", rejected.topic, reason)
-            for notice in outcome.notices:
+            for notice in results.notices:
                 log.warning("%s", notice)
         self.meter.process_seconds = time.perf_counter() - began
         return outgoing
 
     def _log_commit(self, messages: Sequence[Message], published: Sequence[int]) -> list[Outgoing]:
-        if not (messages or published or self._merged or self._origin):
+        if not (messages or published or self._merged or self._origin or self._options):
             return []
         head = self.changelog.head
         spans, runs = commit_log.describe_order(messages)
@@ -127,9 +135,10 @@ class ActiveTask:
             runs,
             published,
             self._merged,
+            self._options,
         )
         head.sequence += 1
-        self._origin, self._merged = None, ()
+        self._origin, self._merged, self._options = None, (), None
         return commit.to_messages(self._own(self._topics.commits))
 
     def _begin(self, heartbeat: Heartbeat) -> None:
@@ -140,9 +149,20 @@ class ActiveTask:
                     f"{self._topics.state} is empty, but {self._job.name!r} has published before:"
                     " to start again, use a new --name or delete all of its topics"
                 )
-        self.changelog.task = self._job.first_task(self._store)
+        self.changelog.task = task = self._job.first_task(self._store)
         checksum = commit_log.checksum(self._store) if self._job.start_from else None
-        self._origin = commit_log.Origin(self.changelog.task.settings, checksum)
+        self._origin = commit_log.Origin(task.settings, checksum, task.runtime)
+
+    def _snapshot(self) -> None:
+        """Earlier commits followed other rules, so `verify` needs the state as it is now."""
+        (task := self.changelog.task).checkpoint()
+        outputs = self._topics.predictions, self._topics.rejected, self._topics.weights
+        ends = {p: end for p, (_, end) in self._broker.bounds([*map(self._own, outputs)]).items()}
+        positions = [(*place, at) for place, at in (self.changelog.positions | ends).items()]
+        self._origin = commit_log.Origin(
+            task.settings, None, task.runtime, len(self._store), positions
+        )
+        self._queued += commit_log.snapshot_messages(self._store, self._own(self._topics.commits))
 
     def _own(self, topic: str) -> Partition:
         return Partition(topic, self._number)

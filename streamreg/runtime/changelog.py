@@ -12,18 +12,17 @@ from collections.abc import Collection, Iterable, Mapping, MutableMapping, Seque
 
 import msgspec
 
-from streamreg import limits
 from streamreg.brokers.protocol import Broker
 from streamreg.data.batch import Batch
 from streamreg.errors import StateError
 from streamreg.formats.messages import decode
 from streamreg.message import Message, Outgoing, Partition
-from streamreg.pipeline.outcome import Outcome
+from streamreg.pipeline.results import Results
 from streamreg.pipeline.task import Task
 from streamreg.runtime.chunks import ChunkAssembler, ChunkWriter, decompress
 from streamreg.runtime.input import payload_bytes
 from streamreg.runtime.topics import Heartbeat, Topics, count_tasks, read_all
-from streamreg.settings import Settings
+from streamreg.settings import Runtime, Settings
 
 _KEY_BYTES = 32 << 20  # changed keys pile up without limit, and a transaction must not
 _STAGED_BYTES = 64 << 20
@@ -57,13 +56,14 @@ class Changelog:
         self,
         partition: Partition,
         store: MutableMapping[str, bytes],
-        max_keys: int = limits.LIVE_KEYS,
     ) -> None:
         self.head = ChangelogHead()
         self.positions: dict[Partition, int] = {}
         self.task: Task
+        self.has_new_options = False
         self._partition = partition
-        self._store, self._max_keys = store, max_keys
+        self._store = store
+        self._is_stale = False  # the topic's checkpoint is of another format, or other options
         self._writer = ChunkWriter(partition)
         self._journal_bytes = 0
         self._rerun_seconds = 0.0
@@ -72,10 +72,16 @@ class Changelog:
     def is_new(self) -> bool:
         return not self.head.parts
 
+    @property
+    def must_rewrite(self) -> bool:
+        """Whether the next commit must hold every part."""
+        return self.is_new or self._is_stale
+
     def restore(
         self,
         messages: Iterable[Message],
         settings: Settings | None,
+        runtime: Runtime,
         heartbeat: Heartbeat | None = None,
     ) -> None:
         """Fill the empty store from the state topic's messages, and rerun their journal."""
@@ -88,22 +94,26 @@ class Changelog:
         if len(self._store) != self.head.parts:
             raise self._damaged(f"it has {len(self._store)} of {self.head.parts} parts")
         self.positions = {Partition(topic, n): offset for topic, n, offset in self.head.positions}
-        self.task = Task(settings, self._store, self._max_keys)
+        self.task = Task(None, self._store, Runtime(max_keys=runtime.max_keys))
         for name in self._journal():
             if name not in rest:
                 raise self._damaged(f"{name} is missing")
             entry = msgspec.msgpack.decode(decompress(rest.pop(name)), type=JournalEntry)
             self.process(entry.messages, entry.labels)
-            self.task.mark_published(entry.published)
+            self.task.model.mark_published(entry.published)
             self._journal_bytes += _entry_bytes(entry)
             if heartbeat:
                 heartbeat()
+        # Only now, since the journal ran under the options that the state has.
+        self.has_new_options = self.task.adopt(settings, runtime)
+        self._is_stale = self.has_new_options or self.task.was_migrated
 
     def process(
         self, messages: Sequence[Message], labels: Collection[str]
-    ) -> list[tuple[Batch, Outcome]]:
+    ) -> list[tuple[Batch, Results]]:
         began = time.perf_counter()
-        results = [(batch, self.task.process(batch)) for batch in decode(messages, labels)]
+        batches = decode(messages, labels, self.task.model.schema.wants)
+        results = [(batch, self.task.process(batch)) for batch in batches]
         self._rerun_seconds += time.perf_counter() - began
         return results
 
@@ -113,7 +123,7 @@ class Changelog:
         """What to commit so that the topic holds the Task as it is after `entry`."""
         changed = bool(entry.messages or entry.published)
         self._journal_bytes += _entry_bytes(entry) if changed else 0
-        if self.is_new or (self._journal_bytes and (checkpoint or self._checkpoint_is_due())):
+        if self.must_rewrite or (self._journal_bytes and (checkpoint or self._checkpoint_is_due())):
             saved = self._checkpoint()
         elif changed:
             self.head.entries += 1
@@ -132,16 +142,16 @@ class Changelog:
         return (
             self._journal_bytes >= unsaved
             or self._rerun_seconds >= patience
-            or self.task.unsaved_key_bytes >= _KEY_BYTES
+            or self.task.model.unsaved_key_bytes >= _KEY_BYTES
         )
 
     def _checkpoint(self) -> list[Outgoing]:
         changed = self.task.checkpoint()
         saved = [chunk for name in self._journal() for chunk in self._writer.erase(name)]
-        for name in list(self._store) if self.is_new else changed:
+        for name in list(self._store) if self.must_rewrite else changed:
             saved += self._writer.write(f"part/{name}", self._store[name])
         self.head.parts, self.head.entries = len(self._store), 0
-        self._journal_bytes, self._rerun_seconds = 0, 0.0
+        self._journal_bytes, self._rerun_seconds, self._is_stale = 0, 0.0, False
         return saved
 
     def _journal(self) -> list[str]:
@@ -189,7 +199,7 @@ def restore_live(
     for attempts_left in reversed(range(3)):
         changelog = Changelog(partition, store)
         try:
-            changelog.restore(read_all(broker, partition), None)
+            changelog.restore(read_all(broker, partition), None, Runtime())
             break
         except DamagedState:  # or compaction dropped what the worker replaced during the read
             if not attempts_left:

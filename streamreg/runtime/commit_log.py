@@ -18,7 +18,8 @@ import msgspec
 from streamreg.errors import StateError
 from streamreg.message import Message, Outgoing, Partition
 from streamreg.runtime.chunks import ChunkAssembler, decompress, split
-from streamreg.settings import Settings
+from streamreg.settings import Runtime, Settings
+from streamreg.state.serialization import Store
 
 
 class OffsetRange(msgspec.Struct, array_like=True):
@@ -32,10 +33,15 @@ class OffsetRange(msgspec.Struct, array_like=True):
 
 
 class Origin(msgspec.Struct):
-    """How a task began."""
+    """Where `verify` can begin: at a task's start, or where its state was migrated."""
 
     settings: Settings
     start_checksum: int | None  # of the saved state that it started from
+    runtime: Runtime | None = None  # None in format 1, whose rules are gone
+    # After a migration: how many parts of the state precede this commit, as `snapshot/NAME`; the
+    # positions in the input; and those in the predictions, the rejections and the weights.
+    parts: int = 0
+    positions: Sequence[tuple[str, int, int]] = ()
 
 
 class Commit(msgspec.Struct, omit_defaults=True):
@@ -43,12 +49,13 @@ class Commit(msgspec.Struct, omit_defaults=True):
 
     sequence: int
     build: str
-    origin: Origin | None = None  # in the first commit only
+    origin: Origin | None = None
     labels: tuple[str, ...] = ()
     spans: Sequence[OffsetRange] = ()
     runs: Sequence[int] = ()  # pairs: an index into the spans, and how many messages in a row
     published: Sequence[int] = ()
     merged: Sequence[int] = ()  # for merged weights, the sequence of each task's model, or -1
+    options: tuple[Settings, Runtime] | None = None  # if they changed before this commit
 
     def to_messages(self, partition: Partition) -> list[Outgoing]:
         return split(partition, "note", msgspec.msgpack.encode(self))
@@ -70,13 +77,20 @@ def describe_order(messages: Sequence[Message]) -> tuple[list[OffsetRange], list
     return spans, runs
 
 
-def read_commits(messages: Iterable[Message]) -> Iterator[Commit]:
+def snapshot_messages(parts: Mapping[str, bytes], partition: Partition) -> list[Outgoing]:
+    return [chunk for name in parts for chunk in split(partition, f"snapshot/{name}", parts[name])]
+
+
+def read_commits(messages: Iterable[Message], snapshot: Store) -> Iterator[Commit]:
+    """The parts of a snapshot are put into `snapshot` as they pass."""
     assembler = ChunkAssembler()
-    for _, packed, _ in filter(None, map(assembler.add, messages)):
-        if packed:
+    for name, packed, _ in filter(None, map(assembler.add, messages)):
+        if packed and name == "note":
             yield msgspec.msgpack.decode(decompress(packed), type=Commit)
+        elif packed:
+            snapshot[name.removeprefix("snapshot/")] = decompress(packed)
     if assembler.broken:
-        raise StateError("the last note of the commits topic fails its checksum")
+        raise StateError("the last entry of the commit log fails its checksum")
 
 
 def checksum(parts: Mapping[str, bytes]) -> int:

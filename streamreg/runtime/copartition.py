@@ -16,6 +16,7 @@ from streamreg.brokers.protocol import Broker
 from streamreg.compiled import Ints
 from streamreg.data.batch import Batch
 from streamreg.errors import InputError
+from streamreg.features.schema import names_in
 from streamreg.message import Message, Outgoing, Partition
 from streamreg.pipeline.task import Task
 from streamreg.runtime.chunks import ChunkAssembler, decompress, split
@@ -44,10 +45,8 @@ class CopartitionCheck:
     def add_batch(self, number: int, task: Task, batch: Batch) -> list[Outgoing]:
         """What to commit with this batch. Raises if it belongs to another task."""
         outgoing = []
-        for option, hashes_of in ("key", task.key_hashes), ("id", task.id_hashes):
-            if not getattr(task.settings, option):
-                continue
-            hashes = hashes_of(batch)
+        for option in "key", "id":
+            hashes = names_in(batch, getattr(task.settings, option))[0]
             if len(fresh := self._add(option, number, hashes[hashes != 0])):
                 slot = self._writes[option, number] % _DELTAS
                 self._writes[option, number] += 1

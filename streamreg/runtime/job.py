@@ -8,10 +8,10 @@ from streamreg.brokers.protocol import Broker
 from streamreg.brokers.topics import check_exists, check_name
 from streamreg.errors import InputError, SettingsError, StateError
 from streamreg.message import Partition
-from streamreg.pipeline.merge import require_mergeable
+from streamreg.pipeline.model import Model
 from streamreg.pipeline.task import Task
 from streamreg.runtime.topics import Topics
-from streamreg.settings import Settings
+from streamreg.settings import Runtime, Settings
 from streamreg.state.file import read_state
 
 
@@ -25,7 +25,7 @@ class Job:
     rows_per_message: int
     skip_gaps: bool
     start_from: Path | None
-    max_keys: int
+    runtime: Runtime
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -84,9 +84,9 @@ class Job:
             read_state(self.start_from, store)
         elif self.settings is None:
             raise SettingsError(f"{self.name!r} has no state yet, so --target must name a field")
-        task = Task(self.settings, store, self.max_keys)
+        task = Task(self.settings, store, self.runtime)
         self._require_usable(task.settings)
-        task.republish()
+        task.model.mark_unpublished(sorted(task.model.saved_keys()))  # readers have seen none
         return task
 
     def _require_usable(self, settings: Settings) -> None:
@@ -94,8 +94,12 @@ class Job:
             raise SettingsError("--labels needs --id, the field that joins a label to its features")
         if settings.delay:
             raise SettingsError("--delay is for backtests: start from a replay without it")
-        if self.partitioned and not settings.key:
-            require_mergeable(settings)
+        if self.partitioned and not settings.key and not (model := Model(settings, {})).merges:
+            half_life = " with --half-life" if settings.half_life else ""
+            raise SettingsError(
+                f"--model {model.name}{half_life} cannot merge partitions exactly:"
+                " add --key, or use ols, ridge or bayes without --half-life"
+            )
 
     def _require_same_tasks(self, saved: int, wanted: int) -> None:
         if saved == wanted:

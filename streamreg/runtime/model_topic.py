@@ -11,7 +11,7 @@ import msgspec
 
 from streamreg.brokers.protocol import Broker
 from streamreg.message import Message, Outgoing, Partition
-from streamreg.pipeline.merge import merged_weights
+from streamreg.pipeline.model import Model
 from streamreg.pipeline.task import Task
 from streamreg.runtime.changelog import ChangelogHead
 from streamreg.runtime.chunks import ChunkAssembler, ChunkWriter, decompress
@@ -99,14 +99,13 @@ class ModelPublisher:
             return [], []
         began = time.monotonic()
         limit = self._models_per_second * (_FLUSH_SECONDS if flush else 1)
-        publication = task.publish(limit)
-        keys = publication.keys
+        keys = task.model.take_unpublished(limit)
         self.pending = len(keys) == limit and task.settings.key is not None
         if not keys:
             return [], []
-        messages = model_messages(self._writer, task.model_parts(keys), Seal(sequence, time.time()))
+        messages = model_messages(self._writer, task.model.parts(keys), Seal(sequence, time.time()))
         if self._weights:
-            messages += weights_messages(publication.weights, self._weights)
+            messages += weights_messages([*map(task.model.weights, keys)], self._weights)
         size = sum(len(message.value or b"") for message in messages)
         seconds = max(size / _BYTES_PER_SECOND, (time.monotonic() - began) / _SHARE_OF_TIME)
         self._models_per_second = max(1, int(len(keys) / seconds))
@@ -124,7 +123,7 @@ def merge_models(
     """
     if not any(follower.parts):
         return [], []
-    weights = merged_weights([parts for parts in follower.parts if parts])
+    weights = Model.merged_weights([parts for parts in follower.parts if parts])
     if weights["version"] <= head.merged_version:
         return [], []
     head.merged_version = weights["version"]

@@ -8,26 +8,26 @@ from streamreg.brokers.protocol import MESSAGE_BYTES
 from streamreg.data.column import name_of
 from streamreg.formats.encode import json_line, prediction_keys, prediction_lines, rejection_line
 from streamreg.message import Outgoing, Partition
-from streamreg.pipeline.outcome import Outcome
+from streamreg.pipeline.results import Results
 
 _REJECTED_BYTES = 64 << 10
 _BULKY = ("covariance", "feature_means", "std", "weights")
 _VALUE_BYTES = MESSAGE_BYTES - 10_000  # leaves room for the key
 
 
-def predictions_of(outcome: Outcome) -> list[bytes]:
-    return prediction_lines(outcome).splitlines()
+def predictions_of(results: Results) -> list[bytes]:
+    return prediction_lines(results).splitlines()
 
 
-def rejections_of(outcome: Outcome) -> list[bytes]:
-    return [rejection_line(one, _REJECTED_BYTES) for one in outcome.rejections]
+def rejections_of(results: Results) -> list[bytes]:
+    return [rejection_line(one, _REJECTED_BYTES) for one in results.rejections]
 
 
-def prediction_messages(outcome: Outcome, partition: Partition, rows: int) -> list[Outgoing]:
+def prediction_messages(results: Results, partition: Partition, rows: int) -> list[Outgoing]:
     """A message holds up to `rows` predictions, and has a key only if `rows` is 1."""
-    lines = predictions_of(outcome)
+    lines = predictions_of(results)
     if rows == 1:
-        return addressed(partition, lines, prediction_keys(outcome))
+        return addressed(partition, lines, prediction_keys(results))
     groups = (lines[start : start + rows] for start in range(0, len(lines), rows))
     return addressed(partition, (value for group in groups for value in _joined(group)))
 

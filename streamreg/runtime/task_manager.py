@@ -56,9 +56,8 @@ class TaskManager:
             saved = read_all(self._broker, partition, heartbeat=heartbeat)
             # Damage is not certain here: compaction may drop what the owner has just replaced.
             with closing(DiskStore()) as store, closing(saved), suppress(DamagedState):
-                Changelog(partition, store, self._job.max_keys).restore(
-                    saved, self._job.settings, heartbeat
-                )
+                changelog = Changelog(partition, store)
+                changelog.restore(saved, self._job.settings, self._job.runtime, heartbeat)
             self._is_validated = True
 
     def keep(self, numbers: Collection[int]) -> None:
@@ -81,10 +80,10 @@ class TaskManager:
         if busy := [self.tasks[number] for number, messages in batches.items() if messages]:
             self.input.resize_batches(batches, sum(task.meter.process_seconds for task in busy))
 
-    def require_target_seen(self) -> None:
+    def require_sound(self) -> None:
         """One partition may well lack a label. Only if all do is an option wrong."""
         tasks = [active.changelog.task for active in self.tasks.values()]
-        max(tasks, key=lambda t: (t.scores.learned, t.counts["records"])).require_target_seen()
+        max(tasks, key=lambda t: (t.metrics.learned, t.counts["records"])).require_sound()
 
     def review(self, heartbeat: Heartbeat, *, committed: bool = True) -> None:
         """The work of once a second. Unless `committed`, it waits for open transactions."""

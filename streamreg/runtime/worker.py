@@ -16,7 +16,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from streamreg import limits
 from streamreg.brokers.protocol import Broker, Fenced, Membership, Unavailable
 from streamreg.message import Message, Partition
 from streamreg.runtime.active_task import ActiveTask
@@ -24,7 +23,7 @@ from streamreg.runtime.job import Job
 from streamreg.runtime.status import Status, StatusTracker
 from streamreg.runtime.task_manager import TaskManager
 from streamreg.runtime.topics import read_all
-from streamreg.settings import Settings
+from streamreg.settings import Runtime, Settings
 
 log = logging.getLogger("streamreg.worker")
 
@@ -57,7 +56,7 @@ class Worker:
         rows_per_message: int = 1,
         skip_gaps: bool = False,
         start_from: str | PathLike[str] | None = None,
-        max_keys: int = limits.LIVE_KEYS,
+        runtime: Runtime | None = None,
     ) -> None:
         self._broker = broker
         self._job = Job(
@@ -69,7 +68,7 @@ class Worker:
             rows_per_message=rows_per_message,
             skip_gaps=skip_gaps,
             start_from=Path(start_from) if start_from else None,
-            max_keys=max_keys,
+            runtime=runtime or Runtime(),
         )
         self._tracker = StatusTracker()
         self._stop: threading.Event
@@ -209,7 +208,7 @@ class Worker:
         for number in self._manager.tasks:
             self._commit(number, checkpoint=True)
         if at_end and self._manager.has_all:
-            self._manager.require_target_seen()
+            self._manager.require_sound()
 
     def _heartbeat(self) -> None:
         """Keeps the worker in its group, and able to stop, during a long read."""

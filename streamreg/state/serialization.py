@@ -14,7 +14,7 @@ import numpy as np
 
 from streamreg.errors import StateError
 
-FORMAT = 1
+FORMAT = 2
 Store = MutableMapping[str, bytes]
 
 _MAGIC = b"srgp"
@@ -31,12 +31,17 @@ def pack(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> bytes:
     return b"".join([_PREFIX.pack(_MAGIC, FORMAT, checksum, len(text)), text, *body])
 
 
-def unpack(part: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def format_of(part: bytes) -> int:
     if len(part) < _PREFIX.size or not part.startswith(_MAGIC):
         raise StateError("the state is damaged: one of its parts is not streamreg's")
-    _, version, checksum, length = _PREFIX.unpack_from(part)
-    if version > FORMAT:
+    if (version := _PREFIX.unpack_from(part)[1]) > FORMAT:
         raise StateError(f"the state has format {version}, from a newer streamreg: upgrade")
+    return version
+
+
+def unpack(part: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    format_of(part)
+    _, _, checksum, length = _PREFIX.unpack_from(part)
     if zlib.crc32(memoryview(part)[_PREFIX.size :]) != checksum:
         raise StateError("the state is damaged: a checksum does not match")
     at = _PREFIX.size + length

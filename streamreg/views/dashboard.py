@@ -13,8 +13,6 @@ import msgspec
 from streamreg.brokers.protocol import Broker
 from streamreg.formats.encode import json_line
 from streamreg.message import Message
-from streamreg.pipeline.single import Single
-from streamreg.pipeline.weights import weights_message
 from streamreg.runtime.topics import Topics, count_tasks
 from streamreg.settings import Settings
 from streamreg.views.followers import DiskModelFollower, TopicFollower
@@ -104,10 +102,10 @@ class LiveRun:
             return FittedModel(key, weights, None)
         self._settings = model.settings
         # A quiet key may have published nothing in the stretch of the topic that was read.
-        latest = msgspec.json.decode(json_line(weights_message(model, key_hash(key))))
+        latest = msgspec.json.decode(json_line(model.weights(key_hash(key))))
         if not weights or latest["version"] > weights[-1]["version"]:
             weights.append(latest)
-        return FittedModel(key, weights, Single(model))
+        return FittedModel(key, weights, model)
 
     def _notice(self, throughput: Sequence[Throughput]) -> str:
         if fault := self._followers[0].fault or self._followers[1].fault:

@@ -13,12 +13,10 @@ from streamreg.brokers.protocol import Broker
 from streamreg.errors import StreamregError
 from streamreg.message import Message, Partition
 from streamreg.pipeline import model
-from streamreg.pipeline.bank import LOSS, VERSION
-from streamreg.pipeline.keys import part_name
 from streamreg.pipeline.model import Model
+from streamreg.pipeline.model_store import key_score, part_name
 from streamreg.runtime.chunks import ChunkAssembler, decompress
 from streamreg.runtime.topics import count_tasks
-from streamreg.state import serialization
 from streamreg.state.store import DiskStore
 from streamreg.views.history import KeyScore, KeyScores, key_name
 from streamreg.views.run import key_hash
@@ -113,17 +111,16 @@ class DiskModelFollower:
             return
         self._store[f"{message.partition}/{name}"] = packed
         if name != f"part/{model.PART}":
-            header, arrays = serialization.unpack(decompress(packed))
-            version, loss = arrays["/tallies"][0, [VERSION, LOSS]].tolist()
-            if version and (key := key_name(msgspec.json.decode(header["key"]))):
-                self.scores.add(KeyScore(key, int(version), loss / version))
+            literal, version, loss = key_score(decompress(packed))
+            if version and (key := key_name(msgspec.json.decode(literal))):
+                self.scores.add(KeyScore(key, version, loss / version))
 
     def model_of(self, key: str) -> Model | None:
         """From the first task that has the key."""
         for task in sorted(self._assemblers):
             names = {n: f"{task}/part/{n}" for n in (model.PART, part_name(key_hash(key)))}
             if all(stored in self._store for stored in names.values()):
-                return Model.saved_in({n: decompress(self._store[s]) for n, s in names.items()})
+                return Model.open({n: decompress(self._store[s]) for n, s in names.items()})
         return None
 
     def close(self) -> None:

@@ -9,10 +9,8 @@ import msgspec
 
 from streamreg.data.column import name_of
 from streamreg.errors import StateError
-from streamreg.features.hashing import hash_name
-from streamreg.pipeline.keys import UNKEYED, part_name
+from streamreg.hashing import hash_name
 from streamreg.pipeline.task import Task
-from streamreg.pipeline.weights import weights_message
 from streamreg.settings import flag
 
 _KEYS_SHOWN = 10
@@ -21,16 +19,17 @@ _KEYS_SHOWN = 10
 def inspection(task: Task, key: str | None) -> dict[str, Any]:
     """Settings and summary, with one model's weights, or else some keys to choose from."""
     task.checkpoint()
-    found = {"settings": msgspec.to_builtins(task.settings), "summary": task.summary()}
+    options = msgspec.to_builtins(task.settings) | {"model": task.model.name}
+    found = {"settings": options | msgspec.to_builtins(task.runtime), "summary": task.summary()}
     if key is not None:
         hashed = hash_name(name_of(key) or "")
-        if not task.settings.key or part_name(hashed) not in task.store:
+        if not task.settings.key or not task.model.has(hashed):
             raise StateError(f"the state has no model for the key {key!r}")
-        return found | {"weights": weights_message(task.model, hashed)}
+        return found | {"weights": task.model.weights(hashed)}
     if not task.settings.key:
-        return found | {"weights": weights_message(task.model, UNKEYED)}
-    keys = task.model.keys.saved()
-    some = [weights_message(task.model, key)["key"] for key in keys[:_KEYS_SHOWN]]
+        return found | {"weights": task.model.weights()}
+    keys = task.model.saved_keys()
+    some = [task.model.weights(key)["key"] for key in keys[:_KEYS_SHOWN]]
     return found | {"keys": len(keys), "some_keys": sorted(some, key=str)}
 
 

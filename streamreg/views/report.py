@@ -12,9 +12,8 @@ import msgspec
 from streamreg.errors import InputError, SettingsError, StreamregError
 from streamreg.offline import folder
 from streamreg.pipeline import model
-from streamreg.pipeline.keys import part_name
 from streamreg.pipeline.model import Model
-from streamreg.pipeline.single import Single
+from streamreg.pipeline.model_store import part_name
 from streamreg.state.file import read_state
 from streamreg.views.history import (
     NO_KEY,
@@ -70,18 +69,18 @@ def read_folder(path: Path, name: str, wanted: Sequence[str], offered: int) -> R
     chosen = [*map(key_name, wanted), *list(dict.fromkeys(ranked))[:offered], NO_KEY]
     by_key = _weights_history(path / folder.WEIGHTS, chosen)
     weights = {key: messages for key in chosen if (messages := by_key.of(key))}
-    single = _single(path / folder.STATE, weights) if finished else None
+    latest = _model(path / folder.STATE, weights) if finished else None
     return Run(
         name=os.fsencode(name).decode(errors="replace"),
         notice="" if finished else _UNFINISHED,
-        settings=single.model.settings if single else None,
+        settings=latest.settings if latest else None,
         summaries=history.summaries.items,
         samples=list(history.samples),
         reliability=history.reliability,
         reasons=reasons.commonest(),
         worst_keys=scores.worst(WORST_KEYS),
         keys=[key for key in weights if key != NO_KEY],
-        models=[FittedModel(key, messages, single) for key, messages in weights.items()],
+        models=[FittedModel(key, messages, latest) for key, messages in weights.items()],
     )
 
 
@@ -113,12 +112,12 @@ class _SomeParts(dict[str, bytes]):
             super().__setitem__(name, content)
 
 
-def _single(state: Path, keys: Collection[str]) -> Single | None:
+def _model(state: Path, keys: Collection[str]) -> Model | None:
     if not state.exists():
         return None
     parts = _SomeParts({model.PART, *(part_name(key_hash(key)) for key in keys)})
     read_state(state, parts)
-    return Single(Model.saved_in(dict(parts)))
+    return Model.open(dict(parts))
 
 
 def _each_line(path: Path, take: Callable[[bytes], object]) -> None:

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from streamreg.features.hashing import hash_name
-from streamreg.learners.base import DEFAULT_LEVEL
-from streamreg.pipeline.keys import UNKEYED
-from streamreg.pipeline.single import Single
+from streamreg.features.values import UNKEYED
+from streamreg.hashing import hash_name
+from streamreg.pipeline.model import Model
 from streamreg.settings import Settings
 from streamreg.views.history import KeyScore, RejectionCount, Sample, Summary
 
@@ -27,7 +26,7 @@ class FittedModel:
 
     key: str
     weights: Sequence[Mapping[str, Any]]  # messages, oldest first
-    single: Single | None  # None without a state
+    model: Model | None  # None without a state
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class Run:
 
     @property
     def level(self) -> float | None:
-        return (self.settings.level or DEFAULT_LEVEL) if self.settings else None
+        return self.settings.value("level") if self.settings else None
 
     def samples_of(self, key: str) -> list[Sample]:
         hashed = key_hash(key)

@@ -122,7 +122,7 @@ def test_bad_input_raises_and_changes_nothing():
     model.learn_many([[1.0], [2.0]], [1, 2])
     before = pickle.dumps(model)
     for call, message in [
-        (lambda: model.learn_one({"x0": "abc", "new": 1}, 1), "'x0' is not a number"),
+        (lambda: model.learn_one({"x0": 1e60, "new": 1}, 1), "'x0' is beyond"),
         (lambda: model.learn_one({"x0": 1}, float("nan")), "a target must be a number"),
         (lambda: model.learn_many([[1.0], [np.inf]], [1, 2]), "in row 1"),
         (lambda: model.learn_many([[1.0]], [1, 2]), "1 rows and 2 targets"),

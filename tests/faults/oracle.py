@@ -10,7 +10,8 @@ from streamreg.message import Message, Partition
 from streamreg.pipeline.task import Task
 from streamreg.runtime.commit_log import read_commits
 from streamreg.runtime.topics import read_all
-from tests.faults.scenario import Source
+from tests.faults.scenario import RUNTIME, Source
+from tests.support.pipeline import published as latest_weights
 
 
 class Violation(AssertionError):
@@ -20,17 +21,17 @@ class Violation(AssertionError):
 def warm_up(scenario):
     """Compile the kernels once, rather than in each worker while it is being harmed."""
     sent = Source(scenario, 0).messages(2000)
-    task = Task(scenario.settings, {})
+    task = Task(scenario.settings, {}, RUNTIME)
     for batch in decode([Message(m.topic, m.partition, 0, 0, None, m.value) for m in sent]):
         task.process(batch)
-    task.publish(None)
+    latest_weights(task)
 
 
 def check(broker, scenario):
     """Raises unless predictions, rejections and final weights are equal to the bit. Counts them."""
     counts = Counter()
     for number, partitions in enumerate(scenario.tasks):
-        task = Task(scenario.settings, {})
+        task = Task(scenario.settings, {}, RUNTIME)
         published = {
             kind: _lines(broker, Partition(f"{scenario.name}.{kind}", number))
             for kind in ("predictions", "rejected", "weights")
@@ -59,7 +60,7 @@ def _lines(broker, partition):
 def _in_order(broker, partitions, commits):
     """Every input message once. The commit log decides only which partition goes next."""
     inputs = {partition: _read(broker, partition) for partition in partitions}
-    for commit in read_commits(_read(broker, commits)) if len(inputs) > 1 else ():
+    for commit in read_commits(_read(broker, commits), {}) if len(inputs) > 1 else ():
         for index, count in zip(commit.runs[::2], commit.runs[1::2], strict=True):
             yield from islice(
                 inputs[commit.spans[index].topic, commit.spans[index].partition], count
@@ -82,7 +83,7 @@ def _expect_weights(lines, task):
         if weights["version"] <= last.get(weights.get("key"), {"version": -1})["version"]:
             raise Violation(f"weights: the version does not rise at {line[:100]}")
         last[weights.get("key")] = weights
-    final = {w.get("key"): json.loads(json_line(w)) for w in task.publish(None).weights}
+    final = {w.get("key"): json.loads(json_line(w)) for w in latest_weights(task)}
     for key in final.keys() | last.keys():
         if last.get(key) != final.get(key):
             raise Violation(f"weights: found {last.get(key)}, expected {final.get(key)}")

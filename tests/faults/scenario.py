@@ -5,7 +5,9 @@ from collections import defaultdict, deque
 from dataclasses import dataclass
 
 from streamreg.message import Outgoing, Partition
-from streamreg.settings import Settings
+from streamreg.settings import Runtime, Settings
+
+RUNTIME = Runtime(max_waiting=20_000)
 
 KEYS = 50
 LABEL_DELAY = 200  # records
@@ -28,7 +30,7 @@ class Scenario:
     @property
     def settings(self):
         key = "shop" if self.keyed else None
-        return Settings.of(target="y", id="id", key=key, time="t", max_waiting=20_000)
+        return Settings.of(target="y", id="id", key=key, time="t")
 
     @property
     def worker_options(self):
@@ -37,6 +39,7 @@ class Scenario:
             "inputs": self.topics[:1],
             "labels": () if self.keyed else self.topics[1:],
             "settings": self.settings,
+            "runtime": RUNTIME,
             "partitioned": self.keyed,
             "rows_per_message": self.rows_per_message,
         }

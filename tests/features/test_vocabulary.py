@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 
-from streamreg.features import hashing, vocabulary
+from streamreg import hashing
+from streamreg.features import vocabulary
 from tests.support.pipeline import linear, run
 
 
 def features(result):
-    return [feature.name for feature in result.task.model.layout.features]
+    return result.task.model.posterior()[0]
 
 
 def test_a_small_category_is_exactly_one_hot():
@@ -74,3 +75,38 @@ def test_the_table_agrees_with_a_dict_when_hashes_collide():
         assert hashing.get_all(table, pool).tolist() == [
             known.get(h, hashing.MISSING) for h in pool
         ]
+
+
+@pytest.mark.parametrize("place", [0, 3, 800])
+@pytest.mark.parametrize("crowd", [[0.5] * 1536, {f"k{i}": "v" for i in range(300)}], ids=len)
+def test_one_record_with_a_crowd_of_fields_costs_only_itself(place, crowd):
+    records = linear(1600)
+    odd = [r | {"z": crowd} if i == place else r for i, r in enumerate(records)]
+    result, clean = run(odd, model="ridge"), run(records, model="ridge")
+    result.task.checkpoint()
+    assert (features(result), result.summary["learned"]) == (features(clean), 1600)
+    assert result.means()[vocabulary.TRIAL :] == clean.means()[vocabulary.TRIAL :]
+    assert sum(map(len, result.task.store.values())) < 50_000
+
+
+def test_a_wide_table_is_exact_from_its_first_row():
+    x, y = np.random.default_rng(0).normal(size=(30, 100)), np.arange(30.0)
+    records = [{"x": row, "y": t} for row, t in zip(x.tolist(), y.tolist(), strict=True)]
+    weights = run(records, model="ridge", intercept=False).weights()[None]["weights"]
+    assert list(weights.values()) == pytest.approx(np.linalg.solve(np.eye(100) + x.T @ x, x.T @ y))
+
+
+def test_a_crowd_of_fields_that_stays_is_learned():
+    x = np.random.default_rng(0).normal(size=(300, 50))
+    later = [{"z": row, "y": 3 * row[49]} for row in x.tolist()]
+    weights = run([{"y": 0.0}] * 20 + later, model="ridge").weights()[None]["weights"]
+    assert weights["z.49"] == pytest.approx(3, abs=0.1)
+
+
+@pytest.mark.parametrize("lasting", [1, 10])
+def test_fields_that_come_and_go_leave_the_model_bounded_and_the_user_is_told(lasting):
+    records = [r | {f"f{i // lasting}": i} for i, r in enumerate(linear(4000))]
+    late = [r | {"new": r["b"], "y": r["y"] + 5 * r["b"]} for r in linear(300, seed=1)]
+    result = run(records + late, model="ridge")
+    assert len(features(result)) < 80 and "new" in features(result)
+    assert result.summary["learned"] == 4300 and "few others have" in result.notices[0]

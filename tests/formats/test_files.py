@@ -207,3 +207,24 @@ def test_no_bytes_crash_the_reader(tmp_path_factory, start, rest):
                 assert len(batch.lines) == batch.size
     except InputError as error:
         assert "\n" not in str(error)
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+@pytest.mark.parametrize("written", ["192.168.100.200", "1.200.300", "555 123 456", "1,200"])
+def test_a_key_or_a_category_that_could_be_a_grouped_number_stays_as_written(
+    delimiter, written, tmp_path
+):
+    mark = "," if delimiter == ";" else "."
+    rows = [delimiter.join([f'"{written}"'] * 2 + [f"{i}{mark}5"]) for i in range(5)]
+    (tmp_path / "a.csv").write_text("\n".join([delimiter.join("kcy"), *rows]))
+    replay(
+        tmp_path / "a.csv", tmp_path / "out", target="y", key="k", categorical="c", model="ridge"
+    )
+    (weights,) = read_lines(tmp_path / "out" / "weights.jsonl")
+    assert (weights["key"], list(weights["weights"])) == (written, ["intercept", f"c={written}"])
+
+
+def test_addresses_are_categories_with_no_option(tmp_path):
+    (tmp_path / "a.csv").write_text("ip,y\n192.168.100.200,2\n172.116.100.201,3\n")
+    replay(tmp_path / "a.csv", tmp_path / "out", target="y", model="ridge")
+    assert "ip=192.168.100.200" in read_lines(tmp_path / "out" / "weights.jsonl")[0]["weights"]

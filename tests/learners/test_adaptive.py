@@ -22,7 +22,9 @@ def run_late(phi, y, delay):
     rows, place = order % count, np.argsort(order)
     flags = np.where(order < count, PREDICT, LEARN).astype(np.uint8)
     out = np.empty((2 * count, model.learner.out_width))
-    events = Events(phi[rows], y[rows], np.zeros_like(rows), flags, place[rows], out)
+    events = Events(
+        phi[rows], y[rows], np.zeros_like(rows), flags, place[rows], out, np.zeros((len(rows), 2))
+    )
     model.learner.step(model.models, model.shared, events)
     return out[place[:count]]
 
@@ -292,7 +294,10 @@ def test_no_run_of_extreme_or_missing_values_makes_a_model_non_finite(model, key
         run_length = random.choice([1, 10, 500])
         cells = np.repeat(random.choice(sizes, (5000 // run_length, 5)), run_length, axis=0)
         cells *= random.uniform(-1, 1, cells.shape) if seed % 2 else random.integers(-1, 2, 5)
-        phi, y = cells[:, :4], cells[:, 4] > 0 if learned.learner.binary else cells[:, 4]
+        phi, y = (
+            cells[:, :4],
+            cells[:, 4] > 0 if learned.learner.family == "yes-no" else cells[:, 4],
+        )
         phi[random.random(phi.shape) < 0.1], phi[:, 0] = np.nan, 1
         out = learned.learn(phi, y, slots=random.integers(0, 3, len(phi)))
         weights = learned.weights()

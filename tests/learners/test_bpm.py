@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import norm
 
-from streamreg.learners.base import LEARN, PREDICT, Events
 from tests.support.learners import Model, fitted, linear
 
 
@@ -123,11 +122,10 @@ def test_sparse_ep_is_full_ep_when_no_row_has_two_features(passes):
 
 
 def test_features_that_collide_in_a_row_are_one_feature():
-    def table(pairs):
-        model = Model("sparse-bpm", 1, hash_bits=8)
-        zero, flags = np.zeros(1, np.int64), np.full(1, PREDICT | LEARN, np.uint8)
-        events = Events(np.array([pairs]), np.ones((1, 1)), zero, flags, zero, np.empty((1, 1)))
-        model.learner.step(model.models, model.shared, events)
+    def table(hashes, values):
+        model = Model("sparse-bpm", len(values), hash_bits=8)
+        model.learner.hashes = np.array(hashes)
+        model.learn([values], [1])
         return model.shared["table"]
 
-    assert_allclose(table([3, 0.5, 19, 1, 3 + 256, 2, 77, 0]), table([3, 2.5, 19, 1]))
+    assert_allclose(table([3, 19, 3 + 256, 77], [0.5, 1, 2, 0]), table([3, 19], [2.5, 1]))

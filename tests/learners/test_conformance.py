@@ -6,7 +6,7 @@ import pytest
 from streamreg.errors import SettingsError
 from streamreg.learners import MODELS, chosen
 from streamreg.learners.base import LEARN, PREDICT
-from streamreg.settings import LEARNER_OPTIONS, Settings
+from streamreg.settings import LearnerOption, Settings, declared
 from tests.support.learners import Model, linear
 
 PRIOR = {"features": ["x1", "intercept"], "mean": [[2], [-1]], "precision": [[3, 1], [1, 2]]}
@@ -57,7 +57,7 @@ def build(name, options, width=WIDTH, keys=1):
 
 
 def labelled(model, targets):
-    return (targets > 0).astype(float) if model.learner.binary else targets
+    return (targets > 0).astype(float) if model.learner.family == "yes-no" else targets
 
 
 def stream(model, seed, rows=ROWS):
@@ -175,7 +175,7 @@ def test_it_learns(name, options):
     model = build(name, options)
     phi, raw = linear(4, 1500, WIDTH, model.learner.targets, noise=0.1)
     late = model.learn(phi, labelled(model, raw))[1000:, : model.learner.targets]
-    if model.learner.binary:
+    if model.learner.family == "yes-no":
         assert np.mean((late > 0.5) == (raw[1000:] > 0)) > 0.88
     else:
         assert np.std(late - raw[1000:]) < 0.25 * np.std(raw)
@@ -188,7 +188,7 @@ def test_it_answers_before_any_label_and_with_hardly_a_feature(name, width):
         width += 1
     model = build(name, SMALL.get(name, {}) | {"intercept": width > 0}, width)
     predictions = model.learn(np.ones((20, width)), np.ones(20))
-    assert predictions[0, 0] == (0.5 if model.learner.binary else 0)
+    assert predictions[0, 0] == (0.5 if model.learner.family == "yes-no" else 0)
     assert np.isfinite(predictions[:, 0]).all()
     assert model.weights().mean.shape == (1, width)
     model.widen(3)
@@ -228,7 +228,9 @@ def test_published_uncertainty_is_positive_definite(name, options):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("option", LEARNER_OPTIONS)
+@pytest.mark.parametrize(
+    "option", [n for n, (_, o) in declared(Settings).items() if isinstance(o, LearnerOption)]
+)
 def test_an_option_has_an_effect_or_is_refused(name, option):
     width = 40 if option == "hash_bits" else 3  # enough features to collide
     usual = build(name, {}, width)

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from streamreg.errors import InputError
 from tests.support.learners import Model, fitted, linear
 
 
@@ -18,8 +17,8 @@ def test_a_fixed_step_with_decay_is_the_formula():
 def test_a_diverging_step_is_named_and_leaves_no_garbage(step, scale):
     phi, t = linear(0, 2000, 6)
     model = Model("lms", 6, step=step)
-    with pytest.raises(InputError, match=r"--step .* diverge"):
-        model.learn(scale * phi, t)
+    model.learn(scale * phi, t)
+    assert "makes lms diverge" in model.learner.complaint(model.shared)
     assert abs(model.predict(scale * phi)).max() < 1000 * abs(t).max()
 
 

@@ -18,12 +18,12 @@ GOOD = {"x": 1, "y": 2}
 @pytest.mark.parametrize("batch", [1, 3, 100])
 def test_bad_records_are_rejected_with_place_and_reason_and_touch_nothing(batch):
     bad = [b"\xff\xfe", b"[]", {"x": "abc", "y": 1}, {"x": 1, "y": "oops"}, b'{"x":1e999,"y":1}']
-    result = run([GOOD, *bad, GOOD], batch)
+    result = run([GOOD, *bad, GOOD], batch, numeric="x")
     assert result.reasons == {
         1: "the record is not UTF-8",
         2: "the record is not a JSON object",
         3: "'x' is not a number",
-        4: "the target 'y' is not a number",
+        4: "the target 'y' is not a number: 'oops'",
         5: "'x' is beyond ±1e+50",
     }
     assert base64.b64decode(result.rejected[0]["record"]) == b"\xff\xfe"
@@ -37,12 +37,19 @@ def test_a_rejected_record_brings_no_field_and_no_category():
         {"x": "?!", "c": "b", "z": 1, "y": 1},
         b'{"w":1e999,"v":1}',
     ]
-    assert list(run(records, model="ridge").weights()[None]["weights"]) == ["intercept", "x", "c=a"]
+    assert list(run(records, model="ridge", numeric="x").weights()[None]["weights"]) == [
+        "intercept",
+        "x",
+        "c=a",
+    ]
 
 
 @pytest.mark.parametrize("model", ["ols", "adaptive"])
 def test_every_spelling_of_a_missing_number_means_the_same(model):
-    start, gaps = linear(20), [{}, *({"a": v} for v in (None, "", " ", "NA", "nan", float("nan")))]
+    start, gaps = (
+        linear(20),
+        [{}, *({"a": v} for v in (None, "", " ", "NA", "\\N", "nan", float("nan")))],
+    )
     results = {run([*start, {"b": 1, "y": 1} | gap, start[0]], model=model).lines for gap in gaps}
     assert len(results) == 1
     assert run([*start, {"a": 0, "b": 1, "y": 1}, start[0]], model=model).lines not in results
@@ -91,7 +98,6 @@ def test_a_message_holds_one_object_on_any_lines_or_several_as_json_lines():
         (b'{"x":' + b"[" * 100_000, "nested more than 32"),
         ({"x": [0] * 5000}, "more than 4096 fields"),
         ({f"f{i}": 0 for i in range(5000)}, "more than 4096 fields"),
-        ({"z": [0] * 3000}, "2048 features"),
         ({"n" * 300: 1}, "longer than 256"),
         ({"a.b": 1, "a": {"b": 2}}, "two fields flatten"),
         (b'{"c":"\\ud800"}', "not UTF-8"),
@@ -106,29 +112,84 @@ def test_a_record_past_a_limit_costs_that_record_alone(record, reason):
     assert (result.summary["learned"], result.summary["fields"]) == (2, {"x": "number"})
 
 
-def test_a_new_field_in_every_record_stops_at_the_limit(monkeypatch):
+def test_the_number_of_features_has_a_limit(monkeypatch):
     monkeypatch.setattr(limits, "FEATURES", 20)
-    result = run([{f"f{i}": 1, "y": 1} for i in range(3000)] + [{"f0": 1, "y": 1}], model="lms")
-    assert (result.summary["learned"], result.task.model.design.width) == (20, 20)
+    result = run([{"z": [i] * 30, "c": f"v{i}", "y": 1} for i in range(200)], model="lms")
+    assert (result.summary["learned"], len(result.weights()[None]["weights"])) == (200, 20)
+    assert "not learned from" in result.notices[0]
 
 
-@pytest.mark.parametrize(("first", "later"), [("unknown", 3.5), (1, "abc")])
-def test_a_run_stops_when_most_values_contradict_a_fields_first(first, later):
-    records = [{"x": first, "y": 1}] + [{"x": later, "y": 1}] * 40
-    with pytest.raises(InputError, match=r"'x' began as a .* --categorical"):
-        run(records, 7)
-    with pytest.raises(InputError, match="'x' began as a"):
-        run(records[:6]).task.require_target_seen()
-    assert run(records, categorical="x").summary["learned"] == 41
+@pytest.mark.parametrize(("first", "later"), [(404, "timeout"), ("timeout", 404), (True, "2.9.1")])
+def test_a_field_may_change_its_kind_at_any_age(first, later):
+    records = linear(3000)
+    records[2000]["code"] = first
+    for record in records[2001::10]:
+        record["code"] = later
+    assert run(records).summary["learned"] == 3000
 
 
-def test_a_yes_no_target_that_turns_up_later_stops_a_numeric_model():
-    with pytest.raises(InputError, match="--model adaptive-bpm"):
-        run([{"id": 1, "x": 1}, {"id": 1, "y": True}], id="id")
+@pytest.mark.parametrize("odd", ["unknown", "\\N", "n/a", True, "2026-01-01"])
+def test_an_odd_first_value_decides_nothing(odd):
+    records = linear(1000)
+    result, clean = run([records[0] | {"a": odd}, *records]), run(records)
+    assert result.summary["learned"] == 1001 and result.summary["fields"]["a"] == "number"
+    assert result.summary["recent"]["mae"] < 1.1 * clean.summary["recent"]["mae"]
 
 
-def test_one_stray_yes_does_not_stop_a_model_that_has_long_learned_numbers():
-    assert list(run([*linear(1000), {"a": 1, "y": True}], 300).reasons) == [1000]
+def test_numbers_feed_a_number_and_other_text_a_category():
+    price = {1: 10, 2: 20, 3: 30, 4: 40, "5+": 70}
+    rooms = [list(price)[i] for i in np.random.default_rng(0).integers(5, size=500)]
+    result = run([{"rooms": r, "y": price[r]} for r in rooms] + [{"rooms": r} for r in price])
+    assert result.summary["learned"] == 500
+    assert result.means()[-5:] == pytest.approx(list(price.values()), abs=1)
+
+
+@pytest.mark.parametrize(
+    "tagged",
+    [
+        lambda tags: dict.fromkeys(tags, 1),
+        lambda tags: dict.fromkeys(tags, True),
+        lambda tags: dict.fromkeys(tags, "yes"),
+        lambda tags: tags,
+    ],
+)
+@pytest.mark.parametrize("model", ["adaptive", "ridge"])
+def test_that_a_tag_is_present_is_learned(tagged, model):
+    random, worth = np.random.default_rng(0), {"pool": 5, "gym": 2, "lift": 0}
+    lists = [random.permutation(list(worth))[: random.integers(4)].tolist() for _ in range(600)]
+    records = [
+        {"tags": tagged(t), "y": sum(map(worth.get, t)) + random.normal(0, 0.1)} for t in lists
+    ]
+    asked = [{"tags": tagged(t)} for t in ([], ["pool"], ["gym", "pool"], ["pool", "gym"])]
+    assert run(records + asked, model=model).means()[-4:] == pytest.approx([0, 5, 7, 7], abs=0.15)
+
+
+def test_declared_text_is_read_as_words():
+    notes = ["Late, LATE again!", "on time", "café was late", None, "On the dot"] * 40
+    records = [{"note": note, "y": 5.0 * ("late" in (note or "").lower())} for note in notes]
+    result = run([*records, {"note": "so late"}], text="note", model="ridge", l2=0.01)
+    assert result.summary["fields"] == {"note": "text"} and result.means()[-1] > 3
+    assert "note=café" in result.weights()[None]["weights"]
+
+
+@pytest.mark.parametrize("option", [{"ignore": "emb"}, {"features": "a,b"}])
+def test_what_is_left_out_is_not_read(option):
+    bulky = [[0.5] * 5000, {"n" * 300: 1}, json.loads("[" * 40 + "]" * 40)]
+    records = linear(30)
+    result = run([r | {"emb": bulky[i % 3]} for i, r in enumerate(records)], **option)
+    assert result.lines == run(records).lines and not result.task.notices()
+
+
+def test_a_record_that_is_only_predicted_changes_nothing():
+    records = [r | {"c": f"v{i % 300}"} for i, r in enumerate(linear(1000))]
+    result = run(records + [{"a": 1, "c": "new", "other": 3}] * 8, model="bayes")
+    assert len({(p["mean"], p["std"]) for p in result.predictions[-8:]}) == 1
+    assert result.weights() == run(records, model="bayes").weights()
+
+
+def test_a_new_feature_widens_a_prediction_by_its_prior():
+    result = run([{"x": 2, "c": "a", "y": 1}], model="bayes", alpha=2, beta=4)
+    assert result.predictions[0]["std"] ** 2 == pytest.approx(1 / 4 + (1 + 2**2 + 1) / 2)
 
 
 def test_the_first_usable_record_picks_the_model_even_after_a_restore():
@@ -153,7 +214,7 @@ def test_a_misspelt_target_is_warned_of_and_is_an_error_at_the_end():
         "no record has had 'prize', which --target names; the nearest is 'price'"
     ]
     with pytest.raises(InputError, match="nearest is 'price'"):
-        result.task.require_target_seen()
+        result.task.require_sound()
 
 
 def test_several_targets_are_each_predicted_and_must_come_together():
@@ -184,11 +245,7 @@ arbitrary = st.binary(max_size=20).map(lambda b: b.replace(b"\n", b"")) | st.dic
 def test_no_record_crashes_the_task_or_makes_a_model_non_finite(model, records, joined):
     options = {"model": model} | ({"id": "id", "time": "t"} if joined else {})
     records = [{"x": 1, "y": 1}, *records, {"id": "last", "x": 2}]
-    try:
-        result = run(records, **options)
-    except InputError as error:
-        assert "yes/no" in str(error)
-        return
+    result = run(records, **options)
     assert result.summary["records"] == len(records)
     assert all(p.get("mean", p.get("probability")) is not None for p in result.predictions)
     assert np.isfinite(list(result.weights()[None]["weights"].values())).all()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from streamreg import learners
-from streamreg.configure import configure
+from streamreg.configure import configure, configure_job
 from streamreg.errors import StateError
 from streamreg.pipeline.task import Task
 from tests.support.learners import is_binary
@@ -34,7 +34,7 @@ def test_batching_and_restoring_change_no_byte(model, keyed):
 def test_a_key_that_goes_cold_and_returns_has_lost_nothing(model):
     records, options = messy(300, 1, is_binary(model)), {"model": model, "key": "shop", **JOINED}
     cramped = run(records, max_keys=2, **options)
-    assert cramped.task.model.bank.slots == 2
+    assert sum(name.startswith("key/") for name in cramped.task.store) > 2
     assert everything(cramped)[:4] == everything(run(records, **options))[:4]
 
 
@@ -61,6 +61,24 @@ def test_a_prediction_changes_nothing_and_never_sees_its_own_label(model):
 def test_the_order_of_fields_in_a_record_does_not_matter():
     records = linear(50)
     assert run([dict(reversed(r.items())) for r in records]).lines == run(records).lines
+
+
+@pytest.mark.parametrize(
+    ("made", "given"),
+    [
+        ({"ignore": "a,b"}, {"ignore": "b,a"}),
+        ({"basis": ["poly:a:2", "poly:b:2"]}, {"basis": ["poly:b:2", "poly:a:2"]}),
+        ({}, {"level": 0.9, "model": "adaptive", "target_type": "number"}),
+        ({"id": "i", "max_waiting": 5}, {"id": "i", "max_waiting": 7}),
+        ({"id": "i", "time": "t"}, {"id": "i", "time": "t", "expire_after": "1h"}),
+    ],
+)
+def test_a_state_accepts_the_same_model_options_however_written_and_any_limits(made, given):
+    task = run(linear(5), **made).task
+    task.checkpoint()
+    settings, runtime = configure_job(target="y", **given)
+    resumed = Task(settings, task.store, runtime)
+    assert (resumed.summary(), resumed.runtime) == (task.summary(), runtime)
 
 
 def test_a_state_refuses_other_settings_by_name():

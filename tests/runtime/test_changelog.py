@@ -10,9 +10,10 @@ from streamreg.message import Message, Partition
 from streamreg.runtime import changelog
 from streamreg.runtime.changelog import Changelog, JournalEntry, restore_live
 from streamreg.runtime.worker import Worker
+from streamreg.settings import Runtime
 from tests.support.broker_tools import eventually, read_all
 from tests.support.command import streamreg
-from tests.support.pipeline import encoded, linear, messy
+from tests.support.pipeline import encoded, linear, messy, published
 from tests.support.workers import (
     after_each_commit,
     bayes,
@@ -43,7 +44,7 @@ class Log:
         ]
         self._read += len(batch)
         self.state.process(batch, ())
-        entry = JournalEntry((), batch, self.state.task.publish(publish).keys)
+        entry = JournalEntry((), batch, self.state.task.model.take_unpublished(publish))
         saved = self.state.save(entry, {INPUT: self._read}, checkpoint=checkpoint)
         self.messages += [Message(*PLACE, 0, 0, chunk.key, chunk.value) for chunk in saved]
         return {chunk.key.decode().partition("#")[0] for chunk in saved if chunk.value}
@@ -54,7 +55,7 @@ class Log:
 
 def restored(messages):
     state = Changelog(PLACE, {})
-    state.restore(messages, None)
+    state.restore(messages, None, Runtime())
     return state
 
 
@@ -66,11 +67,9 @@ def test_after_any_commit_the_topic_holds_the_task_and_its_position():
         for state in restored(log.messages), restored(log.compacted()):
             assert state.positions == log.state.positions
             assert state.task.summary() == log.state.task.summary()
-            assert list(state.task.model.keys.unpublished) == list(
-                log.state.task.model.keys.unpublished
-            )
+            assert list(state.task.model.unpublished()) == list(log.state.task.model.unpublished())
     assert kinds == {"head", "journal", "part"}
-    assert restored(log.compacted()).task.publish(None) == log.state.task.publish(None)
+    assert published(restored(log.compacted()).task) == published(log.state.task)
 
 
 def test_a_commit_costs_in_proportion_to_its_batch_or_the_keys_that_changed():
@@ -120,7 +119,7 @@ def test_the_first_format_can_be_read():
     )
     assert (state.head.entries, state.positions) == (1, {INPUT: 10})
     assert (state.task.summary()["learned"], state.task.summary()["waiting"]) == (9, 0)
-    slopes = {w["key"]: w["weights"]["x"] for w in state.task.publish(None).weights}
+    slopes = {w["key"]: w["weights"]["x"] for w in published(state.task)}
     # With α = β = 1 and no intercept, the weight is Σxy / (1 + Σx²).
     assert slopes == pytest.approx({"A": 60 / 31, "B": -60 / 31, "C": 1 / 2})
 

@@ -13,6 +13,7 @@ from streamreg.errors import InputError, SettingsError, StateError
 from streamreg.message import Outgoing
 from streamreg.offline.replay import replay
 from streamreg.runtime.worker import Worker
+from streamreg.settings import Runtime
 from tests.support.broker_tools import eventually, read_all, send
 from tests.support.command import command, refusal, streamreg
 from tests.support.kafka_server import PASSWORD, free_addresses
@@ -40,7 +41,7 @@ def test_a_restarted_worker_goes_on_as_if_it_had_never_stopped(broker, topic):
     put(broker, topic, records[:400])
     work(broker, topic, settings)
     put(broker, topic, records[400:])
-    summary = work(broker, topic, None, max_keys=2)
+    summary = work(broker, topic, None, runtime=Runtime(max_keys=2))
     expected = undisturbed(read_all(broker, topic), settings)
     assert lines(broker, f"{topic}-w.predictions") == expected
     assert (summary["records"], summary["predicted"]) == (len(records), len(expected))
@@ -111,7 +112,8 @@ def test_a_backlog_of_two_topics_joins_every_label_however_they_are_partitioned(
     features[0]["t"] = "2099-01-01T00:00:00Z"
     put(broker, f"{topic}-y", [{"id": i, "t": 10 * i + 50, "y": i % 5} for i in range(3000)], 4)
     put(broker, topic, features, 3)
-    summary = work(broker, topic, bayes(id="id", time="t", max_waiting=50), labels=f"{topic}-y")
+    options = {"labels": f"{topic}-y", "runtime": Runtime(max_waiting=50)}
+    summary = work(broker, topic, bayes(id="id", time="t"), **options)
     assert (summary["predicted"], summary["learned"]) == (3000, 3000)
 
 

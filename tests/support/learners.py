@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamreg.learners import chosen
-from streamreg.learners.base import LEARN, PREDICT, Events, Feature, Kind
+from streamreg.learners import chosen, require_suited
+from streamreg.learners.base import LEARN, PREDICT, Events, Feature, Kind, Sparse
 from streamreg.settings import Settings
 
 
@@ -12,7 +12,7 @@ def learner_of(model):
 
 
 def is_binary(model):
-    return learner_of(model).binary
+    return learner_of(model).family == "yes-no"
 
 
 def features(width, intercept=True, indicators=()):
@@ -22,14 +22,11 @@ def features(width, intercept=True, indicators=()):
     return [Feature("intercept", Kind.INTERCEPT), *named[1:]] if intercept else named
 
 
-def hashes(width, key=0):
-    return np.random.default_rng(key).integers(0, 2**52, width).astype(float)
-
-
 class Model:
     def __init__(self, model, width, slots=1, target="y", indicators=(), **options):
         self.indicators = indicators
         self.settings = Settings.of(model=model, target=target, **options)
+        require_suited(self.settings, learner_of(model).family)
         self.learner = self._learner(width)
         self.models, self.shared = self.learner.blank(slots), self.learner.blank_shared()
 
@@ -37,13 +34,10 @@ class Model:
         """Every event's row of `out`. `issued` has the earlier row of events that only learn."""
         phi = np.array(phi, float, ndmin=2, order="C")
         count = len(phi)
-        if self.learner.hashed:
-            salted = [hashes(phi.shape[1], key) for key in np.broadcast_to(keys, count)]
-            phi = np.stack([np.reshape(salted, phi.shape), phi], axis=2).reshape(count, -1)
         out = np.full((count, self.learner.out_width), np.nan) if issued is None else issued.copy()
         targets = np.array(targets, float, order="C").reshape(count, self.learner.targets)
         slots, flags = np.full(count, slots, np.int64), np.full(count, flags, np.uint8)
-        events = Events(phi, targets, slots, flags, np.arange(count), out)
+        events = Events(phi, targets, slots, flags, np.arange(count), out, *self._rest(count, keys))
         self.learner.step(self.models, self.shared, events)
         return out
 
@@ -57,14 +51,12 @@ class Model:
 
     def weights(self, slot=0):
         if self.learner.hashed:
-            return self.learner.weights_at(self.shared, hashes(self.learner.width))
+            return self.learner.weights_at(self.shared, 0, np.zeros(0, np.int64))
         return self.learner.weights(self.models, self.shared, slot)
 
     def refine(self, phi, labels, passes):
         phi = np.array(phi, float)
-        if self.learner.hashed:
-            salted = np.broadcast_to(hashes(phi.shape[1]), phi.shape)
-            phi = np.stack([salted, phi], axis=2).reshape(len(phi), -1)
+        phi = self.learner.rows(Events(phi, *[None] * 5, *self._rest(len(phi), 0)))
         labels = np.array(labels, float)[:, None]
         return self.learner.refine(self.models, self.shared, 0, phi, labels, passes)
 
@@ -81,6 +73,12 @@ class Model:
         for arrays, stored in zip((self.models, self.shared), saved, strict=True):
             for name, array in arrays.items():
                 array[...] = np.frombuffer(stored[name]).reshape(array.shape)
+
+    def _rest(self, count, keys):
+        """No unseen features, and no categories."""
+        salts = np.broadcast_to(keys, count).astype(np.int64) * 0x1E3779B97F4A7C15
+        sparse = Sparse(np.zeros((count, 0), np.int64), salts)
+        return np.zeros((count, 2)), sparse if self.learner.hashed else None
 
     def _learner(self, width):
         named = features(width, self.settings.intercept, self.indicators)

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from streamreg.configure import configure
+from streamreg.configure import configure_job
 from streamreg.formats import encode, messages
 from streamreg.message import Message
 from streamreg.pipeline.task import Task
@@ -49,13 +49,17 @@ class Result:
 
     def weights(self):
         """The last weights message of each key. Ask once."""
-        return {message.get("key"): message for message in self.task.publish(None).weights}
+        return {message.get("key"): message for message in published(self.task)}
 
 
-def run(records, batch=1000, restore_at=(), max_keys=100_000, labels=(), **options):
+def published(task, limit=None):
+    return [task.model.weights(key) for key in task.model.take_unpublished(limit)]
+
+
+def run(records, batch=1000, restore_at=(), labels=(), **options):
     """Records are dicts, bytes or None. `labels` are the places of those on a labels topic."""
-    settings, store = configure(**{"target": "y", **options}), {}
-    result = Result(Task(settings, store, max_keys))
+    (settings, runtime), store = configure_job(**{"target": "y", **options}), {}
+    result = Result(Task(settings, store, runtime))
     sent = [
         Message("labels" if i in labels else "in", 0, i, 0, None, encoded(record))
         for i, record in enumerate(records)
@@ -64,8 +68,10 @@ def run(records, batch=1000, restore_at=(), max_keys=100_000, labels=(), **optio
     for start, stop in pairwise(cuts):
         if start in restore_at:
             result.task.checkpoint()
-            result.task = Task(settings, store := dict(store), max_keys)
-        for decoded in messages.decode(sent[start:stop], ["labels"]):
+            result.task = Task(settings, store := dict(store), runtime)
+        for decoded in messages.decode(
+            sent[start:stop], ["labels"], result.task.model.schema.wants
+        ):
             outcome = result.task.process(decoded)
             result.lines += encode.prediction_lines(outcome)
             result.rejected += [json.loads(encode.rejection_line(r)) for r in outcome.rejections]

@@ -35,7 +35,6 @@ from streamreg.learners.adaptive.number_keyed import (
 from streamreg.learners.adaptive.number_weights import key_posterior, posterior
 from streamreg.learners.adaptive.scaler import number_columns
 from streamreg.learners.base import (
-    DEFAULT_LEVEL,
     LEARN,
     PREDICT,
     Arrays,
@@ -58,7 +57,7 @@ class Adaptive(Learner):
     def __init__(self, settings: Settings, features: Sequence[Feature]) -> None:
         super().__init__(settings, features)
         self.numbers = number_columns(settings, features)
-        self.level = settings.level or DEFAULT_LEVEL
+        self.level = settings.value("level")
         self.keyed = settings.key is not None
 
     @property
@@ -98,6 +97,8 @@ class Adaptive(Learner):
         blend(open_keys(models, shared), np.empty(EXPERTS), self.level, events)
 
     def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
+        if self.keyed:
+            return super().prepare(models, shared, events)
         ensemble, quantiles = open_ensemble(models, self.numbers, FILTERS), models["quantiles"]
         in_turn = np.arange(len(events.slots))
         return partial(

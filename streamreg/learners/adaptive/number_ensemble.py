@@ -12,6 +12,7 @@ import numpy as np
 
 from streamreg.compiled import Bools, Floats, Ints, inlined, lean_kernel
 from streamreg.learners.adaptive.kalman import (
+    PRIOR,
     Records,
     blank_records,
     clip,
@@ -23,10 +24,10 @@ from streamreg.learners.adaptive.kalman import (
 )
 from streamreg.learners.adaptive.noise import NOISE, learn_spread, spread_at, tame, weigh
 from streamreg.learners.adaptive.scaler import COLUMN, RESOLUTION, observe, settle, standardise
-from streamreg.learners.base import LEARN, PREDICT, Arrays, Events
-from streamreg.learners.prefetch import prefetch
+from streamreg.learners.base import LEARN, NEW_INDICATORS, PREDICT, Arrays, Events
 from streamreg.learners.simd import dot_run
 from streamreg.learners.vectors import add_scaled, clear, copy, dot
+from streamreg.prefetch import prefetch
 
 # Each filter's rates, from steady to agile. A key has fewer, to stay small.
 FILTERS = np.array([(4, 0, 0), (4, 2**-13, 2**-13), (4, 0.5, 2**-7)])
@@ -265,7 +266,8 @@ def walk(
         if events.flags[i] & PREDICT:
             for t in range(len(work.errors)):
                 note = events.out[i, note_at(first, len(work.filters), t)]
-                forecast(ensemble, slot, work, t, seen[1], note)
+                doubt = work.filters[0, PRIOR] * events.unseen[i, NEW_INDICATORS]
+                forecast(ensemble, slot, work, t, seen[1] + doubt, note)
         if events.flags[i] & LEARN:
             notes = events.out[events.origins[i], first:]
             learn(ensemble, slot, work, phi, events.targets[i], seen, notes)

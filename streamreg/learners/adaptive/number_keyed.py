@@ -36,7 +36,7 @@ from streamreg.learners.adaptive.number_ensemble import (
     note_width,
 )
 from streamreg.learners.base import LEARN, PREDICT, Arrays, Events
-from streamreg.learners.prefetch import prefetch
+from streamreg.prefetch import prefetch
 
 NEWCOMER = 2.0  # a new key's error variance over that of the keys that the pool knows
 OFFSET_RATE = 0.02

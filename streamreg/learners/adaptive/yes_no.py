@@ -33,17 +33,26 @@ from streamreg.learners.adaptive.yes_no_ensemble import (
     open_ensemble,
     posterior,
 )
-from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Feature, Learner, Weights
-from streamreg.learners.prefetch import prefetch
+from streamreg.learners.base import (
+    LEARN,
+    NEW_INDICATORS,
+    PREDICT,
+    Arrays,
+    Events,
+    Feature,
+    Learner,
+    Weights,
+)
 from streamreg.learners.probit import log_normal_cdf, normal_cdf
 from streamreg.learners.vectors import dot
+from streamreg.prefetch import prefetch
 from streamreg.settings import Settings
 
 OFFSET_DRIFT = 1e-3
 
 
 class AdaptiveBpm(Learner):
-    binary = True
+    family = "yes-no"
     outputs = ("probability",)
     takes_missing = True
 
@@ -103,7 +112,8 @@ def walk(ensemble: Ensemble, work: Work, events: Events) -> None:
         slot, phi = events.slots[i], events.phi[i]
         weight = look(ensemble, slot, work, phi)
         if events.flags[i] & PREDICT:
-            events.out[i, 0] = normal_cdf(forecast(ensemble, slot, work, events.out[i, 1:]))
+            unseen, out = events.unseen[i, NEW_INDICATORS], events.out[i]
+            out[0] = normal_cdf(forecast(ensemble, slot, work, unseen, out[1:]))
         if events.flags[i] & LEARN:
             sign = 2 * events.targets[i, 0] - 1
             learn(ensemble, slot, work, phi, sign, weight, events.out[events.origins[i], 1:])
@@ -129,11 +139,11 @@ def walk_keyed(
         prefetch((offsets, losses), ahead)
         pool_weight, weight = look(pool, 0, pool_work, phi), look(ensemble, slot, work, phi)
         if events.flags[i] & PREDICT:
-            out = events.out[i]
+            unseen, out = events.unseen[i, NEW_INDICATORS], events.out[i]
             margins = out[experts:]
-            margins[POOLED] = forecast(pool, 0, pool_work, out[1:own])
+            margins[POOLED] = forecast(pool, 0, pool_work, unseen, out[1:own])
             margins[MOVED] = clip(margins[POOLED] + offset[0], SURE)
-            margins[OWN] = forecast(ensemble, slot, work, out[own:experts])
+            margins[OWN] = forecast(ensemble, slot, work, unseen, out[own:experts])
             share_out(ensemble.labels[slot], losses[slot], cohorts, shares)
             out[0] = normal_cdf(dot(shares, margins))
         if events.flags[i] & LEARN:

@@ -12,6 +12,7 @@ import numpy as np
 from streamreg.compiled import Bools, Floats, inlined
 from streamreg.learners.adaptive.kalman import (
     DRIFT,
+    PRIOR,
     Records,
     blank_records,
     clip,
@@ -109,7 +110,7 @@ def look(ensemble: Ensemble, slot: int, work: Work, phi: Floats) -> float:
 
 
 @inlined
-def forecast(ensemble: Ensemble, slot: int, work: Work, note: Floats) -> float:
+def forecast(ensemble: Ensemble, slot: int, work: Work, unseen: float, note: Floats) -> float:
     """The stack's margin.
 
     The note takes the count of labels so far, then the stack's inputs: the steady filter's
@@ -117,7 +118,8 @@ def forecast(ensemble: Ensemble, slot: int, work: Work, note: Floats) -> float:
     """
     note[0], inputs = ensemble.labels[slot], note[1:]
     for k in range(len(inputs)):
-        margin = dot_run(ensemble.m[slot, k, 0], work.z) / math.sqrt(1 + work.leverages[k])
+        leverage = work.leverages[k] + work.filters[k, PRIOR] * unseen
+        margin = dot_run(ensemble.m[slot, k, 0], work.z) / math.sqrt(1 + leverage)
         inputs[k] = clip(margin, SURE) - (inputs[0] if k else 0.0)
     return clip(dot(ensemble.stack_m[slot], inputs), SURE)
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from streamreg.compiled import Floats, Ints, lean_kernel
 from streamreg.learners.base import (
-    DEFAULT_LEVEL,
     LEARN,
     PREDICT,
     Arrays,
@@ -43,7 +42,7 @@ class Bayes(Ridge):
 
     def __init__(self, settings: Settings, features: Sequence[Feature]) -> None:
         super().__init__(settings, features)
-        self.quantile = NormalDist().inv_cdf((1 + (settings.level or DEFAULT_LEVEL)) / 2)
+        self.quantile = NormalDist().inv_cdf((1 + settings.value("level")) / 2)
         # α and β, with 0 for each one to estimate; None keeps the estimation from being compiled.
         given = float(settings.alpha or 0), float(settings.beta or 0)
         self.given = None if all(given) else given
@@ -72,6 +71,7 @@ class Bayes(Ridge):
             self.retention,
             self.quantile,
             unpacked(events),
+            events.unseen,
         )
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
@@ -141,6 +141,7 @@ def _walk(
     retention: float,
     quantile: float,
     rows: Rows,
+    unseen: Floats,
 ) -> None:
     phi, targets, slots, flags, out = rows
     width = phi.shape[1]
@@ -153,6 +154,7 @@ def _walk(
         else:
             leverage = predict(posterior, phi[i], x)
         if flags[i] & PREDICT:
+            leverage += (unseen[i, 0] + unseen[i, 1]) / ridges[slot]
             leverage = min(leverage, 1e300)  # which a huge row and a flat prior can exceed
             for k in range(len(beta)):
                 mean = x[width + k]

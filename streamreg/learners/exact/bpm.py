@@ -4,11 +4,12 @@ P(true) = NormalCDF(mᵀφ / √(φᵀSφ + noise variance)). Assumed-density fi
 site when it arrives. With a window, the latest sites are revised by EP before they are settled.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from streamreg.compiled import Floats, lean_kernel
+from streamreg.compiled import Floats, inlined, lean_kernel
 from streamreg.learners.base import (
     LEARN,
     PREDICT,
@@ -34,7 +35,7 @@ from streamreg.learners.exact.sites import (
     measure_and_predict,
     sweep,
 )
-from streamreg.learners.probit import DEFAULT_NOISE_VARIANCE
+from streamreg.learners.probit import normal_cdf
 from streamreg.learners.simd import scratch
 from streamreg.learners.vectors import copy
 from streamreg.settings import Settings
@@ -45,13 +46,13 @@ _CONVERGED, _MOST_SWEEPS = 1e-3, 8
 
 class Bpm(Learner):
     options = ("noise_variance", "window", "half_life", "prior")
-    binary = True
+    family = "yes-no"
     outputs = ("probability",)
     refines = True
 
     def __init__(self, settings: Settings, features: Sequence[Feature]) -> None:
         super().__init__(settings, features)
-        self.noise = float(settings.noise_variance or DEFAULT_NOISE_VARIANCE)
+        self.noise = float(settings.value("noise_variance"))
         self.retention = retention(settings)
         self.window = settings.window or 0
         self.revises = bool(settings.window or settings.half_life)
@@ -68,12 +69,13 @@ class Bpm(Learner):
         return models
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
+        rows = unpacked(events), events.unseen
         if self.revises:
             arrays = models["posterior"], models["settled"], models["sites"], models["count"]
             base = np.empty_like(self.prior)
-            _walk_revising(*arrays, self.prior, self.noise, self.retention, base, unpacked(events))
+            _walk_revising(*arrays, self.prior, self.noise, self.retention, base, *rows)
         else:
-            _walk(models["posterior"], self.noise, unpacked(events))
+            _walk(models["posterior"], self.noise, *rows)
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         mean, covariance = factor.mean_and_covariance(models["posterior"][slot], self.width, 1)
@@ -109,11 +111,19 @@ class Bpm(Learner):
         return {"log_evidence": log_evidence(posterior, self.prior, sites, self.noise, x)}
 
 
+@inlined
+def _widened(probability: float, mean: float, variance: float, unseen: Floats) -> float:
+    """With the prior's variance of 1 for each weight that the model does not have yet."""
+    added = unseen[0] + unseen[1]
+    return normal_cdf(mean / math.sqrt(variance + added)) if added else probability
+
+
 @lean_kernel
 def _walk(
     posteriors: Floats,
     noise: float,
     rows: Rows,
+    unseen: Floats,
 ) -> None:
     phi, targets, slots, flags, out = rows
     width = phi.shape[1]
@@ -129,7 +139,7 @@ def _walk(
         label = targets[i, 0] if flags[i] & LEARN else 0.0
         probability, precision, site[width] = match(x[-1], variance, noise, label)
         if flags[i] & PREDICT:
-            out[i, 0] = probability
+            out[i, 0] = _widened(probability, x[-1], variance + noise, unseen[i])
         if not flags[i] & LEARN:
             precision = 0.0
     if precision:
@@ -147,6 +157,7 @@ def _walk_revising(
     retention: float,
     base: Floats,
     rows: Rows,
+    unseen: Floats,
 ) -> None:
     """The posterior is the prior, the settled sites, and a ring of sites that EP still revises."""
     phi, targets, slots, flags, out = rows
@@ -159,7 +170,7 @@ def _walk_revising(
         label = targets[i, 0] if flags[i] & LEARN else 0.0
         probability, precision, measurement = match(x[-1], variance, noise, label)
         if flags[i] & PREDICT:
-            out[i, 0] = probability
+            out[i, 0] = _widened(probability, x[-1], variance + noise, unseen[i])
         if not flags[i] & LEARN:
             continue
         forget(settled, width, len(x), retention)

@@ -8,7 +8,6 @@ import math
 import numpy as np
 
 from streamreg.compiled import Floats, inlined, lean_kernel
-from streamreg.errors import InputError
 from streamreg.learners.base import (
     LEARN,
     PREDICT,
@@ -38,19 +37,26 @@ class Lms(Learner):
             return models | {"largest": np.zeros((slots, self.targets))}
         return models | {"count": np.zeros(slots), "moments": np.zeros((slots, 2, self.width))}
 
+    def blank_shared(self) -> Arrays:
+        return {"steepest": np.zeros(1)} if self.settings.step else {}
+
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
-        keep, step = 1.0 - (self.settings.decay or 0), self.settings.step
+        keep, step = 1.0 - self.settings.value("decay"), self.settings.step
         if step is None:
             centred = self.width > 0 and self.features[0].kind == Kind.INTERCEPT
             arrays = models["weights"], models["count"], models["moments"]
             _walk_normalised(*arrays, keep, centred, unpacked(events))
-        elif norm := _walk_fixed(
-            models["weights"], models["largest"], keep, float(step), unpacked(events)
-        ):
-            raise InputError(
-                f"--step {step:g} makes lms diverge: these rows need a step below {2 / norm:.2g}, "
-                "or leave --step out for one that sets itself"
-            )
+        else:
+            arrays = models["weights"], models["largest"], shared["steepest"]
+            _walk_fixed(*arrays, keep, float(step), unpacked(events))
+
+    def complaint(self, shared: Arrays) -> str | None:
+        if not shared or not (norm := shared["steepest"][0]):
+            return None
+        return (
+            f"--step {self.settings.step:g} makes lms diverge on some rows, which took a shorter"
+            f" one: they need a step below {2 / norm:.2g}, or leave --step out"
+        )
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         return Weights(models["weights"][slot].copy())
@@ -66,11 +72,12 @@ def _descend(w: Floats, keep: float, scale: float, direction: Floats) -> None:
 def _walk_fixed(
     weights: Floats,
     largest: Floats,
+    steepest: Floats,
     keep: float,
     step: float,
     rows: Rows,
-) -> float:
-    """Returns 0, or ‖φ‖² of the row whose step would have diverged, and which is not taken."""
+) -> None:
+    """A step that would diverge is cut to the one that fits its row. `steepest` has their ‖φ‖²."""
     phi, targets, slots, flags, out = rows
     for i in range(len(flags)):
         slot, x = np.uint64(slots[i]), phi[i]
@@ -84,9 +91,10 @@ def _walk_fixed(
                 largest[slot, k] = max(largest[slot, k], abs(targets[i, k]))
                 growth = step * norm - keep  # what the step multiplies this row's error by
                 if growth > 1 and abs(error) * growth > _DIVERGED * largest[slot, k]:
-                    return norm
-                _descend(w, keep, step * error, x)
-    return 0.0
+                    steepest[0] = max(steepest[0], norm)
+                    _descend(w, keep, error / norm, x)
+                else:
+                    _descend(w, keep, step * error, x)
 
 
 @lean_kernel

@@ -81,7 +81,7 @@ class Ridge(Learner):
 
     def _first_scales(self) -> tuple[float, float]:
         """λ and β before any sample."""
-        return 1.0 if self.settings.l2 is None else max(self.settings.l2, 1e-100), 1.0
+        return max(float(self.settings.value("l2")), 1e-100), 1.0
 
 
 @lean_kernel

@@ -9,9 +9,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamreg import hashing
 from streamreg.compiled import Floats, Ints, lean_kernel
 from streamreg.learners.base import (
     LEARN,
+    NEW_NUMBERS,
     PREDICT,
     Arrays,
     Events,
@@ -21,24 +23,24 @@ from streamreg.learners.base import (
     Weights,
     unpacked,
 )
-from streamreg.learners.probit import DEFAULT_NOISE_VARIANCE, normal_cdf, probit_moments
+from streamreg.learners.probit import normal_cdf, probit_moments
 from streamreg.settings import Settings
 
-DEFAULT_HASH_BITS = 22
 MEAN, GAINED = 0, 1
 
 
 class SparseBpm(Learner):
     options = ("noise_variance", "hash_bits")
-    binary = True
+    family = "yes-no"
     outputs = ("probability",)
     hashed = True
     refines = True
 
     def __init__(self, settings: Settings, features: Sequence[Feature]) -> None:
         super().__init__(settings, features)
-        self.noise = float(settings.noise_variance or DEFAULT_NOISE_VARIANCE)
-        self.buckets = 2 ** (settings.hash_bits or DEFAULT_HASH_BITS)
+        self.noise = float(settings.value("noise_variance"))
+        self.buckets = 2 ** settings.value("hash_bits")
+        self.hashes = np.array([hashing.hash_name(feature.name) for feature in features], np.int64)
 
     def blank(self, slots: int) -> Arrays:
         return {}
@@ -47,18 +49,31 @@ class SparseBpm(Learner):
         return {"table": np.zeros((self.buckets, 2))}
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
-        _walk(shared["table"], self.noise, *_room(events.phi), unpacked(events))
+        pairs = events._replace(phi=self.rows(events))
+        _walk(shared["table"], self.noise, *_room(pairs.phi), unpacked(pairs), events.unseen)
+
+    def rows(self, events: Events) -> Floats:
+        """Pairs: a feature's hash, made particular to the row's key, and its value or 0."""
+        assert events.sparse is not None
+        phi, (values, keys) = events.phi, events.sparse
+        hashes = np.hstack([np.broadcast_to(self.hashes, phi.shape), values])
+        pairs = hashing.salted(hashes, keys[:, None]), np.hstack([phi, values != 0])
+        return np.stack(pairs, 2).reshape(len(phi), -1)
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
-        """None: a slot does not know its features' hashes, which `weights_at` takes."""
-        return self.weights_at(shared, np.empty(0))
+        raise NotImplementedError("a slot does not know its key, which `weights_at` takes")
 
-    def weights_at(self, shared: Arrays, hashes: Floats) -> Weights:
+    def weights_at(self, shared: Arrays, key: int, values: Ints) -> Weights:
+        hashes = hashing.salted(np.concatenate([self.hashes, values]), key)
         mean, gained = shared["table"][self._buckets(hashes)].T.copy()
         return Weights(mean[None], variance=1 / (1 + gained[None]))
 
-    def widen(self, models: Arrays, narrow: Learner) -> Arrays:
-        return models
+    def draw(self, shared: Arrays, events: Events, random: np.random.Generator) -> Floats:
+        pairs = self.rows(events)
+        buckets, places = np.unique(self._buckets(pairs[:, ::2]), return_inverse=True)
+        mean, gained = shared["table"][buckets].T
+        drawn = random.normal(mean, (1 + gained) ** -0.5)
+        return (drawn[places] * pairs[:, 1::2]).sum(axis=1, keepdims=True)
 
     def widen_shared(self, shared: Arrays, narrow: Learner) -> Arrays:
         return shared
@@ -144,13 +159,14 @@ def _walk(
     values: Floats,
     seen: Ints,
     rows: Rows,
+    unseen: Floats,
 ) -> None:
     phi, targets, _, flags, out = rows
     for i in range(len(flags)):
         used = buckets[: _gather(phi[i], len(table), buckets, values, seen)]
         mean, variance = _marginal(table, used, values)
         if flags[i] & PREDICT:
-            out[i, 0] = normal_cdf(mean / math.sqrt(variance + noise))
+            out[i, 0] = normal_cdf(mean / math.sqrt(variance + unseen[i, NEW_NUMBERS] + noise))
         if flags[i] & LEARN:
             _learn(table, used, values, mean, variance, noise, targets[i, 0])
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from streamreg.data.batch import Record
 from streamreg.errors import SettingsError
 from streamreg.features.fields import Field
-from streamreg.pipeline.draws import draw
-from streamreg.pipeline.single import Record, Single
+from streamreg.pipeline.model import Model
 from streamreg.views.figures import style
 from streamreg.views.figures.samples import by_answer, interval_name
 from streamreg.views.figures.style import ORANGE, Trace, axis, band, dots, figure, line
@@ -20,24 +20,25 @@ _CURVE_POINTS, _SURFACE_POINTS, _DRAWS, _SAMPLES = 120, 40, 8, 600
 
 
 def shape(run: Run, fitted: FittedModel) -> Panel | None:
-    if not (single := fitted.single):
+    if not (model := fitted.model):
         return None
-    fields = list(single.model.layout.fields.values())
-    if not 1 <= len(fields) <= 1 + run.binary or any(field.kind != "number" for field in fields):
+    kinds = model.fields()
+    if len(kinds) > 1 + run.binary or set(kinds.values()) != {"number"}:
         return None
+    fields = [model.schema.field(name) or Field(name) for name in kinds]
     own = run.samples_of(fitted.key)[-_SAMPLES:]
     points = _CURVE_POINTS if len(fields) == 1 else _SURFACE_POINTS
     # Every key's inputs set the range, since a rare key has few of its own.
     grids = [_grid(column(run.samples, f"input_{n}"), f, points) for n, f in enumerate(fields, 1)]
     if not all(map(len, grids)):
         return None
-    key = {field: fitted.key} if (field := single.model.settings.key) else {}
+    key = {field: fitted.key} if (field := model.settings.key) else {}
     inputs = zip(*(mesh.ravel().tolist() for mesh in np.meshgrid(*grids)), strict=True)
     names = [field.name for field in fields]
     records = [key | dict(zip(names, point, strict=True)) for point in inputs]
     if len(fields) == 2:
-        return _surface(run, single, records, names, grids, own)
-    return _curve(run, single, records, names[0], grids[0], own)
+        return _surface(run, model, records, names, grids, own)
+    return _curve(run, model, records, names[0], grids[0], own)
 
 
 def _grid(seen: np.ndarray, field: Field, points: int) -> np.ndarray:
@@ -46,31 +47,31 @@ def _grid(seen: np.ndarray, field: Field, points: int) -> np.ndarray:
     return np.linspace(ends[0], ends[1], points).clip(-field.bound, field.bound)
 
 
-def _predicted(run: Run, single: Single, records: Sequence[Record], *names: str) -> np.ndarray:
+def _predicted(run: Run, model: Model, records: Sequence[Record], *names: str) -> np.ndarray:
     """Outputs × records, for the first target."""
 
     def first(value: Any) -> Any:
         return value[run.targets[0]] if isinstance(value, dict) else value
 
-    predictions = map(single.predict, records)
+    predictions = map(model.predict, records)
     return np.array([[first(one.get(name)) for name in names] for one in predictions], float).T
 
 
 def _curve(
     run: Run,
-    single: Single,
+    model: Model,
     records: Sequence[Record],
     name: str,
     x: np.ndarray,
     samples: Sequence[Sample],
 ) -> Panel:
     output = "probability" if run.binary else "mean"
-    middle, lower, upper = _predicted(run, single, records, output, "lower", "upper")
+    middle, lower, upper = _predicted(run, model, records, output, "lower", "upper")
     outcome = column(samples, "outcome")
     traces = [
         *band(x, lower, upper, interval_name(run)),
         dots(column(samples, "input_1"), outcome, "outcome", opacity=0.45),
-        *([] if run.binary else _draws(single, records, x)),
+        *([] if run.binary else _draws(model, records, x)),
         line(x, middle, output, width=2.5),
     ]
     inner = np.c_[middle, lower, upper][len(x) // 20 : -len(x) // 20]  # a polynomial's ends fly off
@@ -79,10 +80,10 @@ def _curve(
     return Panel("Fitted curve", "The latest model, over recent samples.", plot)
 
 
-def _draws(single: Single, records: Sequence[Record], x: np.ndarray) -> list[Trace]:
+def _draws(model: Model, records: Sequence[Record], x: np.ndarray) -> list[Trace]:
     random = np.random.default_rng(0)  # so that the curves move only when the model does
     try:
-        curves = [draw(single, records, random)[:, 0] for _ in range(_DRAWS)]
+        curves = [model.draw(records, random)[:, 0] for _ in range(_DRAWS)]
     except SettingsError:  # the model has no posterior
         return []
     shared = {"legendgroup": "draws", "opacity": 0.55, "hoverinfo": "skip"}
@@ -94,13 +95,13 @@ def _draws(single: Single, records: Sequence[Record], x: np.ndarray) -> list[Tra
 
 def _surface(
     run: Run,
-    single: Single,
+    model: Model,
     records: Sequence[Record],
     names: Sequence[str],
     grids: Sequence[np.ndarray],
     samples: Sequence[Sample],
 ) -> Panel:
-    probability = _predicted(run, single, records, "probability").reshape(len(grids[1]), -1)
+    probability = _predicted(run, model, records, "probability").reshape(len(grids[1]), -1)
     surface = {
         "type": "contour",
         "x": style.values(grids[0]),

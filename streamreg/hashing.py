@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from streamreg.compiled import Flags, Floats, Ints, inlined, kernel, lean_kernel
-from streamreg.learners.prefetch import prefetch
+from streamreg.prefetch import prefetch
 
 MISSING = np.iinfo(np.int64).min
 FLOAT_BITS = (1 << 52) - 1  # as much of a hash as a float holds exactly
@@ -24,12 +24,16 @@ def hashes_and_lengths(names: pl.Series) -> tuple[Ints, Ints]:
 
 
 def hash_name(name: str) -> int:
-    return _hash_bytes(np.frombuffer(name.encode(), np.uint8))
+    return _hash_bytes(np.frombuffer(name.encode(errors="replace"), np.uint8))
 
 
 def salted(hashes: Ints, salt: "int | Ints") -> Floats:
     """Hashes within the scope of a field or a key, as floats."""
     return ((hashes ^ (salt >> 7)) & FLOAT_BITS).astype(np.float64)
+
+
+def salted_one(hashed: int, salt: int) -> int:
+    return (hashed ^ (salt >> 7)) & FLOAT_BITS
 
 
 @lean_kernel
@@ -78,7 +82,7 @@ def expect(table: Ints, hashed: int) -> None:
 
 @lean_kernel
 def get(table: Ints, hashed: int) -> int:
-    at = _probe(table, hashed)
+    at = np.uint64(_probe(table, hashed))
     return table[at, 1] if table[at, 0] else MISSING
 
 

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from streamreg.pipeline.keys import Keys
-from tests.support.pipeline import linear, run
+from tests.support.pipeline import linear, published, run
 
 
 def opposed(count):
@@ -37,8 +36,8 @@ def test_a_checkpoint_writes_only_the_keys_that_changed():
 def test_weights_that_have_waited_longest_go_first_even_after_a_restore():
     records = [{"k": k, "x": 1, "y": 1} for k in "cabca"] + [{"k": "d", "x": 1}]
     task = run(records, restore_at=(5,), max_keys=1, key="k", model="lms").task
-    assert [(w["key"], w["version"]) for w in task.publish(2).weights] == [("c", 2), ("a", 2)]
-    assert [w["key"] for w in task.publish(None).weights] == ["b"]
+    assert [(w["key"], w["version"]) for w in published(task, 2)] == [("c", 2), ("a", 2)]
+    assert [w["key"] for w in published(task)] == ["b"]
 
 
 def test_models_that_outgrow_the_memory_limit_go_to_the_store_whole(monkeypatch):
@@ -46,11 +45,23 @@ def test_models_that_outgrow_the_memory_limit_go_to_the_store_whole(monkeypatch)
     roomy = run(records, key="k", model="ridge")
     monkeypatch.setattr("streamreg.limits.LIVE_MODEL_BYTES", 30_000)
     cramped = run(records, key="k", model="ridge")
-    keys: Keys = cramped.task.model.keys
-    assert keys.bank.slots * keys.bank.slot_bytes <= 1.25 * 30_000
+    assert cramped.task.model._engine.store.live_bytes <= 30_000
     assert cramped.lines == roomy.lines
 
 
 def test_a_record_without_its_key_is_rejected():
     result = run([{"x": 1, "y": 1}, {"k": "k" * 2000, "x": 1}], key="k")
     assert "has no 'k'" in result.reasons[0] and "1024 bytes" in result.reasons[1]
+
+
+def test_a_key_that_is_only_predicted_leaves_no_model():
+    task = run([{"k": "a", "x": 1, "y": 1}, *({"k": i, "x": 1} for i in range(50))], key="k").task
+    assert sum(name.startswith("key/") for name in task.checkpoint()) == 1
+
+
+def test_a_waiting_record_keeps_the_spellings_of_its_key_its_fields_and_its_values():
+    records = [{"id": i, "k": k, "größe": 1.5, "c": f"é{i}"} for i, k in enumerate([7, "8"])]
+    labels = [{"id": i, "y": 2.5} for i in range(2)]
+    weights = run(records + labels, 1, (2,), id="id", key="k", model="ridge").weights()
+    assert list(weights) == [7, "8"]
+    assert list(weights["8"]["weights"]) == ["intercept", "größe", "c=é0", "c=é1"]

@@ -1,0 +1,77 @@
+"""Arrays and data frames as batches."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from streamreg.data.batch import SCALARS, Batch, Wanted, scalar
+from streamreg.data.column import EXACT_INTEGERS, Column
+from streamreg.errors import InputError
+
+_CELLS = 1 << 18  # of a batch, so that each stage finds it in the processor's cache
+_NESTED = Mapping, list, tuple, set, frozenset, np.ndarray
+
+
+def batches(table: Any, wanted: Wanted) -> Iterator[Batch]:
+    """From a frame of polars or pandas, or an array, whose columns are named x0, x1 and so on."""
+    if hasattr(table, "columns"):
+        series = {str(name): table[name] for name in table.columns}
+    else:
+        table = table if isinstance(table, np.ndarray) else np.array(table, object)
+        if table.ndim != 2:
+            raise InputError(f"X must have a row per sample, and its shape is {table.shape}")
+        series = {f"x{c}": values for c, values in enumerate(table.T)}
+    rows = max(_CELLS // max(len(series), 1), 1)
+    for start in range(0, len(table), rows):
+        cut = {name: getattr(s, "iloc", s)[start : start + rows] for name, s in series.items()}
+        shell = Batch(min(rows, len(table) - start), {})
+        columns = {name: found for name, s in cut.items() if (found := column_of(s))}
+        if len(columns) == len(cut):
+            yield Batch(shell.size, columns)
+        else:
+            cells = zip(*map(_as_list, cut.values()), strict=True)
+            yield from shell.flattening([dict(zip(cut, row, strict=True)) for row in cells], wanted)
+
+
+def labels(y: Any) -> Column:
+    """One target's labels, from a series, an array or a list."""
+    if not isinstance(y, pl.Series | np.ndarray) and not hasattr(y, "iloc"):
+        y = np.array(y, object)
+    if len(y.shape) == 2 and y.shape[1] == 1:
+        y = np.asarray(y)[:, 0]
+    if len(y.shape) != 1 or not (column := column_of(y)):
+        raise InputError(f"y must have one label per sample, and its shape is {y.shape}")
+    return column
+
+
+def column_of(series: Any) -> Column | None:
+    """None if its cells hold lists or objects."""
+    if isinstance(series, pl.Series) and series.dtype == pl.String:
+        return Column.of_texts(series)
+    if not isinstance(series, pl.Series) or series.dtype.is_numeric():
+        array = np.asarray(series)
+        # Larger integers keep their digits, and booleans their names.
+        exact = array.dtype.kind in "iu" and np.abs(array).max(initial=0) < EXACT_INTEGERS
+        if exact or (array.dtype.kind == "f" and not _is_whole(series)):
+            return Column.of_numbers(array.astype(np.float64, copy=False))
+    values = _as_list(series)
+    if not (types := set(map(type, values))) <= SCALARS:
+        if any(issubclass(kind, _NESTED) for kind in types):
+            return None
+        types = set(map(type, values := list(map(scalar, values))))
+    return Column.of_values(values, types)
+
+
+def _is_whole(series: Any) -> bool:
+    """Integers with gaps, which NumPy would hold as floats."""
+    return "int" in str(series.dtype).lower()
+
+
+def _as_list(series: Any) -> list[Any]:
+    if not isinstance(series, np.ndarray):
+        return series.to_list()
+    return (
+        list(series) if series.dtype.kind in "mM" else series.tolist()
+    )  # or times become integers

@@ -1,0 +1,220 @@
+"""What each record of a batch holds: its id, key, time, label and features, or its fault.
+
+The schema follows from the settings alone. It learns nothing, so every route reads a record alike.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import polars as pl
+
+from streamreg import hashing, limits
+from streamreg.compiled import Flags, Floats, Ints, kernel
+from streamreg.data import times
+from streamreg.data.batch import LABEL, TOMBSTONE, Batch, Record, field_of
+from streamreg.data.column import name_of
+from streamreg.errors import InputError, SettingsError
+from streamreg.features import bases
+from streamreg.features.fields import Field, Reading, blame, covers, natural_order
+from streamreg.features.values import HEAD, UNKEYED, Heads, Spellings, Values
+from streamreg.settings import DECLARATIONS, Settings
+from streamreg.targets.labels import NONE, read_labels
+
+# Bits of `Records.status`. A record with BAD_FEATURES may still serve as a label.
+UNUSABLE, BAD_FEATURES, HAS_FEATURES, HAS_TARGET = (1 << bit for bit in range(4))
+
+
+@dataclass
+class Records:
+    batch: Batch
+    status: Flags
+    ids: Ints
+    heads: Heads
+    labels: Floats  # records × targets
+    values: Values
+    faults: dict[int, str]
+    keys: pl.Series | None  # as JSON
+
+    def refuse(self, row: int, reason: str) -> None:
+        self.status[row] |= UNUSABLE
+        self.faults[row] = reason
+
+
+class Schema:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self._roles = settings, settings.roles
+        self.terms = bases.parse(settings.basis)
+        self.basis_fields: dict[str, Field] = {}
+        for term in self.terms:
+            for name, _ in term.slopes:
+                self._declare_for(term, name)
+        self.reads_words = bool(settings.text)
+        self.field = lru_cache(maxsize=1 << 14)(self._field)
+        self.wants = lru_cache(maxsize=1 << 14)(self._wants)
+
+    def named_fields(self) -> dict[str, str]:
+        """Each field that an option names, with that option."""
+        named = dict.fromkeys(self.basis_fields, "basis")
+        for option in (*DECLARATIONS, "ignore", "features"):
+            named |= dict.fromkeys(getattr(self.settings, option), option)
+        return {**self._roles} | {k: v for k, v in named.items() if k not in self._roles}
+
+    def read(self, batch: Batch) -> Records:
+        settings, faults, reading = self.settings, dict(batch.faults), Reading()
+        featured = np.zeros(batch.size, bool)
+        for name in sorted(batch.columns, key=natural_order):
+            if field := self.field(name):
+                field.read(batch.columns[name], reading)
+                if field.declared != "time" and not featured.all():  # a label may carry the time
+                    featured |= batch.columns[name].has_value
+        heads = np.zeros(batch.size, HEAD)
+        ids = self._read_names(batch, settings.id, faults)
+        keys = self._read_keys(batch, heads, reading)
+        heads["time"] = self._read_times(batch, reading.faults)
+        kinds, labels = read_labels(batch, settings.target, faults)
+        heads["label_kind"], labelled = kinds, kinds != NONE
+        status = np.zeros(batch.size, np.uint8)
+        if batch.roles is not None:
+            alone = batch.roles == LABEL
+            blame(faults, alone & ~labelled, "a label needs the target")
+            blame(faults, alone & (ids == 0), "a label needs the --id field")
+            featured &= ~alone
+            status[batch.roles == TOMBSTONE] = UNUSABLE
+        if settings.delay and settings.id:
+            reason = "the record is a label alone, and --delay is for rows that hold their own"
+            blame(faults, labelled & ~featured, reason)
+        status |= featured * np.uint8(HAS_FEATURES) | labelled * np.uint8(HAS_TARGET)
+        status[list(faults)] |= UNUSABLE
+        status[list(reading.faults)] |= BAD_FEATURES
+        values = _as_values(reading, heads)
+        return Records(batch, status, ids, heads, labels, values, reading.faults | faults, keys)
+
+    def read_roles(self, record: Record) -> tuple[int, float]:
+        """One record's key and time. Raises where `read` would find a fault."""
+        settings = self.settings
+        identity, key, time = (
+            f and field_of(record, f) for f in (settings.id, settings.key, settings.time)
+        )
+        names = [name_of(value) or "" for value in (identity, key)]
+        seconds = math.nan if time is None else times.seconds_of(time)
+        if max(len(name.encode()) for name in names) > limits.KEY_LENGTH or (
+            settings.key and not names[1]
+        ):
+            raise InputError("the record's id or key cannot be used")
+        if time is not None and math.isnan(seconds):
+            raise InputError("the record's time cannot be read")
+        return hashing.hash_name(names[1]) if settings.key else UNKEYED, seconds
+
+    def holds_named(self, name: str) -> bool:
+        """Whether a role or `--features` names something inside this field."""
+        return any(
+            field.startswith(f"{name}.") for field in (*self._roles, *self.settings.features)
+        )
+
+    def _field(self, name: str) -> Field | None:
+        """None if it is no feature."""
+        if name in self.basis_fields:
+            return self.basis_fields[name]
+        return Field(name, self._declared(name)) if self._is_feature(name) else None
+
+    def _wants(self, name: str) -> bool:
+        """Whether a decoder must read this field, or something inside it."""
+        return self._is_feature(name) or self.holds_named(name)
+
+    def _is_feature(self, name: str) -> bool:
+        if name in self._roles or covers(self.settings.ignore, name):
+            return False
+        return not self.settings.features or covers(self.settings.features, name)
+
+    def _declared(self, name: str) -> str | None:
+        """By the option that names the field most closely."""
+        naming = {
+            outer: kind
+            for option, kind in DECLARATIONS.items()
+            for outer in getattr(self.settings, option)
+            if covers([outer], name)
+        }
+        return naming[max(naming, key=len)] if naming else None
+
+    def _declare_for(self, term: bases.Term, name: str) -> None:
+        is_time = name == self.settings.time
+        if not (is_time or self._is_feature(name)) or self._declared(name) in ("category", "text"):
+            raise SettingsError(f"--basis needs {name!r} to be a numeric feature")
+        known = self.basis_fields.get(name, Field(name, "number"))
+        kind = "time" if is_time or term.is_calendar else known.declared
+        self.basis_fields[name] = Field(name, kind, min(known.bound, term.bound))
+
+    def _read_keys(self, batch: Batch, heads: Heads, reading: Reading) -> pl.Series | None:
+        if not (field := self.settings.key):
+            heads["key"] = UNKEYED
+            return None
+        heads["key"] = keys = self._read_names(batch, field, reading.faults)
+        blame(reading.faults, keys == 0, f"the record has no {field!r}, which --key names")
+        literals = batch.column(field).literals()
+        # `7` and `"7"` are one key, and its model is published as its first sample spelt it.
+        texts = literals.cast(pl.String)
+        heads["key_spelling"] = spelt = keys ^ (1 + texts.str.starts_with('"').to_numpy())
+        reading.spellings.append((spelt, texts))
+        return literals
+
+    def _read_names(self, batch: Batch, field: str | None, faults: dict[int, str]) -> Ints:
+        """Ids and keys go into every prediction, which must fit a broker's message."""
+        hashed, lengths = names_in(batch, field)
+        blame(
+            faults, lengths > limits.KEY_LENGTH, f"{field!r} is over {limits.KEY_LENGTH} bytes long"
+        )
+        return hashed
+
+    def _read_times(self, batch: Batch, faults: dict[int, str]) -> Floats | float:
+        if not (field := self.settings.time):
+            return np.nan
+        seconds = times.seconds(column := batch.column(field))
+        reason = f"{field!r} is not a time like 2026-01-31T09:30, or an epoch number"
+        blame(faults, np.isnan(seconds) & column.has_value, reason)
+        return seconds
+
+
+def names_in(batch: Batch, field: str | None) -> tuple[Ints, Ints]:
+    """The hash and the length in bytes of each record's id or key: 0 where it has none."""
+    if field is None or field not in batch.columns:
+        return np.zeros(batch.size, np.int64), np.zeros(batch.size, np.int64)
+    return hashing.hashes_and_lengths(batch.columns[field].names())
+
+
+def _as_values(reading: Reading, heads: Heads) -> Values:
+    """Turn columns into each record's cells: those of one value a field, and then its words."""
+    spellings = Spellings.of(list(reading.names), list(reading.names.values()))
+    spellings.extend(Spellings(reading.spellings))
+    by_code = np.array(reading.numbers).reshape(len(reading.codes), len(heads))
+    words = np.zeros(len(heads), np.int64)
+    for found in reading.words:
+        words += np.bincount(found.rows, minlength=len(heads))
+    codes, numbers = _transpose(by_code, np.array(reading.codes, np.int64), words, heads)
+    for found in reading.words:
+        _append(*found, heads, codes, numbers)
+    return Values(codes, numbers, spellings)
+
+
+@kernel
+def _transpose(by_code: Floats, of_row: Ints, words: Ints, heads: Heads) -> tuple[Ints, Floats]:
+    most = by_code.size + words.sum()
+    codes, numbers, at = np.empty(most, np.int64), np.empty(most), 0
+    for i in range(len(heads)):
+        heads[i].first = at
+        for c in range(len(of_row)):
+            codes[np.uint64(at)], numbers[np.uint64(at)] = of_row[c], by_code[c, i]
+            at += not np.isnan(by_code[c, i])
+        heads[i].last = at
+        at += words[i]
+    return codes[:at], numbers[:at]
+
+
+@kernel
+def _append(
+    code: int, rows: Ints, hashes: Floats, heads: Heads, codes: Ints, numbers: Floats
+) -> None:
+    for w, row in enumerate(rows):
+        codes[heads[row].last], numbers[heads[row].last] = code, hashes[w]
+        heads[row].last += 1

@@ -1,0 +1,302 @@
+"""Kernels that turn records into samples, pairing each label with its features.
+
+docs/input.md gives the rules of `by_id`, case by case. Both kernels return the number of samples.
+"""
+
+import numpy as np
+
+from streamreg import hashing
+from streamreg.compiled import Bools, Flags, Floats, Ints, inlined, lean_kernel
+from streamreg.features.schema import BAD_FEATURES, HAS_FEATURES, HAS_TARGET, UNUSABLE
+from streamreg.features.values import Heads
+from streamreg.learners.base import LEARN, PREDICT
+from streamreg.pipeline import join_buffer as b
+from streamreg.pipeline.join_buffer import Buffer
+
+Incoming = tuple[Flags, Ints, Heads, Floats]  # status, ids, heads, labels
+Outgoing = tuple[Heads, Ints, Flags, Floats, Ints, Floats, Floats]  # those of `Samples`
+
+_YEAR = 365 * 86400.0
+_MOST_WITNESSES = 10_000
+_LABEL_CELLS = 8  # a record with a label and more features than these is surely a sample
+
+
+@lean_kernel
+def by_id(
+    records: Incoming,
+    codes: Ints,
+    horizon: float,
+    buffer: Buffer,
+    most: int,
+    samples: Outgoing,
+    rejected: Bools,
+) -> int:
+    status, ids, heads, labels = records
+    registers, entries, table, departed = (
+        buffer.registers,
+        buffer.entries,
+        buffer.table,
+        buffer.departed,
+    )
+    s = 0
+    for i in range(len(status)):
+        hashing.expect(table, ids[min(i + 8, len(ids) - 1)])
+        labelled, featured = status[i] & HAS_TARGET != 0, status[i] & HAS_FEATURES != 0
+        cells = codes[heads[i].first : heads[i].last]
+        signature = _signature(cells) if labelled and ids[i] and len(cells) <= _LABEL_CELLS else 0
+        for known in buffer.label_signatures:
+            featured &= not (signature and signature == known)
+        entry = hashing.get(table, ids[i]) if ids[i] else hashing.MISSING
+        holds = entries[entry, b.HOLDS] if entry >= 0 else b.NOTHING
+        fate = departed[~entry, b.FATE] if hashing.MISSING < entry < 0 else b.NONE
+        if status[i] & UNUSABLE:
+            rejected[i] = True
+        elif labelled and holds == b.FEATURES:
+            _learn_kept(buffer, entry, samples, s, i)
+            _label(samples, s, heads[i].label_kind, labels[i])
+            s += 1
+            b.remember(registers, table, departed, ids[i], b.PAIRED)
+            registers[b.JOINED] += 1
+        elif labelled and fate != b.NONE and not (fate == b.WHOLE and featured):
+            registers[b.TOO_LATE if fate == b.UNLABELLED else b.REPEATED] += 1
+        elif labelled and not featured and holds == b.LABEL:
+            registers[b.REPEATED] += 1
+        elif labelled and not featured and ids[i]:
+            entry = _keep(buffer, b.LABEL, records, i, b.NONE, heads[i].time)
+            buffer.heads[entry].last = buffer.heads[entry].first
+            hashing.put(table, ids[i], entry)
+        elif status[i] & BAD_FEATURES or (not featured and (labelled or holds == b.FEATURES)):
+            rejected[i] = True
+        else:
+            _predict(records, i, samples, s)
+            if holds != b.NOTHING:
+                b.leave(registers, entries, entry)
+            if fate != b.NONE:
+                departed[~entry, b.ID] = 0  # the id is in use again
+                hashing.remove(table, ids[i])
+            if labelled:
+                _label(samples, s, heads[i].label_kind, labels[i])
+            if holds == b.LABEL:
+                if not labelled:
+                    _label(samples, s, buffer.heads[entry].label_kind, buffer.labels[entry])
+                b.remember(registers, table, departed, ids[i], b.PAIRED)
+                registers[b.REPEATED if labelled else b.JOINED] += 1
+            elif signature:
+                place = b.remember(registers, table, departed, ids[i], b.WHOLE)
+                departed[place, b.SIGNATURE], departed[place, b.LABEL_KIND] = (
+                    signature,
+                    heads[i].label_kind,
+                )
+                _copy(labels[i], buffer.departed_labels[place])
+            elif (
+                not labelled
+                and fate == b.WHOLE
+                and _is_other_half(cells, departed[~entry, b.SIGNATURE])
+            ):
+                _label(samples, s, departed[~entry, b.LABEL_KIND], buffer.departed_labels[~entry])
+                _note_label_signature(buffer.label_signatures, departed[~entry, b.SIGNATURE])
+                b.remember(registers, table, departed, ids[i], b.PAIRED)
+            elif ids[i] and not labelled:
+                registers[b.REPLACED] += holds == b.FEATURES
+                hashing.put(table, ids[i], _keep(buffer, b.FEATURES, records, i, s, heads[i].time))
+            s += 1
+        if not rejected[i] and not np.isnan(heads[i].time):
+            _advance(buffer, heads[i].time, horizon)
+        while registers[b.SIZE] > most:
+            _expire_oldest(buffer)
+    return s
+
+
+@lean_kernel
+def delayed(
+    records: Incoming,
+    delay: tuple[int, float],
+    buffer: Buffer,
+    most: int,
+    samples: Outgoing,
+    rejected: Bools,
+) -> int:
+    """Hold back each record's own label for a number of rows, or of seconds."""
+    status, _, heads, _ = records
+    delay_rows, delay_seconds = delay
+    registers, entries, stamps, clock = (
+        buffer.registers,
+        buffer.entries,
+        buffer.stamps,
+        buffer.clock,
+    )
+    s = 0
+    for i in range(len(status)):
+        if status[i] & (UNUSABLE | BAD_FEATURES):
+            rejected[i] = True
+            continue
+        # A leap in time counts only from the next record on, so a stray date frees no label.
+        time = heads[i].time
+        now = clock[0] if np.isnan(time) or time - clock[0] > max(_YEAR, delay_seconds) else time
+        if not np.isnan(time):
+            clock[0] = time
+        while registers[b.SIZE]:
+            entry = registers[b.OLDEST]
+            if registers[b.TICKS] - entries[entry, b.TICK] <= delay_rows:
+                break
+            if not stamps[entry] - now <= max(_YEAR, delay_seconds):
+                stamps[entry] = now
+            if delay_seconds and not stamps[entry] + delay_seconds <= now:
+                break
+            _learn_kept(buffer, entry, samples, s, i)
+            _label(samples, s, buffer.heads[entry].label_kind, buffer.labels[entry])
+            s += 1
+        _predict(records, i, samples, s)
+        if status[i] & HAS_TARGET:
+            _keep(buffer, b.FEATURES, records, i, s, now)
+        else:
+            registers[b.TICKS] += 1
+        s += 1
+        while registers[b.SIZE] > most + 1:
+            b.leave(registers, entries, registers[b.OLDEST])
+            registers[b.EXPIRED] += 1
+    return s
+
+
+@lean_kernel
+def keep_predictions(buffer: Buffer, out: Floats, baseline: Floats, since: int) -> None:
+    """Store what was predicted for the features that entered at tick `since` or later."""
+    entries, entry = buffer.entries, buffer.registers[b.NEWEST]
+    while entry != b.NONE and entries[entry, b.TICK] >= since:
+        sample = entries[entry, b.SAMPLE]
+        if sample != b.NONE:
+            _copy(out[sample], buffer.issued[entry])
+            _copy(baseline[sample], buffer.issued[entry, out.shape[1] :])
+            entries[entry, b.SAMPLE] = b.NONE
+        entry = entries[entry, b.OLDER]
+
+
+@inlined
+def _predict(records: Incoming, i: int, samples: Outgoing, s: int) -> None:
+    heads, rows, flags, _, origins, _, _ = samples
+    heads[s], rows[s], flags[s], origins[s] = records[2][i], i, PREDICT, s
+
+
+@inlined
+def _label(samples: Outgoing, s: int, kind: int, label: Floats) -> None:
+    heads, _, flags, labels, _, _, _ = samples
+    heads[s].label_kind = kind
+    flags[s] |= LEARN
+    _copy(label, labels[s])
+
+
+@inlined
+def _keep(buffer: Buffer, holds: int, records: Incoming, i: int, sample: int, stamp: float) -> int:
+    _, ids, heads, labels = records
+    entry = b.enter(buffer.registers, buffer.entries, holds)
+    buffer.entries[entry, b.ID], buffer.entries[entry, b.SAMPLE] = ids[i], sample
+    buffer.heads[entry], buffer.stamps[entry] = heads[i], stamp
+    _copy(labels[i], buffer.labels[entry])
+    for k in range(buffer.issued.shape[1] if holds == b.LABEL else 0):
+        buffer.issued[entry, k] = 0.0
+    return entry
+
+
+@inlined
+def _learn_kept(buffer: Buffer, entry: int, samples: Outgoing, s: int, i: int) -> None:
+    """Take the entry out as a sample, with the prediction that was issued for it."""
+    heads, rows, flags, _, origins, out, baseline = samples
+    heads[s], rows[s], flags[s], origins[s] = (
+        buffer.heads[entry],
+        i,
+        0,
+        buffer.entries[entry, b.SAMPLE],
+    )
+    if origins[s] == b.NONE:
+        origins[s] = s
+        _copy(buffer.issued[entry, : out.shape[1]], out[s])
+        _copy(buffer.issued[entry, out.shape[1] :], baseline[s])
+    b.leave(buffer.registers, buffer.entries, entry)
+
+
+@inlined
+def _signature(codes: Ints) -> int:
+    """A Bloom filter of the fields."""
+    bits = 0
+    for code in codes:
+        bits |= 1 << (code & 63) | 1 << (code >> 6 & 63)
+    return bits
+
+
+@inlined
+def _is_other_half(codes: Ints, signature: int) -> bool:
+    """Whether the earlier record of this id lacked at least half of these fields."""
+    lacked = 0
+    for c in range(len(codes)):
+        lacked += _signature(codes[c : c + 1]) & ~signature != 0
+    return lacked > 0 and 2 * lacked >= len(codes)
+
+
+@inlined
+def _note_label_signature(signatures: Ints, signature: int) -> None:
+    """Move it to the front, in place of itself or else of the oldest."""
+    moved = signature
+    for n in range(len(signatures)):
+        signatures[n], moved = moved, signatures[n]
+        if moved == signature:
+            break
+
+
+@inlined
+def _advance(buffer: Buffer, now: float, horizon: float) -> None:
+    """Expire the entries that most recent records are past.
+
+    Wrong dates come in bursts, so a leap in time needs witnesses: as many records as are waiting,
+    for each year that it leaps.
+    """
+    registers = buffer.registers
+    buffer.clock[registers[b.TIMES_SEEN] % b.CLOCK] = now
+    registers[b.TIMES_SEEN] += 1
+    registers[b.OVERDUE] += 1
+    overdue = _overdue(buffer, now, horizon)
+    while overdue > 0:
+        if registers[b.OVERDUE] < min(registers[b.SIZE] * overdue / _YEAR, _MOST_WITNESSES):
+            return
+        _expire_oldest(buffer)
+        overdue = _overdue(buffer, now, horizon)
+    registers[b.OVERDUE] = 0
+
+
+@inlined
+def _overdue(buffer: Buffer, now: float, horizon: float) -> float:
+    """How long the oldest entry is past its horizon, or 0 unless most recent records agree."""
+    registers, stamps, entry = buffer.registers, buffer.stamps, buffer.registers[b.OLDEST]
+    if entry == b.NONE:
+        return 0.0
+    if np.isnan(stamps[entry]):
+        stamps[entry] = now
+    if stamps[entry] > now + horizon:  # from the future: send it back, lest it shield the others
+        holds = buffer.entries[entry, b.HOLDS]
+        b.leave(registers, buffer.entries, entry)
+        b.enter(registers, buffer.entries, holds)
+    due = stamps[entry] + horizon
+    if now <= due:
+        return 0.0
+    past = 0
+    for time in buffer.clock:
+        past += time > due
+    return now - due if 2 * past > min(registers[b.TIMES_SEEN], b.CLOCK) else 0.0
+
+
+@inlined
+def _expire_oldest(buffer: Buffer) -> None:
+    registers, entries = buffer.registers, buffer.entries
+    entry = registers[b.OLDEST]
+    if entries[entry, b.HOLDS] == b.FEATURES:
+        b.remember(registers, buffer.table, buffer.departed, entries[entry, b.ID], b.UNLABELLED)
+        registers[b.EXPIRED] += 1
+    else:
+        hashing.remove(buffer.table, entries[entry, b.ID])
+        registers[b.LABELS_EXPIRED] += 1
+    b.leave(registers, entries, entry)
+
+
+@inlined
+def _copy(source: Floats, destination: Floats) -> None:
+    for k in range(len(source)):
+        destination[k] = source[k]

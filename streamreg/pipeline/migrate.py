@@ -1,0 +1,121 @@
+"""A state of format 1 as one of today's. From there it runs under today's rules.
+
+Keys' parts and the bookmark are the same in both formats.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from streamreg.features import values
+from streamreg.features import vocabulary as v
+from streamreg.features.bases import parse
+from streamreg.features.values import CATEGORY, HEAD, NUMBER, TIME, Spellings, Values, field_code
+from streamreg.pipeline import join_buffer
+from streamreg.state.serialization import Store, format_of, pack, unpack
+from streamreg.targets import labels
+
+Header = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+
+_RUNTIME = "expire_after", "max_waiting"
+_YES_NO_MODELS = "adaptive-bpm", "bpm", "sparse-bpm"
+
+
+def upgrade(store: Store) -> bool:
+    """In place, for whichever of its parts the store holds. Says whether it was of format 1."""
+    if "model" not in store or format_of(store["model"]) > 1:
+        return False
+    header, arrays = unpack(store["model"])
+    settings, fields = header["settings"], header["layout"]["fields"]
+    runtime = {name: settings.pop(name) for name in _RUNTIME if name in settings}
+    family = "yes-no" if settings.get("model") in _YES_NO_MODELS else "number"
+    family = family if "model" in settings or len(settings["target"]) > 1 else "undecided"
+    learned = v.TRIAL
+    if "task" in store:
+        store["task"] = pack(*(task := _task(*unpack(store["task"]), runtime, family)))
+        learned = task[0]["learned"]
+    if "waiting" in store:
+        store["waiting"] = pack(*_waiting(unpack(store["waiting"])[1], fields, family, store))
+    known, tables = _vocabulary(header["layout"], arrays, settings, learned)
+    shared = {name: array for name, array in arrays.items() if name.startswith("shared/")}
+    store["model"] = pack(
+        {"settings": settings, "type": family, "vocabulary": known}, tables | shared
+    )
+    return True
+
+
+def _vocabulary(
+    layout: Header, arrays: Arrays, settings: Header, learned: int
+) -> tuple[Header, Arrays]:
+    names, terms = [field["name"] for field in layout["fields"]], parse(settings.get("basis", ()))
+    feature_of = {name: place for place, (name, _) in enumerate(layout["features"])}
+    rows = np.zeros((len(names), v.IS_TAG + 1), np.int64)
+    rows[:, [v.FEATURE, v.OTHER, v.UNLIKE_COUNTS]] = v.UNDER_BASIS, v.NONE, 1
+    for row, field in zip(rows, layout["fields"], strict=True):
+        counted = {"number": v.NUMBERS, "time": v.TIMES, "category": v.TEXTS}[field["kind"]]
+        row[counted], row[v.DECLARED] = max(field["agreeing"], v.COMMON), field["kind"] == "time"
+    for source, feature in layout["copies"]:
+        rows[source, v.FEATURE] = feature
+    for source, declared, count, repeats, _, other in arrays["categories"][:, :6]:
+        places = [v.FEATURE, v.DECLARED, v.VALUES, v.REPEATS, v.OTHER]
+        rows[source, places] = v.NONE, declared, count, repeats, other
+    known = {name: layout[name] for name in ("features", "value_names")}
+    known |= {"fields": names, "terms": [feature_of[term.name] for term in terms]}
+    known["reserved"] = layout["reserved"]
+    registers = np.array([max(learned, v.TRIAL) * bool(names), 0, 0])
+    return known, {"fields": rows, "values": arrays["values"], "registers": registers}
+
+
+def _task(header: Header, arrays: Arrays, runtime: Header, family: str) -> tuple[Header, Arrays]:
+    """A row of `sums` had: the count; our two measures; the baseline's; intervals, those that
+    covered; and the recent count, loss, baseline's loss, intervals and covered."""
+    sums, counts = np.pad(arrays.pop("sums"), ((0, 0), (0, 1))), header["counts"]
+    loss, second = ("log_loss", "accuracy") if family == "yes-no" else ("mae", "rmse")
+    columns = {
+        loss: [0, 1, 3, 7, 8, 9],
+        second: [0, 2, 4, -1, -1, -1],
+        "coverage": [5, 6, 6, 10, 11, 11],
+    }
+    arrays |= {measure: sums[:, places] for measure, places in columns.items()}
+    warnings = header["unseen"], counts["records"] - counts["tombstones"]
+    return {
+        "runtime": runtime,
+        "counts": counts,
+        "learned": int(sums[0, 0]),
+        "warnings": warnings,
+    }, arrays
+
+
+def _waiting(
+    held: Arrays, fields: list[Header], family: str, store: Store
+) -> tuple[Header, Arrays]:
+    """Each record had a number for every field, NaN where it had none, and its key's hash."""
+    raw, (ids, keys, holds, ticks) = held["raw"], held["entries"].T
+    names = [field["name"] for field in fields]
+    kinds = [
+        {"number": NUMBER, "time": TIME, "category": CATEGORY}[field["kind"]] for field in fields
+    ]
+    codes = np.array([field_code(name) for name in names], np.int64)
+    present = ~np.isnan(raw) & (holds == join_buffer.FEATURES)[:, None]
+    heads = np.zeros(len(raw), HEAD)
+    heads["last"] = np.cumsum(present.sum(axis=1))
+    heads["first"][1:] = heads["last"][:-1]
+    heads["key"], heads["key_spelling"], heads["time"] = keys, keys, held["stamps"]
+    heads["label_kind"] = labels.ANSWER if family == "yes-no" else labels.NUMBER
+    # Format 1 saved a model for every key that it had predicted, and that has the key's spelling.
+    parts = {key: store.get(f"key/{key % 2**64:016x}") for key in np.unique(keys).tolist()}
+    literals = {key: unpack(part)[0]["key"] for key, part in parts.items() if part}
+    spellings = Spellings.of([*codes, *literals], [*names, *literals.values()])
+    cells = (codes | np.array(kinds, np.int64))[np.nonzero(present)[1]], raw[present]
+    texts, arrays = values.saved(heads, Values(*cells, spellings))
+    targets = held["labels"].shape[1]
+    fresh = join_buffer.nothing(targets, 1)
+    return {"texts": texts}, fresh | arrays | {
+        "entries": np.column_stack([ids, holds, ticks]),
+        "registers": np.insert(held["registers"], join_buffer.OVERDUE - join_buffer.TICKS, 0),
+        "departed": np.pad(held["departed"], ((0, 0), (0, 2))),
+        "departed_labels": np.zeros((len(held["departed"]), targets)),
+        **{name: held[name] for name in ("stamps", "labels", "clock")},
+        **({} if family == "undecided" else {"issued": held["issued"]}),
+    }

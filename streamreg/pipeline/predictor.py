@@ -1,0 +1,156 @@
+"""The short path: one record through the kernels of a batch, without the cost of columns.
+
+It reads each value by the schema's own rules. For whatever it cannot do, it says so and changes
+nothing, and the record then takes the batch path.
+"""
+
+import math
+import struct
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamreg.compiled import direct
+from streamreg.data.batch import SCALARS, Record, flatten
+from streamreg.data.column import Item
+from streamreg.errors import InputError
+from streamreg.features.fields import Field, natural_order
+from streamreg.features.schema import Schema
+from streamreg.features.values import HEAD, KIND, UNKEYED, WORD, Values, field_code
+from streamreg.learners.base import LEARN
+from streamreg.pipeline.engine import Engine
+from streamreg.pipeline.model_store import VERSION
+from streamreg.pipeline.samples import Samples
+
+_STRANGER = 2  # the key whose blank model answers for all keys that have none
+_MOST_SHAPES, _FIRST_CELLS = 256, 64
+_FLAT = SCALARS | {Item}
+
+
+class _Shape(NamedTuple):
+    """How to read records that have the same names."""
+
+    fields: list[tuple[Any, Field]]
+    # For one whose features are all plain numbers, as most are:
+    values_of: Callable[[Record], Any] | None
+    bound: float
+    codes: bytes
+    pack_into: Callable[..., None]
+
+
+class Predictor:
+    """It holds until the model grows, or moves its arrays."""
+
+    def __init__(self, schema: Schema, engine: Engine, may_learn: bool) -> None:
+        self.may_learn = may_learn
+        self._schema, self._engine, self._settings = schema, engine, schema.settings
+        self._shapes: dict[tuple[Any, ...], _Shape] = {}
+        self._has_roles = bool(self._settings.id or self._settings.key or self._settings.time)
+        self._slots = np.full(1, 0 if self._settings.key else engine.store.slot(UNKEYED)).data
+        self._heads = np.zeros(1, HEAD)
+        self._heads["key"], self._heads["time"] = UNKEYED, math.nan
+        self._bind(_FIRST_CELLS)
+
+    def run(self, record: Record, flags: int, targets: Sequence[float] = ()) -> bool:
+        """Fill `out` and say so. To learn, the model must have no keys."""
+        if self._has_roles and not self._read_roles(record):
+            return False
+        try:
+            shape = self._shapes.get(names := tuple(record)) or self._shape(names)
+            values = shape.values_of and shape.values_of(record)
+            if not (values and math.hypot(*values) <= shape.bound):
+                raise TypeError
+            if shape is not self._last:
+                self._write_codes(shape)
+            shape.pack_into(self._numbers, 0, *values)
+        except (TypeError, OverflowError, InputError):
+            if not self._read_cells(record):
+                return False
+        self._flags[0] = flags
+        if not self._encode():
+            return False
+        if flags & LEARN:
+            self._pack_targets(self._targets, 0, *targets)
+            self._tallies[self._slots[0], VERSION] += 1
+        self._step()
+        return True
+
+    @property
+    def version(self) -> int:
+        return int(self._tallies[self._slots[0], VERSION])
+
+    def _bind(self, cells: int) -> None:
+        engine, store = self._engine, self._engine.store
+        values = Values.empty()._replace(codes=np.zeros(cells, np.int64), numbers=np.zeros(cells))
+        self._sample = Samples.blank(values, 1, engine.learner.targets, engine.learner.out_width)
+        self._sample = self._sample._replace(heads=self._heads)
+        events, encode = engine.events(self._sample, np.asarray(self._slots), cells)
+        self._encode, self._models = direct(encode), store.models
+        self._step = direct(engine.learner.prepare(store.models, store.shared, events))
+        self._pack_targets = struct.Struct(f"{events.targets.size}d").pack_into
+        # Memory views, since they are quicker than arrays to index.
+        self._flags, self.out = events.flags.data, events.out[0].data
+        self._targets, self._tallies = events.targets.data, store.tallies.data
+        self._numbers, self._ends = values.numbers.data, self._sample.heads["last"].data
+        self._last: _Shape | None = None
+
+    def _shape(self, names: tuple[Any, ...]) -> _Shape:
+        """Raises if the batch path must name the record's fault."""
+        spelt = flatten(dict.fromkeys(names))
+        own = sorted(zip(names, spelt, strict=True), key=lambda pair: natural_order(pair[1]))
+        fields = [(name, field) for name, text in own if (field := self._schema.field(text))]
+        is_plain = all(field.declared in (None, "number") for _, field in fields)
+        is_plain &= not any(map(self._schema.holds_named, spelt))
+        shape = _Shape(
+            fields,
+            itemgetter(*(name for name, _ in fields)) if is_plain and len(fields) > 1 else None,
+            min((field.bound for _, field in fields), default=0),
+            np.array([field_code(field.name) for _, field in fields], np.int64).tobytes(),
+            struct.Struct(f"{len(fields)}d").pack_into,
+        )
+        if len(self._shapes) == _MOST_SHAPES:
+            self._shapes.clear()
+        return self._shapes.setdefault(names, shape)
+
+    def _write_codes(self, shape: _Shape) -> None:
+        self._reserve(len(shape.fields))
+        self._sample.values.codes[: len(shape.fields)] = np.frombuffer(shape.codes, np.int64)
+        self._last = shape
+
+    def _reserve(self, cells: int) -> None:
+        if cells > len(self._numbers):
+            self._bind(2 * cells)
+        self._ends[0] = cells
+
+    def _read_cells(self, record: Record) -> bool:
+        try:
+            if not (isinstance(record, dict) and _FLAT.issuperset(map(type, record.values()))):
+                record = flatten(record, self._schema.wants)
+            shape = self._shapes.get(names := tuple(record)) or self._shape(names)
+            cells = [cell for name, field in shape.fields for cell in field.read_one(record[name])]
+        except InputError:
+            return False
+        if self._schema.reads_words:
+            cells.sort(key=lambda cell: cell[0] & KIND == WORD)
+        self._reserve(len(cells))
+        if cells:
+            codes, numbers, _ = self._sample.values
+            codes[: len(cells)], numbers[: len(cells)] = zip(*cells, strict=True)
+        self._last = None
+        return True
+
+    def _read_roles(self, record: Record) -> bool:
+        try:
+            key, time = self._schema.read_roles(record)
+        except InputError:
+            return False
+        if self._settings.key:
+            store = self._engine.store
+            slot = store.slot(key if store.has(key) else _STRANGER)
+            if store.models is not self._models:
+                self._bind(len(self._numbers))
+            self._slots[0] = slot
+        self._heads["key"], self._heads["time"] = key, time
+        return True

@@ -1,0 +1,47 @@
+"""Labels, read for what they are. The target's type then says which kinds it takes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamreg import limits
+from streamreg.compiled import Floats, Ints
+from streamreg.data import column as marks
+from streamreg.data.batch import Batch
+from streamreg.data.column import Column
+
+# ZERO, ONE and MINUS_ONE are numbers that may stand for no and yes. An ANSWER is either, in words.
+NONE, ZERO, ONE, MINUS_ONE, NUMBER, ANSWER, WORD = range(7)
+KINDS = WORD + 1
+NUMBERS: tuple[int, ...] = ZERO, ONE, MINUS_ONE, NUMBER
+
+_ANSWERS = {"yes": 1.0, "y": 1.0, "t": 1.0, "no": 0.0, "n": 0.0, "f": 0.0}
+
+
+def read_labels(
+    batch: Batch, targets: Sequence[str], faults: dict[int, str]
+) -> tuple[Ints, Floats]:
+    """Each record's kind of label, and its labels, records × targets. Adds to `faults`."""
+    read = [read_column(batch.column(name)) for name in targets]
+    kinds = np.max([kinds for kinds, _ in read], axis=0)
+    for name, (own, numbers) in zip(targets, read, strict=True):
+        wrongs = {
+            "is missing": (own == NONE) & (kinds != NONE),
+            f"is beyond ±{limits.MAGNITUDE}": np.abs(numbers) > limits.MAGNITUDE,
+        }
+        for reason, wrong in wrongs.items():
+            for row in np.flatnonzero(wrong).tolist():
+                faults.setdefault(row, f"the target {name!r} {reason}")
+    return kinds, np.column_stack([numbers for _, numbers in read])
+
+
+def read_column(column: Column) -> tuple[Ints, Floats]:
+    numbers = column.numbers
+    kinds = np.select([numbers == 0, numbers == 1, numbers == -1], [ZERO, ONE, MINUS_ONE], NUMBER)
+    if column.marks.any():
+        kinds[column.marks == marks.BOOLEAN], kinds[~column.has_value] = ANSWER, NONE
+    if len(rows := np.flatnonzero(column.marks >= marks.TEXT)):
+        words, numbers = column[rows].names().str.to_lowercase(), numbers.copy()
+        numbers[rows] = words.replace_strict(_ANSWERS, default=np.nan).to_numpy()
+        kinds[rows] = np.where(np.isnan(numbers[rows]), WORD, ANSWER)
+    return kinds, numbers
