@@ -7,6 +7,29 @@ import pytest
 from streamreg.brokers import CLIENTS, connect
 from tests.support.kafka_server import KafkaServer
 
+NOT_QUICK = {"kafka", "faults", "browser", "compose", "package", "data", "slow"}
+FIXTURE_MARKS = {"kafka": "kafka", "kafka_server": "kafka", "browser": "browser"}
+
+
+def pytest_addoption(parser):
+    # It undoes the `-m quick` of pyproject.toml.
+    parser.addoption(
+        "--all", action="store_const", dest="markexpr", const="", help="run every test"
+    )
+
+
+def pytest_itemcollected(item):
+    for fixture in FIXTURE_MARKS.keys() & item.fixturenames:
+        item.add_marker(FIXTURE_MARKS[fixture])
+    if hasattr(item, "callspec") and item.callspec.params.get("broker_options") in CLIENTS:
+        item.add_marker("kafka")
+    marks = {mark.name for mark in item.iter_markers()}
+    if not marks & NOT_QUICK:
+        item.add_marker("quick")
+    if marks & {"kafka", "faults"}:
+        # One at a time: their sessions time out in seconds, and each keeps several processes busy.
+        item.add_marker(pytest.mark.xdist_group("brokers"))
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():

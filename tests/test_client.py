@@ -92,6 +92,7 @@ def test_threads_share_it_while_it_follows_the_worker(address):
         assert list(asking) == pytest.approx([-1, 1, 3], abs=0.1)
 
 
+@pytest.mark.kafka
 def test_it_answers_through_an_outage_says_how_stale_it_is_and_then_catches_up():
     with KafkaServer() as server:
         feed(server.address, linear(20))

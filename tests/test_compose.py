@@ -15,6 +15,8 @@ import pytest
 from tests.support.data import ROOT
 from tests.support.kafka_server import free_addresses
 
+pytestmark = pytest.mark.compose
+
 
 @pytest.fixture(scope="module")
 def services():

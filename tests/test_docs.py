@@ -39,6 +39,7 @@ def run(page, folder, **variables):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "python")])
+@pytest.mark.slow
 def test_a_pages_examples_run_and_print_what_it_shows(page, tmp_path):
     output = run(page, tmp_path)
     for _, shown in blocks(page, "output"):
@@ -68,6 +69,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
+@pytest.mark.slow
 def test_a_new_learner_takes_one_file_and_one_line(tmp_path):
     ((_, code),) = blocks("architecture.md", "python")
     (tmp_path / "passive.py").write_text(code)

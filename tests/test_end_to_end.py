@@ -10,6 +10,8 @@ from tests.support.command import printed, streamreg
 from tests.support.data import data_file
 from tests.support.pipeline import read_lines
 
+pytestmark = pytest.mark.data
+
 PLACE = ("topic", "partition", "offset", "row")
 
 

@@ -11,6 +11,7 @@ import pytest
 from tests.support.data import ROOT
 
 
+@pytest.mark.package
 def test_the_demo_runs_from_a_wheel_shows_the_error_falling_and_leaves_nothing(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", tmp_path, ROOT], check=True)
     site, empty = tmp_path / "site", tmp_path / "empty"

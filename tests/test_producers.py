@@ -12,6 +12,7 @@ from tests.support.data import ROOT
 
 
 @pytest.mark.parametrize("name", ["curve", "sensor", "buyers", "river_dataset"])
+@pytest.mark.slow
 def test_a_producers_stream_can_be_learned(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     described = ast.get_docstring(ast.parse((ROOT / "producers" / f"{name}.py").read_text()))

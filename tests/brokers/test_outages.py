@@ -76,6 +76,7 @@ class Worker:
 
 
 @pytest.mark.parametrize(("stop", "go"), [("kill", "start"), ("freeze", "thaw")])
+@pytest.mark.kafka
 def test_no_call_hangs_in_an_outage_and_the_same_objects_work_after_it(server, topic, stop, go):
     with ExitStack() as stack:
         workers = [Worker(stack, server.address, c, f"{topic}.{c}") for c in CLIENTS]
@@ -98,6 +99,7 @@ def test_no_call_hangs_in_an_outage_and_the_same_objects_work_after_it(server, t
             assert sent in ([b"before", b"after"], [b"before", b"during", b"after"])
 
 
+@pytest.mark.kafka
 def test_a_commit_whose_last_step_is_never_answered_ends_as_unknown(server, topic):
     with ExitStack() as stack:
         workers = [Worker(stack, server.address, c, f"{topic}.{c}") for c in CLIENTS]

@@ -7,6 +7,8 @@ from tests.faults.oracle import Violation
 from tests.faults.scenario import Scenario
 from tests.support.kafka_server import KafkaServer
 
+pytestmark = pytest.mark.faults
+
 
 @pytest.fixture(scope="module")
 def doomed_kafka():

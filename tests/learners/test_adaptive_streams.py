@@ -9,6 +9,8 @@ import pytest
 import streamreg
 from tests.support.data import data_file
 
+pytestmark = pytest.mark.data
+
 CATEGORIES = {"bike": "season,hr,weekday,weathersit"}
 MAE = {"trump": 0.2374, "chick": 22.79, "waterflow": 0.8265, "bike": 49.23}
 LATE = {"id": "id", "time": "time"}

@@ -75,6 +75,7 @@ def test_a_parabola():
 
 
 @pytest.mark.parametrize("name", NIST)
+@pytest.mark.data
 def test_ols_is_within_a_digit_of_givens_on_nist(name):
     lines = data_file(f"nist/{name}.dat").read_text().splitlines()
     certified = dict(re.findall(r"^\s*B(\d+)\s+(\S+)", "\n".join(lines[:60]), re.MULTILINE))

@@ -59,6 +59,7 @@ def test_it_shows_a_worker_and_follows_it_through_a_restart(broker, topic):
 
 
 @pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.kafka
 def test_it_keeps_its_view_through_an_outage_and_then_goes_on(client):
     with KafkaServer() as server, closing(connect(server.address, client=client)) as broker:
         put(broker, "in", [*line_records(40), []])
@@ -135,6 +136,7 @@ def test_a_misspelt_name_is_refused(broker, broker_options):
     assert said.endswith("no worker named 'arivals' has run here; the nearest is 'arrivals'")
 
 
+@pytest.mark.slow
 def test_the_demo_opens_its_dashboard_and_serves_until_interrupted(tmp_path):
     (browser := tmp_path / "browser").write_text(f'#!/bin/sh\necho "$1" > {tmp_path}/opened\n')
     browser.chmod(0o755)
