@@ -88,8 +88,10 @@ def describe(before: Path, after: Path) -> str:
         return "bit-equal"
     scores = [json.loads((out / "summary.json").read_text()) for out in (before, after)]
     score = "mae" if "mae" in scores[0] else "log_loss"
+    largest = max(filter(math.isfinite, gaps), default=0.0)
+    lacking = f" ({gaps.count(math.inf)} lack a value on one side)" if math.inf in gaps else ""
     return (
-        f"{sum(map(bool, gaps)) / len(gaps):.2%} differ, by up to {max(gaps):.1e};"
+        f"{sum(map(bool, gaps)) / len(gaps):.2%} differ, by up to {largest:.1e}{lacking};"
         f" {score} {scores[0][score]} -> {scores[1].get(score)}"
     )
 
