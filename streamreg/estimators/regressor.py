@@ -49,7 +49,8 @@ class MultiTargetRegressor(_Numeric, base.MultiTargetRegressor):
     _keys: Sequence[Any] = ()  # the caller's own, where they are not the targets' names
 
     def learn_one(self, x: Record, y: Mapping[Any, float], **_: Any) -> None:
-        self._model.learn(x, [_number(y[key]) for key in self._targets(sorted(y, key=str))])
+        labels = [_number(y[key]) for key in self._targets(sorted(y, key=str))]
+        self._model.learn(x, labels)
 
     def learn_many(self, X: Any, y: Any) -> dict[str, Floats]:
         """`y` has a column per target: y0, y1 and so on, unless it is a data frame."""

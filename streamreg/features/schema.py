@@ -121,7 +121,7 @@ class Schema:
 
     def _wants(self, name: str) -> bool:
         """Whether a decoder must read this field, or something inside it."""
-        return self._is_feature(name) or self.holds_named(name)
+        return name in self._roles or self._is_feature(name) or self.holds_named(name)
 
     def _is_feature(self, name: str) -> bool:
         if name in self._roles or covers(self.settings.ignore, name):

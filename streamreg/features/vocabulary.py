@@ -28,7 +28,7 @@ from streamreg.features.values import (
 from streamreg.learners.base import Feature, Kind
 
 TRIAL = 8  # samples whose fields all get features, so that a wide table is exact from its first row
-UNPROVEN = 32  # fields that have features, and have not yet been seen COMMON times
+UNPROVEN = 32  # fields that have features, and have not yet proved common
 MOST_VALUES, AT_SIGHT, AT_SIGHT_WITHOUT_REPEATS = 256, 64, 12
 COMMON, WINDOW = 6, 2048  # sightings, within so many samples
 _CANDIDATES = 3 * limits.FIELDS
@@ -273,7 +273,7 @@ def takes_new_fields(tables: Tables, codes: Ints) -> bool:
         previous = code
     for f in range(len(tables.fields) if unproven else 0):
         row = tables.fields[f]
-        unproven += row[NUMBERS] + row[TIMES] + row[TEXTS] + row[WORDS] < COMMON
+        unproven += row[NUMBERS] + row[TIMES] + row[TEXTS] + row[WORDS] < tables.registers[NEEDED]
     return tables.registers[SAMPLES] < TRIAL or unproven <= UNPROVEN
 
 

@@ -43,6 +43,8 @@ class Join:
         if saved:
             header, held = serialization.unpack(saved)
             held["heads"], self._values = values.restored(header["texts"], held)
+            lacking = out_width + len(settings.target) - held["issued"].shape[1]
+            held["issued"] = np.pad(held["issued"], ((0, 0), (0, lacking)))
         self._buffer = b.holding(held, len(held["entries"]) + _SPARE_ENTRIES)
         self._cells, self._spellings = len(self._values.codes), self._values.spellings.size
         self._tick_before = 0

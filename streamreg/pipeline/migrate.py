@@ -54,7 +54,7 @@ def _vocabulary(
     rows[:, [v.FEATURE, v.OTHER, v.UNLIKE_COUNTS]] = v.UNDER_BASIS, v.NONE, 1
     for row, field in zip(rows, layout["fields"], strict=True):
         counted = {"number": v.NUMBERS, "time": v.TIMES, "category": v.TEXTS}[field["kind"]]
-        row[counted], row[v.DECLARED] = max(field["agreeing"], v.COMMON), field["kind"] == "time"
+        row[counted], row[v.DECLARED] = max(field["agreeing"], v.WINDOW), field["kind"] == "time"
     for source, feature in layout["copies"]:
         rows[source, v.FEATURE] = feature
     for source, declared, count, repeats, _, other in arrays["categories"][:, :6]:

@@ -135,7 +135,7 @@ class Task:
 
     def notices(self, at_end: bool = True) -> list[str]:
         own, self.model.notices = self.model.notices, []
-        return own + self.warnings.news(self._warnings(), at_end)
+        return own + self.warnings.news(self._warnings(at_end))
 
     @property
     def unsaved_bytes(self) -> int:
@@ -175,8 +175,10 @@ class Task:
         self.counts["tombstones"] += results.tombstones
         self.warnings.observe(batch, batch.size - results.tombstones)
 
-    def _warnings(self) -> Iterator[tuple[object, str]]:
-        yield from self.model.warnings()
+    def _warnings(self, at_end: bool) -> Iterator[tuple[object, str]]:
+        if self.warnings.are_due(at_end):
+            yield from self.warnings.absences()
+            yield from self.model.warnings()
         if self.join and self.join.has_late_labels:
             late = "labels are arriving after their features have expired, and are not learned"
             yield "late", f"{late}: raise --expire-after or --max-waiting"

@@ -31,16 +31,17 @@ class Warnings:
             if option in _ESSENTIAL:
                 raise InputError(self._absence(name))
 
-    def news(self, others: Iterable[tuple[object, str]], at_end: bool) -> list[str]:
-        """Of absent fields, and of the `others`, which come with their subjects."""
-        if self.records < _PATIENCE and not (at_end and self.records):
-            return []
-        found = {**dict(self._absences()), **dict(others)}
-        unsaid = [text for subject, text in found.items() if subject not in self._said]
-        self._said.update(found)
-        return unsaid
+    def are_due(self, at_end: bool) -> bool:
+        """Whether enough records have come to say what they lack."""
+        return self.records >= (1 if at_end else _PATIENCE)
 
-    def _absences(self) -> Iterator[tuple[object, str]]:
+    def news(self, warnings: Iterable[tuple[object, str]]) -> list[str]:
+        """Those whose subjects have not been warned of."""
+        unsaid = {subject: text for subject, text in warnings if subject not in self._said}
+        self._said.update(unsaid)
+        return list(unsaid.values())
+
+    def absences(self) -> Iterator[tuple[object, str]]:
         for name in self.unseen:
             if ("unseen", name) not in self._said:
                 yield ("unseen", name), self._absence(name)

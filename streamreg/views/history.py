@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import re
 from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -192,7 +193,7 @@ class RejectionCounts:
 
     def add(self, line: bytes) -> None:
         rejected = self._decode(line)
-        reason = rejected.reason
+        reason = re.split(": ['\"]", rejected.reason)[0]  # without the value that it shows
         if reason not in self._counts and len(self._counts) >= _MOST_REASONS:
             reason = "other reasons"
         self._counts[reason] = self._counts.get(reason, 0) + 1

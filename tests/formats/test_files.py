@@ -109,7 +109,7 @@ def test_another_encoding_is_read_when_it_is_named(encoding, replayed):
         (b"x,1,2,True,4,5", "6 cells"),
         (b'"x,1,2,True,4', "stray quote"),
         (b"\xff,1,2,True,4", "not UTF-8"),
-        (b"x,one,2,True,4", "'a' is not a number"),
+        (b"x,1,2,True,four", "'y' is not a number"),
         (b"x" * (9 << 20) + b",1,2,True,4", "larger than 1 MiB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

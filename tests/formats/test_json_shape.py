@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamreg.data.batch import Batch
+from streamreg.data.batch import Batch, everything
 from streamreg.formats import json_records, json_shape
 
 NAMES = st.sampled_from(["x", "n", "word", "new", "a.b", "a", 'q"', "é", "", "w" * 300])
@@ -28,7 +28,7 @@ ODD = st.one_of(
 
 def decoded(texts):
     """What each record means: its fault, and its cells that are not absent."""
-    (batch,) = json_records.decode(texts, Batch(len(texts), {}, bytes))
+    (batch,) = json_records.decode(texts, Batch(len(texts), {}), everything)
     cells = [{} for _ in texts]
     for name, column in batch.columns.items():
         spelt = column.names().to_list(), column.literals().cast(str).to_list()

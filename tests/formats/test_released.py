@@ -17,7 +17,7 @@ from streamreg import LiveModel, Producer, replay, subscribe
 from streamreg.pipeline.task import Task
 from streamreg.state.file import read_state
 from streamreg.views.inspection import inspection
-from tests.support.command import streamreg
+from tests.support.command import refusal, streamreg
 from tests.support.learners import is_binary
 from tests.support.pipeline import read_lines, write_lines
 
@@ -154,6 +154,10 @@ def test_a_killed_workers_models_of_format_1_answer_before_it_restarts(killed):
             assert_as_released(model.predict(record), released)
 
 
+def test_commits_of_format_1_alone_get_no_verdict(killed):
+    assert "other rules" in refusal("verify", "--name", "eta", "--broker", killed)
+
+
 def test_a_killed_worker_of_format_1_reruns_its_journal_to_the_same_models(killed):
     records, released = zip(*probes("killed-1"), strict=True)
     with Producer("sales", broker=killed) as producer:
@@ -178,6 +182,8 @@ def test_a_killed_worker_of_format_1_goes_on_and_counts_each_record_once(killed)
             producer.send_many(records)
         streamreg(*RUN.split(), "--broker", killed, "--until-idle")
     assert counts(killed) == [180, 89, 1, 0, 1, 0]
+    verdict = streamreg("verify", "--name", "eta", "--broker", killed).stdout.decode()
+    assert verdict.startswith("confirmed to the bit: 23 predictions") and "from commit" in verdict
 
     predictions = published(killed, "predictions")
     assert len(issued) == 67 and predictions[:67] == issued

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from streamreg.errors import SettingsError
-from streamreg.learners import MODELS, chosen
+from streamreg.learners import MODELS
 from streamreg.learners.base import LEARN, PREDICT
 from streamreg.settings import LearnerOption, Settings, declared
 from tests.support.learners import Model, linear
@@ -236,7 +236,7 @@ def test_an_option_has_an_effect_or_is_refused(name, option):
     usual = build(name, {}, width)
     if option not in usual.learner.options:
         with pytest.raises(SettingsError, match=f"does not use --{option.replace('_', '-')}"):
-            chosen(Settings.of(target="y", model=name, **{option: CHANGES[option]}))
+            build(name, {option: CHANGES[option]}, width)
         return
     changed = build(name, {option: CHANGES[option]}, width)
     phi, targets = linear(6, 60, width)

@@ -30,7 +30,9 @@ def test_the_first_label_decides_nothing(first, batch):
     result = run([{"a": 0, "b": 0, "y": first}, *records], batch, restore_at=(1,))
     assert result.summary["model"] == "adaptive" and result.summary["rejected"] <= 1
     assert result.predictions[-1]["version"] >= 299 and "probability" not in result.predictions[-1]
-    assert result.means()[-50:] == pytest.approx([r["y"] for r in records[-50:]], abs=0.4)
+    assert [p["mean"] for p in result.predictions[-50:]] == pytest.approx(
+        [r["y"] for r in records[-50:]], abs=0.4
+    )
 
 
 def test_a_first_number_among_answers_costs_at_most_two_records():

@@ -10,6 +10,7 @@ from streamreg.brokers import connect
 from streamreg.brokers.protocol import BrokerError
 from streamreg.configure import configure
 from streamreg.errors import InputError, SettingsError, StateError
+from streamreg.history.verify import verify
 from streamreg.message import Outgoing
 from streamreg.offline.replay import replay
 from streamreg.runtime.worker import Worker
@@ -296,3 +297,33 @@ def test_a_misspelt_topic_a_broker_that_is_down_and_a_wrong_password_are_named(
     assert "there is no topic 'tripz'" in cause(kafka_server.address)
     assert "cannot reach Kafka" in cause(*free_addresses(1))
     assert "authentication failed" in cause(kafka_server.sasl_address, "--config", config)
+
+
+@embedded_only
+@pytest.mark.parametrize("joined", [{}, {"id": "id"}])
+def test_a_worker_that_has_learned_nothing_takes_corrected_options(broker, topic, joined):
+    put(broker, topic, [{"id": i, "x": 1} for i in range(20)])
+    with pytest.raises(InputError, match="no record has had 'yy'"):
+        work(broker, topic, configure(target="yy", **joined))
+    put(broker, topic, [{"id": i, "x": 1, "y": 2.5} for i in range(10, 40)])
+    summary = work(broker, topic, bayes(**joined))
+    assert (summary["model"], summary["records"], summary["learned"]) == ("bayes", 50, 30)
+    assert summary["predicted"] == (40 if joined else 50)
+    assert verify(broker, f"{topic}-w").predictions == summary["predicted"]
+    with pytest.raises(StateError, match="made with --target y"):
+        work(broker, topic, configure(target="yy", **joined))
+
+
+@embedded_only
+def test_the_limit_on_waiting_may_change_at_a_start_and_then_stays(broker, topic):
+    for start, most, waiting in (0, 50, 30), (30, 10, 10), (60, None, 10):
+        put(
+            broker,
+            topic,
+            [{"id": i, "x": 1, "y": 1 if i % 30 == 29 else None} for i in range(start, start + 31)],
+        )
+        summary = work(broker, topic, bayes(id="id"), runtime=Runtime(max_waiting=most))
+        assert summary["waiting"] == waiting
+    put(broker, topic, [{"id": i, "y": 1} for i in range(90)])
+    work(broker, topic, None)
+    assert str(verify(broker, f"{topic}-w")).startswith("confirmed to the bit")

@@ -39,7 +39,7 @@ def once_learned(url, count):
 
 def test_it_shows_a_worker_and_follows_it_through_a_restart(broker, topic):
     records = [record | {"id": n} for n, record in enumerate(line_records(60))]
-    put(broker, topic, [*records, {"id": "open", "x": 0}, {"id": "bad", "x": "far"}])
+    put(broker, topic, [*records, {"id": "open", "x": 0}, {"id": "bad", "x": 1e60}])
     work(broker, topic, bayes(id="id"))
     written = Topics.of(f"{topic}-w").status
     with dashboard(broker, f"{topic}-w", "0") as url:

@@ -134,11 +134,11 @@ def test_it_offers_the_worst_keys_and_any_that_is_asked_for(tmp_path):
 
 
 def test_rejected_records_are_counted_by_reason(tmp_path):
-    records = line_records(50) + [{"x": "far", "y": 1}] * 2 + [[]] * 3
+    records = line_records(50) + [{"x": 1, "y": y} for y in ("a", "far")] + [[]] * 3
     run = reported(replayed(tmp_path / "run", records, model="ols"))["runs"][0]
     assert panels(run)["Rejected records by reason"]["table"]["rows"] == [
         ["the record is not a JSON object", "3", "[]"],
-        ["'x' is not a number", "2", '{"x": "far", "y": 1}'],
+        ["the target 'y' is not a number", "2", '{"x": 1, "y": "far"}'],
     ]
 
 
