@@ -31,7 +31,8 @@ class Regressor(_Numeric, base.Regressor):
     """
 
     def learn_one(self, x: Record, y: float) -> None:
-        self._model.learn(x, (_number(y),))
+        is_plain = type(y) is float and -limits.MAGNITUDE <= y <= limits.MAGNITUDE
+        self._model.learn(x, (y if is_plain else _number(y),))
 
     def learn_many(self, X: Any, y: Any) -> dict[str, Floats]:
         return super().learn_many(X, _numbers(y))

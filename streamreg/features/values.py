@@ -59,7 +59,8 @@ class Spellings:
             all_known, all_texts = zip(*self.pieces, strict=True)
             self.pieces = [(np.concatenate(all_known), pl.concat(all_texts, rechunk=True))]
         known, texts = self.pieces[0]
-        rows = np.flatnonzero(pl.Series(known).is_in(pl.Series(hashes).implode()).to_numpy())
+        wanted = hashing.table_of(hashes, hashes, len(hashes))
+        rows = np.flatnonzero(hashing.get_all(wanted, known) != hashing.MISSING)
         found, first = np.unique(known[rows], return_index=True)
         return Spellings([(found, texts.gather(rows[first]))])
 
@@ -90,7 +91,7 @@ class Values(NamedTuple):
     def hashes(self) -> Ints:
         """Of the fields, and of the categories and words."""
         worded = self.numbers[self.codes & KIND >= CATEGORY].astype(np.int64)
-        return np.concatenate([pl.Series(self.codes).unique().to_numpy() & ~KIND, worded])
+        return np.concatenate([_distinct(self.codes) & ~KIND, _distinct(worded)])
 
     def take(self, heads: Heads, room: int = 0) -> tuple[Heads, "Values"]:
         """Just these records, with space for `room` more cells. Equal records give equal bytes."""
@@ -98,7 +99,7 @@ class Values(NamedTuple):
         codes, numbers = np.empty(size + room, np.int64), np.empty(size + room)
         _gather(heads, self.codes, self.numbers, codes, numbers)
         own = Values(codes[:size], numbers[:size], self.spellings).hashes()
-        spellings = self.spellings.only(np.concatenate([own, heads["key_spelling"]]))
+        spellings = self.spellings.only(np.concatenate([own, _distinct(heads["key_spelling"])]))
         return heads, Values(codes, numbers, spellings)
 
 
@@ -120,6 +121,10 @@ def saved(heads: Heads, values: Values) -> tuple[list[str], dict[str, np.ndarray
 def restored(texts: Sequence[str], arrays: Mapping[str, np.ndarray]) -> tuple[Heads, Values]:
     spellings = Spellings.of(arrays["spelt"], texts)
     return arrays["heads"].view(HEAD), Values(arrays["codes"], arrays["numbers"], spellings)
+
+
+def _distinct(hashes: Ints) -> Ints:
+    return np.unique_values(hashes)  # by a hash table, where `unique` would sort
 
 
 @kernel

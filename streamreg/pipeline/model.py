@@ -57,6 +57,7 @@ class Model:
         self._engine = Engine(self.schema, kind(settings), known, models)
         self._opening = Opening(len(settings.target), store.get(opening.PART))
         self._predictor: Predictor | None = None
+        self._keeps_samples = self._is_young
         self.notices: list[str] = []  # for the user; whoever tells them takes them out
 
     @classmethod
@@ -139,7 +140,6 @@ class Model:
 
     def run(self, samples: Samples, deciding: bool = False) -> None:
         """Predict and learn in order, filling in each prediction."""
-        self._predictor = None
         if (due := TRIAL - self._samples_learned) > 0:
             learned = np.flatnonzero(samples.flags & LEARN)
             if len(learned) >= due:
@@ -148,6 +148,9 @@ class Model:
                     self._learn_again(type(self.target))
                 samples = samples.span(cut, samples.size)
         self._run(samples, keep=deciding or self._is_young)
+        self._keeps_samples = self._is_young
+        if self._predictor and self._predictor.is_stale:
+            self._predictor = None
 
     def change_type(self, kind: type[Target]) -> Reissue:
         """Go on under another type of target, from the samples that fit it."""
@@ -206,8 +209,8 @@ class Model:
         if short.run(record, PREDICT):
             out, version = short.out.tolist(), short.version
         else:
-            self._engine.run(samples := self._read([record], PREDICT))
-            self._predictor, out, version = None, samples.out[0].tolist(), int(samples.versions[0])
+            self.run(samples := self._read([record], PREDICT))
+            out, version = samples.out[0].tolist(), int(samples.versions[0])
         names, count = self._engine.learner.outputs, len(self.settings.target)
         if count == 1:
             fields = self.target.fields(dict(zip(names, out, strict=False)))
@@ -227,7 +230,7 @@ class Model:
     def learn(self, record: Record, labels: Sequence[float]) -> None:
         """For a model without keys, of a declared type. `labels` are as its learner takes them."""
         short = self._predictor or self._short_path()
-        if not (short.may_learn and short.run(record, PREDICT | LEARN, labels)):
+        if self._keeps_samples or not short.run(record, PREDICT | LEARN, labels):
             samples = self._read([record], PREDICT | LEARN)
             samples.labels[0] = labels
             self.run(samples)
@@ -370,7 +373,7 @@ class Model:
         return reissue
 
     def _short_path(self) -> Predictor:
-        self._predictor = Predictor(self.schema, self._engine, may_learn=not self._is_young)
+        self._predictor = Predictor(self.schema, self._engine)
         return self._predictor
 
     def _read(self, records: Sequence[Record], flags: int) -> Samples:

@@ -16,7 +16,7 @@ from streamreg.targets import SETTLED
 from streamreg.targets.labels import KINDS
 
 PART = "opening"
-_MOST_CELLS = 1 << 18
+_MOST_CELLS, _FEW_CELLS = 1 << 18, 1 << 12
 
 
 class Opening:
@@ -40,8 +40,10 @@ class Opening:
 
     def add(self, samples: Samples) -> None:
         heads, labels = samples.learned()
+        heads, own = heads[-SETTLED:], samples.values
         if len(heads):
-            self._added.append((*samples.values.take(heads[-SETTLED:]), labels[-SETTLED:].copy()))
+            kept = own.take(heads) if len(own.codes) > _FEW_CELLS else (heads, own)
+            self._added.append((*kept, labels[-SETTLED:].copy()))
         if len(self._added) > 64:
             self._gather()
 

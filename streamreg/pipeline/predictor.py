@@ -7,12 +7,13 @@ nothing, and the record then takes the batch path.
 import math
 import struct
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import direct
+from streamreg.compiled import Floats, Ints, direct
 from streamreg.data.batch import SCALARS, Record, flatten
 from streamreg.data.column import Item
 from streamreg.errors import InputError
@@ -34,17 +35,13 @@ class _Shape(NamedTuple):
 
     fields: list[tuple[Any, Field]]
     # For one whose features are all plain numbers, as most are:
-    values_of: Callable[[Record], Any] | None
+    values_of: Callable[[Record], Any]
     bound: float
-    codes: bytes
-    pack_into: Callable[..., None]
+    codes: Ints
 
 
 class Predictor:
-    """It holds until the model grows, or moves its arrays."""
-
-    def __init__(self, schema: Schema, engine: Engine, may_learn: bool) -> None:
-        self.may_learn = may_learn
+    def __init__(self, schema: Schema, engine: Engine) -> None:
         self._schema, self._engine, self._settings = schema, engine, schema.settings
         self._shapes: dict[tuple[Any, ...], _Shape] = {}
         self._has_roles = bool(self._settings.id or self._settings.key or self._settings.time)
@@ -57,25 +54,32 @@ class Predictor:
         """Fill `out` and say so. To learn, the model must have no keys."""
         if self._has_roles and not self._read_roles(record):
             return False
+        names = [*record]
+        if names != self._names and not self._take_shape(names):
+            return False
         try:
-            shape = self._shapes.get(names := tuple(record)) or self._shape(names)
-            values = shape.values_of and shape.values_of(record)
-            if not (values and math.hypot(*values) <= shape.bound):
-                raise TypeError
-            if shape is not self._last:
-                self._write_codes(shape)
-            shape.pack_into(self._numbers, 0, *values)
-        except (TypeError, OverflowError, InputError):
+            # A record is often predicted and then learned, and is then still in place.
+            if (values := self._values_of(record)) != self._values:
+                if not math.hypot(*values) <= self._bound:
+                    raise TypeError
+                self._write(*values)
+                self._values = values
+        except (TypeError, ValueError, OverflowError):
             if not self._read_cells(record):
                 return False
         self._flags[0] = flags
         if not self._encode():
             return False
         if flags & LEARN:
-            self._pack_targets(self._targets, 0, *targets)
-            self._tallies[self._slots[0], VERSION] += 1
+            self._write_targets(*targets)
+            self._tally[VERSION] += 1
         self._step()
         return True
+
+    @property
+    def is_stale(self) -> bool:
+        """Every growth and every move gives the store new totals."""
+        return self._engine.store.totals is not self._totals
 
     @property
     def version(self) -> int:
@@ -87,14 +91,14 @@ class Predictor:
         self._sample = Samples.blank(values, 1, engine.learner.targets, engine.learner.out_width)
         self._sample = self._sample._replace(heads=self._heads)
         events, encode = engine.events(self._sample, np.asarray(self._slots), cells)
-        self._encode, self._models = direct(encode), store.models
+        self._encode, self._totals = direct(encode), store.totals
         self._step = direct(engine.learner.prepare(store.models, store.shared, events))
-        self._pack_targets = struct.Struct(f"{events.targets.size}d").pack_into
+        self._write_targets = _writer(events.targets, events.targets.size)
         # Memory views, since they are quicker than arrays to index.
         self._flags, self.out = events.flags.data, events.out[0].data
-        self._targets, self._tallies = events.targets.data, store.tallies.data
+        self._tallies, self._tally = store.tallies.data, store.tallies[self._slots[0]].data
         self._numbers, self._ends = values.numbers.data, self._sample.heads["last"].data
-        self._last: _Shape | None = None
+        self._names: list[Any] | None = None  # of the last record, if its codes are still in place
 
     def _shape(self, names: tuple[Any, ...]) -> _Shape:
         """Raises if the batch path must name the record's fault."""
@@ -105,19 +109,26 @@ class Predictor:
         is_plain &= not any(map(self._schema.holds_named, spelt))
         shape = _Shape(
             fields,
-            itemgetter(*(name for name, _ in fields)) if is_plain and len(fields) > 1 else None,
+            itemgetter(*(name for name, _ in fields))
+            if is_plain and len(fields) > 1
+            else _not_plain,
             min((field.bound for _, field in fields), default=0),
-            np.array([field_code(field.name) for _, field in fields], np.int64).tobytes(),
-            struct.Struct(f"{len(fields)}d").pack_into,
+            np.array([field_code(field.name) for _, field in fields], np.int64),
         )
         if len(self._shapes) == _MOST_SHAPES:
             self._shapes.clear()
         return self._shapes.setdefault(names, shape)
 
-    def _write_codes(self, shape: _Shape) -> None:
+    def _take_shape(self, names: list[Any]) -> bool:
+        try:
+            shape = self._shapes.get(key := tuple(names)) or self._shape(key)
+        except InputError:
+            return False
         self._reserve(len(shape.fields))
-        self._sample.values.codes[: len(shape.fields)] = np.frombuffer(shape.codes, np.int64)
-        self._last = shape
+        self._sample.values.codes[: len(shape.fields)], self._names = shape.codes, names
+        self._values_of, self._bound, self._values = shape.values_of, shape.bound, None
+        self._write = _writer(self._sample.values.numbers, len(shape.fields))
+        return True
 
     def _reserve(self, cells: int) -> None:
         if cells > len(self._numbers):
@@ -138,7 +149,7 @@ class Predictor:
         if cells:
             codes, numbers, _ = self._sample.values
             codes[: len(cells)], numbers[: len(cells)] = zip(*cells, strict=True)
-        self._last = None
+        self._names = None
         return True
 
     def _read_roles(self, record: Record) -> bool:
@@ -149,8 +160,16 @@ class Predictor:
         if self._settings.key:
             store = self._engine.store
             slot = store.slot(key if store.has(key) else _STRANGER)
-            if store.models is not self._models:
+            if self.is_stale:
                 self._bind(len(self._numbers))
             self._slots[0] = slot
         self._heads["key"], self._heads["time"] = key, time
         return True
+
+
+def _writer(array: Floats, count: int) -> Callable[..., None]:
+    return partial(struct.Struct(f"{count}d").pack_into, array.data, 0)
+
+
+def _not_plain(record: Record) -> None:
+    raise TypeError
