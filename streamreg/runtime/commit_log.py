@@ -4,7 +4,6 @@ Kafka keeps no order across partitions. The log has a topic of its own, which ex
 outputs, because compaction would erase it from the state topic.
 """
 
-import platform
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
@@ -12,9 +11,9 @@ from importlib.metadata import version
 from itertools import groupby
 from operator import attrgetter
 
-import llvmlite.binding
 import msgspec
 
+from streamreg.compiled import processor
 from streamreg.errors import StateError
 from streamreg.message import Message, Outgoing, Partition
 from streamreg.runtime.chunks import ChunkAssembler, decompress, split
@@ -104,4 +103,4 @@ def checksum(parts: Mapping[str, bytes]) -> int:
 def build() -> str:
     """All that may change a result in its last bits: the releases and the processor."""
     releases = [f"{name} {version(name)}" for name in ("streamreg", "numba", "numpy")]
-    return f"{', '.join(releases)} on {platform.machine()} {llvmlite.binding.get_host_cpu_name()}"
+    return f"{', '.join(releases)} on {processor()}"

@@ -1,0 +1,65 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from streamreg import compiled
+
+MODULES = {
+    "__init__": "",
+    "constants": "SCALE = 2\n",
+    "relay": "from streamreg.constants import (\n    SCALE as FACTOR,\n)\n",
+    "options": "class Options:\n    pass\n",
+    "inner": """
+from streamreg import relay
+from streamreg.compiled import inlined
+
+@inlined
+def scaled(x):
+    return relay.FACTOR * x + 0
+""",
+    "outer": """
+from streamreg.compiled import kernel
+from streamreg.inner import scaled
+from streamreg.options import Options
+
+@kernel
+def answer(x):
+    return scaled(x)
+""",
+}
+
+
+def python(code, folder=None, **variables):
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"} | variables
+    command = [sys.executable, "-c", code]
+    return subprocess.check_output(command, cwd=folder, env=environment, text=True).strip()
+
+
+@pytest.mark.slow
+def test_a_kernel_is_compiled_again_when_and_only_when_something_in_it_changes(tmp_path):
+    (package := tmp_path / "streamreg").mkdir()
+    shutil.copy(Path(compiled.__file__), package)
+    for name, source in MODULES.items():
+        (package / f"{name}.py").write_text(source)
+
+    def after(name, old, new):
+        (package / f"{name}.py").write_text(MODULES[name].replace(old, new))
+        code = "from streamreg.outer import answer as f; print(f(10), len(f.stats.cache_hits))"
+        return python(code, tmp_path)
+
+    assert after("outer", "", "") == "20 0"
+    assert after("options", "pass", "level = 1") == "20 1"
+    assert after("inner", "+ 0", "+ 1") == "21 0"
+    assert after("constants", "2", "3") == "31 0"
+
+
+@pytest.mark.slow
+def test_the_build_names_what_kernels_are_compiled_for():
+    code = "from streamreg.runtime.commit_log import build; print(build())"
+    generic = python(code, NUMBA_CPU_NAME="generic")
+    assert " generic " in generic
+    assert generic != python(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="+crc")
