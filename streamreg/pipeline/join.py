@@ -43,7 +43,7 @@ class Join:
         if saved:
             header, held = serialization.unpack(saved)
             held["heads"], self._values = values.restored(header["texts"], held)
-            lacking = out_width + len(settings.target) - held["issued"].shape[1]
+            lacking = out_width - held["issued"].shape[1]
             held["issued"] = np.pad(held["issued"], ((0, 0), (0, lacking)))
         self._buffer = b.holding(held, len(held["entries"]) + _SPARE_ENTRIES)
         self._cells, self._spellings = len(self._values.codes), self._values.spellings.size
@@ -94,14 +94,14 @@ class Join:
 
     def reissue(self, reissue: Reissue) -> None:
         held = b.contents(self._buffer)
-        held["issued"] = np.hstack(reissue(*np.hsplit(held["issued"], [self._out_width])))
+        held["issued"], held["baseline"] = reissue(held["issued"], held["baseline"])
         self._buffer = b.holding(held, len(self._buffer.entries))
 
     def release(self) -> Samples:
         """Every label that `--delay` still holds."""
         held = b.contents(self._buffer)
         samples = Samples.of(self._values, held["heads"], LEARN, held["labels"], self._out_width)
-        samples.out[:], samples.baseline[:] = np.hsplit(held["issued"], [self._out_width])
+        samples.out[:], samples.baseline[:] = held["issued"], held["baseline"]
         self._buffer = b.holding(
             held | {name: held[name][:0] for name in b.BY_ENTRY}, _SPARE_ENTRIES
         )
@@ -114,7 +114,7 @@ class Join:
 
     @property
     def _out_width(self) -> int:
-        return self._buffer.issued.shape[1] - len(self.settings.target)
+        return self._buffer.issued.shape[1]
 
     @property
     def _waiting_cells(self) -> int:

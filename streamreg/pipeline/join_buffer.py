@@ -36,7 +36,7 @@ REMEMBERED = 1 << 17
 CLOCK = 15  # event time is what most of this many recent records say
 LABEL_SIGNATURES = 8
 
-BY_ENTRY = "entries", "heads", "stamps", "labels", "issued"
+BY_ENTRY = "entries", "heads", "stamps", "labels", "issued", "baseline"
 
 
 class Buffer(NamedTuple):
@@ -45,7 +45,8 @@ class Buffer(NamedTuple):
     heads: Heads
     stamps: Floats  # event time
     labels: Floats
-    issued: Floats  # the prediction, and then the baseline's
+    issued: Floats  # the prediction
+    baseline: Floats
     table: Ints  # id to its entry, or to ~(its place in `departed`)
     departed: Ints  # a ring
     departed_labels: Floats
@@ -74,7 +75,8 @@ def nothing(targets: int, out_width: int) -> dict[str, np.ndarray]:
         "heads": np.zeros(0, HEAD),
         "stamps": np.zeros(0),
         "labels": np.zeros((0, targets)),
-        "issued": np.zeros((0, out_width + targets)),
+        "issued": np.zeros((0, out_width)),
+        "baseline": np.zeros((0, targets)),
         "registers": np.zeros(COUNTS + len(COUNTED) - TICKS, np.int64),
         "departed": np.zeros((0, LABEL_KIND + 1), np.int64),
         "departed_labels": np.zeros((0, targets)),

@@ -10,6 +10,7 @@ from streamreg.compiled import Bools, Flags, Floats, Ints, inlined, lean_kernel
 from streamreg.features.schema import BAD_FEATURES, HAS_FEATURES, HAS_TARGET, UNUSABLE
 from streamreg.features.values import Heads
 from streamreg.learners.base import LEARN, PREDICT
+from streamreg.learners.vectors import clear, copy
 from streamreg.pipeline import join_buffer as b
 from streamreg.pipeline.join_buffer import Buffer
 
@@ -87,7 +88,7 @@ def by_id(
                     signature,
                     heads[i].label_kind,
                 )
-                _copy(labels[i], buffer.departed_labels[place])
+                copy(buffer.departed_labels[place], labels[i])
             elif (
                 not labelled
                 and fate == b.WHOLE
@@ -165,8 +166,8 @@ def keep_predictions(buffer: Buffer, out: Floats, baseline: Floats, since: int) 
     while entry != b.NONE and entries[entry, b.TICK] >= since:
         sample = entries[entry, b.SAMPLE]
         if sample != b.NONE:
-            _copy(out[sample], buffer.issued[entry])
-            _copy(baseline[sample], buffer.issued[entry, out.shape[1] :])
+            copy(buffer.issued[entry], out[sample])
+            copy(buffer.baseline[entry], baseline[sample])
             entries[entry, b.SAMPLE] = b.NONE
         entry = entries[entry, b.OLDER]
 
@@ -182,7 +183,7 @@ def _label(samples: Outgoing, s: int, kind: int, label: Floats) -> None:
     heads, _, flags, labels, _, _, _ = samples
     heads[s].label_kind = kind
     flags[s] |= LEARN
-    _copy(label, labels[s])
+    copy(labels[s], label)
 
 
 @inlined
@@ -191,9 +192,10 @@ def _keep(buffer: Buffer, holds: int, records: Incoming, i: int, sample: int, st
     entry = b.enter(buffer.registers, buffer.entries, holds)
     buffer.entries[entry, b.ID], buffer.entries[entry, b.SAMPLE] = ids[i], sample
     buffer.heads[entry], buffer.stamps[entry] = heads[i], stamp
-    _copy(labels[i], buffer.labels[entry])
-    for k in range(buffer.issued.shape[1] if holds == b.LABEL else 0):
-        buffer.issued[entry, k] = 0.0
+    copy(buffer.labels[entry], labels[i])
+    if holds == b.LABEL:
+        clear(buffer.issued[entry])
+        clear(buffer.baseline[entry])
     return entry
 
 
@@ -209,8 +211,8 @@ def _learn_kept(buffer: Buffer, entry: int, samples: Outgoing, s: int, i: int) -
     )
     if origins[s] == b.NONE:
         origins[s] = s
-        _copy(buffer.issued[entry, : out.shape[1]], out[s])
-        _copy(buffer.issued[entry, out.shape[1] :], baseline[s])
+        copy(out[s], buffer.issued[entry])
+        copy(baseline[s], buffer.baseline[entry])
     b.leave(buffer.registers, buffer.entries, entry)
 
 
@@ -294,9 +296,3 @@ def _expire_oldest(buffer: Buffer) -> None:
         hashing.remove(buffer.table, entries[entry, b.ID])
         registers[b.LABELS_EXPIRED] += 1
     b.leave(registers, entries, entry)
-
-
-@inlined
-def _copy(source: Floats, destination: Floats) -> None:
-    for k in range(len(source)):
-        destination[k] = source[k]

@@ -1,6 +1,6 @@
 """A state of format 1 as one of today's. From there it runs under today's rules.
 
-Keys' parts and the bookmark are the same in both formats.
+The bookmark is the same in both formats. So is a key's part, but for arrays that start blank.
 """
 
 from typing import Any
@@ -10,8 +10,18 @@ import numpy as np
 from streamreg.features import values
 from streamreg.features import vocabulary as v
 from streamreg.features.bases import parse
-from streamreg.features.values import CATEGORY, HEAD, NUMBER, TIME, Spellings, Values, field_code
+from streamreg.features.values import (
+    CATEGORY,
+    HEAD,
+    NUMBER,
+    TIME,
+    UNKEYED,
+    Spellings,
+    Values,
+    field_code,
+)
 from streamreg.pipeline import join_buffer
+from streamreg.pipeline.model_store import part_name
 from streamreg.state.serialization import Store, format_of, pack, unpack
 from streamreg.targets import labels
 
@@ -19,6 +29,7 @@ Header = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
 _RUNTIME = "expire_after", "max_waiting"
+_LABELS_TO_SHOW_SIGNS = 100
 _YES_NO_MODELS = "adaptive-bpm", "bpm", "sparse-bpm"
 
 
@@ -39,6 +50,8 @@ def upgrade(store: Store) -> bool:
         store["waiting"] = pack(*_waiting(unpack(store["waiting"])[1], fields, family, store))
     known, tables = _vocabulary(header["layout"], arrays, settings, learned)
     shared = {name: array for name, array in arrays.items() if name.startswith("shared/")}
+    if settings.get("model") == "adaptive":
+        _doubt_signs(shared, store, settings)
     store["model"] = pack(
         {"settings": settings, "type": family, "vocabulary": known}, tables | shared
     )
@@ -65,6 +78,16 @@ def _vocabulary(
     known["reserved"] = layout["reserved"]
     registers = np.array([max(learned, v.TRIAL) * bool(names), 0, 0])
     return known, {"fields": rows, "values": arrays["values"], "registers": registers}
+
+
+def _doubt_signs(shared: Arrays, store: Store, settings: Header) -> None:
+    """Format 1 did not note whether a label had been negative, so the next ones must show it."""
+    seen = np.tile([-_LABELS_TO_SHOW_SIGNS, 0.0], (1, len(settings["target"]), 1))
+    if "key" in settings:
+        shared["shared/seen"] = seen
+    elif (name := part_name(UNKEYED)) in store:
+        header, arrays = unpack(store[name])
+        store[name] = pack(header, arrays | {"seen": seen})
 
 
 def _task(header: Header, arrays: Arrays, runtime: Header, family: str) -> tuple[Header, Arrays]:
@@ -104,12 +127,14 @@ def _waiting(
     heads["key"], heads["key_spelling"], heads["time"] = keys, keys, held["stamps"]
     heads["label_kind"] = labels.ANSWER if family == "yes-no" else labels.NUMBER
     # Format 1 saved a model for every key that it had predicted, and that has the key's spelling.
-    parts = {key: store.get(f"key/{key % 2**64:016x}") for key in np.unique(keys).tolist()}
+    parts = {key: store.get(part_name(key)) for key in np.unique(keys).tolist()}
     literals = {key: unpack(part)[0]["key"] for key, part in parts.items() if part}
     spellings = Spellings.of([*codes, *literals], [*names, *literals.values()])
     cells = (codes | np.array(kinds, np.int64))[np.nonzero(present)[1]], raw[present]
     texts, arrays = values.saved(heads, Values(*cells, spellings))
     targets = held["labels"].shape[1]
+    # The notes that followed a prediction's fields have changed, and the learner makes them anew.
+    issued = held["issued"][:, :-targets][:, : 1 if family == "yes-no" else 4 * targets]
     fresh = join_buffer.nothing(targets, 1)
     return {"texts": texts}, fresh | arrays | {
         "entries": np.column_stack([ids, holds, ticks]),
@@ -117,5 +142,9 @@ def _waiting(
         "departed": np.pad(held["departed"], ((0, 0), (0, 2))),
         "departed_labels": np.zeros((len(held["departed"]), targets)),
         **{name: held[name] for name in ("stamps", "labels", "clock")},
-        **({} if family == "undecided" else {"issued": held["issued"]}),
+        **(
+            {}
+            if family == "undecided"
+            else {"issued": issued, "baseline": held["issued"][:, -targets:]}
+        ),
     }

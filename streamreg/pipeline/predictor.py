@@ -41,6 +41,9 @@ class _Shape(NamedTuple):
 
 
 class Predictor:
+    _values: Any
+    _write: Callable[..., None]
+
     def __init__(self, schema: Schema, engine: Engine) -> None:
         self._schema, self._engine, self._settings = schema, engine, schema.settings
         self._shapes: dict[tuple[Any, ...], _Shape] = {}

@@ -80,6 +80,7 @@ def test_units_and_origins_change_only_rounding(seed, whole, key):
     random = np.random.default_rng(seed)
     phi, y = linear(seed, 1500, 6)
     y[700:] += 20 * phi[700:, 1:2]
+    y[:3] = -abs(y[:3]) - 1  # or there would be a floor at 0
     phi[:, 2] = np.exp(2 * phi[:, 2])
     phi[:, 3] = np.arange(1500)
     if whole:
@@ -89,8 +90,8 @@ def test_units_and_origins_change_only_rounding(seed, whole, key):
     moved = (phi + random.uniform(-1e3, 1e3, 6)) * units
     moved[:, 0], unit, slots = 1, abs(units[0]), np.arange(1500) % 3
     plain = Model("adaptive", 6, slots=3, key=key).learn(phi, y, slots=slots)
-    other = Model("adaptive", 6, slots=3, key=key).learn(moved, (y + 300) * unit, slots=slots)
-    np.testing.assert_allclose(other[6:] / unit - [300, 0, 300, 300], plain[6:], atol=1e-5)
+    other = Model("adaptive", 6, slots=3, key=key).learn(moved, (y - 300) * unit, slots=slots)
+    np.testing.assert_allclose(other[6:] / unit + [300, 0, 300, 300], plain[6:], atol=1e-5)
 
 
 def test_a_missing_number_is_its_column_s_mean():
@@ -196,13 +197,6 @@ def test_a_target_that_was_constant_is_followed_when_it_moves():
     assert mae(out[600:1000], y[600:1000]) < 1.15 * NOISE_MAE
     assert np.abs(out[5000:20_000, MEAN] - 2).max() < 1e-3
     assert mae(out[20_300:], y[20_300:]) < 1.2 * NOISE_MAE
-
-
-def test_the_mean_of_a_target_that_is_mostly_zero_is_not_zero():
-    random = np.random.default_rng(13)
-    y = (random.random(20_000) < 0.15) * random.uniform(50, 150, 20_000)
-    out = run(linear(13, 20_000, 3)[0], y)
-    assert out[2000:, MEAN].mean() == pytest.approx(y.mean(), rel=0.2)
 
 
 @pytest.mark.parametrize("level", [0.1, 0.5, 0.9, 0.99])

@@ -154,3 +154,37 @@ def test_a_stray_date_frees_no_delayed_label():
     table[20]["t"] = "2099-01-01"
     versions = [p["version"] for p in run(table, time="t", delay="10m").predictions]
     assert versions[20] == versions[19] == 10 and versions[-1] == 30
+
+
+@pytest.mark.parametrize(
+    ("wrong", "count"), [("2099-01-01", 8), ("2099-01-01", 900), ("2026-05-01", 60)]
+)
+def test_a_burst_of_wrong_dates_expires_nothing(wrong, count):
+    records = [{"id": i, "x": 1, "t": 1772323200 + i} for i in range(3000)]  # March 2026
+    records += [{"id": f"w{i}", "x": 1, "t": wrong} for i in range(count)]
+    records += [{"id": i, "y": 1, "t": 1772330000} for i in range(3000)]
+    assert counts(run(records, id="id", time="t", model="lms"), "learned", "expired") == [3000, 0]
+
+
+def test_a_leap_in_time_that_lasts_is_believed():
+    records = [{"id": i, "x": 1, "t": 1.7e9 + i + 30 * DAY * (i >= 300)} for i in range(400)]
+    assert counts(run(records, id="id", time="t", model="lms"), "expired", "waiting") == [300, 100]
+
+
+@pytest.mark.parametrize("lead", [0, 5])
+@pytest.mark.parametrize("extra", [{"status": "done"}, {"took": 3, "city": "A"}])
+def test_labels_with_fields_of_their_own_that_come_first_are_joined(lead, extra):
+    table, records = linear(500), []
+    for i in range(500 + lead):
+        records += [{"id": i, "y": table[i]["y"]} | extra] if i < 500 else []
+        if (j := i - lead) >= 0:
+            records.append({"id": j, "a": table[j]["a"], "b": table[j]["b"], "city": "A"})
+    result = run(records, 7, (3,), id="id")
+    # Nothing can tell the first labels from whole samples, until their features have come.
+    assert counts(result, "predicted", "learned", "waiting") == [501 + lead, 501 + lead, 0]
+    assert result.summary["recent"]["mae"] < 0.2
+
+
+def test_an_id_that_is_used_again_for_like_records_joins_nothing():
+    records = [{"id": 1, "x": 1, "z": 2, "y": 5}, {"id": 1, "x": 1, "z": 3}] * 3
+    assert counts(run(records, id="id", **EXACT), "predicted", "labels_joined") == [4, 2]

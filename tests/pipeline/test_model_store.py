@@ -65,3 +65,13 @@ def test_a_waiting_record_keeps_the_spellings_of_its_key_its_fields_and_its_valu
     weights = run(records + labels, 1, (2,), id="id", key="k", model="ridge").weights()
     assert list(weights) == [7, "8"]
     assert list(weights["8"]["weights"]) == ["intercept", "größe", "c=é0", "c=é1"]
+
+
+@pytest.mark.parametrize("model", ["adaptive", "bayes", "lwr"])
+def test_many_keys_with_growing_categories_stay_within_the_memory_limit(model, monkeypatch):
+    monkeypatch.setattr("streamreg.limits.LIVE_MODEL_BYTES", 4 << 20)
+    values = np.random.default_rng(0).integers([200, 30, 20], size=(400, 3)).tolist()
+    records = [{"k": k, "a": f"a{a}", "b": f"b{b}", "y": a + b} for k, a, b in values]
+    result = run(records, key="k", model=model)
+    assert result.summary["learned"] == 400
+    assert result.task.model._engine.store.live_bytes <= 4 << 20

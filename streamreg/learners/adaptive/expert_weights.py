@@ -31,7 +31,7 @@ def shares_of(labels: float, losses: Floats, cohorts: Floats) -> Floats:
     return shares
 
 
-@inlined
+@lean_kernel
 def age_of(labels: float) -> int:
     """0 for a new key, and one more each time its labels double."""
     return min(math.frexp(labels)[1], AGES - 1)

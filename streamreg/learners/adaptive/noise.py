@@ -1,9 +1,6 @@
-"""The size of errors: which labels to believe, and how wide an interval must be."""
+"""The size of errors: which labels to believe, and which rows are noisier than others."""
 
 import math
-from statistics import NormalDist
-
-import numpy as np
 
 from streamreg.compiled import Floats, inlined
 from streamreg.learners.adaptive.kalman import Record, clip, record_type
@@ -11,40 +8,72 @@ from streamreg.learners.adaptive.scaler import RESOLUTION
 from streamreg.learners.simd import dot_run
 
 NOISE = record_type("variance", "count", "alarm")
-QUANTILE = record_type("value", "count")
+# The largest error that the stream is known to bring, and the one that it will be after a wait;
+# the labels since an error came near it, and the usual gap between those.
+TAIL = record_type("peak", "pending", "wait", "quiet", "gap")
 
-OUTLIER = 3.1  # standard deviations, past which an error is doubted
+OUTLIER = 3.1  # standard deviations, past which an error does not count in full as noise
 OPEN, CLOSE = 3.0, 0.5  # factors on the square of that limit, after an outlier and otherwise
 NOISE_RATE = 0.02
+
+MARGIN = 1.7  # an error up to this many times the peak is believed
+GROWTH = 11.3  # the most that one outlier raises the peak, over the limit that it broke
+ABSURD = 1.1e5  # times that limit, past which it raises nothing
+NEAR, GAP_RATE = 0.23, 0.1
+PEAK_DECAY, OVERDUE_DECAY, OVERDUE_GAPS = 1e-4, 0.02, 8.0
+LONGEST_WAIT = 100.0
 
 SPREAD_RATE = 0.007
 SPREAD_DECAY = 1e-4
 SPREAD_CLIP = 3.0
 SPREAD_RANGE = 8.0  # of the log of a row's variance over the usual one
 
-QUANTILE_START = 0.3  # the step is this over √rows, until it falls to the next
-QUANTILE_RATE = 0.003
+
+@inlined
+def track(noise: Record, error: float) -> float:
+    """Add an error to a running variance, cut to a limit. Returns the square of that limit.
+
+    Each outlier raises the limit for the next, so that a run of them is soon taken for a change.
+    """
+    gate = 1 + noise.alarm
+    limit = OUTLIER**2 * noise.variance * gate
+    noise.alarm = gate * OPEN - 1 if error**2 > limit else max(gate * CLOSE - 1, 0.0)
+    noise.count += 1
+    rate = max(2 / (noise.count + 2), NOISE_RATE)
+    square = min(error**2, limit)
+    noise.variance = max(noise.variance + rate * (square - noise.variance), RESOLUTION**2)
+    return limit
 
 
 @inlined
-def weigh(noise: Record, error: float) -> float:
-    """Add an error to a running variance, and return its weight: min(1, limit² / error²).
+def believe(tail: Record, error: float, usual: float, age: float) -> float:
+    """The weight of an error: 1 up to a limit, and then limit² / error², so that its pull fades.
 
-    The pull of an outlier, weight × error, so falls to zero as it grows. Each outlier raises the
-    limit for the next, so that a run of them is soon taken for a real change.
+    Rare large errors are part of the mean, so the limit is beyond the largest that have recurred,
+    and at least `usual`. An outlier raises it only after a wait, which lets a burst of bad labels
+    pass without teaching the model to believe them.
     """
-    gate = 1 + noise.alarm
-    square, limit = error**2, OUTLIER**2 * noise.variance * gate
-    weight = 1.0
-    if square > limit:
-        weight, square = limit / square, limit
-        noise.alarm = gate * OPEN - 1
-    else:
-        noise.alarm = max(gate * CLOSE - 1, 0.0)
-    noise.count += 1
-    rate = max(2 / (noise.count + 2), NOISE_RATE)
-    noise.variance = max(noise.variance + rate * (square - noise.variance), RESOLUTION**2)
-    return weight
+    size, limit = abs(error), max(usual, MARGIN * tail.peak)
+    if size > tail.peak and size < ABSURD * limit:
+        if not tail.pending:
+            tail.wait = min(age / 16, LONGEST_WAIT)
+        tail.pending = max(tail.pending, min(size, GROWTH * limit))
+    tail.quiet += 1
+    if size > NEAR * tail.peak:
+        tail.gap, tail.quiet = tail.gap + GAP_RATE * (tail.quiet - tail.gap), 0.0
+    is_overdue = tail.quiet > OVERDUE_GAPS * tail.gap + LONGEST_WAIT
+    tail.peak *= 1 - (OVERDUE_DECAY if is_overdue else PEAK_DECAY)
+    tail.wait -= 1
+    if tail.pending and tail.wait <= 0:
+        if tail.pending > MARGIN * tail.peak:  # one so large has come once in the stream's life
+            tail.gap = age
+        tail.peak, tail.pending = max(tail.peak, tail.pending), 0.0
+    return 1.0 if size <= limit else (limit / size) ** 2
+
+
+@inlined
+def weigh(noise: Record, tail: Record, error: float) -> float:
+    return believe(tail, error, math.sqrt(track(noise, error)), noise.count)
 
 
 @inlined
@@ -61,37 +90,11 @@ def spread_at(theta: Floats, z: Floats) -> float:
 
 
 @inlined
-def learn_spread(noise: Record, theta: Floats, z: Floats, error: float) -> None:
-    """A normalised gradient step on the likelihood of error ~ N(0, variance · exp(θᵀz))."""
-    error /= math.sqrt(spread_at(theta, z))
+def learn_spread(noise: Record, theta: Floats, z: Floats, error: float, leverage: float) -> None:
+    """A normalised gradient step on the likelihood of N(0, variance · (exp(θᵀz) + leverage))."""
+    error /= math.sqrt(spread_at(theta, z) + leverage)
     surprise = min(error**2 / noise.variance, OUTLIER**2) - 1
-    weigh(noise, error)
+    track(noise, error)
     step = SPREAD_RATE * surprise / math.sqrt(1 + dot_run(z, z))
     for j in range(len(z)):
         theta[j] += step * z[j] - SPREAD_DECAY * theta[j]
-
-
-def gaussian_quantiles(level: float, *shape: int) -> Floats:
-    return np.tile([NormalDist().inv_cdf((1 + level) / 2), 0.0], (*shape, 1))
-
-
-@inlined
-def steer(quantile: Record, score: float, level: float) -> None:
-    """Track the `level` quantile of |error| / std: log q ← log q + step·(miss − (1 − level)).
-
-    The score is held against today's quantile and not the one that was issued, so that late
-    labels put no delay in the loop and cannot make it swing.
-    """
-    quantile.count += 1
-    rate = max(QUANTILE_START / math.sqrt(quantile.count + 10), QUANTILE_RATE)
-    step = min(rate / math.sqrt(level * (1 - level)), 0.5)
-    value = quantile.value * math.exp(step * ((score > quantile.value) - (1 - level)))
-    quantile.value = min(max(value, 1e-3), 1e3)
-
-
-@inlined
-def answer(out: Floats, t: int, targets: int, mean: float, variance: float, width: float) -> None:
-    """Write a target's mean, std, lower and upper."""
-    std = math.sqrt(variance)
-    out[t], out[targets + t] = mean, std
-    out[2 * targets + t], out[3 * targets + t] = mean - width * std, mean + width * std

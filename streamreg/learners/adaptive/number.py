@@ -1,4 +1,4 @@
-"""The default model of a number."""
+"""The adaptive model of a number."""
 
 import math
 from collections.abc import Sequence
@@ -6,15 +6,26 @@ from functools import partial
 
 import numpy as np
 
-from streamreg.compiled import Ints, lean_kernel, side_by_side
-from streamreg.learners.adaptive.expert_weights import EXPERTS
-from streamreg.learners.adaptive.kalman import Records, records
-from streamreg.learners.adaptive.noise import QUANTILE, answer, gaussian_quantiles, steer
+from streamreg.compiled import Flags, Floats, Ints, lean_kernel, side_by_side
+from streamreg.learners.adaptive.calibration import (
+    LABELS,
+    Calibration,
+    answer,
+    blank_calibration,
+    calibrate,
+    open_calibration,
+    see_label,
+    start_again,
+)
+from streamreg.learners.adaptive.expert_weights import AGES, EXPERTS, blank_cohorts
+from streamreg.learners.adaptive.kalman import Records, blank_records, records
+from streamreg.learners.adaptive.late_labels import mark_forecasts, notes_of
 from streamreg.learners.adaptive.number_ensemble import (
+    BELIEF,
     FILTERS,
+    IGNORED,
     KEY_FILTERS,
-    MEAN,
-    VARIANCE,
+    NEW_WORLD,
     Ensemble,
     Work,
     blank_ensemble,
@@ -27,26 +38,18 @@ from streamreg.learners.adaptive.number_keyed import (
     KEYED_WIDTH,
     OWN_NOTES,
     POOL_NOTES,
-    blank_ages,
     blank_keys,
     blend,
     open_keys,
 )
-from streamreg.learners.adaptive.number_weights import key_posterior, posterior
+from streamreg.learners.adaptive.number_weights import key_posterior, posterior_alone
 from streamreg.learners.adaptive.scaler import number_columns
-from streamreg.learners.base import (
-    LEARN,
-    PREDICT,
-    Arrays,
-    Events,
-    Feature,
-    Learner,
-    Weights,
-)
+from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Feature, Learner, Weights
 from streamreg.settings import Settings
 
 OUTPUTS = ("mean", "std", "lower", "upper")
 _WORTH_A_THREAD = 500  # events
+_NO_KEYS = np.zeros(0)
 
 
 class Adaptive(Learner):
@@ -62,21 +65,21 @@ class Adaptive(Learner):
 
     @property
     def out_width(self) -> int:
-        return (KEYED_WIDTH if self.keyed else len(OUTPUTS) + note_width(FILTERS)) * self.targets
+        """The outputs and the notes of each target, and last the count of labels so far."""
+        width = KEYED_WIDTH if self.keyed else len(OUTPUTS) + note_width(FILTERS)
+        return width * self.targets + 1
 
     def blank(self, slots: int) -> Arrays:
-        ensemble = blank_ensemble(
-            slots, KEY_FILTERS if self.keyed else FILTERS, self.targets, self.width
-        )
         if self.keyed:
-            return ensemble | blank_keys(slots, self.targets)
-        return ensemble | {"quantiles": gaussian_quantiles(self.level, slots, self.targets)}
+            own = blank_ensemble(slots, KEY_FILTERS, self.targets, self.width)
+            return own | blank_keys(slots, self.targets)
+        return self._blank_stream(slots) | blank_calibration(self.level, slots, self.targets)
 
     def blank_shared(self) -> Arrays:
         if not self.keyed:
             return {}
-        pool = blank_ensemble(1, FILTERS, self.targets, self.width)
-        return pool | blank_ages(self.targets, self.level)
+        by_age = blank_calibration(self.level, self.targets, AGES)
+        return self._blank_stream(1) | by_age | {"cohorts": blank_cohorts(self.targets)}
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
         if not self.keyed:
@@ -85,31 +88,36 @@ class Adaptive(Learner):
         pool = open_ensemble(shared, self.numbers, FILTERS)
         own = open_ensemble(models, self.numbers, KEY_FILTERS)
         # Slot by slot, the keys' models are read in memory's order, and each only once.
-        in_turn = np.arange(len(events.slots))
+        in_turn, forecasts = np.arange(len(events.slots)), np.empty_like(events.flags)
         by_slot = np.sort(events.slots << 32 | in_turn) & 0xFFFFFFFF
-        pooled = np.zeros_like(events.slots)
+        mark_forecasts(events, shared["clock"], np.zeros_like(in_turn), forecasts)
         # The two walks write to different arrays and columns, so neither can affect the other.
+        rest = forecasts, events
         side_by_side(
-            partial(walk, *own, events.slots, by_slot, OWN_NOTES * self.targets, events),
-            partial(walk, *pool, pooled, in_turn, POOL_NOTES * self.targets, events),
+            partial(walk, *own, by_slot, _NO_KEYS, OWN_NOTES * self.targets, *rest),
+            partial(walk, *pool, in_turn, models["misfits"], POOL_NOTES * self.targets, *rest),
             worthwhile=len(events.slots) >= _WORTH_A_THREAD,
         )
-        blend(open_keys(models, shared), np.empty(EXPERTS), self.level, events)
+        answering = open_calibration(shared), records(shared["seen"], LABELS)[0]
+        blend(open_keys(models, shared), *answering, np.empty(EXPERTS), self.level, *rest)
 
     def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
         if self.keyed:
             return super().prepare(models, shared, events)
-        ensemble, quantiles = open_ensemble(models, self.numbers, FILTERS), models["quantiles"]
-        in_turn = np.arange(len(events.slots))
-        return partial(
-            _walk_alone, *ensemble, records(quantiles, QUANTILE), self.level, in_turn, events
-        )
+        answering = open_calibration(models), records(models["seen"], LABELS), self.level
+        room = np.arange(len(events.slots)), np.empty_like(events.flags)
+        ensemble = open_ensemble(models, self.numbers, FILTERS)
+        return partial(_walk_alone, *ensemble, *answering, models["clock"], *room, events)
+
+    def _blank_stream(self, slots: int) -> Arrays:
+        own = {"clock": np.zeros(slots), "seen": blank_records(LABELS, slots, self.targets)}
+        return blank_ensemble(slots, FILTERS, self.targets, self.width) | own
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         if self.keyed:
             model = key_posterior(models, shared, slot, self.numbers)
         else:
-            model = posterior(models, slot, self.numbers, FILTERS, np.ones(self.targets))
+            model = posterior_alone(models, slot, self.numbers)
         figures = {}
         for t, target in enumerate(self.settings.target):
             suffix = f".{target}" if self.targets > 1 else ""
@@ -120,18 +128,30 @@ class Adaptive(Learner):
 
 @lean_kernel
 def _walk_alone(
-    ensemble: Ensemble, work: Work, quantiles: Records, level: float, order: Ints, events: Events
+    ensemble: Ensemble,
+    work: Work,
+    calibration: Calibration,
+    seen: Records,
+    level: float,
+    clocks: Floats,
+    order: Ints,
+    forecasts: Flags,
+    events: Events,
 ) -> None:
     targets = len(work.errors)
     notes = len(OUTPUTS) * targets
-    walk(ensemble, work, events.slots, order, notes, events)
+    mark_forecasts(events, clocks, events.slots, forecasts)
+    walk(ensemble, work, order, clocks[:0], notes, forecasts, events)
     for i in range(len(events.slots)):
+        slot, out = events.slots[i], events.out[notes_of(events, forecasts, i)]
         for t in range(targets):
-            quantile = quantiles[events.slots[i], t]
+            own = calibration.quantiles[slot, t], calibration.corrections[slot, t], seen[slot, t]
+            note, y = out[note_at(notes, len(FILTERS), t)], events.targets[i, t]
             if events.flags[i] & PREDICT:
-                note = events.out[i, note_at(notes, len(FILTERS), t)]
-                answer(events.out[i], t, targets, note[MEAN], note[VARIANCE], quantile.value)
+                answer(*own, note, out, t, targets)
             if events.flags[i] & LEARN:
-                issued, y = events.out[events.origins[i]], events.targets[i, t]
-                if issued[targets + t] > 0:
-                    steer(quantile, abs(y - issued[t]) / issued[targets + t], level)
+                if note[BELIEF] == NEW_WORLD:
+                    start_again(own[0], own[1])
+                elif note[BELIEF] != IGNORED:
+                    calibrate(*own, note, y, note[BELIEF], level)
+                see_label(seen[slot, t], y)

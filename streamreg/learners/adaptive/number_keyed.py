@@ -5,7 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Floats, inlined, lean_kernel
+from streamreg.compiled import Flags, Floats, inlined, lean_kernel
+from streamreg.learners.adaptive.calibration import (
+    DOUBT,
+    FORECAST,
+    KEY_ERROR,
+    RAW_MEAN,
+    ROW_NOISE,
+    USUAL,
+    Calibration,
+    answer,
+    calibrate,
+    see_label,
+    start_again,
+)
 from streamreg.learners.adaptive.expert_weights import (
     AGES,
     EXPERTS,
@@ -13,25 +26,18 @@ from streamreg.learners.adaptive.expert_weights import (
     OWN,
     POOLED,
     age_of,
-    blank_cohorts,
     charge,
     share_out,
 )
 from streamreg.learners.adaptive.kalman import Records, records
-from streamreg.learners.adaptive.noise import (
-    NOISE,
-    QUANTILE,
-    answer,
-    gaussian_quantiles,
-    steer,
-    weigh,
-)
+from streamreg.learners.adaptive.late_labels import notes_of
+from streamreg.learners.adaptive.noise import NOISE, track
 from streamreg.learners.adaptive.number_ensemble import (
+    BELIEF,
     FILTERS,
     KEY_FILTERS,
     LEVERAGE,
-    MEAN,
-    VARIANCE,
+    NEW_WORLD,
     note_at,
     note_width,
 )
@@ -39,25 +45,26 @@ from streamreg.learners.base import LEARN, PREDICT, Arrays, Events
 from streamreg.prefetch import prefetch
 
 NEWCOMER = 2.0  # a new key's error variance over that of the keys that the pool knows
-OFFSET_RATE = 0.02
+OFFSET_RATE, ERROR_RATE = 0.02, 0.1
+MOST_LOSS = 8.0
 
 # Where each part of a prediction starts, in numbers per target, after the four outputs.
 POOL_NOTES = 4
 OWN_NOTES = POOL_NOTES + note_width(FILTERS)
-OFFSETS = OWN_NOTES + note_width(KEY_FILTERS)
-AGE = OFFSETS + 1
-KEYED_WIDTH = AGE + 1
+BLEND_NOTES = OWN_NOTES + note_width(KEY_FILTERS)
+OFFSET, AGE, BLEND_WIDTH = range(FORECAST, FORECAST + 3)  # after the blend's forecast
+KEYED_WIDTH = BLEND_NOTES + BLEND_WIDTH
 
 
 class Keys(NamedTuple):
-    """The blend's state. The first four are by slot, and the last two are shared."""
+    """The blend's state. All but the last are by slot."""
 
     labels: Floats
     offset: Floats  # T
     ratios: Records  # T × 2: the key's error variance over the pool's, without and with offset
     losses: Floats  # T × EXPERTS
+    errors: Floats  # T: the mean absolute error of its answers
     cohorts: Floats  # T × AGES × (EXPERTS + 1)
-    quantiles: Records  # T × AGES
 
 
 def blank_keys(slots: int, targets: int) -> Arrays:
@@ -66,80 +73,108 @@ def blank_keys(slots: int, targets: int) -> Arrays:
         "offset": np.zeros((slots, targets)),
         "ratios": np.tile([NEWCOMER, 1.0, 0.0], (slots, targets, 2, 1)),
         "losses": np.zeros((slots, targets, EXPERTS)),
+        "errors": np.zeros((slots, targets)),
+        "misfits": np.zeros(slots),
     }
 
 
-def blank_ages(targets: int, level: float) -> Arrays:
-    quantiles = gaussian_quantiles(level, targets, AGES)
-    return {"cohorts": blank_cohorts(targets), "quantiles": quantiles}
-
-
 def open_keys(models: Arrays, shared: Arrays) -> Keys:
-    ratios, quantiles = records(models["ratios"], NOISE), records(shared["quantiles"], QUANTILE)
-    return Keys(
-        models["labels"], models["offset"], ratios, models["losses"], shared["cohorts"], quantiles
-    )
+    ratios = records(models["ratios"], NOISE)
+    by_slot = models["labels"], models["offset"], ratios, models["losses"], models["errors"]
+    return Keys(*by_slot, shared["cohorts"])
 
 
 @inlined
 def forecast_key(
-    keys: Keys, slot: int, t: int, pool: Floats, own: Floats, shares: Floats
-) -> tuple[float, float]:
+    keys: Keys, slot: int, t: int, pool: Floats, own: Floats, shares: Floats, note: Floats
+) -> None:
     """The experts' means and variances, averaged by their shares."""
     share_out(keys.labels[slot], keys.losses[slot, t], keys.cohorts[t], shares)
-    mean = (1 - shares[OWN]) * pool[MEAN] + shares[MOVED] * keys.offset[slot, t]
-    ratios = keys.ratios[slot, t]
-    ratio = shares[POOLED] * ratios[POOLED].variance + shares[MOVED] * ratios[MOVED].variance
-    # A key whose labels have all been the same has no scale of its own yet.
-    variance = own[VARIANCE] if own[VARIANCE] > 0 else ratios[MOVED].variance * pool[VARIANCE]
-    return mean + shares[OWN] * own[MEAN], ratio * pool[VARIANCE] + shares[OWN] * variance
+    note[OFFSET], note[AGE] = keys.offset[slot, t], age_of(keys.labels[slot])
+    mean = (1 - shares[OWN]) * pool[RAW_MEAN] + shares[MOVED] * note[OFFSET]
+    note[RAW_MEAN], note[KEY_ERROR] = mean + shares[OWN] * own[RAW_MEAN], keys.errors[slot, t]
+    ratio = pool_ratio(keys.ratios[slot, t], shares, own[USUAL] > 0)
+    for variance in USUAL, ROW_NOISE, DOUBT:
+        note[variance] = ratio * pool[variance] + shares[OWN] * own[variance]
+
+
+@lean_kernel
+def pool_ratio(ratios: Records, shares: Floats, own_has_scale: bool) -> float:
+    """The pool's part in a key's variance. Labels that have all been the same give no scale."""
+    moved = shares[MOVED] + (0.0 if own_has_scale else shares[OWN])
+    return shares[POOLED] * ratios[POOLED].variance + moved * ratios[MOVED].variance
 
 
 @inlined
 def learn_offset(keys: Keys, slot: int, t: int, error: float, pool: Floats) -> None:
     """A running mean of the pool's errors on this key, damped for outliers and for unusual rows."""
     ratios, rest = keys.ratios[slot, t], error - keys.offset[slot, t]
-    unit = math.sqrt(pool[VARIANCE])
-    weigh(ratios[POOLED], error / unit)
-    weight = weigh(ratios[MOVED], rest / unit) / (1 + pool[LEVERAGE])
+    unit = math.sqrt(pool[ROW_NOISE] + pool[DOUBT])
+    track(ratios[POOLED], error / unit)
+    track(ratios[MOVED], rest / unit)
+    weight = pool[BELIEF] / (1 + pool[LEVERAGE])
     keys.offset[slot, t] += max(1 / (ratios[MOVED].count - 1), OFFSET_RATE) * weight * rest
 
 
 @inlined
-def student_loss(score: float) -> float:
-    """−log density of Student's t with 3 degrees. An outlier costs all experts the same."""
-    return 2 * math.log1p(min(score**2, 1e300) / 3)
+def squared_losses(errors: Floats, variance: float) -> None:
+    """Each expert's excess over the best, in place. Only the squared error favours the mean."""
+    least = min(errors[POOLED] ** 2, errors[MOVED] ** 2, errors[OWN] ** 2)
+    for k in range(EXPERTS):
+        errors[k] = min((errors[k] ** 2 - least) / (2 * variance), MOST_LOSS)
 
 
 @lean_kernel
-def blend(keys: Keys, experts: Floats, level: float, events: Events) -> None:
+def blend(
+    keys: Keys,
+    calibration: Calibration,
+    seen: Records,
+    experts: Floats,
+    level: float,
+    forecasts: Flags,
+    events: Events,
+) -> None:
     """Answer from the notes that the pool and the keys' own models have left."""
     targets = events.targets.shape[1]
-    pool_notes, own_notes = POOL_NOTES * targets, OWN_NOTES * targets
+    quantiles, corrections = calibration
     for i in range(len(events.slots)):
-        slot = events.slots[i]
-        prefetch(keys[:4], events.slots[min(i + 2, len(events.slots) - 1)])
-        if events.flags[i] & PREDICT:
-            out, age = events.out[i], age_of(keys.labels[slot])
-            for t in range(targets):
-                pooled = out[note_at(pool_notes, len(FILTERS), t)]
-                own = out[note_at(own_notes, len(KEY_FILTERS), t)]
-                mean, variance = forecast_key(keys, slot, t, pooled, own, experts)
-                answer(out, t, targets, mean, variance, keys.quantiles[t, age].value)
-                out[OFFSETS * targets + t], out[AGE * targets + t] = keys.offset[slot, t], age
-        if events.flags[i] & LEARN:
-            issued, y = events.out[events.origins[i]], events.targets[i]
-            keys.labels[slot] += 1
-            for t in range(targets):
-                std, age = issued[targets + t], int(issued[AGE * targets + t])
-                if not std > 0:
-                    continue
-                pooled = issued[note_at(pool_notes, len(FILTERS), t)]
-                own = issued[note_at(own_notes, len(KEY_FILTERS), t)]
-                error = y[t] - pooled[MEAN]
-                steer(keys.quantiles[t, age], abs(y[t] - issued[t]) / std, level)
-                learn_offset(keys, slot, t, error, pooled)
-                experts[POOLED] = student_loss(error / std)
-                experts[MOVED] = student_loss((error - issued[OFFSETS * targets + t]) / std)
-                experts[OWN] = student_loss((y[t] - own[MEAN]) / std)
+        slot, out = events.slots[i], events.out[notes_of(events, forecasts, i)]
+        prefetch(keys[:5], events.slots[min(i + 2, len(events.slots) - 1)])
+        for t in range(targets):
+            pool = out[note_at(POOL_NOTES * targets, len(FILTERS), t)]
+            own = out[note_at(OWN_NOTES * targets, len(KEY_FILTERS), t)]
+            note, y = out[BLEND_NOTES * targets + t * BLEND_WIDTH :], events.targets[i, t]
+            if forecasts[i]:
+                forecast_key(keys, slot, t, pool, own, experts, note)
+            age = int(note[AGE])
+            if events.flags[i] & PREDICT:
+                answer(quantiles[t, age], corrections[t, age], seen[t], note, out, t, targets)
+            if not events.flags[i] & LEARN:
+                continue
+            if pool[USUAL] > 0:
+                error, variance = y - pool[RAW_MEAN], note[ROW_NOISE] + note[DOUBT]
+                belief = 1.0 if pool[BELIEF] < 0 else max(pool[BELIEF], 1e-100)
+                for other in range(AGES if pool[BELIEF] == NEW_WORLD else 0):
+                    start_again(quantiles[t, other], corrections[t, other])
+                if pool[BELIEF] >= 0:
+                    calibrate(
+                        quantiles[t, age],
+                        corrections[t, age],
+                        seen[t],
+                        note,
+                        y,
+                        pool[BELIEF],
+                        level,
+                    )
+                    learn_offset(keys, slot, t, error, pool)
+                    size = abs(y - note[RAW_MEAN]) * math.sqrt(pool[BELIEF])
+                    rate = (
+                        max(1 / (keys.labels[slot] + 1), ERROR_RATE) if age > 1 else (1.0, 0.7)[age]
+                    )
+                    keys.errors[slot, t] += rate * (size - keys.errors[slot, t])
+                experts[POOLED], experts[MOVED] = error, error - note[OFFSET]
+                experts[OWN] = y - own[RAW_MEAN]
+                squared_losses(experts, variance * max(corrections[t, age].excess, 1.0) / belief)
                 charge(keys.losses[slot, t], keys.cohorts[t], age, experts)
+            see_label(seen[t], y)
+        keys.labels[slot] += events.flags[i] & LEARN != 0

@@ -5,9 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.compiled import Bools, Floats, lean_kernel
-from streamreg.learners.adaptive.expert_weights import MOVED, OWN, POOLED, shares_of
+from streamreg.learners.adaptive.calibration import CORRECTION, bias_of
+from streamreg.learners.adaptive.expert_weights import MOVED, OWN, age_of, shares_of
 from streamreg.learners.adaptive.kalman import DRIFT, records
+from streamreg.learners.adaptive.noise import NOISE
 from streamreg.learners.adaptive.number_ensemble import FILTERS, ISSUED, KEY_FILTERS, LEVELS
+from streamreg.learners.adaptive.number_keyed import pool_ratio
+from streamreg.learners.adaptive.quarantine import QUARANTINE
 from streamreg.learners.adaptive.scaler import COLUMN, typical, typical_of_key, unscale
 from streamreg.learners.base import Arrays
 from streamreg.learners.vectors import add_scaled, dot
@@ -23,56 +27,71 @@ class Posterior(NamedTuple):
     typical: Floats  # by feature
 
 
-def posterior(
-    arrays: Arrays, slot: int, numbers: Bools, filters: Floats, share: Floats
-) -> Posterior:
-    """One ensemble's model, times each target's `share`."""
-    shape = len(share), len(numbers)
-    mean, covariance, drift = np.zeros(shape), np.zeros((*shape, shape[1])), np.zeros(shape[0])
-    m, p, noise, levels, c = (arrays[n][slot] for n in ("m", "p", "noise", "levels", "stack_m"))
-    _stack(m, p, noise, levels, c, filters, share, mean, covariance, drift)
-    unscale(records(arrays["columns"][slot], COLUMN), numbers, mean, covariance)
-    noises = share * noise[:, ISSUED, 0]
-    return Posterior(mean, covariance, noises, drift, typical(arrays["columns"][slot]))
+def posterior_alone(models: Arrays, slot: int, numbers: Bools) -> Posterior:
+    whole = np.ones(models["m"].shape[2])
+    model = _posterior(models, slot, numbers, FILTERS, whole, whole)
+    model.mean[:, 0] += [
+        *map(bias_of, records(models["corrections"][slot], CORRECTION), model.noise)
+    ]
+    return model
 
 
 def key_posterior(models: Arrays, shared: Arrays, slot: int, numbers: Bools) -> Posterior:
     """A key's model: the pool's and its own, averaged by their shares."""
     labels, losses, cohorts = models["labels"][slot], models["losses"][slot], shared["cohorts"]
-    shares = np.array([shares_of(labels, losses[t], cohorts[t]) for t in range(len(losses))]).T
-    pool = posterior(shared, 0, numbers, FILTERS, 1 - shares[OWN])
-    own = posterior(models, slot, numbers, KEY_FILTERS, shares[OWN].copy())
-    pool.mean[:, 0] += shares[MOVED] * models["offset"][slot]
-    ratios = models["ratios"][slot, :, :, 0].T
-    ratio = shares[POOLED] * ratios[POOLED] + shares[MOVED] * ratios[MOVED]
-    pool.noise[:] = ratio * shared["noise"][0, :, ISSUED, 0]
-    usual = typical_of_key(shared["columns"][0], models["columns"][slot], shares[OWN].mean())
-    return Posterior(*map(np.add, pool, own))._replace(typical=usual)
+    shares = np.array([shares_of(labels, losses[t], cohorts[t]) for t in range(len(losses))])
+    own_share, ratios = shares[:, OWN].copy(), records(models["ratios"][slot], NOISE)
+    has_scale = records(models["start"][slot], COLUMN)["scale"] > 0
+    ratio = np.array([*map(pool_ratio, ratios, shares, has_scale)])
+    pool = _posterior(shared, 0, numbers, FILTERS, 1 - own_share, ratio)
+    own = _posterior(models, slot, numbers, KEY_FILTERS, own_share, own_share)
+    usual = typical_of_key(shared["columns"][0], models["columns"][slot], own_share.mean())
+    model = Posterior(*map(np.add, pool, own))._replace(typical=usual)
+    corrections = records(shared["corrections"], CORRECTION)[:, age_of(labels)]
+    model.mean[:, 0] += shares[:, MOVED] * models["offset"][slot]
+    model.mean[:, 0] += [*map(bias_of, corrections, model.noise)]
+    return model
+
+
+def _posterior(
+    arrays: Arrays, slot: int, numbers: Bools, filters: Floats, share: Floats, ratio: Floats
+) -> Posterior:
+    """One ensemble's model. For each target, its mean is times `share` and its variances `ratio`.
+
+    The covariance is the one that its predictions' spread holds: the steady filter's.
+    """
+    m, p, levels, c = (arrays[name][slot] for name in ("m", "p", "levels", "stack_m"))
+    is_held = records(arrays["quarantines"][slot], QUARANTINE)["length"] > 0
+    variances = arrays["noise"][slot, :, :, 0]
+    noise = ratio * np.where(is_held, variances[:, len(filters) - 1], variances[:, ISSUED])
+    mean, covariance, drift = np.zeros(m.shape[1:]), noise[:, None, None] * p[0], np.zeros(len(c))
+    _stack(m, levels, c, is_held, filters, share, mean, drift)
+    unscale(records(arrays["columns"][slot], COLUMN), numbers, mean, covariance)
+    return Posterior(mean, covariance, noise, drift, typical(arrays["columns"][slot]))
 
 
 @lean_kernel
 def _stack(
     m: Floats,
-    p: Floats,
-    noise: Floats,
     levels: Floats,
     c: Floats,
+    is_held: Bools,
     filters: Floats,
     share: Floats,
     mean: Floats,
-    covariance: Floats,
     drift: Floats,
 ) -> None:
-    """Add the stack's weights. Covariance and drift are the filters', by their parts' sizes."""
+    """Add the stack's weights. The drift is the filters', by the sizes of their parts."""
     for t in range(len(share)):
+        if is_held[t]:
+            add_scaled(mean[t], share[t], m[-1, t])
+            drift[t] = share[t] * filters[-1, DRIFT]
+            continue
         steady, total = 1.0, 0.0
         for part in c[t, :-LEVELS]:
             steady, total = steady - part, total + abs(part)
         mean[t, 0] = share[t] * dot(c[t, -LEVELS:], levels[t])
-        for k in range(len(p)):
+        for k in range(len(m)):
             part = share[t] * (c[t, k - 1] if k else steady)
-            size = abs(part) / (total + abs(steady))
             add_scaled(mean[t], part, m[k, t])
-            for i in range(p.shape[1]):
-                add_scaled(covariance[t, i], size * noise[t, k, 0], p[k, i])
-            drift[t] += size * filters[k, DRIFT]
+            drift[t] += abs(part) / (total + abs(steady)) * filters[k, DRIFT]

@@ -13,6 +13,7 @@ import numpy as np
 from streamreg.compiled import Bools, Floats, inlined, lean_kernel
 from streamreg.errors import SettingsError
 from streamreg.learners.adaptive.kalman import (
+    INTERCEPT_PRIOR,
     PRIOR,
     Record,
     Records,
@@ -33,6 +34,9 @@ MEMORY = 1000.0  # rows that the moments remember
 WILD = 12.3  # scales from the centre, past which a value is not believed
 FAINT = 0.00213  # scales from the mean, within which few values should fall
 REACH = 10.0  # scales of extrapolation that each value seen earns
+ABSURD = 123.4  # scales from the centre, past which a value counts as missing
+MINUTE = 1.3e-5  # scales from the last value, within which a step shows that the scale is too large
+ESTRANGED = 64.0  # such values in a row, after which the column starts again
 # No threshold is round, so that whole-numbered data never lands on one and turns on rounding.
 SLACK = 0.5137
 RESOLUTION = 1e-100  # smaller differences count as none, so that every square fits a float
@@ -55,7 +59,7 @@ def standardise(columns: Records, numbers: Bools, phi: Floats, z: Floats) -> flo
             value = ((column.mean if math.isnan(phi[j]) else phi[j]) - column.centre) / column.scale
             if abs(value) > WILD:
                 wildest = max(wildest, abs(value))
-                value = clip(value, WILD + REACH * column.count)
+                value = 0.0 if abs(value) > ABSURD else clip(value, WILD + REACH * column.count)
             z[j] = value
     return (WILD / wildest) ** 2
 
@@ -103,6 +107,7 @@ def accumulate(column: Record, x: float) -> None:
 @inlined
 def observe(
     columns: Records,
+    runs: Floats,
     numbers: Bools,
     phi: Floats,
     m: Floats,
@@ -110,13 +115,30 @@ def observe(
     filters: Floats,
     gain: Floats,
 ) -> None:
-    """Add a row to the moments, and move each frame that they have left, with the filters."""
+    """Add a row to the moments, and move each frame that they have left, with the filters.
+
+    `runs` counts each column's latest values that its frame cannot hold.
+    """
     for j in range(len(phi)):
         column = columns[j]
         if not numbers[j] or math.isnan(phi[j]):
             continue
         if column.scale == 0:
             settle(column, phi[j])
+            continue
+        is_absurd, step = (
+            abs(phi[j] - column.centre) > ABSURD * column.scale,
+            abs(phi[j] - column.last),
+        )
+        if is_absurd or step:
+            runs[j] = runs[j] + 1 if is_absurd or step < MINUTE * column.scale else 0.0
+        if runs[j] > min(ESTRANGED, column.count + 1):
+            column.scale = column.count = runs[j] = 0.0
+            for k in range(len(p)):
+                substitute(m[k], p[k], j, 0.0, 0.0)
+                p[k, j, j], p[k, 0, 0] = filters[k, PRIOR], p[k, 0, 0] + INTERCEPT_PRIOR
+            continue
+        if is_absurd and runs[j] > 1:  # it may be a passing fault
             continue
         accumulate(column, phi[j])
         shift, square = column.mean - column.centre, column.scale**2

@@ -1,11 +1,11 @@
-"""The default model of yes or no."""
+"""The adaptive model of yes or no."""
 
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from streamreg.compiled import Floats, lean_kernel
+from streamreg.compiled import Flags, Floats, Ints, lean_kernel
 from streamreg.learners.adaptive.expert_weights import (
     EXPERTS,
     MOVED,
@@ -18,6 +18,7 @@ from streamreg.learners.adaptive.expert_weights import (
     shares_of,
 )
 from streamreg.learners.adaptive.kalman import clip
+from streamreg.learners.adaptive.late_labels import mark_forecasts, notes_of
 from streamreg.learners.adaptive.scaler import number_columns, typical, typical_of_key
 from streamreg.learners.adaptive.yes_no_ensemble import (
     FILTERS,
@@ -63,12 +64,15 @@ class AdaptiveBpm(Learner):
 
     @property
     def out_width(self) -> int:
-        """The probability, the main model's note, then the key's note and its experts' margins."""
-        return 2 + len(FILTERS) + (1 + len(KEY_FILTERS) + EXPERTS if self.keyed else 0)
+        """The probability, the main model's note, then the key's note and its experts' margins.
+
+        Last comes the count of labels so far.
+        """
+        return 3 + len(FILTERS) + (1 + len(KEY_FILTERS) + EXPERTS if self.keyed else 0)
 
     def blank(self, slots: int) -> Arrays:
         if not self.keyed:
-            return blank_ensemble(slots, FILTERS, self.width)
+            return blank_ensemble(slots, FILTERS, self.width) | {"clock": np.zeros(slots)}
         return blank_ensemble(slots, KEY_FILTERS, self.width) | {
             "offset": np.tile([0.0, 1.0], (slots, 1)),  # its mean and variance
             "losses": np.zeros((slots, EXPERTS)),
@@ -77,18 +81,33 @@ class AdaptiveBpm(Learner):
     def blank_shared(self) -> Arrays:
         if not self.keyed:
             return {}
-        return blank_ensemble(1, FILTERS, self.width) | {"cohorts": blank_cohorts()}
+        return blank_ensemble(1, FILTERS, self.width) | {
+            "cohorts": blank_cohorts(),
+            "clock": np.zeros(1),
+        }
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
         self.prepare(models, shared, events)()
 
     def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
+        rest = np.empty_like(events.flags), events
         if not self.keyed:
-            return partial(walk, *open_ensemble(models, self.numbers, FILTERS), events)
+            return partial(
+                walk, *open_ensemble(models, self.numbers, FILTERS), models["clock"], *rest
+            )
         keys = models["offset"], models["losses"], shared["cohorts"]
         pool = open_ensemble(shared, self.numbers, FILTERS)
         own = open_ensemble(models, self.numbers, KEY_FILTERS)
-        return partial(walk_keyed, *pool, *own, keys, np.empty(EXPERTS), events)
+        return partial(
+            walk_keyed,
+            *pool,
+            *own,
+            keys,
+            np.empty(EXPERTS),
+            shared["clock"],
+            np.zeros_like(events.slots),
+            *rest,
+        )
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         if self.keyed:
@@ -107,16 +126,30 @@ class AdaptiveBpm(Learner):
 
 
 @lean_kernel
-def walk(ensemble: Ensemble, work: Work, events: Events) -> None:
+def walk(ensemble: Ensemble, work: Work, clocks: Floats, forecasts: Flags, events: Events) -> None:
+    mark_forecasts(events, clocks, events.slots, forecasts)
     for i in range(len(events.slots)):
         slot, phi = events.slots[i], events.phi[i]
         weight = look(ensemble, slot, work, phi)
-        if events.flags[i] & PREDICT:
-            unseen, out = events.unseen[i, NEW_INDICATORS], events.out[i]
-            out[0] = normal_cdf(forecast(ensemble, slot, work, unseen, out[1:]))
+        if forecasts[i]:
+            unseen, out = (
+                events.unseen[i, NEW_INDICATORS],
+                events.out[notes_of(events, forecasts, i)],
+            )
+            margin = forecast(ensemble, slot, work, unseen, out[1:-1])
+            if events.flags[i] & PREDICT:
+                out[0] = normal_cdf(margin)
         if events.flags[i] & LEARN:
             sign = 2 * events.targets[i, 0] - 1
-            learn(ensemble, slot, work, phi, sign, weight, events.out[events.origins[i], 1:])
+            learn(
+                ensemble,
+                slot,
+                work,
+                phi,
+                sign,
+                weight,
+                events.out[notes_of(events, forecasts, i), 1:-1],
+            )
 
 
 @lean_kernel
@@ -127,8 +160,12 @@ def walk_keyed(
     work: Work,
     keys: tuple[Floats, Floats, Floats],
     shares: Floats,
+    clock: Floats,
+    zeros: Ints,
+    forecasts: Flags,
     events: Events,
 ) -> None:
+    mark_forecasts(events, clock, zeros, forecasts)
     offsets, losses, cohorts = keys
     own = 2 + len(pool_work.filters)
     experts = own + 1 + len(work.filters)
@@ -138,16 +175,20 @@ def walk_keyed(
         prefetch(ensemble, ahead)
         prefetch((offsets, losses), ahead)
         pool_weight, weight = look(pool, 0, pool_work, phi), look(ensemble, slot, work, phi)
-        if events.flags[i] & PREDICT:
-            unseen, out = events.unseen[i, NEW_INDICATORS], events.out[i]
-            margins = out[experts:]
+        if forecasts[i]:
+            unseen, out = (
+                events.unseen[i, NEW_INDICATORS],
+                events.out[notes_of(events, forecasts, i)],
+            )
+            margins = out[experts:-1]
             margins[POOLED] = forecast(pool, 0, pool_work, unseen, out[1:own])
             margins[MOVED] = clip(margins[POOLED] + offset[0], SURE)
             margins[OWN] = forecast(ensemble, slot, work, unseen, out[own:experts])
             share_out(ensemble.labels[slot], losses[slot], cohorts, shares)
-            out[0] = normal_cdf(dot(shares, margins))
+            if events.flags[i] & PREDICT:
+                out[0] = normal_cdf(dot(shares, margins))
         if events.flags[i] & LEARN:
-            issued, sign = events.out[events.origins[i]], 2 * events.targets[i, 0] - 1
+            issued, sign = events.out[notes_of(events, forecasts, i)], 2 * events.targets[i, 0] - 1
             learn(pool, 0, pool_work, phi, sign, pool_weight, issued[1:own])
             learn(ensemble, slot, work, phi, sign, weight, issued[own:experts])
             step, shrink = adf(sign, issued[experts + POOLED] + offset[0], 1 + offset[1])

@@ -45,6 +45,7 @@ class Ensemble(NamedTuple):
     labels: Floats
     stack_m: Floats  # K
     stack_p: Floats  # K × K
+    runs: Floats  # M
 
 
 class Work(NamedTuple):
@@ -64,6 +65,7 @@ def blank_ensemble(slots: int, filters: Floats, width: int) -> Arrays:
         "columns": blank_records(COLUMN, slots, width),
         "m": np.zeros((slots, count, 1, width)),
         "p": prior(slots, filters, width),
+        "runs": np.zeros((slots, width)),
         "labels": np.zeros(slots),
         "stack_m": np.tile(np.eye(count)[0], (slots, 1)),
         "stack_p": np.tile(np.eye(count), (slots, 1, 1)),
@@ -134,7 +136,16 @@ def learn(
         step, shrink = adf(sign, dot_run(m[k, 0], work.z), work.leverages[k] + 1 / weight)
         add_scaled(m[k, 0], step, work.gains[k])
         update(p[k], work.gains[k], shrink, work.filters[k])
-    observe(ensemble.columns[slot], work.numbers, phi, m, p, work.filters, work.gains[0])
+    observe(
+        ensemble.columns[slot],
+        ensemble.runs[slot],
+        work.numbers,
+        phi,
+        m,
+        p,
+        work.filters,
+        work.gains[0],
+    )
 
     c, gain, inputs = ensemble.stack_m[slot], work.stack_gain, note[1:]
     leverage = STACK_PRIOR * project(ensemble.stack_p[slot], inputs, gain)
