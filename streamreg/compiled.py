@@ -84,7 +84,7 @@ def _digest(path: str) -> str:
 @cache
 def _source(path: str) -> tuple[bytes, list[str]]:
     """A file's hash, and the files of this package from which it imports kernels or constants."""
-    text, files = "".join(linecache.getlines(path)), {}
+    text, files = "".join(linecache.getlines(path)), dict[str, None]()
     for origin, names in _IMPORT.findall(text):
         module = sys.modules.get(origin)
         for name in re.findall(r"\w+", re.sub(r" as \w+|#.*", "", names)) or [""]:
