@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import signal
 import sys
 import threading
@@ -28,6 +29,7 @@ _COUNTS = {
 }
 _SCORES = {"mae": "MAE", "rmse": "RMSE", "log_loss": "log loss", "accuracy": "accuracy"}
 _FIELDS_SHOWN = 12
+_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 def printable(text: str) -> str:
@@ -62,18 +64,24 @@ def working(json_logs: bool = False) -> Iterator[threading.Event]:
     log.handlers, log.propagate = [_Log(json_logs)], False
     log.setLevel(logging.INFO)
 
-    def request_stop(signum: int, _: object) -> None:
-        signal.signal(signum, signal.SIG_DFL)
+    def request_stop(*_: object) -> None:
+        for signum in _STOP_SIGNALS:
+            # The first process of a container is spared each signal's default action.
+            signal.signal(signum, _die if os.getpid() == 1 else signal.SIG_DFL)
         # The interrupted code may hold the event's lock, so another thread must set it.
         threading.Thread(target=stop.set).start()
 
-    before = {n: signal.signal(n, request_stop) for n in (signal.SIGINT, signal.SIGTERM)}
+    before = {n: signal.signal(n, request_stop) for n in _STOP_SIGNALS}
     try:
         with announcing_compilation():
             yield stop
     finally:
         for signum, handler in before.items():
             signal.signal(signum, handler)
+
+
+def _die(signum: int, _: object) -> None:
+    os._exit(128 + signum)
 
 
 @contextmanager

@@ -137,7 +137,7 @@ class Database:
     def _is_blank(self, connection: sqlite3.Connection) -> bool:
         """Raises if the file is anything but blank or ours."""
         application, version, tables = connection.execute(
-            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)"
+            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
             " FROM pragma_application_id, pragma_user_version"
         ).fetchone()
         if application == version == tables == 0:

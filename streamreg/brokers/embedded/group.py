@@ -73,11 +73,9 @@ class EmbeddedMembership:
     def claim(self, task: int) -> "EmbeddedWriter":
         self._next_review = 0.0
         with self._database.transaction(write=True) as db:
-            epochs = db.execute(
-                "UPDATE tasks SET epoch = epoch + 1 WHERE team = ? AND task = ? AND owner = ?"
-                " RETURNING epoch",
-                (self._group, task, self._id),
-            ).fetchall()
+            own, values = "team = ? AND task = ? AND owner = ?", (self._group, task, self._id)
+            db.execute(f"UPDATE tasks SET epoch = epoch + 1 WHERE {own}", values)
+            epochs = db.execute(f"SELECT epoch FROM tasks WHERE {own}", values).fetchall()
         if not epochs:
             raise Fenced(f"this worker does not own task {task} of {self._group!r}")
         return EmbeddedWriter(self._database, self._router, self._group, task, epochs[0][0])
@@ -114,7 +112,7 @@ class EmbeddedMembership:
             self._file(member).unlink(missing_ok=True)
         owners = assign_tasks(self._tasks, self._owners(db), live)
         db.executemany(
-            "INSERT INTO tasks VALUES (?, ?, ?, 0) ON CONFLICT DO UPDATE"
+            "INSERT INTO tasks VALUES (?, ?, ?, 0) ON CONFLICT (team, task) DO UPDATE"
             " SET owner = excluded.owner, epoch = epoch + 1 WHERE owner != excluded.owner",
             [(self._group, task, owner) for task, owner in owners.items()],
         )
