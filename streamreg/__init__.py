@@ -6,6 +6,7 @@ The names here load when first used, so that the command line starts quickly.
 import pkgutil
 from typing import TYPE_CHECKING
 
+from streamreg import fork  # noqa: F401 (it notes which process this is)
 from streamreg.errors import StreamregError
 
 if TYPE_CHECKING:

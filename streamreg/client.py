@@ -1,6 +1,7 @@
 """A worker's model inside your own process."""
 
 import logging
+import os
 import threading
 import time
 from collections import ChainMap, defaultdict
@@ -13,9 +14,10 @@ import numpy as np
 from streamreg.brokers import connect
 from streamreg.data.batch import Record
 from streamreg.errors import StateError, StreamregError
+from streamreg.fork import require_polars_threads
 from streamreg.pipeline import model
 from streamreg.pipeline.model import Model
-from streamreg.pipeline.model_store import part_name
+from streamreg.pipeline.model_store import key_score, part_name
 from streamreg.runtime.model_topic import ModelFollower
 
 log = logging.getLogger(__name__)
@@ -39,7 +41,8 @@ class LiveModel:
         client: str | None = None,
         properties: Mapping[str, str] | None = None,
     ) -> None:
-        self.name = name
+        require_polars_threads()
+        self.name, self._process = name, os.getpid()
         self._broker = connect(broker, client=client, properties=properties)
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._parts: defaultdict[int, dict[str, bytes]] = defaultdict(dict)
@@ -61,6 +64,7 @@ class LiveModel:
 
     def predict(self, record: Record) -> dict[str, Any]:
         """The worker's prediction for a raw record: `version`, `mean`, `lower` and so on."""
+        self._require_own_process()
         with self._lock:
             return self._task_of(record).predict(record)
 
@@ -71,6 +75,7 @@ class LiveModel:
 
         For yes/no it is the score whose sign is the answer. Pick the largest to Thompson-sample.
         """
+        self._require_own_process()
         random, drawn = random or np.random.default_rng(), dict[int, Any]()
         with self._lock:
             by_key = defaultdict(list)
@@ -95,17 +100,29 @@ class LiveModel:
         return time.monotonic() - self._in_touch
 
     def close(self) -> None:
+        if os.getpid() != self._process:  # the thread and the connection are the parent's
+            return
         self._closed.set()
         self._thread.join()
         self._broker.close()
 
+    def _require_own_process(self) -> None:
+        if os.getpid() != self._process:
+            raise StreamregError(
+                "this LiveModel was made before a fork, and would never be updated here: make it"
+                " only after the fork, as in gunicorn's post_fork or Celery's worker_process_init"
+            )
+
     def _task_of(self, record: Record) -> Model:
-        """With `--partitioned`, the task that has learned the record's key, or else the first."""
+        """With `--partitioned`, the task that has learned most of the key, or else the first."""
         first = self._tasks[min(self._tasks)]
         if len(self._tasks) == 1:
             return first
         part = part_name(first.key_of(record))
-        return next((self._tasks[n] for n in sorted(self._tasks) if part in self._parts[n]), first)
+        holders = [number for number in sorted(self._tasks) if part in self._parts[number]]
+        if holders[1:] and first.settings.key:
+            holders = [max(holders, key=lambda number: key_score(self._parts[number][part])[1])]
+        return self._tasks[holders[0]] if holders else first
 
     def _first_follower(self, deadline: float) -> ModelFollower:
         follower = ModelFollower(self._broker, self.name)

@@ -11,6 +11,7 @@ import numpy as np
 from streamreg.compiled import Floats, Ints
 from streamreg.configure import configure_job
 from streamreg.errors import InputError, SettingsError
+from streamreg.fork import require_polars_threads
 from streamreg.formats.source import Source
 from streamreg.offline import folder
 from streamreg.offline.folder import Folder
@@ -35,6 +36,7 @@ def fit(
     **options: Any,
 ) -> dict[str, Any]:
     """Write the weights and a state to go on from. The summary scores the first pass."""
+    require_polars_threads()
     settings, runtime = configure_job(**options)
     with closing(DiskStore()) as store:
         task = Task(settings, store, runtime)

@@ -8,6 +8,7 @@ from typing import Any
 
 from streamreg.configure import configure_job
 from streamreg.errors import SettingsError
+from streamreg.fork import require_polars_threads
 from streamreg.formats.source import Source
 from streamreg.offline import folder
 from streamreg.offline.folder import Folder
@@ -37,6 +38,7 @@ def replay(
     """
     if weights_every is not None and weights_every < 1:
         raise SettingsError("--weights-every must be at least 1")
+    require_polars_threads()
     settings, runtime = configure_job(**options)
     with closing(DiskStore()) as store:
         if resume is not None:
