@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 
-from streamreg.brokers import connect
+from streamreg.brokers import connect, partitions_of
 from streamreg.brokers.protocol import MESSAGE_BYTES
 from streamreg.data.batch import field_of
 from streamreg.data.column import name_of
@@ -60,7 +60,7 @@ class Producer:
             wanted = 1 if partitions is None else partitions
             if self._broker.create(topic, wanted):
                 log.info("created the topic %s with %d partition(s)", topic, wanted)
-            elif partitions and (has := self._broker.topics()[topic]) != partitions:
+            elif partitions and (has := len(partitions_of(self._broker, topic))) != partitions:
                 raise SettingsError(f"{topic} has {has} partition(s) already, not {partitions}")
             self._sender = self._broker.sender()
         except BaseException:

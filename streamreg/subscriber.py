@@ -50,9 +50,7 @@ def follow(
     def polls() -> Generator[list[Message], None, None]:
         with closing(InputReader(broker, {0: starts}, time_field)) as reader:
             while not (stop and stop.is_set()) and not (until_idle and reader.is_drained()):
-                batches = reader.poll(_POLL_SECONDS)
-                reader.resize_batches(batches, seconds=0)
-                yield batches[0]
+                yield reader.poll(_POLL_SECONDS)[0]
 
     return polls()
 

@@ -37,6 +37,11 @@ class Bounds(NamedTuple):
     end: int  # past the last offset in use, open transactions and markers included
 
 
+class Topic(NamedTuple):
+    partitions: int
+    id: str  # a topic that is deleted and made again has another; on Kafka, since 2.8
+
+
 class Sender(Protocol):
     """Sends in order, without duplicates, outside any transaction."""
 
@@ -84,7 +89,10 @@ class Membership(Protocol):
 
 class Broker(Protocol):
     def topics(self) -> Mapping[str, int]:
-        """Each topic's number of partitions."""
+        """Each topic's number of partitions. On a large cluster this is slow."""
+
+    def describe(self, topics: Collection[str]) -> Mapping[str, Topic]:
+        """Those of these topics that exist. Nothing is asked about any other."""
 
     def create(self, topic: str, partitions: int = 1, *, compacted: bool = False) -> bool:
         """Create the topic if it is missing, and say whether it was.

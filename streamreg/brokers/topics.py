@@ -3,10 +3,10 @@
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import count
 
-from streamreg.brokers.protocol import MESSAGE_BYTES, Broker, BrokerError
+from streamreg.brokers.protocol import MESSAGE_BYTES, Broker, BrokerError, Topic, Unavailable
 from streamreg.errors import suggestion
 from streamreg.message import Outgoing, Partition
 
@@ -18,13 +18,18 @@ Routed = Mapping[Partition, list[Outgoing]]
 
 def partitions_of(broker: Broker, topic: str) -> list[Partition]:
     """Raises, with the nearest name, if the topic is missing."""
-    check_name(topic)
-    topics = broker.topics()
-    if topic not in topics:
-        broker.bounds([Partition(topic, 0)])  # tells a missing topic from a forbidden one
-        topics = broker.topics()
-        check_exists(Partition(topic, 0), topics)
-    return [Partition(topic, number) for number in range(topics[topic])]
+    return [Partition(topic, n) for n in range(existing(broker, [topic])[topic].partitions)]
+
+
+def existing(broker: Broker, topics: Collection[str]) -> Mapping[str, Topic]:
+    """Raises, with the nearest name, if any of the topics is missing."""
+    found = broker.describe(topics)
+    for topic in topics:
+        if topic not in found:
+            broker.bounds([Partition(topic, 0)])  # names the cause, unless it has just been made
+            check_exists(Partition(topic, 0), broker.topics())
+            raise Unavailable(f"the topic {topic!r} is being created or deleted")
+    return found
 
 
 def check_name(topic: str) -> None:

@@ -42,9 +42,8 @@ class Cursor:
         """None if there is no more, not even in a transaction that is still being committed."""
         if message := next(self._messages, None):
             return message
-        self._reader = self._reader or TopicReader(self._broker, [self.partition])
-        messages = self._reader.until(self._reader.ends(committed=False))
-        self._messages = (message for message in messages if message.offset >= self._first)
+        self._reader = self._reader or TopicReader(self._broker, [self.partition], self._first)
+        self._messages = self._reader.until(self._reader.ends(committed=False))
         return next(self._messages, None)
 
     def close(self) -> None:

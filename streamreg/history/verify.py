@@ -11,6 +11,7 @@ from os import PathLike
 from pathlib import Path
 
 from streamreg.brokers.protocol import Broker
+from streamreg.brokers.topics import existing
 from streamreg.formats.messages import decode
 from streamreg.history.cursors import Difference, InputCursor, OutputCursor, Unverifiable
 from streamreg.message import Message, Partition
@@ -126,6 +127,7 @@ class TaskVerifier:
         self.first: int | None = None  # the first commit that can be recomputed
         self._sequence = 0
         self._positions: dict[Partition, int] = {}
+        self._topic_ids: dict[str, str] = {}  # of the input, as the worker knew them
         self._pending: list[Message] = []
         self._pending_bytes = 0
         self._is_of_format_1 = False
@@ -194,6 +196,7 @@ class TaskVerifier:
         if commit.options:
             self._process()
             self._task.adopt(*commit.options)
+        self._topic_ids |= commit.topic_ids
         self._take_input(commit)
         if commit.published or commit.merged or self._pending_bytes >= _BATCH_BYTES:
             self._process()
@@ -226,6 +229,7 @@ class TaskVerifier:
         for span in commit.spans:
             partition = Partition(span.topic, span.partition)
             if partition not in self._inputs:
+                self._require_same(span.topic)
                 self._inputs[partition] = InputCursor(
                     self._broker, partition, self._positions.get(partition, 0)
                 )
@@ -241,6 +245,13 @@ class TaskVerifier:
         ]
         self._pending += messages
         self._pending_bytes += payload_bytes(messages)
+
+    def _require_same(self, topic: str) -> None:
+        now = existing(self._broker, [topic])[topic].id
+        if self._topic_ids.get(topic, now) != now:
+            raise Unverifiable(
+                f"too little is left to check: {topic} was deleted and made again after it was read"
+            )
 
     def _process(self) -> None:
         messages, self._pending, self._pending_bytes = self._pending, [], 0

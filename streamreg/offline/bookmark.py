@@ -10,7 +10,7 @@ import msgspec
 from streamreg.data.batch import Batch
 from streamreg.errors import InputError
 from streamreg.formats.source import Source
-from streamreg.state import serialization
+from streamreg.state import offsets, serialization
 
 PART = "input"
 _SAMPLED_BYTES = 1 << 20
@@ -31,6 +31,7 @@ class Bookmark:
         self._store, self._source = store, source
         saved = serialization.unpack(store[PART])[0]["files"] if PART in store else []
         self._marks = msgspec.convert(saved, list[_Mark])
+        self._offsets = offsets.load(store)
         matching = filter(self._matches, self._marks)
         self._start = max(matching, key=lambda mark: mark.records, default=_Mark(0, "", 0, 0))
         self.records, self._last_checksum = self._start.records, self._start.last_checksum
@@ -49,9 +50,11 @@ class Bookmark:
 
     def move_past(self, batch: Batch) -> None:
         self.records += batch.size
+        self._offsets |= offsets.last_in(batch)
         self._last_checksum = _checksum(batch, batch.size - 1)
 
     def save(self) -> None:
+        offsets.save(self._store, self._offsets)
         path, size = self._source.path, self._source.size
         if path and size:
             mark = _Mark(size, _digest(path, size), self.records, self._last_checksum)

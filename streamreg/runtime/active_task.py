@@ -1,7 +1,6 @@
 """A task that this worker owns, and what goes into each of its commits."""
 
 import logging
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 
@@ -15,9 +14,11 @@ from streamreg.runtime.copartition import CopartitionCheck
 from streamreg.runtime.job import Job
 from streamreg.runtime.model_topic import ModelFollower, ModelPublisher, merge_models
 from streamreg.runtime.outputs import addressed, prediction_messages, rejections_of
+from streamreg.runtime.positions import after_recording
 from streamreg.runtime.status import TaskMeter
 from streamreg.runtime.topics import Heartbeat, read_all
 from streamreg.settings import Runtime, Settings
+from streamreg.state import offsets
 from streamreg.state.store import DiskStore
 
 log = logging.getLogger("streamreg.worker")
@@ -40,6 +41,7 @@ class ActiveTask:
         self._options: tuple[Settings, Runtime] | None = None
         self._follower: ModelFollower | None = None
         self._merged: Sequence[int] = ()
+        self._logged_ids: dict[str, str] = {}
         self._has_rejected = False
         self._queued: list[Outgoing] = []  # by `review`
 
@@ -49,7 +51,7 @@ class ActiveTask:
             self._begin(heartbeat)
         elif self._job.start_from:
             log.info("there is a state on the broker now, so %s is not read", self._job.start_from)
-        task = self.changelog.task
+        task, self._logged_ids = self.changelog.task, dict(self.changelog.head.topic_ids)
         if task.was_migrated and not self.changelog.is_new:
             self._snapshot()
         elif self.changelog.has_new_options:
@@ -62,11 +64,23 @@ class ActiveTask:
             follower = ModelFollower(self._broker, self._job.name)
             self._follower = self._resources.enter_context(closing(follower))
 
-    def review(self, lag: int, heartbeat: Heartbeat, *, committed: bool) -> None:
+    def review(
+        self,
+        lag: int,
+        copartition: CopartitionCheck | None,
+        heartbeat: Heartbeat,
+        *,
+        committed: bool,
+    ) -> None:
         """The work of once a second, whose messages go out with the next commit."""
         if report := self.meter.read(self.changelog.task, lag):
             about = {"name": self._job.name, "task": self._number, "tasks": self._tasks}
             self._queued += addressed(self._own(self._topics.status), [json_line(about | report)])
+        if copartition:
+            self._queued += copartition.count_samples(self._number, self.changelog.task.model)
+            if keys := copartition.newly_at_home(self._number):
+                self.changelog.task.model.mark_unpublished(keys)
+                self._publisher.pending = True
         if self._follower and self._follower.catch_up(heartbeat, committed=committed):
             self._merged, weights = merge_models(self._follower, self.changelog.head, self._topics)
             self._queued += weights
@@ -91,7 +105,7 @@ class ActiveTask:
             outgoing += self._process(messages, copartition)
             self._publisher.pending = True
         task, sequence = self.changelog.task, self.changelog.head.sequence
-        published, weights = self._publisher.publish(task, sequence, flush=flush)
+        published, weights = self._publisher.publish(task, sequence, copartition, flush=flush)
         outgoing += weights + self._log_commit(messages, published)
         entry = JournalEntry(self._job.labels, messages, published)
         return outgoing + self.changelog.save(entry, positions, checkpoint=checkpoint)
@@ -102,7 +116,6 @@ class ActiveTask:
     def _process(
         self, messages: Sequence[Message], copartition: CopartitionCheck | None
     ) -> list[Outgoing]:
-        began = time.perf_counter()
         predictions, rejected = (
             self._own(self._topics.predictions),
             self._own(self._topics.rejected),
@@ -118,13 +131,13 @@ class ActiveTask:
                 log.warning("see %s; the first rejection: %s", rejected.topic, reason)
             for notice in results.notices:
                 log.warning("%s", notice)
-        self.meter.process_seconds = time.perf_counter() - began
         return outgoing
 
     def _log_commit(self, messages: Sequence[Message], published: Sequence[int]) -> list[Outgoing]:
-        if not (messages or published or self._merged or self._origin or self._options):
-            return []
         head = self.changelog.head
+        ids = dict(head.topic_ids.items() - self._logged_ids.items())
+        if not (messages or published or self._merged or self._origin or self._options or ids):
+            return []
         spans, runs = commit_log.describe_order(messages)
         commit = commit_log.Commit(
             head.sequence,
@@ -136,7 +149,9 @@ class ActiveTask:
             published,
             self._merged,
             self._options,
+            ids,
         )
+        self._logged_ids |= ids
         head.sequence += 1
         self._origin, self._merged, self._options = None, (), None
         return commit.to_messages(self._own(self._topics.commits))
@@ -151,7 +166,10 @@ class ActiveTask:
                 )
         self.changelog.task = task = self._job.first_task(self._store)
         checksum = commit_log.checksum(self._store) if self._job.start_from else None
-        self._origin = commit_log.Origin(task.settings, checksum, task.runtime)
+        recorded = offsets.load(self._store)
+        self.changelog.positions = after_recording(self._broker, self._job, recorded, heartbeat)
+        positions = [(*place, at) for place, at in self.changelog.positions.items()]
+        self._origin = commit_log.Origin(task.settings, checksum, task.runtime, 0, positions)
 
     def _snapshot(self) -> None:
         """Earlier commits followed other rules, so `verify` needs the state as it is now."""

@@ -33,6 +33,7 @@ _RERUN_SECONDS, _LONGEST_RERUN_SECONDS, _BYTES_PER_RERUN_SECOND = 1.0, 20.0, 5e6
 
 class ChangelogHead(msgspec.Struct):
     positions: list[tuple[str, int, int]] = []
+    topic_ids: dict[str, str] = {}  # of the topics that the positions are in
     parts: int = 0
     entries: int = 0
     sequence: int = 0  # of the next commit in the commit log

@@ -38,7 +38,8 @@ class Origin(msgspec.Struct):
     start_checksum: int | None  # of the saved state that it started from
     runtime: Runtime | None = None  # None in format 1, whose rules are gone
     # After a migration: how many parts of the state precede this commit, as `snapshot/NAME`; the
-    # positions in the input; and those in the predictions, the rejections and the weights.
+    # positions in the input; and those in the predictions, the rejections and the weights. After
+    # the replay of a recording: just the positions in the input.
     parts: int = 0
     positions: Sequence[tuple[str, int, int]] = ()
 
@@ -55,6 +56,7 @@ class Commit(msgspec.Struct, omit_defaults=True):
     published: Sequence[int] = ()
     merged: Sequence[int] = ()  # for merged weights, the sequence of each task's model, or -1
     options: tuple[Settings, Runtime] | None = None  # if they changed before this commit
+    topic_ids: dict[str, str] = {}  # of the input, if they are new with this commit
 
     def to_messages(self, partition: Partition) -> list[Outgoing]:
         return split(partition, "note", msgspec.msgpack.encode(self))

@@ -1,17 +1,15 @@
 """The input of all the tasks that a worker holds, in batches that grow with the backlog."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
 
 from streamreg.brokers.protocol import Broker
 from streamreg.message import Message, Partition
+from streamreg.runtime.batch_size import MOST_BYTES, BatchSize
 from streamreg.runtime.partition_queue import LOOKAHEAD, PartitionQueue, interleave
 
-# A batch is whatever has arrived, up to these limits, which keep a transaction short.
-_BATCH_MESSAGES, _BATCH_BYTES, _BATCH_SECONDS = 50_000, 8 << 20, 0.5
-_FIRST_LIMIT = 64
 _BACKLOG_BYTES = 100_000  # a poll this large is probably followed by another
 _BACKLOG_SECONDS = 0.005
 _FILL_SECONDS = 0.05
@@ -25,6 +23,7 @@ class InputReader:
         broker: Broker,
         positions: Mapping[int, Mapping[Partition, int]],
         time_field: str | None,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._broker = broker
         self._time_field = time_field
@@ -35,30 +34,31 @@ class InputReader:
         self._reader = broker.reader({p: queue.position for p, queue in self._queues.items()})
         self._merging = len(self._queues) > len(self._tasks)
         self._paused: set[Partition] = set()
-        self._limit = _FIRST_LIMIT
+        self._clock, self._size = clock, BatchSize()
+        self._handed_out: tuple[int, int, int, float] | None = None  # messages, bytes, tasks, when
 
     def poll(self, timeout: float) -> dict[int, list[Message]]:
-        """Each task's next messages, in the order to process them."""
+        """Each task's next messages, in the order to process them.
+
+        The time until the next poll is taken as their cost, and sizes the next batch.
+        """
+        if self._handed_out:
+            count, size, tasks, when = self._handed_out
+            seconds, behind = self._clock() - when, bool(self._behind())
+            self._size.observe(count, size, seconds, commits=tasks, behind=behind)
+            self._handed_out = None
         waiting = any(queue.messages for queue in self._queues.values())
         self._gather(0 if waiting else timeout)
-        if not self._merging:
+        began = self._clock()
+        if self._merging:
+            batches = self._merge(timeout)
+        else:
             queues = zip(self._tasks, self._queues.values(), strict=True)
-            return {number: queue.take(len(queue.messages)) for number, queue in queues}
-        if not any(queue.messages for queue in self._queues.values()):
-            return {number: [] for number in self._tasks}
-        self._fill(timeout)
-        limit = max(1, self._limit // len(self._tasks))
-        return {
-            number: interleave(list(own.values()), self._time_field, limit)
-            for number, own in self._tasks.items()
-        }
-
-    def resize_batches(self, batches: Mapping[int, Sequence[Message]], seconds: float) -> None:
-        """Size the next batches by how large these were, and how long they took to process."""
-        if count := sum(map(len, batches.values())):
-            size = sum(map(payload_bytes, batches.values()))
-            fits = count * min(_BATCH_BYTES / size, _BATCH_SECONDS / max(seconds, 1e-6))
-            self._limit = int(max(1, min(fits, 8 * self._limit, _BATCH_MESSAGES)))
+            batches = {number: queue.take(len(queue.messages)) for number, queue in queues}
+        if given := [messages for messages in batches.values() if messages]:
+            count, size = sum(map(len, given)), sum(map(payload_bytes, given))
+            self._handed_out = count, size, len(given), began
+        return batches
 
     def positions(self, task: int) -> dict[Partition, int]:
         """Where the task goes on from, once it has processed all that it was given."""
@@ -83,37 +83,64 @@ class InputReader:
     def close(self) -> None:
         self._reader.close()
 
+    def _behind(self) -> list[PartitionQueue]:
+        return [queue for queue in self._queues.values() if queue.messages or queue.has_more]
+
     def _gather(self, timeout: float) -> None:
         """Wait for the first messages, and then only for those of a backlog."""
-        count = size = 0
-        while count < self._limit and size < _BATCH_BYTES:
-            messages = self._fetch(timeout, self._limit - count)
+        count, size = sum(len(queue.messages) for queue in self._queues.values()), 0
+        while count < self._size.limit and size < MOST_BYTES:
+            messages = self._fetch(timeout, self._size.limit - count)
             count, polled = count + len(messages), payload_bytes(messages)
             size += polled
-            if polled < _BACKLOG_BYTES:
+            if messages and not self._merging and any(q.has_more for q in self._queues.values()):
+                timeout = _FILL_SECONDS
+            elif polled >= _BACKLOG_BYTES:
+                timeout = _BACKLOG_SECONDS
+            else:
                 return
-            timeout = _BACKLOG_SECONDS
+
+    def _merge(self, timeout: float) -> dict[int, list[Message]]:
+        """In rounds, since each ends where some partition's fetched messages do."""
+        batches: dict[int, list[Message]] = {number: [] for number in self._tasks}
+        if not any(queue.messages for queue in self._queues.values()):
+            return batches
+        self.refresh_ends()
+        room, size = self._size.limit, 0
+        while room > 0 and size < MOST_BYTES:
+            self._fill(timeout)
+            busy = [n for n, own in self._tasks.items() if any(q.messages for q in own.values())]
+            before, share = room, -(-room // max(1, len(busy)))
+            for number in busy:
+                taken = interleave([*self._tasks[number].values()], self._time_field, share)
+                batches[number] += taken
+                room, size = room - len(taken), size + payload_bytes(taken)
+            if room == before:
+                break
+        return batches
 
     def _fill(self, timeout: float) -> None:
-        """Fetch until each partition has shown its next messages, or has none committed."""
-        self.refresh_ends()
+        """Fetch until each partition has shown its next messages, or nothing comes in time."""
         deadline = time.monotonic() + timeout
-        while time.monotonic() < deadline and any(
-            queue.has_more and len(queue.messages) < self._share for queue in self._queues.values()
-        ):
-            self._fetch(_FILL_SECONDS, self._limit)
+        while time.monotonic() < deadline and self._is_short():
+            if self._fetch(_FILL_SECONDS, self._size.limit):
+                deadline = time.monotonic() + timeout
 
-    @property
+    def _is_short(self) -> bool:
+        share = self._share()
+        return any(q.has_more and len(q.messages) < share for q in self._queues.values())
+
     def _share(self) -> int:
-        return LOOKAHEAD + max(1, self._limit // len(self._queues))
+        return LOOKAHEAD + max(1, self._size.limit // max(1, len(self._behind())))
 
     def _fetch(self, timeout: float, limit: int) -> list[Message]:
         # Pausing throws away what a client has prefetched, so it is done late and undone late.
+        share = self._share()
         full = {
             partition
             for partition, queue in self._queues.items()
             if self._merging
-            and len(queue.messages) >= self._share * (1 if partition in self._paused else 3)
+            and len(queue.messages) >= share * (1 if partition in self._paused else 3)
         }
         if full != self._paused:
             self._reader.pause(full)

@@ -4,8 +4,8 @@ from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from streamreg.brokers.protocol import Broker
-from streamreg.brokers.topics import check_exists, check_name
+from streamreg.brokers.protocol import Broker, Topic
+from streamreg.brokers.topics import check_name, existing
 from streamreg.errors import InputError, SettingsError, StateError
 from streamreg.message import Partition
 from streamreg.pipeline.model import Model
@@ -52,19 +52,22 @@ class Job:
     def sources(self) -> tuple[str, ...]:
         return self.inputs + self.labels
 
-    def set_up(self, broker: Broker) -> list[list[Partition]]:
-        """Refuse what can't work, and only then create the topics. Returns `tasks`."""
-        counts = broker.topics()
-        tasks = self.tasks(counts)
-        if self.topics.state not in counts:
+    def set_up(self, broker: Broker) -> Mapping[str, Topic]:
+        """Refuse what can't work, and only then create the topics. Returns the input's."""
+        sources = existing(broker, self.sources)
+        tasks = len(self.tasks(sources))
+        if state := broker.describe([self.topics.state]).get(self.topics.state):
+            self._require_same_tasks(state.partitions, tasks)
+        else:
             self.first_task({})
-        self.topics.create(broker, len(tasks))
-        return tasks
+        self.topics.create(broker, tasks)
+        return sources
 
-    def tasks(self, counts: Mapping[str, int]) -> list[list[Partition]]:
-        """Each task's partitions, features before labels, given the broker's topics."""
-        for topic in self.sources:
-            check_exists(Partition(topic, 0), counts)
+    def tasks(
+        self, sources: Mapping[str, Topic], count: int | None = None
+    ) -> list[list[Partition]]:
+        """Each task's partitions, features before labels. There must still be `count` tasks."""
+        counts = {name: topic.partitions for name, topic in sources.items()}
         if not self.partitioned:
             tasks = [[Partition(t, n) for t in self.sources for n in range(counts[t])]]
         elif len({counts[topic] for topic in self.sources}) > 1:
@@ -75,7 +78,7 @@ class Job:
             )
         else:
             tasks = [[Partition(t, n) for t in self.sources] for n in range(counts[self.inputs[0]])]
-        self._require_same_tasks(counts.get(self.topics.state, len(tasks)), len(tasks))
+        self._require_same_tasks(count or len(tasks), len(tasks))
         return tasks
 
     def first_task(self, store: MutableMapping[str, bytes]) -> Task:

@@ -15,6 +15,7 @@ from streamreg.pipeline.model import Model
 from streamreg.pipeline.task import Task
 from streamreg.runtime.changelog import ChangelogHead
 from streamreg.runtime.chunks import ChunkAssembler, ChunkWriter, decompress
+from streamreg.runtime.copartition import CopartitionCheck
 from streamreg.runtime.outputs import weights_messages
 from streamreg.runtime.topics import Heartbeat, TopicReader, Topics, count_tasks
 
@@ -82,7 +83,7 @@ class ModelPublisher:
     """Publishes one task's changed models. `pending` says whether there may be any."""
 
     def __init__(self, topics: Topics, number: int, *, merged: bool) -> None:
-        self.pending = True
+        self.pending, self._number = True, number
         self._weights = None if merged else Partition(topics.weights, number)
         self._writer = ChunkWriter(Partition(topics.models, number))
         self._models_per_second = 1
@@ -92,7 +93,7 @@ class ModelPublisher:
         return self.pending and (flush or time.monotonic() >= self._due)
 
     def publish(
-        self, task: Task, sequence: int, *, flush: bool
+        self, task: Task, sequence: int, copartition: CopartitionCheck | None = None, *, flush: bool
     ) -> tuple[list[int], list[Outgoing]]:
         """The keys of the models that go out now, and their messages."""
         if not self.is_due(flush=flush):
@@ -101,6 +102,8 @@ class ModelPublisher:
         limit = self._models_per_second * (_FLUSH_SECONDS if flush else 1)
         keys = task.model.take_unpublished(limit)
         self.pending = len(keys) == limit and task.settings.key is not None
+        if copartition:
+            keys = copartition.at_home(self._number, task.model, keys)
         if not keys:
             return [], []
         messages = model_messages(self._writer, task.model.parts(keys), Seal(sequence, time.time()))

@@ -36,7 +36,6 @@ class TaskMeter:
 
     def __init__(self) -> None:
         self.status = Status()
-        self.process_seconds = 0.0  # of the latest batch
         self._commits, self._commit_seconds = 0, 0.0
         self._read_at = time.monotonic()
 

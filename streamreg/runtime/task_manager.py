@@ -1,12 +1,12 @@
 """All that a worker holds in memory for its tasks, so that it can be thrown away together."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from contextlib import closing, suppress
 
-from streamreg.brokers.protocol import Broker, OffsetGone
-from streamreg.errors import StateError
+from streamreg.brokers.protocol import Broker, BrokerError, OffsetGone, Unavailable
 from streamreg.message import Message, Partition
+from streamreg.runtime import positions
 from streamreg.runtime.active_task import ActiveTask
 from streamreg.runtime.changelog import Changelog, DamagedState
 from streamreg.runtime.copartition import CopartitionCheck
@@ -22,7 +22,8 @@ class TaskManager:
     """A worker's active tasks, the reader of their input, and their co-partition check."""
 
     def __init__(self, broker: Broker, job: Job) -> None:
-        self.partitions = job.set_up(broker)  # of every task, held or not
+        self._sources = job.set_up(broker)
+        self.partitions = job.tasks(self._sources)  # of every task, held or not
         self.tasks: dict[int, ActiveTask] = {}
         self.copartition: CopartitionCheck | None = None
         self._broker, self._job = broker, job
@@ -71,14 +72,20 @@ class TaskManager:
 
     def poll(self, timeout: float) -> dict[int, list[Message]]:
         try:
-            return self.input.poll(timeout)
-        except OffsetGone as gone:
-            self._skip_gap(gone)
+            batches = self.input.poll(timeout)
+        except Unavailable:
+            raise
+        except BrokerError as error:
+            if self.follow_partitions():
+                return {}
+            if not isinstance(error, OffsetGone):
+                raise
+            number = next(n for n in self.tasks if error.partition in self.partitions[n])
+            positions.skip_gap(self._job, self.tasks[number].changelog, error)
+            self._close_input()
             return {}
-
-    def resize_batches(self, batches: Mapping[int, Sequence[Message]]) -> None:
-        if busy := [self.tasks[number] for number, messages in batches.items() if messages]:
-            self.input.resize_batches(batches, sum(task.meter.process_seconds for task in busy))
+        # Asked after the read, so that nothing from a topic made again is taken for the old one's.
+        return {} if any(batches.values()) and self.follow_partitions() else batches
 
     def require_sound(self) -> None:
         """One partition may well lack a label. Only if all do is an option wrong."""
@@ -92,47 +99,34 @@ class TaskManager:
         if self.copartition:
             self.copartition.check(heartbeat, committed=committed)
         for number, task in self.tasks.items():
-            task.review(self.input.lag(number), heartbeat, committed=committed)
+            task.review(self.input.lag(number), self.copartition, heartbeat, committed=committed)
 
     def follow_partitions(self) -> bool:
-        """Pick up new partitions of the input, or refuse them if they would make new tasks."""
-        partitions = self._job.tasks(self._broker.topics())
-        if added := partitions != self.partitions:
-            log.info("the input has new partitions")
-            self.partitions = partitions
+        """Say whether the input has new partitions or topics. Refuses what would make new tasks."""
+        sources = self._broker.describe(self._job.sources)
+        for name in self._sources.keys() - sources.keys():
+            raise Unavailable(f"the topic {name} has been deleted")
+        if changed := sources != self._sources:
+            log.info("the input's partitions have changed")
+            self.partitions = self._job.tasks(sources, len(self.partitions))
+            self._sources = sources
             self._close_input()
-        return added
+        return changed
 
     def _open(self) -> InputReader:
-        positions = {n: self._positions(task, self.partitions[n]) for n, task in self.tasks.items()}
+        self.follow_partitions()
+        starts = {
+            n: positions.resume(
+                self._broker, self._job, task.changelog, self.partitions[n], self._sources
+            )
+            for n, task in self.tasks.items()
+        }
         settings = next(iter(self.tasks.values())).changelog.task.settings
         if len(self.partitions) > 1 and (settings.key or settings.id) and not self.copartition:
             self.copartition = CopartitionCheck(
                 self._broker, self._job.topics.claims, len(self.partitions)
             )
-        return InputReader(self._broker, positions, settings.time)
-
-    def _positions(self, task: ActiveTask, partitions: Sequence[Partition]) -> dict[Partition, int]:
-        """The state is the authority, since a group's offsets expire. What is new is read whole."""
-        saved = task.changelog.positions
-        new = [partition for partition in partitions if partition not in saved]
-        starts = self._broker.bounds(new) if new else {}
-        return {p: saved[p] if p in saved else starts[p].start for p in partitions}
-
-    def _skip_gap(self, gone: OffsetGone) -> None:
-        if gone.position < gone.start:
-            cause = (
-                f"offsets {gone.position} to {gone.start - 1} were removed before they were read"
-            )
-        else:
-            cause = "it was truncated, or deleted and made again"
-        if not self._job.skip_gaps:
-            raise StateError(f"{gone}: {cause}; --skip-gaps goes on from {gone.start}") from None
-        log.warning("%s: %s; going on from %d", gone, cause, gone.start)
-        for number, task in self.tasks.items():
-            if gone.partition in self.partitions[number]:
-                task.changelog.positions[gone.partition] = gone.start
-        self._close_input()
+        return InputReader(self._broker, starts, settings.time)
 
     def _close_input(self) -> None:
         if self._input:

@@ -31,32 +31,33 @@ class Topics(NamedTuple):
         return cls(*(f"{name}.{suffix}" for suffix in cls._fields))
 
     def create(self, broker: Broker, tasks: int) -> None:
-        counts = broker.topics()
-        for suffix, topic in self._asdict().items():
+        needed = {k: v for k, v in self._asdict().items() if k != "claims" or tasks > 1}
+        counts = {name: t.partitions for name, t in broker.describe(needed.values()).items()}
+        for suffix, topic in needed.items():
             if counts.get(topic, tasks) < tasks:
                 raise BrokerError(
                     f"{topic} needs {tasks} partitions, one for each task, and has {counts[topic]}"
                 )
-            if suffix != "claims" or tasks > 1:
-                broker.create(topic, tasks, compacted=suffix in _COMPACTED)
+            broker.create(topic, tasks, compacted=suffix in _COMPACTED)
 
 
 def count_tasks(broker: Broker, name: str) -> int:
     """How many tasks a worker that has run before has."""
-    counts = broker.topics()
-    if Topics.of(name).state not in counts:
-        workers = [topic.removesuffix(".state") for topic in counts if topic.endswith(".state")]
+    state = Topics.of(name).state
+    if not (found := broker.describe([state])):
+        workers = [t.removesuffix(".state") for t in broker.topics() if t.endswith(".state")]
         raise BrokerError(f"no worker named {name!r} has run here{suggestion(name, workers)}")
-    return counts[Topics.of(name).state]
+    return found[state].partitions
 
 
 class TopicReader:
-    """Follows some partitions from their first message."""
+    """Follows some partitions from their first message, or from `first` if that is later."""
 
-    def __init__(self, broker: Broker, partitions: Collection[Partition]) -> None:
+    def __init__(self, broker: Broker, partitions: Collection[Partition], first: int = 0) -> None:
         self._broker = broker
         self._partitions = partitions
-        self._reader = broker.reader({p: b.start for p, b in broker.bounds(partitions).items()})
+        bounds = broker.bounds(partitions)
+        self._reader = broker.reader({p: max(b.start, first) for p, b in bounds.items()})
 
     def poll(self, timeout: float) -> list[Message]:
         try:
@@ -88,11 +89,12 @@ def read_all(
     broker: Broker,
     partition: Partition,
     *,
+    first: int = 0,
     committed: bool = True,
     heartbeat: Heartbeat | None = None,
 ) -> Generator[Message, None, None]:
     """A partition as it is now, ending between two transactions."""
-    with closing(TopicReader(broker, [partition])) as reader:
+    with closing(TopicReader(broker, [partition], first)) as reader:
         ends = reader.ends(committed=committed)
         end = ends[partition]
         yield from (message for message in reader.until(ends, heartbeat) if message.offset < end)

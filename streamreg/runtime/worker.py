@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from streamreg.brokers.protocol import Broker, Fenced, Membership, Unavailable
+from streamreg.fork import require_polars_threads
 from streamreg.message import Message, Partition
 from streamreg.runtime.active_task import ActiveTask
 from streamreg.runtime.job import Job
@@ -85,6 +86,7 @@ class Worker:
 
     def run(self, stop: threading.Event | None = None, until_idle: bool = False) -> dict[str, Any]:
         """Work until `stop` is set, or the input ends. Returns the summary of the tasks held."""
+        require_polars_threads()
         self._stop = stop or threading.Event()
         try:
             # Not retried: a broker that is down from the start is most likely a wrong address.
@@ -180,7 +182,6 @@ class Worker:
             if messages or moved or task.has_pending(flush=self._is_idle()):
                 self._commit(number, messages, flush=self._is_idle())
                 self._pause = _SHORTEST_PAUSE
-        self._manager.resize_batches(batches)
 
     def _review(self, *, committed: bool = True) -> None:
         self._manager.review(self._heartbeat, committed=committed)
@@ -200,15 +201,20 @@ class Worker:
 
     def _finish(self, *, at_end: bool) -> None:
         """Publish all that is waiting, and leave a checkpoint, so that nothing must be rerun."""
-        for number, task in self._manager.tasks.items():
-            while task.has_pending(flush=True):
-                self._commit(number, flush=True)
+        self._flush()
         # Alone, a worker can wait for its own commits to land; it must not wait for another's.
         self._review(committed=not self._manager.has_all)
+        if self._manager.copartition:
+            self._flush()  # the review may have settled which task a split key belongs to
         for number in self._manager.tasks:
             self._commit(number, checkpoint=True)
         if at_end and self._manager.has_all:
             self._manager.require_sound()
+
+    def _flush(self) -> None:
+        for number, task in self._manager.tasks.items():
+            while task.has_pending(flush=True):
+                self._commit(number, flush=True)
 
     def _heartbeat(self) -> None:
         """Keeps the worker in its group, and able to stop, during a long read."""

@@ -1,6 +1,7 @@
 """What is particular to the embedded broker: its file, its retention and its processes."""
 
 import random
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -17,7 +18,7 @@ from streamreg.brokers.embedded import database, log
 from streamreg.brokers.embedded.group import assign_tasks
 from streamreg.brokers.protocol import BrokerError, OffsetGone, Unavailable
 from streamreg.message import Message, Outgoing, Partition
-from tests.support.broker_tools import Owner, owning, read_all, send, values, writing
+from tests.support.broker_tools import Owner, numbered, owning, read_all, send, values, writing
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "broker-1.db"
 IN, DAY_MS = Partition("in", 0), 86_400_000
@@ -240,3 +241,32 @@ def test_sharing_is_even_settled_and_takes_from_others_only_for_a_newcomer():
         assert all(changed in (owners[t], assigned[t]) for t in owners if owners[t] != assigned[t])
         assert assign_tasks(11, assigned, members) == assigned
         owners = assigned
+
+
+def test_no_statement_needs_a_sqlite_after_3_31(tmp_path, monkeypatch):
+    statements, plain = [], sqlite3.connect
+
+    def traced(*arguments, **options):
+        connection = plain(*arguments, **options)
+        connection.set_trace_callback(statements.append)
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    with closing(connect(str(tmp_path / "old.db"))) as broker:
+        broker.create("in")
+        with writing(broker, "in") as writer:
+            writer.commit(numbered("in", range(3)), {IN: 0})
+        assert len(values(broker, "in")) == 3
+    newer = r"sqlite_schema|RETURNING|ON CONFLICT DO|IIF\(|STRICT|unixepoch|UPDATE .* FROM"
+    assert statements and not [each for each in statements if re.search(newer, each)]
+
+
+def test_a_poll_is_filled_however_much_the_last_one_left_over(tmp_path):
+    with closing(connect(str(tmp_path / "held.db"))) as broker:
+        broker.create("in", 8)
+        for _ in range(10):
+            send(broker, numbered("in", range(100), partition=0))
+        with closing(broker.reader(dict.fromkeys(partitions_of(broker, "in"), 0))) as reader:
+            polls = [reader.poll(0, limit) for limit in (99, 500, 500)]
+    assert list(map(len, polls)) == [99, 500, 401]
+    assert [message.offset for poll in polls for message in poll] == list(range(1000))

@@ -231,11 +231,22 @@ def test_workers_on_different_clients_share_a_group_and_read_each_other(broker_o
         assert values(two, topic) == [b"shared"]
 
 
-def test_compressed_input_is_read(broker, kafka, topic):
+@pytest.mark.parametrize("codec", ["gzip", "lz4", "snappy", "zstd"])
+def test_compressed_input_is_read(broker, kafka, topic, codec):
     broker.create(topic)
-    with KafkaProducer(bootstrap_servers=kafka, compression_type="gzip") as producer:
+    with KafkaProducer(bootstrap_servers=kafka, compression_type=codec) as producer:
         producer.send(topic, b"a" * 1000).get(30)
     assert values(broker, topic) == [b"a" * 1000]
+
+
+def test_both_clients_give_a_topic_the_same_id(broker, kafka, topic):
+    broker.create(topic, 2)
+    found = set()
+    for client in CLIENTS:
+        with closing(connect(kafka, client=client)) as other:
+            found |= set(other.describe([topic, f"{topic}-missing"]).values())
+    ((partitions, topic_id),) = found
+    assert partitions == 2 and int(topic_id, 16)
 
 
 def test_a_session_time_out_that_the_cluster_forbids_is_named(broker_options, topic):

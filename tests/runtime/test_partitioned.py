@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 import pytest
 from kafka.partitioner.default import murmur2
 
+from streamreg import LiveModel
 from streamreg.brokers import connect
 from streamreg.configure import configure
 from streamreg.errors import InputError, SettingsError, StateError
@@ -128,21 +129,63 @@ def test_a_split_join_is_found_from_a_sample_of_many_ids(broker, topic, monkeypa
 
 @embedded_only
 def test_one_stray_id_is_reported_and_stops_nothing(broker, topic, caplog):
-    put_halves(broker, topic, 1000, by_crc32, by_crc32)
+    put_halves(broker, topic, 30, by_crc32, by_crc32)
     work(broker, topic, bayes(id="id"), labels=f"{topic}-y", partitioned=True)
     put(broker, f"{topic}-y", [{"id": 5, "y": 1}], place=lambda r: (by_crc32("id")(r) + 1) % 3)
     work(broker, topic, bayes(id="id"), labels=f"{topic}-y", partitioned=True)
     assert "a label there is not joined" in caplog.text
 
 
+@pytest.mark.parametrize("strays_first", [False, True])
+@pytest.mark.parametrize("astray", [1, 2])
 @embedded_only
-def test_a_key_in_a_second_partition_is_refused_before_it_gets_a_second_model(broker, topic):
-    put(broker, topic, shops(120), 3, by_crc32("shop"))
-    work(broker, topic, bayes(key="shop"), "w", partitioned=True)
-    put(broker, topic, shops(1), place=lambda record: (by_crc32("shop")(record) + 1) % 3)
+def test_a_few_records_in_the_wrong_partition_cost_only_themselves(
+    broker, broker_options, topic, strays_first, astray
+):
+    settings, home = bayes(key="shop"), by_crc32("shop")
+    strays = [{"shop": "s0", "a": 1.0, "y": 1000.0}] * 4
+    steps = [(shops(240), home), (strays, lambda record: (home(record) + astray) % 3)]
+    for records, place in steps[::-1] if strays_first else steps:
+        put(broker, topic, records, 3, place)
+        summary = work(broker, topic, settings, "w", partitioned=True)
+    assert summary["predicted"] == 244
+    versions = {w["version"] for w in published(broker, "w.weights") if w["key"] == "s0"}
+    assert max(versions) == 20 and (strays_first or 4 not in versions)
+    with LiveModel("w", broker_options["address"]) as model:
+        assert model.predict({"shop": "s0", "a": 1.0})["version"] == 20
+    assert verify(broker, "w").difference is None
+
+
+def test_strays_in_a_backlog_stop_nothing(broker, topic):
+    home, name = by_crc32("shop"), f"{topic}-w"
+    put(broker, topic, shops(1) * 4, 3, lambda record: (home(record) + 1) % 3)
+    put(broker, topic, shops(240), 3, home)
+    assert work(broker, topic, bayes(key="shop"), partitioned=True)["learned"] == 244
+    weights = published(broker, f"{name}.weights")
+    assert {w["key"] for w in weights if w["version"] == 20} == {f"s{i}" for i in range(12)}
+
+
+@embedded_only
+@pytest.mark.parametrize("keys", [1, 12, 100])
+def test_keys_that_are_scattered_throughout_are_refused(broker, topic, keys):
+    records = [row | {"shop": i % keys, "turn": i // keys} for i, row in enumerate(linear(400))]
+    put(broker, topic, records, 3, lambda record: record["turn"] % 3)
     with pytest.raises(InputError, match=r"the same --key is in partitions.*would split a model"):
-        work(broker, topic, bayes(key="shop"), "w", partitioned=True)
-    assert len(published(broker, "w.predictions")) == 120
+        work(broker, topic, bayes(key="shop", ignore="turn"), "w", partitioned=True)
+
+
+@embedded_only
+@pytest.mark.parametrize("options", [{}, {"key": "shop"}])
+def test_without_a_known_key_a_live_model_answers_as_the_first_task(
+    broker, broker_options, topic, options
+):
+    put(broker, topic, shops(240), 3, by_crc32("shop"))
+    work(broker, topic, bayes(**options), "w", partitioned=True)
+    put(broker, topic, [probe := {"shop": "new", "a": 1.0}], place=lambda _: 0)
+    work(broker, topic, None, "w", partitioned=True)
+    own = [p for p in published(broker, "w.predictions") if p["partition"] == 0]
+    with LiveModel("w", broker_options["address"]) as model:
+        assert model.predict(probe).items() <= own[-1].items()
 
 
 @embedded_only

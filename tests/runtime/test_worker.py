@@ -1,12 +1,13 @@
 import json
 import signal
 import subprocess
+import sys
 import threading
 from contextlib import closing
 
 import pytest
 
-from streamreg.brokers import connect
+from streamreg.brokers import CLIENTS, connect
 from streamreg.brokers.protocol import BrokerError
 from streamreg.configure import configure
 from streamreg.errors import InputError, SettingsError, StateError
@@ -23,6 +24,7 @@ from tests.support.workers import (
     add_partition,
     bayes,
     embedded_only,
+    kafka_admin,
     lines,
     published,
     put,
@@ -327,3 +329,42 @@ def test_the_limit_on_waiting_may_change_at_a_start_and_then_stays(broker, topic
     put(broker, topic, [{"id": i, "y": 1} for i in range(90)])
     work(broker, topic, None)
     assert str(verify(broker, f"{topic}-w")).startswith("confirmed to the bit")
+
+
+def test_only_the_jobs_own_topics_are_asked_about(broker, topic, monkeypatch):
+    put(broker, topic, linear(50), 2)
+    monkeypatch.setattr(broker, "topics", lambda: pytest.fail("every topic was listed"))
+    assert work(broker, topic, bayes(), partitioned=True)["learned"] == 50
+
+
+@pytest.mark.parametrize("codec", ["lz4", "snappy", "zstd"])
+@pytest.mark.parametrize("broker_options", CLIENTS, indirect=True)
+def test_topics_that_the_broker_compresses_are_read(broker, broker_options, topic, codec):
+    from confluent_kafka.admin import NewTopic
+
+    admin, plain = kafka_admin(broker_options), {"compression.type": codec}
+    configs = {topic: plain, f"{topic}-w.state": plain | {"cleanup.policy": "compact"}}
+    for made in admin.create_topics(
+        [NewTopic(t, 1, config=c) for t, c in configs.items()]
+    ).values():
+        made.result()
+    eventually(lambda: len(broker.describe(configs)) == 2)
+    for learned in 100, 200:
+        put(broker, topic, linear(100))
+        assert work(broker, topic, bayes())["learned"] == learned
+
+
+@pytest.mark.parametrize("process", [1, 2])
+@pytest.mark.parametrize("first", ["SIGINT", "SIGTERM"])
+def test_a_second_signal_kills_even_the_first_process_of_a_container(first, process):
+    code = f"""
+import os, signal
+from streamreg.cli.terminal import working
+os.getpid = lambda: {process}
+with working():
+    signal.raise_signal(signal.{first})
+    if not (os.getpid() == 1 and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL):
+        signal.raise_signal(signal.SIGTERM)  # the system drops it otherwise
+"""
+    expected = 128 + signal.SIGTERM if process == 1 else -signal.SIGTERM
+    assert subprocess.run([sys.executable, "-c", code]).returncode == expected

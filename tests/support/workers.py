@@ -16,7 +16,7 @@ from streamreg.formats.messages import decode
 from streamreg.message import Outgoing
 from streamreg.pipeline.task import Task
 from streamreg.runtime.worker import Worker
-from tests.support.broker_tools import read_all, send
+from tests.support.broker_tools import eventually, read_all, send
 from tests.support.pipeline import encoded
 
 # For what no broker's peculiarities can touch.
@@ -127,3 +127,16 @@ def kafka_admin(broker_options):
 def alter(broker_options, statement, *values):
     with closing(sqlite3.connect(broker_options["address"])) as db, db:
         db.execute(statement, values)
+
+
+def delete_topic(broker_options, topic):
+    if "client" in broker_options:
+        admin = kafka_admin(broker_options)
+        admin.delete_topics([topic])[topic].result()
+        eventually(lambda: topic not in admin.list_topics(timeout=30).topics)
+    else:
+        with closing(sqlite3.connect(broker_options["address"])) as db, db:
+            logs = "SELECT id FROM partitions WHERE topic = ?"
+            db.execute(f"DELETE FROM batches WHERE log IN ({logs})", [topic])
+            db.execute("DELETE FROM partitions WHERE topic = ?", [topic])
+            db.execute("DELETE FROM topics WHERE name = ?", [topic])

@@ -1,14 +1,24 @@
 """The embedded broker, with its sender and its reader."""
 
 import difflib
+import secrets
 import time
 from collections.abc import Collection, Iterable, Mapping
+from sqlite3 import Connection
 
 from streamreg.brokers.embedded import log
 from streamreg.brokers.embedded.database import Database
 from streamreg.brokers.embedded.group import EmbeddedMembership
 from streamreg.brokers.properties import COMPACTED_TOPIC, SESSION_TIMEOUT_MS, integer
-from streamreg.brokers.protocol import Bounds, BrokerError, Membership, OffsetGone, Reader, Sender
+from streamreg.brokers.protocol import (
+    Bounds,
+    BrokerError,
+    Membership,
+    OffsetGone,
+    Reader,
+    Sender,
+    Topic,
+)
 from streamreg.brokers.topics import (
     Router,
     check_name,
@@ -47,6 +57,14 @@ class EmbeddedBroker:
         with self._database.transaction() as db:
             return log.topics(db)
 
+    def describe(self, topics: Collection[str]) -> Mapping[str, Topic]:
+        for topic in topics:
+            check_name(topic)
+        if not self._database.exists():
+            return {}
+        with self._database.transaction() as db:
+            return {topic: found for topic in topics if (found := log.describe(db, topic))}
+
     def create(self, topic: str, partitions: int = 1, *, compacted: bool = False) -> bool:
         check_new(topic, partitions)
         with self._database.transaction(write=True, create=True) as db:
@@ -59,9 +77,10 @@ class EmbeddedBroker:
                 "INSERT INTO topics VALUES (?, ?, ?, ?, ?, ?)",
                 (topic, compacted, *(self._settings[name] for name in limits)),
             )
+            first = secrets.randbits(62)  # also the topic's id
             db.executemany(
-                "INSERT INTO partitions (topic, number) VALUES (?, ?)",
-                [(topic, number) for number in range(partitions)],
+                "INSERT INTO partitions (id, topic, number) VALUES (?, ?, ?)",
+                [(first + number, topic, number) for number in range(partitions)],
             )
         return True
 
@@ -133,17 +152,7 @@ class EmbeddedReader:
         if not active:
             return []
         with self._database.transaction() as db:
-            for partition in active:
-                if self._held[partition]:
-                    continue
-                found, position = log.find(db, partition), self._positions[partition]
-                if not found.start <= position <= found.end:
-                    raise OffsetGone(partition, position, found.start, found.end)
-                if position < found.end:
-                    share = limit // len(active) + 1
-                    self._held[partition] = log.read(db, partition, found, position, share)
-                    if not self._held[partition]:  # compaction has left a gap at the end
-                        self._positions[partition] = found.end
+            self._top_up(db, active, limit)
         messages: list[Message] = []
         for partition in active:
             room, held = limit - len(messages), self._held[partition]
@@ -153,6 +162,23 @@ class EmbeddedReader:
                 del held[:room]
                 self._held[partition] = self._held.pop(partition)  # the others go first next time
         return messages
+
+    def _top_up(self, db: Connection, active: list[Partition], limit: int) -> None:
+        """Hold an equal share of `limit` from each partition that has more."""
+        unread = {}
+        for partition in active:
+            held, found = self._held[partition], log.find(db, partition)
+            position = held[-1].offset + 1 if held else self._positions[partition]
+            if found.start <= position < found.end:
+                unread[partition] = found, position
+            elif position != found.end and not held:
+                raise OffsetGone(partition, position, found.start, found.end)
+        for partition, (found, position) in unread.items():
+            held = self._held[partition]
+            if (wanted := limit // len(unread) + 1 - len(held)) > 0:
+                held += log.read(db, partition, found, position, wanted)
+            if not held:  # compaction has left a gap at the end
+                self._positions[partition] = found.end
 
     def positions(self) -> Mapping[Partition, int]:
         return dict(self._positions)

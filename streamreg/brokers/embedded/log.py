@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from streamreg.brokers.embedded.database import now_ms
-from streamreg.brokers.protocol import BrokerError
+from streamreg.brokers.protocol import BrokerError, Topic
 from streamreg.brokers.topics import Routed, check_exists
 from streamreg.message import Message, Outgoing, Partition
 
@@ -36,6 +36,13 @@ class Log(NamedTuple):
 
 def topics(db: Connection) -> dict[str, int]:
     return dict(db.execute("SELECT topic, count(*) FROM partitions GROUP BY topic"))
+
+
+def describe(db: Connection, topic: str) -> Topic | None:
+    count, first = db.execute(
+        "SELECT count(*), min(id) FROM partitions WHERE topic = ?", (topic,)
+    ).fetchone()
+    return Topic(count, f"{first:x}") if count else None
 
 
 def find(db: Connection, partition: Partition) -> Log:

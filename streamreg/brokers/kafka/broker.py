@@ -16,6 +16,7 @@ from streamreg.brokers.protocol import (
     OffsetGone,
     Reader,
     Sender,
+    Topic,
     Unavailable,
 )
 from streamreg.brokers.topics import (
@@ -47,12 +48,17 @@ class KafkaBroker:
         internal = ("__consumer_offsets", "__transaction_state", "__share_group_state")
         return {name: width for name, width in topics.items() if name not in internal}
 
+    def describe(self, topics: Collection[str]) -> Mapping[str, Topic]:
+        for topic in topics:
+            check_name(topic)
+        return self._ask(lambda admin: admin.describe(topics)) if topics else {}
+
     def create(self, topic: str, partitions: int = 1, *, compacted: bool = False) -> bool:
         check_new(topic, partitions)
         config = self._settings.compacted_topic if compacted else self._settings.plain_topic
         created = False
         # Looking first lets a user without the permission to create use topics made for them.
-        if not self._ask(lambda admin: admin.width(topic)):
+        if not self.describe([topic]):
             created = self._ask(lambda admin: admin.create(topic, partitions, config))
             self._ask(lambda admin: _await_leaders(admin, topic))
         if compacted and not created and "delete" in self._ask(lambda a: a.cleanup_policy(topic)):
@@ -66,7 +72,7 @@ class KafkaBroker:
             for topic, number in partitions:
                 if not 0 <= number < self._widths.get(topic, 0):
                     check_name(topic)
-                    width = self._widths[topic] = admin.width(topic)
+                    width = self._widths[topic] = _width(admin, topic)
                     check_exists(
                         Partition(topic, number), {topic: width} if width else self.topics()
                     )
@@ -123,9 +129,13 @@ def _load(client: str, settings: KafkaSettings) -> Client:
     return ConfluentClient(settings)
 
 
+def _width(admin: Admin, topic: str) -> int:
+    return sum(found.partitions for found in admin.describe([topic]).values())
+
+
 def _await_leaders(admin: Admin, topic: str) -> None:
     """The controller answers a creation before the brokers have heard of it."""
-    if not (width := admin.width(topic)):
+    if not (width := _width(admin, topic)):
         raise Unavailable(f"Kafka has created {topic!r}, but does not show it yet")
     admin.offsets([Partition(topic, number) for number in range(width)], "end")
 

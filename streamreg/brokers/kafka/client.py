@@ -6,7 +6,7 @@ Every call returns within the settings' time-out, and raises only the protocol's
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, Protocol
 
-from streamreg.brokers.protocol import Reader
+from streamreg.brokers.protocol import Reader, Topic
 from streamreg.brokers.topics import Routed
 from streamreg.message import Partition
 
@@ -19,8 +19,8 @@ OnAssignment = Callable[[frozenset[int] | None, GroupMetadata], None]
 class Admin(Protocol):
     def topics(self) -> dict[str, int]: ...
 
-    def width(self, topic: str) -> int:
-        """The number of partitions, or 0 if the topic is missing. Raises if it is forbidden."""
+    def describe(self, topics: Collection[str]) -> dict[str, Topic]:
+        """Leaves out a topic that is missing. Raises if one is forbidden."""
 
     def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> bool: ...
 

@@ -1,9 +1,16 @@
 """confluent-kafka as a `Client`, and its admin calls."""
 
+import struct
 import time
 from collections.abc import Collection, Mapping
 
-from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import (
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
 
 from streamreg.brokers.kafka.client import Admin, Edge, Member, OnAssignment, Producer
@@ -12,7 +19,7 @@ from streamreg.brokers.kafka.confluent.consumers import ConfluentMember, Conflue
 from streamreg.brokers.kafka.confluent.producer import ConfluentProducer
 from streamreg.brokers.kafka.errors import unreachable
 from streamreg.brokers.kafka.settings import REACH_SECONDS, KafkaSettings
-from streamreg.brokers.protocol import Reader, Unavailable
+from streamreg.brokers.protocol import Reader, Topic, Unavailable
 from streamreg.message import Partition
 
 
@@ -61,12 +68,23 @@ class ConfluentAdmin:
             topics = self._admin.list_topics(timeout=self._timeout).topics
         return {name: len(topic.partitions) for name, topic in topics.items()}
 
-    def width(self, topic: str) -> int:
-        with self._errors(f"describe {topic!r}"):
-            found = self._admin.list_topics(topic, timeout=self._timeout).topics[topic]
-            if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                raise KafkaException(found.error)
-        return len(found.partitions)
+    def describe(self, topics: Collection[str]) -> dict[str, Topic]:
+        found = {}
+        request = TopicCollection(list(topics))
+        with self._errors("describe topics"):
+            answers = self._admin.describe_topics(request, request_timeout=self._timeout)
+        for name, answer in answers.items():
+            with self._errors(f"describe {name!r}"):
+                try:
+                    topic = answer.result()
+                except KafkaException as error:
+                    if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                        continue
+                    raise
+            uuid = topic.topic_id
+            halves = uuid.get_most_significant_bits(), uuid.get_least_significant_bits()
+            found[name] = Topic(len(topic.partitions), struct.pack(">qq", *halves).hex())
+        return found
 
     def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> bool:
         request = [NewTopic(topic, partitions, config=dict(config))]

@@ -1,5 +1,6 @@
 """kafka-python as a `Client`, and its admin calls."""
 
+import uuid
 from collections.abc import Collection, Mapping
 
 from kafka import KafkaAdminClient, TopicPartition, errors
@@ -11,7 +12,7 @@ from streamreg.brokers.kafka.pure.connection import Connector
 from streamreg.brokers.kafka.pure.consumers import PureMember, PureReader
 from streamreg.brokers.kafka.pure.producer import PureProducer
 from streamreg.brokers.kafka.settings import KafkaSettings
-from streamreg.brokers.protocol import Reader
+from streamreg.brokers.protocol import Reader, Topic
 from streamreg.message import Partition
 
 
@@ -41,13 +42,18 @@ class PureAdmin:
         with self._errors("list topics"):
             return {t["name"]: len(t["partitions"]) for t in self._admin.describe_topics()}
 
-    def width(self, topic: str) -> int:
-        with self._errors(f"describe {topic!r}"):
-            (found,) = self._admin.describe_topics([topic])
-            error = errors.for_code(found["error_code"])
-            if error not in (errors.NoError, errors.UnknownTopicOrPartitionError):
-                raise error()
-            return len(found["partitions"])
+    def describe(self, topics: Collection[str]) -> dict[str, Topic]:
+        with self._errors("describe topics"):
+            answers = self._admin.describe_topics(list(topics))
+        found = {}
+        for answer in answers:
+            name, error = answer["name"], errors.for_code(answer["error_code"])
+            with self._errors(f"describe {name!r}"):
+                if error is errors.NoError:
+                    found[name] = Topic(len(answer["partitions"]), _hex(answer.get("topic_id")))
+                elif error is not errors.UnknownTopicOrPartitionError:
+                    raise error()
+        return found
 
     def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> bool:
         with self._errors(f"create {topic!r}"):
@@ -76,3 +82,8 @@ class PureAdmin:
 
     def close(self) -> None:
         self._admin.close()
+
+
+def _hex(topic_id: object) -> str:
+    """A broker from before topic ids sends none, which librdkafka gives as zeros."""
+    return uuid.UUID(str(topic_id or uuid.UUID(int=0))).hex

@@ -61,10 +61,6 @@ class Connector:
             raise self.explain(doing, error) from None
 
     def explain(self, doing: str, error: Exception) -> BrokerError:
-        if isinstance(error, errors.UnsupportedCodecError):
-            return BrokerError(
-                f"cannot {doing}: {error}: pip install 'kafka-python[lz4,snappy,zstd]'"
-            )
         # Often the broker's code survives only in the text of a plain KafkaError.
         codes = [int(code) for code in _CODE.findall(str(error))]
         code = next((code for code in codes if code), None)
