@@ -201,20 +201,17 @@ class Worker:
 
     def _finish(self, *, at_end: bool) -> None:
         """Publish all that is waiting, and leave a checkpoint, so that nothing must be rerun."""
-        self._flush()
-        # Alone, a worker can wait for its own commits to land; it must not wait for another's.
-        self._review(committed=not self._manager.has_all)
-        if self._manager.copartition:
-            self._flush()  # the review may have settled which task a split key belongs to
-        for number in self._manager.tasks:
-            self._commit(number, checkpoint=True)
-        if at_end and self._manager.has_all:
-            self._manager.require_sound()
-
-    def _flush(self) -> None:
         for number, task in self._manager.tasks.items():
             while task.has_pending(flush=True):
                 self._commit(number, flush=True)
+        # Alone, a worker can wait for its own commits to land; it must not wait for another's.
+        self._review(committed=not self._manager.has_all)
+        for number, task in self._manager.tasks.items():
+            self._commit(number, flush=True, checkpoint=True)
+            while task.has_pending(flush=True):  # split keys whose home the review has settled
+                self._commit(number, flush=True, checkpoint=True)
+        if at_end and self._manager.has_all:
+            self._manager.require_sound()
 
     def _heartbeat(self) -> None:
         """Keeps the worker in its group, and able to stop, during a long read."""
