@@ -12,13 +12,14 @@ import polars as pl
 
 from streamreg.brokers.protocol import MESSAGE_BYTES
 from streamreg.compiled import Floats
-from streamreg.data import times
 from streamreg.data.batch import Batch
+from streamreg.data.times import Clock
 from streamreg.errors import InputError, SettingsError
 from streamreg.formats.header import Expected
 from streamreg.formats.source import Source
 from streamreg.offline.overlap import ahead
 from streamreg.producer import Producer, Row, at_rate
+from streamreg.settings import require_clock
 
 _STRAY_SECONDS = 3600  # of waiting
 
@@ -32,6 +33,7 @@ class FileProducer:
         *,
         key: str | None = None,
         time: str | None = None,
+        time_format: str | None = None,
         rate: float | None = None,
         speed: float | None = None,
         encoding: str | None = None,
@@ -41,10 +43,11 @@ class FileProducer:
             raise SettingsError("--rate must be above zero, and does not go with --speed")
         named = {field: option for option, field in (("key", key), ("time", time)) if field}
         self._rate, pacer = rate, None if speed is None else Pacer(speed)
-        self._source = Source(
-            file, Expected(key or time, named, verbatim=[key] if key else ()), encoding, decimal
-        )
-        blocks = file_rows(self._source, key, time, pacer)
+        require_clock(time_format, None)
+        clock, verbatim = Clock(time_format), [key] if key else []
+        expected = Expected(key or time, named, verbatim=verbatim, time=time, clock=clock)
+        self._source = Source(file, expected, encoding, decimal)
+        blocks = file_rows(self._source, key, time, clock, pacer)
         self._blocks = chain([next(blocks, [])], blocks)
         self._too_large: list[int] = []
         self._read = 0
@@ -104,7 +107,7 @@ class Pacer:
 
 
 def file_rows(
-    source: Source, key: str | None, time: str | None, pacer: Pacer | None
+    source: Source, key: str | None, time: str | None, clock: Clock, pacer: Pacer | None
 ) -> Iterator[list[Row]]:
     """A recording keeps its messages' keys, and paces itself by their timestamps."""
     if source.kind == "recording":
@@ -118,7 +121,7 @@ def file_rows(
     if pacer and not time:
         raise SettingsError("--speed needs --time, the field that holds each record's time")
     for batch in filter(lambda batch: batch.size, source.batches()):
-        if time and pacer and np.isnan(seconds := times.seconds(batch.column(time))).all():
+        if time and pacer and np.isnan(seconds := clock.read(batch.column(time))).all():
             raise InputError(f"--time names {time!r}, which holds no times")
         keys = batch.column(key or "").names().cast(pl.Binary).to_list()
         due = pacer.due(seconds) if pacer else np.zeros(batch.size)

@@ -6,8 +6,10 @@
 import math
 import re
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from functools import cache
 from typing import Annotated, Any, NamedTuple, Self, get_args, get_type_hints
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -17,6 +19,9 @@ from streamreg.errors import SettingsError, suggestion
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _POSITIVE = 1e-50, 1e50
 DECLARATIONS = {"numeric": "number", "categorical": "category", "text": "text"}
+# What --time-format may say that numbers count: the seconds in one, and the day of zero.
+TIME_UNITS = {"seconds": (1, 0), "milliseconds": (0.001, 0), "days": (86400, 0)}
+TIME_UNITS["excel"] = 86400, -25569
 
 
 class Option(NamedTuple):
@@ -86,6 +91,12 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
     id: Annotated[str | None, Option("FIELD", "Joins a late label to its features.")] = None
     key: Annotated[str | None, Option("FIELD", "Gives each of its values a model.")] = None
     time: Annotated[str | None, Option("FIELD", "Event time: a date, or an epoch number.")] = None
+    time_format: Annotated[
+        str | None, Option("FORMAT", "Such as %d/%m/%Y; or seconds, milliseconds, days or excel.")
+    ] = None
+    timezone: Annotated[
+        str | None, Option("ZONE", "Of bare times and the calendar, as in Europe/Paris. [UTC]")
+    ] = None
     delay: Annotated[
         str | None, Option("N|DURATION", "Hold labels back for N rows, or 6h by --time.")
     ] = None
@@ -150,6 +161,7 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
         roles += [(role, f) for role in ("features", "ignore") for f in set(getattr(self, role))]
         _require_named_once(roles)
         _require_named_once([(kind, f) for kind in DECLARATIONS for f in set(getattr(self, kind))])
+        require_clock(self.time_format, self.timezone)
         if self.delay_seconds and not self.time:
             raise SettingsError(f"--delay {self.delay} needs --time; a plain number counts rows")
 
@@ -220,6 +232,24 @@ def declared(group: type[_Options]) -> dict[str, tuple[Any, Option]]:
 def flag(name: str) -> str:
     """An option's name on the command line."""
     return "--" + name.replace("_", "-")
+
+
+def require_clock(time_format: str | None, timezone: str | None) -> None:
+    try:
+        if time_format is not None and time_format not in TIME_UNITS:
+            written = datetime(2026, 1, 31, tzinfo=UTC).strftime(time_format)
+            if datetime.strptime(written, time_format).year != 2026:
+                raise ValueError
+    except (ValueError, re.error):
+        raise SettingsError(
+            "--time-format is a strptime pattern with a year, such as '%d/%m/%Y %H:%M',"
+            f" or one of {', '.join(TIME_UNITS)}; not {time_format!r}"
+        ) from None
+    try:
+        if timezone is not None:
+            ZoneInfo(timezone)
+    except (KeyError, ValueError, OSError):
+        raise SettingsError(f"no --timezone {timezone!r}: name one like Europe/Paris") from None
 
 
 def _require_named_once(named: list[tuple[str, str]]) -> None:

@@ -53,7 +53,7 @@ READING: Group = {
 }
 
 InputFile = Annotated[
-    str, typer.Argument(help="CSV, JSON Lines, either gzipped, Parquet, a recording, or -.")
+    str, typer.Argument(help="CSV, JSON, Parquet, Feather, Excel, a recording, or -.")
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")]
 UntilIdle = Annotated[bool, typer.Option("--until-idle", help="Stop at the topics' end.")]

@@ -30,6 +30,9 @@ def produce(
         float | None, typer.Option(metavar="X", help="Times the pace of the records' own times.")
     ] = None,
     time: Annotated[str | None, typer.Option(metavar="FIELD", help="For --speed.")] = None,
+    time_format: Annotated[
+        str | None, typer.Option(metavar="FORMAT", help="Such as %d/%m/%Y.")
+    ] = None,
     key: Annotated[str | None, typer.Option(metavar="FIELD", help="The message key.")] = None,
     partitions: Annotated[int | None, typer.Option(metavar="N", help="Of a new topic. [1]")] = None,
     rows_per_message: Annotated[int, typer.Option(metavar="N", help="As JSON Lines.")] = 1,
@@ -46,7 +49,9 @@ def produce(
     from streamreg.file_producer import FileProducer
 
     with working() as stop, progress_bar() as progress:
-        producer = FileProducer(file, key=key, time=time, rate=rate, speed=speed, **reading)
+        producer = FileProducer(
+            file, key=key, time=time, time_format=time_format, rate=rate, speed=speed, **reading
+        )
         packing = {"partitions": partitions, "rows_per_message": rows_per_message}
         sent = producer.send(topic, stop, progress, **(packing | broker))
     say(f"sent {sent:,} records to {topic}")

@@ -26,6 +26,16 @@ _WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0+$"
 _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]*)$"
 _NUMBER = r"^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$"
 _SPACES = " \t\n\r\f\v\u00a0\u202f\u3000"
+UNITS = "$€£¥₹%"
+_AMOUNT = re.compile(
+    rf"(\()?([+−-])?(?:([{UNITS}])\s?([+−-]|\()?)?([0-9.,][0-9.,'\s]*?)\s?([{UNITS}])?(\))?"
+)
+_DIGITS = {
+    mark: re.compile(
+        rf"(?=.?[0-9])([0-9]*|[1-9][0-9]{{0,2}}(?:[{other}'\s][0-9]{{3}})+)(?:[{mark}]([0-9]+))?"
+    )
+    for mark, other in (".,", ",.")
+}
 EXACT_INTEGERS = 2**53
 
 
@@ -39,6 +49,7 @@ class Column:
     marks: Flags
     texts: pl.Series | None = None  # the cells that came as text, else null
     quoted: Bools | None = None  # the cells that were JSON strings
+    categorical: bool = False  # by its own type, so that digits in it are categories
 
     @classmethod
     def of_numbers(cls, numbers: Floats) -> "Column":
@@ -80,7 +91,7 @@ class Column:
     def __getitem__(self, rows: "slice | Ints") -> "Column":
         texts = None if self.texts is None else self.texts[rows]
         quoted = None if self.quoted is None else self.quoted[rows]
-        return Column(self.numbers[rows], self.marks[rows], texts, quoted)
+        return Column(self.numbers[rows], self.marks[rows], texts, quoted, self.categorical)
 
     def merged(self, rows: Ints, other: "Column") -> "Column":
         """With the other's JSON values in these rows, which were absent here."""
@@ -144,7 +155,26 @@ def read_text(text: str) -> tuple[int, float]:
     word = text.strip(_SPACES).lower()
     if (mark := _WORDS.get(word)) is not None:
         return mark, float(word == "true") if mark == BOOLEAN else math.nan
-    return (NUMBER, float(word)) if re.match(_NUMBER, word) else (TEXT, math.nan)
+    if re.match(_NUMBER, word):
+        return NUMBER, float(word)
+    return (TEXT, math.nan) if (amount := _amount(word)) is None else (NUMBER, amount)
+
+
+def _amount(word: str) -> float | None:
+    """Money or a per cent, as in `-$1,200.50`, `(£3)`, `1.200,50 €` and `12%`, which is 0.12."""
+    if not (found := _AMOUNT.fullmatch(word)):
+        return None
+    opening, outer, before, inner, digits, after, closing = found.groups(default="")
+    sign = opening + outer + inner
+    if len(before + after) != 1 or len(sign) > 1 or (sign == "(") != bool(closing):
+        return None
+    # Those who write the euro's sign last write a decimal comma.
+    for mark in ",." if after == "€" else ".,":
+        if number := _DIGITS[mark].fullmatch(digits):
+            whole, exponent = re.sub("[^0-9]", "", number[1]), -2 * ("%" in word)
+            size = float(f"0{whole}.{number[2] or 0}e{exponent}")
+            return size if sign in "+" else -size
+    return None
 
 
 def name_of(value: object) -> str | None:
@@ -167,7 +197,8 @@ def _read_words(texts: pl.Series) -> tuple[Floats, Flags]:
     """`read_text`, called once for each distinct text that may be more than a category."""
     distinct = texts.unique()
     words = distinct.str.strip_chars(_SPACES).str.to_lowercase()
-    special = distinct.filter(words.is_in(list(_WORDS)) | words.str.contains(_NUMBER))
+    numeric = words.str.contains(rf"{_NUMBER}|^[^a-z]*[{UNITS}][^a-z]*$")
+    special = distinct.filter(words.is_in(list(_WORDS)) | numeric)
     readings = np.array([*map(read_text, special), (TEXT, math.nan)])
     places = texts.replace_strict(special, range(len(special)), default=-1, return_dtype=pl.Int64)
     marks, numbers = readings[places.to_numpy()].T

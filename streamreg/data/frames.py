@@ -1,6 +1,7 @@
 """Arrays and data frames as batches."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from streamreg.data.batch import SCALARS, Batch, Wanted, scalar
 from streamreg.data.column import EXACT_INTEGERS, Column
 from streamreg.errors import InputError
 
-_CELLS = 1 << 18  # of a batch, so that each stage finds it in the processor's cache
+CELLS = 1 << 18  # of a batch, so that each stage finds it in the processor's cache
 _NESTED = Mapping, list, tuple, set, frozenset, np.ndarray
 
 
@@ -23,16 +24,23 @@ def batches(table: Any, wanted: Wanted) -> Iterator[Batch]:
         if table.ndim != 2:
             raise InputError(f"X must have a row per sample, and its shape is {table.shape}")
         series = {f"x{c}": values for c, values in enumerate(table.T)}
-    rows = max(_CELLS // max(len(series), 1), 1)
+    rows = max(CELLS // max(len(series), 1), 1)
     for start in range(0, len(table), rows):
         cut = {name: getattr(s, "iloc", s)[start : start + rows] for name, s in series.items()}
         shell = Batch(min(rows, len(table) - start), {})
-        columns = {name: found for name, s in cut.items() if (found := column_of(s))}
-        if len(columns) == len(cut):
-            yield Batch(shell.size, columns)
-        else:
-            cells = zip(*map(_as_list, cut.values()), strict=True)
-            yield from shell.flattening([dict(zip(cut, row, strict=True)) for row in cells], wanted)
+        absent = shell.column("")  # its name stays, to show that the field exists
+        columns = {name: column_of(s) if wanted(name) else absent for name, s in cut.items()}
+        nested = tuple(f"{name}." for name, column in columns.items() if not column)
+        # A column named `a.b` goes with a nested `a`, since the two may clash.
+        flat = {n: column for n, column in columns.items() if column and not n.startswith(nested)}
+        if not nested:
+            yield Batch(shell.size, flat)
+            continue
+        names, done = [name for name in cut if name not in flat], 0
+        cells = zip(*(_as_list(cut[name]) for name in names), strict=True)
+        for piece in shell.flattening([dict(zip(names, r, strict=True)) for r in cells], wanted):
+            beside = Batch(shell.size, flat)[done : (done := done + piece.size)]
+            yield replace(piece, columns={**beside.columns, **piece.columns})
 
 
 def labels(y: Any) -> Column:
@@ -48,8 +56,16 @@ def labels(y: Any) -> Column:
 
 def column_of(series: Any) -> Column | None:
     """None if its cells hold lists or objects."""
-    if isinstance(series, pl.Series) and series.dtype == pl.String:
-        return Column.of_texts(series)
+    if str(series.dtype).lower().startswith(("categor", "enum")):
+        plain = series.cast(pl.String) if isinstance(series, pl.Series) else series.astype(object)
+        return (column := column_of(plain)) and replace(column, categorical=True)
+    if isinstance(series, pl.Series):
+        if series.dtype == pl.String:
+            return replace(Column.of_texts(series), quoted=np.ones(len(series), bool))
+        if series.dtype == pl.Boolean or (series.dtype.is_integer() and series.has_nulls()):
+            return Column.of_texts(series.cast(pl.String))
+        if series.dtype.is_nested():
+            return None
     if not isinstance(series, pl.Series) or series.dtype.is_numeric():
         array = np.asarray(series)
         # Larger integers keep their digits, and booleans their names.

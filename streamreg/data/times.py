@@ -1,23 +1,45 @@
-"""Times as seconds since the epoch."""
+"""Times as seconds since the epoch. No result depends on the machine's zone or date."""
 
+import contextlib
 import math
 import re
-from datetime import UTC, datetime, timedelta
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from functools import lru_cache
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
 
 from streamreg.compiled import Floats
-from streamreg.data.column import NUMBER, TEXT, Column, read_text
+from streamreg.data.column import NUMBER, TEXT, Column, name_of, read_text
+from streamreg.settings import TIME_UNITS, Settings
 
-# Text of this form is a time wherever it stands. Other forms are times only where one is expected.
-DATE = r"^ *[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}| *$)"
+DAY = 86400.0
+# Narrow, so that codes and versions such as 10-11-1234 and 2024.1.3 are not taken for dates.
+_YEAR = "(?:19|20)[0-9]{2}"
+_EITHER_WAY = rf"[0-9]{{1,2}}[/-][0-9]{{1,2}}[/-]{_YEAR}|[0-9]{{1,2}}\.[0-9]{{1,2}}\.{_YEAR}"
+DAY_AND_MONTH = rf"^ *(?:{_EITHER_WAY})"
+_DATES = (
+    rf"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}|{_YEAR}(?:(?:[/-][0-9]{{1,2}}){{2}}|(?:\.[0-9]{{2}}){{2}})"
+    rf"|{_EITHER_WAY}|[0-9]{{1,2}}[ -][A-Za-z]{{3,9}}[ -]{_YEAR}"
+    rf"|[A-Za-z]{{3,9}} [0-9]{{1,2}},? {_YEAR}"
+)
+_WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
+_DATED = rf"^ *{_WEEKDAY}(?:{_DATES})(?:(?:T|,? +)[0-9]| *$)"
+_EVERYDAY = re.compile(
+    rf"{_WEEKDAY}({_DATES})(?:(?:T|,? +)([0-9]{{1,2}})(:[0-9:.]+)\s?([AaPp][Mm])?"
+    r" ?(UTC|GMT|Z)?([+-][0-9:]+)?(?: UTC)?)?"
+)
+_DATE_FORMATS = "%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"
 
 # Seconds reach 1e11 in the year 5138, and milliseconds passed it in 1973.
 _UNIT_STARTS = np.array([1e11, 1e14, 1e17, 1e20])
 _PER_SECOND = np.array([1, 1e3, 1e6, 1e9, np.nan])
-_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
-# The usual forms, which polars reads as `text_seconds` does.
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
+_CALENDAR_SECONDS = -6e10, 2.5e11  # what `datetime` can hold
+# The usual forms, which polars reads as `Clock._text_seconds` does.
 _DAY, _MINUTE = r"[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}", r"[0-9]{2}:[0-9]{2}"
 _CLOCKS = {
     rf"{_MINUTE}:[0-5][0-9]": "%H:%M:%S",
@@ -33,46 +55,180 @@ _FORMS = {rf"^{_DAY}$": "%Y-%m-%d"} | {
 }
 
 
-def seconds(column: Column) -> Floats:
-    """From ISO 8601, or epoch seconds, milli-, micro- or nanoseconds. NaN for anything else."""
-    times = np.where(column.marks == NUMBER, epoch_seconds(column.numbers), np.nan)
-    if len(written := np.flatnonzero(column.marks == TEXT)) and column.texts is not None:
-        times[written] = texts_seconds(column.texts.gather(written))
-    return times
+@dataclass(frozen=True)
+class Clock:
+    """Reads times by `--time-format` and `--timezone`. What is no time is NaN."""
 
+    format: str | None = None
+    zone: str | None = None
 
-def seconds_of(value: object) -> float:
-    """`seconds` for one of JSON's scalars."""
-    mark, number = read_text(str(value))
-    if mark == NUMBER:
-        return float(epoch_seconds(np.float64(number)))
-    return text_seconds(value) if mark == TEXT and type(value) is str else math.nan
+    @classmethod
+    def of(cls, settings: Settings) -> "Clock":
+        return cls(settings.time_format, settings.timezone)
 
+    @property
+    def dated(self) -> str:
+        """A pattern of the texts that may be times in a field where none is expected."""
+        return "[0-9]" if self._pattern else _DATED
 
-def epoch_seconds(numbers: Floats | np.float64) -> Floats:
-    return numbers / _PER_SECOND[np.searchsorted(_UNIT_STARTS, np.abs(numbers), side="right")]
+    def read(self, column: Column) -> Floats:
+        is_number, written = column.marks == NUMBER, column.marks == TEXT
+        times = np.where(is_number, self._counted(column.numbers), np.nan)
+        if len(rows := np.flatnonzero(is_number & self._may_spell_a_date(column.numbers))):
+            spelt = _by_distinct(self._digits_seconds, column[rows].names())
+            times[rows] = np.where(np.isnan(spelt), times[rows], spelt)
+        if len(rows := np.flatnonzero(written)) and column.texts is not None:
+            times[rows] = self.read_texts(column.texts.gather(rows))
+        return times
 
+    def read_one(self, value: object) -> float:
+        """`read` for one of JSON's scalars."""
+        mark, number = read_text(str(value))
+        if mark != NUMBER:
+            return self._text_seconds(value) if mark == TEXT and type(value) is str else math.nan
+        if self._may_spell_a_date(number) and not math.isnan(
+            spelt := self._digits_seconds(name_of(value) or "")
+        ):
+            return spelt
+        return float(self._counted(np.float64(number)))
 
-def text_seconds(text: str) -> float:
-    """A time without a zone is UTC, so that no result depends on the machine's."""
-    try:
-        moment = datetime.fromisoformat(text.strip())
-    except ValueError:
+    def read_texts(self, texts: pl.Series) -> Floats:
+        """Those of the first one's form are read at once, if it is a usual one."""
+        times = np.full(len(texts), np.nan)
+        if not self._pattern and (form := next((f for f in _FORMS if re.match(f, texts[0])), "")):
+            alike = texts.set(~texts.str.contains(form), None)
+            moments = alike.str.to_datetime(_FORMS[form], time_unit="us", strict=False, cache=False)
+            times = moments.dt.epoch("us").to_numpy() / 1e6
+            if self.zone and not _FORMS[form].endswith(("Z", "z")):
+                times -= self._offsets(times, is_local=True)
+        if len(rest := np.flatnonzero(np.isnan(times))):
+            times[rest] = _by_distinct(self._text_seconds, texts.gather(rest))
+        return times
+
+    def local(self, seconds: Floats) -> Floats:
+        """What the zone's clocks showed, as seconds since they showed 1970-01-01 00:00."""
+        return seconds + self._offsets(seconds, is_local=False) if self.zone else seconds
+
+    def local_one(self, seconds: float) -> float:
+        return seconds + self._offset(seconds, is_local=False) if self.zone else seconds
+
+    def doubt(self, field: str, value: object) -> str | None:
+        """Why a value that was not read is refused, if only the order of day and month is open."""
+        if type(value) is not str or math.isnan(Clock("%d/%m/%Y")._text_seconds(value)):
+            return None
+        return (
+            f"{field!r} has a date whose day and month could swap:"
+            " say which comes first, with --time-format %d/%m/%Y or --time-format %m/%d/%Y"
+        )
+
+    def fault(self, field: str, value: object) -> str:
+        """Why a value that was not read is refused where a time is expected."""
+        return self.doubt(field, value) or (
+            f"{field!r} is not a time like 2026-01-31T09:30, or an epoch number,"
+            " or one that --time-format describes"
+        )
+
+    @property
+    def _pattern(self) -> str | None:
+        return None if self.format in TIME_UNITS else self.format
+
+    def _counted(self, numbers: Floats | np.float64) -> Floats:
+        if self.format not in TIME_UNITS:
+            return numbers / _PER_SECOND[np.searchsorted(_UNIT_STARTS, np.abs(numbers), "right")]
+        unit, first_day = TIME_UNITS[self.format]
+        seconds = np.where(np.abs(numbers) < 1e20, numbers, np.nan) * unit + first_day * DAY
+        if unit != DAY:
+            return seconds
+        seconds = np.round(seconds, 3)  # a fraction of a day is seldom exact
+        if not self.zone:
+            return seconds
+        return seconds - self._offsets(np.ravel(seconds), is_local=True).reshape(seconds.shape)
+
+    def _may_spell_a_date(self, numbers: Floats | float) -> "np.ndarray | bool":
+        if self.format in TIME_UNITS or self._pattern:
+            return bool(self._pattern)
+        return ((numbers > 19e6) & (numbers < 21e6)) | ((numbers > 19e12) & (numbers < 21e12))
+
+    def _digits_seconds(self, digits: str) -> float:
+        """20260131 and 20260131093000. A number loses the zero that its date began with."""
+        with contextlib.suppress(ValueError):
+            if self._pattern:
+                width = len(_EPOCH.strftime(self._pattern))
+                return self._seconds(datetime.strptime(digits.zfill(width), self._pattern))
+            if digits.isdecimal():
+                return self._seconds(datetime.fromisoformat(f"{digits[:8]}T{digits[8:] or '00'}"))
         return math.nan
-    return (
-        ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND / 1e6
-    )
+
+    def _text_seconds(self, text: str) -> float:
+        text = text.strip()
+        if pattern := self._pattern:
+            with contextlib.suppress(ValueError):
+                return self._seconds(datetime.strptime(text, pattern))
+        try:
+            return self._seconds(datetime.fromisoformat(text))
+        except ValueError:
+            moment = _everyday(text, self._pattern or "")
+            return self._seconds(moment) if moment else math.nan
+
+    def _seconds(self, moment: datetime) -> float:
+        offset = moment.utcoffset()
+        seconds = (moment.replace(tzinfo=None) - _EPOCH - (offset or timedelta())) // _MICROSECOND
+        if offset is None and self.zone:
+            return seconds / 1e6 - self._offset(seconds / 1e6, is_local=True)
+        return seconds / 1e6
+
+    def _offset(self, seconds: float, is_local: bool) -> float:
+        """A local time that comes twice, as clocks go back, is the earlier one."""
+        low, high = _CALENDAR_SECONDS
+        moment = _EPOCH + timedelta(seconds=math.floor(min(max(seconds, low), high)))
+        zone = ZoneInfo(self.zone or "UTC")
+        moment = moment if is_local else moment.replace(tzinfo=UTC).astimezone(zone)
+        return (zone.utcoffset(moment) or timedelta()).total_seconds()
+
+    def _offsets(self, seconds: Floats, is_local: bool) -> Floats:
+        """Looked up once a day, except on the days when the clocks change."""
+        seconds = np.nan_to_num(seconds)
+        days, day_of = np.unique(seconds // DAY * DAY, return_inverse=True)
+        first, last = (
+            np.array([self._offset(day, is_local) for day in (days + past).tolist()])[day_of]
+            for past in (0, DAY)
+        )
+        changing = first != last
+        first[changing] = [self._offset(each, is_local) for each in seconds[changing].tolist()]
+        return first
 
 
-def texts_seconds(texts: pl.Series) -> Floats:
-    """`text_seconds` of each. Those of the first one's form are read at once."""
-    times = np.full(len(texts), np.nan)
-    if form := next((form for form in _FORMS if re.match(form, texts[0])), None):
-        alike = texts.set(~texts.str.contains(form), None)
-        moments = alike.str.to_datetime(_FORMS[form], time_unit="us", strict=False, cache=False)
-        times = moments.dt.epoch("us").to_numpy() / 1e6
-    if len(rest := np.flatnonzero(np.isnan(times))):
-        others = texts.gather(rest).to_list()
-        parsed = {text: text_seconds(text) for text in set(others)}
-        times[rest] = list(map(parsed.__getitem__, others))
-    return times
+IN_UTC = Clock()
+
+
+def _by_distinct(read: Callable[[str], float], texts: pl.Series) -> Floats:
+    listed = texts.to_list()
+    parsed = {text: read(text) for text in set(listed)}
+    return np.array(list(map(parsed.__getitem__, listed)))
+
+
+def _everyday(text: str, pattern: str) -> datetime | None:
+    """Such as `12/31/2026 1:05 PM` and `5 Jan 2026 10:00:00 UTC`."""
+    if not (found := _EVERYDAY.fullmatch(text)) or not (day := _date(found[1], pattern)):
+        return None
+    _, hours, rest, half, utc, offset = found.groups(default="")
+    hour = int(hours or 0)
+    if half and hour <= 12:
+        hour = hour % 12 + 12 * (half.lower() == "pm")
+    zone = offset or ("Z" if utc else "")
+    try:
+        return datetime.combine(day, time.fromisoformat(f"{hour:02}{rest}{zone}"))
+    except ValueError:
+        return None
+
+
+@lru_cache(maxsize=1 << 12)
+def _date(text: str, pattern: str) -> date | None:
+    """None if it is no date, or could be two. A pattern with the year last settles that."""
+    words, readings = " ".join(re.findall(r"\w+", text)), []
+    orders = ["%d %m %Y", "%m %d %Y"]
+    stated = re.search(r"%([dm])\W*%[dm]\W*%[Yy]", pattern)
+    for form in *_DATE_FORMATS, *(orders[::-1] if stated and stated[1] == "m" else orders):
+        with contextlib.suppress(ValueError):
+            readings.append(datetime.strptime(words, form).date())
+    return readings[0] if readings and (stated or len(set(readings)) == 1) else None

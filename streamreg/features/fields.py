@@ -17,13 +17,12 @@ import polars as pl
 from streamreg import hashing, limits
 from streamreg.compiled import Bools, Floats, Ints
 from streamreg.data import column as marks
-from streamreg.data import times
 from streamreg.data.column import Column, Item, name_of, read_text
+from streamreg.data.times import DAY, DAY_AND_MONTH, IN_UTC, Clock
 from streamreg.errors import InputError
 from streamreg.features.values import CATEGORY, NUMBER, TIME, UNKNOWN, WORD, field_code
 
 Cell = tuple[int, float]
-_DAY = 86400.0
 _WORD = r"\w+"
 
 
@@ -65,16 +64,20 @@ class Field:
     name: str
     declared: str | None = None  # number, time, category or text
     bound: float = limits.MAGNITUDE
+    clock: Clock = IN_UTC
+    is_local: bool = False  # a time that the calendar is taken from
 
     def read(self, column: Column, into: Reading) -> None:
         if self.declared == "time":
-            into.add(self.name, TIME, seconds := times.seconds(column))
-            blame(into.faults, np.isnan(seconds) & column.has_value, f"{self.name!r} is not a time")
+            seconds = read_times(self.name, column, self.clock, into.faults)
+            into.add(self.name, TIME, self.clock.local(seconds) if self.is_local else seconds)
         elif self.declared == "text":
             self._read_words(column, np.flatnonzero(column.has_value), into)
         elif self.declared == "category":
             self._read_names(column, column.marks != marks.ABSENT, self.name, CATEGORY, into)
         else:
+            if column.categorical and not self.declared:
+                column = _digits_as_text(column)
             self._read_numbers(column, into)
             if self.declared:
                 blame(into.faults, column.marks >= marks.TEXT, f"{self.name!r} is not a number")
@@ -108,12 +111,16 @@ class Field:
     def _read_texts(self, column: Column, into: Reading) -> None:
         assert column.texts is not None
         texts = column.marks == marks.TEXT
-        dated = column.texts.str.contains(times.DATE).fill_null(False).to_numpy()
+        dated = column.texts.str.contains(self.clock.dated).fill_null(False).to_numpy()
         if len(rows := np.flatnonzero(texts & dated)):
             days = np.full(len(texts), np.nan)
-            days[rows] = times.texts_seconds(column.texts.gather(rows)) / _DAY
+            days[rows] = self.clock.read_texts(column.texts.gather(rows)) / DAY
             into.add(self.name, TIME, days)
             texts &= np.isnan(days)
+            unread = rows[texts[rows]]
+            for row in unread[column.texts.gather(unread).str.contains(DAY_AND_MONTH)].tolist():
+                if doubt := self.clock.doubt(self.name, column.texts[row]):
+                    into.faults.setdefault(row, doubt)
         self._read_names(column, texts, self.name, CATEGORY, into)
         self._read_names(column, column.marks == marks.UNKNOWN, self.name, UNKNOWN, into)
         self._read_names(column, column.marks == marks.ITEM, self._list, CATEGORY, into)
@@ -137,7 +144,7 @@ class Field:
 
 @lru_cache(maxsize=1 << 14, typed=True)
 def _read_one(field: Field, value: str | float) -> tuple[Cell, ...]:
-    code, name = _code(field.name), name_of(value)
+    code, name, clock = _code(field.name), name_of(value), field.clock
     mark, number = read_text(str(value))
     if name is None or (mark == marks.UNKNOWN and field.declared not in (None, "category")):
         return ()
@@ -148,9 +155,9 @@ def _read_one(field: Field, value: str | float) -> tuple[Cell, ...]:
     if field.declared == "category":
         return ((code | CATEGORY, _hashed(field.name, name)),)
     if field.declared == "time":
-        if math.isnan(seconds := times.seconds_of(value)):
-            raise InputError(f"{field.name!r} is not a time")
-        return ((code | TIME, seconds),)
+        if math.isnan(seconds := clock.read_one(value)):
+            raise InputError(clock.fault(field.name, value))
+        return ((code | TIME, clock.local_one(seconds) if field.is_local else seconds),)
     if mark <= marks.BOOLEAN:
         return field.read_one(number)
     if field.declared:
@@ -159,9 +166,28 @@ def _read_one(field: Field, value: str | float) -> tuple[Cell, ...]:
         return ((code | UNKNOWN, _hashed(field.name, name)),)
     if type(value) is Item:
         return ((_code(field._list) | CATEGORY, _hashed(field._list, name)),)
-    if re.match(times.DATE, str(value)) and not math.isnan(seconds := times.seconds_of(value)):
-        return ((code | TIME, seconds / _DAY),)
+    if re.search(clock.dated, str(value)):
+        if not math.isnan(seconds := clock.read_one(value)):
+            return ((code | TIME, seconds / DAY),)
+        if re.match(DAY_AND_MONTH, str(value)) and (doubt := clock.doubt(field.name, value)):
+            raise InputError(doubt)
     return ((code | CATEGORY, _hashed(field.name, name)),)
+
+
+def read_times(name: str, column: Column, clock: Clock, faults: dict[int, str]) -> Floats:
+    """A field that must hold times. Adds to `faults`."""
+    seconds = clock.read(column)
+    for row in np.flatnonzero(np.isnan(seconds) & column.has_value).tolist():
+        faults.setdefault(
+            row, clock.fault(name, None if column.texts is None else column.texts[row])
+        )
+    return seconds
+
+
+def _digits_as_text(column: Column) -> Column:
+    digits = column.marks == marks.NUMBER
+    kinds = np.where(digits, np.uint8(marks.TEXT), column.marks)
+    return Column(np.where(digits, np.nan, column.numbers), kinds, column.names())
 
 
 def _words_of(texts: pl.Series) -> pl.Series:

@@ -4,6 +4,7 @@ The schema follows from the settings alone. It learns nothing, so every route re
 """
 
 import math
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -12,18 +13,19 @@ import polars as pl
 
 from streamreg import hashing, limits
 from streamreg.compiled import Flags, Floats, Ints, kernel
-from streamreg.data import times
 from streamreg.data.batch import LABEL, TOMBSTONE, Batch, Record, field_of
 from streamreg.data.column import name_of
+from streamreg.data.times import Clock
 from streamreg.errors import InputError, SettingsError
 from streamreg.features import bases
-from streamreg.features.fields import Field, Reading, blame, covers, natural_order
+from streamreg.features.fields import Field, Reading, blame, covers, natural_order, read_times
 from streamreg.features.values import HEAD, UNKEYED, Heads, Spellings, Values
 from streamreg.settings import DECLARATIONS, Settings
 from streamreg.targets.labels import NONE, read_labels
 
 # Bits of `Records.status`. A record with BAD_FEATURES may still serve as a label.
 UNUSABLE, BAD_FEATURES, HAS_FEATURES, HAS_TARGET = (1 << bit for bit in range(4))
+_PANDAS_INDEX = re.compile(r"Unnamed: [0-9.]+|__index_level_[0-9]+__")
 
 
 @dataclass
@@ -45,6 +47,7 @@ class Records:
 class Schema:
     def __init__(self, settings: Settings) -> None:
         self.settings, self._roles = settings, settings.roles
+        self.clock = Clock.of(settings)
         self.terms = bases.parse(settings.basis)
         self.basis_fields: dict[str, Field] = {}
         for term in self.terms:
@@ -98,7 +101,7 @@ class Schema:
             f and field_of(record, f) for f in (settings.id, settings.key, settings.time)
         )
         names = [name_of(value) or "" for value in (identity, key)]
-        seconds = math.nan if time is None else times.seconds_of(time)
+        seconds = math.nan if time is None else self.clock.read_one(time)
         if max(len(name.encode()) for name in names) > limits.KEY_LENGTH or (
             settings.key and not names[1]
         ):
@@ -106,6 +109,17 @@ class Schema:
         if time is not None and math.isnan(seconds):
             raise InputError("the record's time cannot be read")
         return hashing.hash_name(names[1]) if settings.key else UNKEYED, seconds
+
+    def doubts(self, first: Records) -> list[str]:
+        """What to say of a stream's first time, if as a count of days it is near today."""
+        seconds = first.heads["time"][~np.isnan(first.heads["time"])]
+        if self.clock.format or not len(seconds) or not 10_000 <= seconds[0] < 60_000:
+            return []
+        return [
+            f"{self.settings.time!r} begins at {seconds[0]:g}, which is read as seconds but may be"
+            " days since 1970, or a spreadsheet's: say which with --time-format days, excel or"
+            " seconds"
+        ]
 
     def holds_named(self, name: str) -> bool:
         """Whether a role or `--features` names something inside this field."""
@@ -117,7 +131,9 @@ class Schema:
         """None if it is no feature."""
         if name in self.basis_fields:
             return self.basis_fields[name]
-        return Field(name, self._declared(name)) if self._is_feature(name) else None
+        return (
+            Field(name, self._declared(name), clock=self.clock) if self._is_feature(name) else None
+        )
 
     def _wants(self, name: str) -> bool:
         """Whether a decoder must read this field, or something inside it."""
@@ -126,7 +142,9 @@ class Schema:
     def _is_feature(self, name: str) -> bool:
         if name in self._roles or covers(self.settings.ignore, name):
             return False
-        return not self.settings.features or covers(self.settings.features, name)
+        if self.settings.features:
+            return covers(self.settings.features, name)
+        return not _PANDAS_INDEX.fullmatch(name)
 
     def _declared(self, name: str) -> str | None:
         """By the option that names the field most closely."""
@@ -144,7 +162,8 @@ class Schema:
             raise SettingsError(f"--basis needs {name!r} to be a numeric feature")
         known = self.basis_fields.get(name, Field(name, "number"))
         kind = "time" if is_time or term.is_calendar else known.declared
-        self.basis_fields[name] = Field(name, kind, min(known.bound, term.bound))
+        bound, is_local = min(known.bound, term.bound), known.is_local or term.is_calendar
+        self.basis_fields[name] = Field(name, kind, bound, self.clock, is_local)
 
     def _read_keys(self, batch: Batch, heads: Heads, reading: Reading) -> pl.Series | None:
         if not (field := self.settings.key):
@@ -170,10 +189,7 @@ class Schema:
     def _read_times(self, batch: Batch, faults: dict[int, str]) -> Floats | float:
         if not (field := self.settings.time):
             return np.nan
-        seconds = times.seconds(column := batch.column(field))
-        reason = f"{field!r} is not a time like 2026-01-31T09:30, or an epoch number"
-        blame(faults, np.isnan(seconds) & column.has_value, reason)
-        return seconds
+        return read_times(field, batch.column(field), self.clock, faults)
 
 
 def names_in(batch: Batch, field: str | None) -> tuple[Ints, Ints]:

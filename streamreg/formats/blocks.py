@@ -1,12 +1,19 @@
 """A byte stream as blocks of whole lines, in bounded memory."""
 
+import bz2
 import codecs
 import gzip
 import io
-import select
+import lzma
+import queue
+import re
+import sys
+import threading
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from contextlib import suppress
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +21,23 @@ from streamreg import limits
 from streamreg.compiled import Flags, lean_kernel
 from streamreg.errors import InputError, SettingsError
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 BLOCK_BYTES = 4 << 20
 NEWLINE = ord("\n")
 # A recording spells a message of the largest size in up to six times its bytes.
 _LONGEST_LINE = 8 * limits.RECORD_BYTES
-_GZIP = b"\x1f\x8b"
+_COMPRESSIONS: dict[bytes, tuple[str, Any]] = {
+    rb"\x1f\x8b": ("gzip", gzip),
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": ("bzip2", bz2),
+    rb"\xfd7zXZ\x00": ("xz", lzma),
+    rb"\x28\xb5\x2f\xfd|[P-_]\*M\x18": ("zstd", zstd),
+}
+_UTF16 = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
+_PIPE_READS, _PAUSE = 64, 0.005  # that may wait in memory; seconds of quiet that end a block
 
 
 class Block(NamedTuple):
@@ -29,11 +48,18 @@ class Block(NamedTuple):
         return self.content.split(b"\n")[:-1]
 
 
-def blocks(file: io.BufferedReader, encoding: str | None) -> Iterator[Block]:
+def text_of(file: io.BufferedReader, encoding: str | None) -> Iterator[bytes]:
+    """The file's text as UTF-8, in chunks that end anywhere."""
+    chunks = _inflated(file)
+    first = next(chunks, b"")
+    encoding = encoding or ("utf-16" if first.startswith(_UTF16) else None)
+    return _as_utf8(chain([first], chunks), encoding) if encoding else chain([first], chunks)
+
+
+def blocks(chunks: Iterable[bytes]) -> Iterator[Block]:
     """A line far past the size limit is cut short, leaving enough to reject it."""
-    chunks = _inflated(file) if file.peek(2).startswith(_GZIP) else _available(file)
     line, rest = 1, b""
-    for chunk in _unix_lines(_as_utf8(chunks, encoding) if encoding else chunks):
+    for chunk in _unix_lines(chunks):
         end = chunk.rfind(b"\n") + 1
         if len(rest) >= _LONGEST_LINE:
             skipped = chunk.find(b"\n") if end else len(chunk)
@@ -61,23 +87,41 @@ def _count_newlines(octets: Flags) -> int:
     return int(count)
 
 
-def _available(file: io.BufferedReader) -> Iterator[bytes]:
-    """From a pipe, what has arrived: a quiet stream must not wait for a full block."""
-    while chunk := file.read1(BLOCK_BYTES):
-        pieces, size = [chunk], len(chunk)
-        while size < BLOCK_BYTES and select.select([file], [], [], 0.005)[0] and pieces[-1]:
-            pieces.append(file.read1(BLOCK_BYTES - size))
-            size += len(pieces[-1])
-        yield b"".join(pieces)
-
-
 def _inflated(file: io.BufferedReader) -> Iterator[bytes]:
-    try:
-        with gzip.open(file) as inflating:
-            while chunk := inflating.read(BLOCK_BYTES):
-                yield chunk
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"the gzip file is truncated or damaged: {error}") from None
+    for magic, (name, library) in _COMPRESSIONS.items():
+        if re.match(magic, file.peek(10)):
+            try:
+                with library.open(file) as inflating:
+                    yield from iter(lambda: inflating.read(BLOCK_BYTES), b"")
+            except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+                raise InputError(f"the {name} file is truncated or damaged: {error}") from None
+            return
+    yield from iter(lambda: file.read(BLOCK_BYTES), b"") if file.seekable() else _arrived(file)
+
+
+def _arrived(pipe: io.BufferedReader) -> Iterator[bytes]:
+    """What has come so far: a quiet stream must not wait for a full block."""
+    pieces: queue.Queue[bytes | OSError] = queue.Queue(_PIPE_READS)
+
+    def pump() -> None:
+        try:
+            while piece := pipe.read1(BLOCK_BYTES // _PIPE_READS + 1):
+                pieces.put(piece)
+            pieces.put(b"")
+        except OSError as error:
+            pieces.put(error)
+
+    threading.Thread(target=pump, daemon=True).start()
+    ended = False
+    while not ended:
+        chunk = bytearray()
+        with suppress(queue.Empty):
+            while not ended and len(chunk) < BLOCK_BYTES:
+                if isinstance(piece := pieces.get(timeout=_PAUSE if chunk else None), OSError):
+                    raise piece
+                chunk += piece
+                ended = not piece
+        yield bytes(chunk)
 
 
 def _as_utf8(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from streamreg.data.column import UNITS
 from streamreg.errors import InputError
 
 _GROUPING = " '\u00a0\u202f"
@@ -18,6 +19,8 @@ def _pattern(mark: str, other: str) -> str:
 _OCTET = "(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])"
 _ADDRESS = rf"^\s*({_OCTET}\.){{3}}{_OCTET}\s*$"  # IPv4, and so no number
 _WRITTEN_WITH = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_AROUND = rf"[\s()+−{UNITS}-]*"
+_TWO_WAYS = rf"^({_AROUND}[1-9][0-9]{{0,2}})MARK([0-9]{{3}})({_AROUND})$"
 
 
 def marks(rows: Sequence[Sequence[str]], names: Sequence[str], delimiter: str) -> list[str | None]:
@@ -26,12 +29,13 @@ def marks(rows: Sequence[Sequence[str]], names: Sequence[str], delimiter: str) -
     doubtful: dict[tuple[int, bool], str] = {}  # by column, and by whether it has a point
     for row in rows:
         for c, cell in enumerate(row):
-            fitting = [mark for mark, form in _WRITTEN_WITH.items() if re.match(form, cell)]
+            bare = re.sub(f"[(){UNITS}]", "", cell) if re.search(f"[{UNITS}]", cell) else cell
+            fitting = [mark for mark, form in _WRITTEN_WITH.items() if re.match(form, bare)]
             if re.match(_ADDRESS, cell):
                 continue
             if len(fitting) == 1:
                 shown[c].update(fitting)
-            elif fitting and ("," in cell or "." in cell):
+            elif fitting and bare == cell and ("," in cell or "." in cell):
                 doubtful.setdefault((c, "." in cell), cell)
     anywhere = set().union(*shown)
     chosen = [min(found) if len(found := own or anywhere) == 1 else None for own in shown]
@@ -61,4 +65,9 @@ def rewrite(texts: pl.Series, mark: str | None) -> pl.Series:
         if fits.any():
             plain = texts.str.replace_all(f"[{other}{_GROUPING}]", "").str.replace(",", ".")
             texts = plain.zip_with(fits.fill_null(False), texts)
+    if mark and (amounts := texts.str.contains(f"[{UNITS}]").fill_null(False)).any():
+        # `read_text` needs help only with the likes of €1.200. A fourth digit shows a fraction.
+        plain = texts.str.replace(_TWO_WAYS.replace("MARK", f"[{mark}]"), "${1}.${2}0${3}")
+        plain = plain.str.replace(_TWO_WAYS.replace("MARK", "[.,]"), "${1}${2}${3}")
+        texts = plain.zip_with(amounts, texts)
     return texts

@@ -3,14 +3,16 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from streamreg import limits
 from streamreg.data.batch import Wanted, everything
+from streamreg.data.times import IN_UTC, Clock
 from streamreg.errors import InputError, suggestion
 from streamreg.features.fields import covers
+from streamreg.formats.json_records import NAME_THE_ENCODING
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 20, 20_000
@@ -25,6 +27,8 @@ class Expected:
     known: Collection[str] = ()  # a header in another case takes these spellings
     verbatim: Collection[str] = ()  # ids, keys and the like, which are never reformatted numbers
     wanted: Wanted = everything
+    time: str | None = None
+    clock: Clock = IN_UTC
 
 
 class Header(NamedTuple):
@@ -47,7 +51,7 @@ def find(lines: Sequence[str], expected: Expected) -> Header:
     reader = csv.reader(lines[start:], delimiter=delimiter, quotechar=quote, skipinitialspace=True)
     cells = next(reader)
     if any("\0" in cell or "\ufffd" in cell for cell in cells):
-        raise InputError("the input is not UTF-8 text: save it as such, or name its --encoding")
+        raise InputError(f"the input is not UTF-8 text{NAME_THE_ENCODING}")
     names = respelt(cells, expected)
     check(names, expected)
     return Header(start + reader.line_num, delimiter, quote, names)
@@ -60,17 +64,26 @@ def respelt(cells: Sequence[str], expected: Expected) -> list[str]:
     return [n if (s := spellings.get(n.casefold(), n)) in taken else s for n in names]
 
 
-def check(names: Sequence[str], expected: Expected) -> None:
-    if len(names) > limits.FIELDS or max(map(len, names)) > limits.NAME_LENGTH:
+def unread(names: Sequence[str], expected: Expected) -> list[str]:
+    """The options' names for columns that are not read. A batch shows that they exist."""
+    skipped = [name for name in names if not expected.wanted(name)]
+    return [name for name in expected.required if any(covers([name], c) for c in skipped)]
+
+
+def check(
+    names: Sequence[str], expected: Expected, is_nested: Callable[[str], bool] = lambda _: False
+) -> None:
+    read = [name for name in names if name and expected.wanted(name)]
+    if len(read) > limits.FIELDS or max(map(len, read), default=0) > limits.NAME_LENGTH:
         raise InputError(
             f"the header is past the limit of {limits.FIELDS} columns,"
-            f" with names of {limits.NAME_LENGTH} characters"
+            f" with names of {limits.NAME_LENGTH} characters: leave some out with --ignore"
         )
     for name, option in expected.required.items():
-        if not any(covers([name], column) for column in names):
+        if not is_nested(name) and not any(covers([name], column) for column in names):
             nearest = suggestion(name, filter(None, names))
             raise InputError(f"the table has no column {name!r}, which --{option} names{nearest}")
-    for name, count in Counter(filter(None, names)).items():
+    for name, count in Counter(read).items():
         if count > 1:
             raise InputError(f"the table has {count} columns named {name!r}: rename one")
 

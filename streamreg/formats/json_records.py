@@ -15,6 +15,7 @@ from streamreg.formats.json_shape import shape_of
 
 TOO_LARGE = f"the record is larger than {limits.RECORD_BYTES >> 20} MiB"
 NOT_UTF8 = "the record is not UTF-8"
+NAME_THE_ENCODING = ": name the file's --encoding, such as cp1252"
 
 _WORTH_A_SHAPE, _SAMPLE = 100, 16  # records
 _decode = msgspec.json.Decoder(dict[str, Any]).decode

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from streamreg.compiled import Floats
-from streamreg.data import times
 from streamreg.data.batch import LABEL, RECORD, TOMBSTONE, Batch, Wanted, everything, field_of
 from streamreg.data.column import Column
+from streamreg.data.times import Clock
 from streamreg.errors import InputError
 from streamreg.formats import json_records
 from streamreg.message import Message
@@ -54,10 +54,10 @@ def rows_of(value: bytes) -> list[bytes]:
     return [value] if whole else lines
 
 
-def event_times(messages: Sequence[Message], field: str) -> Floats:
+def event_times(messages: Sequence[Message], field: str, clock: Clock) -> Floats:
     """The time of each message's first record in seconds, or NaN."""
     values = [_first_value(message.value or b"", field) for message in messages]
-    return times.seconds(Column.of_values(values, set(map(type, values))))
+    return clock.read(Column.of_values(values, set(map(type, values))))
 
 
 def _first_value(value: bytes, field: str) -> object:

@@ -43,9 +43,9 @@ def message_lines(messages: Iterable[Message]) -> bytes:
     return msgspec.json.Encoder().encode_lines(lines)
 
 
-def label_topics(first: Block) -> list[str]:
+def label_topics(start: bytes) -> list[str]:
     """Also refuses a format that this release cannot read."""
-    header = _decoded(first.content.partition(b"\n")[0], _Header, 1)
+    header = _decoded(start.partition(b"\n")[0], _Header, 1)
     if header.streamreg_recording > FORMAT:
         raise InputError(
             f"the recording has format {header.streamreg_recording}, from a newer streamreg"

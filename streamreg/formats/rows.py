@@ -1,6 +1,6 @@
 """A table's lines as well-formed rows, so that one bad row costs that row alone.
 
-Lines with no quotes and the right number of delimiters pass untouched, and unread by Python.
+Rows that are well formed already, quoted or not, pass untouched and unread by Python.
 """
 
 import csv
@@ -11,18 +11,22 @@ import numpy as np
 
 from streamreg import limits
 from streamreg.compiled import Ints
+from streamreg.data.column import NUMBER, read_text
 from streamreg.formats.blocks import Block
 from streamreg.formats.header import Header
-from streamreg.formats.json_records import NOT_UTF8, TOO_LARGE
-from streamreg.formats.survey import survey
+from streamreg.formats.json_records import NAME_THE_ENCODING, NOT_UTF8, TOO_LARGE
+from streamreg.formats.survey import line_spans, next_suspect
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_BYTES))
 
 _TOTALS = (b"total", b"totals", b"grand total", b"sum")
+_STRAY = "the row has a stray quote"
+_TOO_MANY_FOR_CHANCE = 5  # lines of one cell that each have a row's width
 
 
 class Rows(NamedTuple):
-    content: bytes  # every row has the header's width, and quotes as RFC 4180 has them
+    # An empty line, or polars would take a first cell such as `x^2` for the mark of zlib.
+    content: bytes  # Then the rows, each with the header's width and quotes as RFC 4180 has them.
     faults: dict[int, str]  # these rows are empty in `content`
     lines: Ints  # where each row began in the file
     original: bytes
@@ -59,17 +63,16 @@ def _totals_line(content: bytes, spans: Ints, header: Header) -> int | None:
 
 def _mend_block(block: Block, header: Header, last: bool) -> tuple[Rows, Block]:
     content = block.content
-    ends, suspects = survey(content, header)
-    spans = np.column_stack([np.concatenate([[0], ends + 1])[:-1], ends])
-    begins_row = np.ones(len(ends), bool)
+    spans, octets = line_spans(content), np.frombuffer(content, np.uint8)
+    begins_row = np.ones(len(spans), bool)
     pieces, faults, copied, carried = [], {}, 0, Block(0, b"")
-    lengths = ends - spans[:, 0]
-    suspects |= (lengths > limits.RECORD_BYTES) | (lengths == 0)
-    if (totals := _totals_line(content, spans, header)) is not None:
-        suspects[totals] = True
-    for line in np.flatnonzero(suspects).tolist():
-        if not begins_row[line]:
-            continue
+    totals = _totals_line(content, spans, header)
+    form = ord(header.delimiter), ord(header.quote), len(header.names), _highest_sound(content)
+    line = 0
+    while True:
+        stop = len(spans) if totals is None or line > totals else totals
+        if (line := next_suspect(octets, spans, line, stop, *form, begins_row)) == len(spans):
+            break
         start = spans[line, 0]
         try:
             if line == totals and not last:
@@ -84,16 +87,23 @@ def _mend_block(block: Block, header: Header, last: bool) -> tuple[Rows, Block]:
         if fault:
             faults[line] = fault
         begins_row[line + 1 : line + count] = False
-        spans[line, 1] = ends[line + count - 1]
         pieces += [content[copied:start], _written(cells, header)]
-        copied = spans[line, 1]
-    if not pieces and not carried.content:
-        return Rows(content, {}, block.first_line + np.arange(len(ends)), content, spans), carried
-    row_of = np.cumsum(begins_row) - 1
-    by_row = {int(row_of[line]): fault for line, fault in faults.items()}
-    lines = block.first_line + np.flatnonzero(begins_row)
-    mended = b"".join([*pieces, memoryview(content)[copied:]])
-    return Rows(mended, by_row, lines, content, spans[begins_row]), carried
+        copied, line = spans[line + count - 1, 1], line + count
+    firsts = np.flatnonzero(begins_row)
+    if len(firsts) < len(spans):
+        starts = np.append(spans[firsts, 0], len(content))
+        spans = np.column_stack([starts[:-1], starts[1:] - 1])
+    by_row = {int(np.searchsorted(firsts, line)): fault for line, fault in faults.items()}
+    mended = b"".join([b"\n", *pieces, memoryview(content)[copied:]])
+    return Rows(mended, by_row, block.first_line + firsts, content, spans), carried
+
+
+def _highest_sound(content: bytes) -> int:
+    """The highest byte that needs no closer look."""
+    try:
+        return 255 if content.isascii() or content.decode() else 127
+    except UnicodeDecodeError:
+        return 127
 
 
 def _read_row(
@@ -120,14 +130,28 @@ def _read_row(
     try:
         cells = next(reader)
     except (csv.Error, UnicodeDecodeError, OverflowError) as error:
-        fault = {UnicodeDecodeError: NOT_UTF8, OverflowError: TOO_LARGE}.get(type(error))
-        return [], 1, fault if fault and not reader.line_num else "the row has a stray quote"
+        faults = {UnicodeDecodeError: NOT_UTF8 + NAME_THE_ENCODING, OverflowError: TOO_LARGE}
+        return [], 1, _STRAY if reader.line_num else faults.get(type(error), _STRAY)
+    whole = content[spans[0, 0] : spans[reader.line_num - 1, 1]]
+    if reader.line_num > 1 and _are_rows(whole.decode(), header):
+        return [], 1, _STRAY
     if "".join(cells[width:]).strip() or (len(cells) < width and "".join(cells).strip()):
         return [], 1, f"the row has {len(cells)} cells, and the header has {width}"
     return cells[:width], reader.line_num, None
 
 
+def _are_rows(text: str, header: Header) -> bool:
+    """Whether these lines are rows that two stray quotes enclose, and not one long cell."""
+    lines = [line.split(header.delimiter) for line in text.split("\n") if line]
+    rows = [cells for cells in lines if len(cells) == len(header.names)]
+    if 2 * len(rows) <= len(lines):
+        return False
+    return len(rows) >= _TOO_MANY_FOR_CHANCE or any(
+        all(read_text(cell)[0] == NUMBER for cell in column) for column in zip(*rows, strict=True)
+    )
+
+
 def _written(cells: list[str], header: Header) -> bytes:
-    padded = cells + [""] * (len(header.names) - len(cells))
-    quoted = f'"{header.delimiter}"'.join([cell.replace('"', '""') for cell in padded])
-    return f'"{quoted}"'.encode()
+    padded, quote = cells + [""] * (len(header.names) - len(cells)), header.quote
+    quoted = [quote + cell.replace(quote, 2 * quote) + quote for cell in padded]
+    return header.delimiter.join(quoted).encode()

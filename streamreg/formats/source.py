@@ -1,29 +1,36 @@
 """An input file of any kind, told apart by its content: its name may say nothing."""
 
+import codecs
 import io
 import os
+import re
 from collections.abc import Iterator
-from itertools import chain
+from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from types import TracebackType
 
 import numpy as np
 
+from streamreg import limits
 from streamreg.data.batch import Batch, Wanted
 from streamreg.errors import InputError, SettingsError
-from streamreg.formats import json_records, messages, parquet, recording, tables
-from streamreg.formats.blocks import Block, blocks
+from streamreg.formats import columnar, dates, documents, json_records, messages, recording, tables
+from streamreg.formats.blocks import Block, blocks, text_of
 from streamreg.formats.header import Expected
+from streamreg.formats.json_records import NAME_THE_ENCODING, NOT_UTF8
 from streamreg.message import Message
 
 STANDARD_INPUT = "-"
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _TABLE_SUFFIXES = {".csv", ".tsv"}
-_ZIP = b"PK\x03\x04"
 
 
 class Source:
-    """Opening reads just the start, and raises if that shows a mistake."""
+    """Opening reads just the start, and raises if that shows a mistake.
+
+    `kind` is table, json, recording or columnar.
+    """
 
     def __init__(
         self,
@@ -34,19 +41,24 @@ class Source:
     ) -> None:
         if decimal not in (None, ".", ","):
             raise SettingsError(f"--decimal is . or , and not {decimal!r}")
-        self.path = None if file == STANDARD_INPUT else Path(file)
-        self._file: io.BufferedReader = io.BufferedReader(
-            io.FileIO(self.path or 0, closefd=bool(self.path))
-        )
+        self.path = path = None if file == STANDARD_INPUT else Path(file)
+        self._files = [] if not path else columnar.files_in(path) if path.is_dir() else [path]
+        self._expected, self._encoding, self._decimal = expected, encoding, decimal
+        self._file = self._opened()
         self.size = os.fstat(self._file.fileno()).st_size if self._file.seekable() else None
+        if len(self._files) > 1:
+            self.size = sum(each.stat().st_size for each in self._files)
         self.label_topics: list[str] = []
-        self._wanted = expected.wanted
         try:
-            self._blocks, self.kind = self._open(expected, encoding)
-            if self.kind == "table":
-                self._rows = tables.read(self._blocks, expected, decimal)
+            self._batches = self._read(self._file)
+            if self.kind != "recording":
+                self._batches = dates.settled(self._batches, self._again, expected)
+                first = list(islice(self._batches, 1))
+                self._batches = chain(first, self._batches)
+                if first and expected.time:
+                    dates.warn_if_reversed(first[0], expected)
         except BaseException:
-            self._file.close()
+            self.__exit__(None, None, None)
             raise
 
     def __enter__(self) -> "Source":
@@ -58,54 +70,89 @@ class Source:
 
     @property
     def share_read(self) -> float | None:
-        if not self.size or self.kind == "parquet":
+        if not self.size or self.kind == "columnar":
             return None
         return os.lseek(self._file.fileno(), 0, os.SEEK_CUR) / self.size
 
     def batches(self) -> Iterator[Batch]:
-        if self.kind == "table":
-            yield from self._rows
-        elif self.kind == "recording":
-            for recorded in self.messages():
-                yield from messages.decode(recorded, self.label_topics, self._wanted)
-        else:
-            for block in self._blocks:
-                yield from _json_lines(block, self._wanted)
+        return self._batches
 
     def messages(self) -> Iterator[list[Message]]:
         return recording.messages(self._blocks)
 
-    def _open(self, expected: Expected, encoding: str | None) -> tuple[Iterator[Block], str]:
-        magic = self._file.peek(4)[:4]
-        if magic == _ZIP:
-            raise InputError("the input is a workbook or a ZIP archive: save it as CSV")
-        if magic == parquet.MAGIC and not self.path:
-            raise InputError("Parquet cannot be read from standard input: name the file")
-        is_parquet = magic == parquet.MAGIC and self.path
-        stream = (
-            parquet.blocks(is_parquet, expected) if is_parquet else blocks(self._file, encoding)
+    def bytes_at(self, start: int, count: int) -> bytes:
+        """As stored. A folder's files count as one, end to end."""
+        content = b""
+        for path in self._files:
+            if start < (size := path.stat().st_size) and len(content) < count:
+                with path.open("rb") as file:
+                    file.seek(start)
+                    content += file.read(count - len(content))
+            start = max(start - size, 0)
+        return content
+
+    def _opened(self) -> io.BufferedReader:
+        return io.BufferedReader(io.FileIO(*self._files[:1] or [0], closefd=bool(self.path)))
+
+    def _again(self) -> Iterator[Batch]:
+        if self.path and self.size:
+            with self._opened() as file:
+                yield from self._read(file)
+
+    def _read(self, file: io.BufferedReader) -> Iterator[Batch]:
+        expected, magic = self._expected, file.peek(8)
+        stored = next((kind for m, kind in columnar.KINDS.items() if magic.startswith(m)), None)
+        if stored and not (self.path and self.size):
+            raise InputError(f"{stored} cannot be read from standard input: name the file")
+        if self.path and self.path.is_dir() and stored != "Parquet":
+            raise InputError(f"a folder is read as Parquet files, and {self._files[0]} is not one")
+        if stored:
+            self.kind = "columnar"
+            return columnar.batches(stored, self._files, expected)
+        if magic.startswith(documents.WORKBOOKS):
+            self.kind = "table"
+            return tables.read(blocks(documents.sheet_as_csv(file.read())), expected, ".")
+        start, chunks = _peek(text_of(file, self._encoding))
+        if re.match(rb"\[\s*(\{|\]\s*$)", start):
+            self.kind, chunks = "json", documents.array_as_lines(b"".join(chunks))
+        else:
+            self.kind = self._kind(start)
+        self._blocks = blocks(chunks)
+        if self.kind == "table":
+            return tables.read(self._blocks, expected, self._decimal)
+        if self.kind == "json":
+            return chain.from_iterable(_json_lines(b, expected.wanted) for b in self._blocks)
+        self.label_topics = recording.label_topics(start)
+        return chain.from_iterable(
+            messages.decode(each, self.label_topics, expected.wanted) for each in self.messages()
         )
-        first = next((block for block in stream if not block.content.isspace()), None)
-        if first is None:
-            return stream, "json"
-        kind = "parquet" if is_parquet else self._kind(first.content.lstrip())
-        if kind == "recording":
-            self.label_topics = recording.label_topics(first)
-        return chain([first], stream), kind
 
     def _kind(self, start: bytes) -> str:
         suffixes = {suffix.lower() for suffix in self.path.suffixes[-2:]} if self.path else set()
         if start.startswith(recording.MARK):
             return "recording"
         if b"\0" in start[:8]:
-            raise InputError("the input is not UTF-8 text: save it as such, or name its --encoding")
-        if b"".join(start[:100].split()).startswith(b"[{") or start.startswith(b"{\n"):
-            raise InputError("the input is one JSON document: write an object a line (JSON Lines)")
-        if suffixes & _JSON_SUFFIXES or start.startswith(b"{"):
+            raise InputError("the input is not UTF-8 text: name its --encoding, such as utf-16-le")
+        if documents.is_one_object(start, self._expected.target):
+            raise InputError(
+                "the input is one JSON object: write an object a line (JSON Lines),"
+                ' as pandas does with to_json(orient="records", lines=True)'
+            )
+        if not start or suffixes & _JSON_SUFFIXES or start.startswith(b"{"):
             return "json"
-        lines = start.split(b"\n", 10)[:10]
-        has_objects = any(line.startswith(b'{"') for line in lines)
+        has_objects = any(line.startswith(b'{"') for line in start.split(b"\n", 10)[:10])
         return "json" if has_objects and not suffixes & _TABLE_SUFFIXES else "table"
+
+
+def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """The text from its first word to the end of a line at least, and all the chunks."""
+    taken = start = b""
+    for chunk in chunks:
+        taken += chunk
+        start = taken.removeprefix(codecs.BOM_UTF8).lstrip()
+        if len(taken) > limits.RECORD_BYTES or re.search(rb"[\r\n]", start.lstrip(b"[ \r\n")):
+            break
+    return start, chain([taken], chunks)
 
 
 def _json_lines(block: Block, wanted: Wanted) -> Iterator[Batch]:
@@ -113,4 +160,6 @@ def _json_lines(block: Block, wanted: Wanted) -> Iterator[Batch]:
     filled = np.flatnonzero(np.fromiter(map(len, map(bytes.strip, lines)), np.int64))
     texts = lines if len(filled) == len(lines) else [lines[i] for i in filled]
     shell = Batch(len(texts), {}, texts.__getitem__, lines=block.first_line + filled)
-    return json_records.decode(texts, shell, wanted)
+    for batch in json_records.decode(texts, shell, wanted) if texts else ():
+        faults = {r: f + NAME_THE_ENCODING * (f == NOT_UTF8) for r, f in batch.faults.items()}
+        yield replace(batch, faults=faults)

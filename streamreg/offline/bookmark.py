@@ -3,7 +3,6 @@
 import hashlib
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
 
 import msgspec
 
@@ -37,9 +36,13 @@ class Bookmark:
         self.records, self._last_checksum = self._start.records, self._start.last_checksum
 
     def unread(self) -> Iterator[Batch]:
-        skip = self._start.records
+        skip, has_lines = self._start.records, self._source.kind != "columnar"
         for batch in self._source.batches():
-            if 0 < skip <= batch.size and _checksum(batch, skip - 1) != self._start.last_checksum:
+            if (
+                has_lines
+                and 0 < skip <= batch.size
+                and _checksum(batch, skip - 1) != self._start.last_checksum
+            ):
                 raise InputError(
                     f"record {self._start.records} was only half written when the state read it:"
                     " replay the file from its start, or from an earlier state"
@@ -57,23 +60,23 @@ class Bookmark:
         offsets.save(self._store, self._offsets)
         path, size = self._source.path, self._source.size
         if path and size:
-            mark = _Mark(size, _digest(path, size), self.records, self._last_checksum)
+            mark = _Mark(size, _digest(self._source, size), self.records, self._last_checksum)
             marks = [*(other for other in self._marks if other.digest != mark.digest), mark]
             self._store[PART] = serialization.pack({"files": marks[-_FILES_REMEMBERED:]}, {})
 
     def _matches(self, mark: _Mark) -> bool:
         path, size = self._source.path, self._source.size
-        return bool(path and size and mark.size <= size and mark.digest == _digest(path, mark.size))
+        return bool(
+            path and size and mark.size <= size and mark.digest == _digest(self._source, mark.size)
+        )
 
 
 def _checksum(batch: Batch, row: int) -> int:
     return zlib.crc32(batch.source(row))
 
 
-def _digest(path: Path, size: int) -> str:
+def _digest(source: Source, size: int) -> str:
     """Of the two ends of the file's first `size` bytes."""
     sampled = min(size, _SAMPLED_BYTES)
-    with path.open("rb") as file:
-        start = file.read(sampled)
-        file.seek(size - sampled)
-        return hashlib.sha256(start + file.read(sampled)).hexdigest()
+    ends = source.bytes_at(0, sampled) + source.bytes_at(size - sampled, sampled)
+    return hashlib.sha256(ends).hexdigest()

@@ -27,7 +27,9 @@ def expected(task: Task) -> Expected:
     known = [*task.model.fields(), *schema.named_fields()]
     settings, unseen = task.settings, dict(task.warnings.unseen)
     verbatim = [*filter(None, (settings.id, settings.key)), *settings.categorical, *settings.text]
-    return Expected(settings.target[0], unseen, known, verbatim, schema.wants)
+    return Expected(
+        settings.target[0], unseen, known, verbatim, schema.wants, settings.time, schema.clock
+    )
 
 
 class Run:

@@ -29,6 +29,8 @@ _OF_FEATURES = (
     "id",
     "key",
     "time",
+    "time_format",
+    "timezone",
     "delay",
     "features",
     "ignore",
@@ -73,6 +75,8 @@ class Task:
     def process(self, batch: Batch) -> Results:
         results, start = Results(self.counts["records"]), 0
         records = self.model.schema.read(batch)
+        if not self.counts["records"]:
+            self.model.notices += self.model.schema.doubts(records)
         while start < batch.size:  # once, unless a label changes the target's type
             stop, new_type = self.model.check_labels(records, start)
             if self.join:

@@ -6,6 +6,7 @@ from itertools import groupby
 from operator import attrgetter
 
 from streamreg.brokers.protocol import Broker
+from streamreg.data.times import IN_UTC, Clock
 from streamreg.message import Message, Partition
 from streamreg.runtime.batch_size import MOST_BYTES, BatchSize
 from streamreg.runtime.partition_queue import LOOKAHEAD, PartitionQueue, interleave
@@ -23,18 +24,20 @@ class InputReader:
         broker: Broker,
         positions: Mapping[int, Mapping[Partition, int]],
         time_field: str | None,
-        clock: Callable[[], float] = time.monotonic,
+        clock: Clock = IN_UTC,
+        timer: Callable[[], float] = time.monotonic,
     ) -> None:
         self._broker = broker
         self._time_field = time_field
         self._tasks = {
-            n: {p: PartitionQueue(at) for p, at in own.items()} for n, own in positions.items()
+            n: {p: PartitionQueue(at, clock) for p, at in own.items()}
+            for n, own in positions.items()
         }
         self._queues = {p: queue for own in self._tasks.values() for p, queue in own.items()}
         self._reader = broker.reader({p: queue.position for p, queue in self._queues.items()})
         self._merging = len(self._queues) > len(self._tasks)
         self._paused: set[Partition] = set()
-        self._clock, self._size = clock, BatchSize()
+        self._timer, self._size = timer, BatchSize()
         self._handed_out: tuple[int, int, int, float] | None = None  # messages, bytes, tasks, when
 
     def poll(self, timeout: float) -> dict[int, list[Message]]:
@@ -44,12 +47,12 @@ class InputReader:
         """
         if self._handed_out:
             count, size, tasks, when = self._handed_out
-            seconds, behind = self._clock() - when, bool(self._behind())
+            seconds, behind = self._timer() - when, bool(self._behind())
             self._size.observe(count, size, seconds, commits=tasks, behind=behind)
             self._handed_out = None
         waiting = any(queue.messages for queue in self._queues.values())
         self._gather(0 if waiting else timeout)
-        began = self._clock()
+        began = self._timer()
         if self._merging:
             batches = self._merge(timeout)
         else:

@@ -11,6 +11,7 @@ from operator import attrgetter
 import numpy as np
 
 from streamreg.compiled import Floats
+from streamreg.data.times import IN_UTC, Clock
 from streamreg.formats.messages import event_times
 from streamreg.message import Message
 
@@ -21,7 +22,8 @@ LOOKAHEAD = 8
 class PartitionQueue:
     """The messages of one partition that are fetched and not yet taken."""
 
-    def __init__(self, position: int) -> None:
+    def __init__(self, position: int, clock: Clock = IN_UTC) -> None:
+        self._clock = clock
         self.messages: list[Message] = []
         self.fetched = position  # the offset after them
         self.end = position  # of the partition's committed messages, when last asked
@@ -49,7 +51,7 @@ class PartitionQueue:
             stamps = np.fromiter(map(attrgetter("timestamp"), fresh), float, len(fresh))
             self._stamps = np.append(self._stamps, stamps)
         if fresh and field:
-            times = event_times(fresh, field)
+            times = event_times(fresh, field, self._clock)
             self._times = np.append(self._times, times)
             self._undated = self._undated + len(fresh) if np.isnan(times).all() else 0
         return bool(field) and self._undated <= LOOKAHEAD

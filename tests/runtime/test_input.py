@@ -41,7 +41,7 @@ def test_batches_grow_with_the_backlog_whatever_a_commit_costs(
         send(broker, [Outgoing(topic, b"{}", None, i % used) for i in range(1000)])
     places, clock = partitions_of(broker, topic), [0.0]
     tasks = {p.number: {p: 0} for p in places} if partitioned else {0: dict.fromkeys(places, 0)}
-    with closing(InputReader(broker, tasks, None, lambda: clock[0])) as reader:
+    with closing(InputReader(broker, tasks, None, timer=lambda: clock[0])) as reader:
         sizes = drained(reader, clock, fixed, 1e-6)
     assert sum(sizes) == 20_000 and len(sizes) <= 16
 
@@ -51,7 +51,7 @@ def test_costly_messages_are_taken_a_few_at_a_time(broker, topic):
     broker.create(topic)
     send(broker, [Outgoing(topic, b"{}")] * 3000)
     tasks, clock = {0: dict.fromkeys(partitions_of(broker, topic), 0)}, [0.0]
-    with closing(InputReader(broker, tasks, None, lambda: clock[0])) as reader:
+    with closing(InputReader(broker, tasks, None, timer=lambda: clock[0])) as reader:
         sizes = drained(reader, clock, 0.001, 0.05)
     assert max(sizes[5:]) * 0.05 <= 1.1
 

@@ -1,0 +1,82 @@
+"""What a whole file shows about its dates, and one record cannot."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from streamreg.data.batch import Batch
+from streamreg.data.column import TEXT, Column
+from streamreg.data.times import DAY_AND_MONTH
+from streamreg.errors import InputError
+from streamreg.features.fields import covers
+from streamreg.formats.header import Expected
+
+log = logging.getLogger(__name__)
+
+_SAMPLE = 32
+_ANY, _MONTH, _YEAR = r"([0-9]{1,2})[/.-]", r"(0?[1-9]|1[0-2])[/.-]", r"([0-9]{4})"
+_DAY_FIRST = f"^ *{_ANY}{_MONTH}{_YEAR}", "${3}/${2}/${1}"
+_MONTH_FIRST = f"^ *{_MONTH}{_ANY}{_YEAR}", "${3}/${1}/${2}"
+
+
+def settled(
+    batches: Iterable[Batch], again: Callable[[], Iterable[Batch]], expected: Expected
+) -> Iterator[Batch]:
+    """With dates such as 01/02/2026 written year first. `again` reads the file from its start."""
+    orders: dict[str, tuple[str, str]] = {}
+    for batch in batches:
+        columns = dict(batch.columns)
+        for name, column in batch.columns.items():
+            if column.texts is None:
+                continue
+            if name not in orders and _holds_dates(name, column, expected):
+                orders[name] = _order(name, batch, again, expected)
+            if order := orders.get(name):
+                columns[name] = replace(column, texts=column.texts.str.replace(*order))
+        yield replace(batch, columns=columns)
+
+
+def warn_if_reversed(batch: Batch, expected: Expected) -> None:
+    seconds = expected.clock.read(batch.column(expected.time or "")[:20_000])
+    steps = np.diff(seconds[~np.isnan(seconds)])
+    if (steps < 0).sum() > 2 + 4 * (steps > 0).sum():
+        log.warning(
+            "the file is sorted newest first, so the past would be predicted from the future:"
+            " sort it by %r, oldest first",
+            expected.time,
+        )
+
+
+def _holds_dates(name: str, column: Column, expected: Expected) -> bool:
+    """A stray date among other values is left to be read as a stream's is."""
+    if column.texts is None or not (column.marks == TEXT).any():
+        return False
+    if not expected.wanted(name) or covers(expected.verbatim, name):
+        return False
+    rows = np.flatnonzero(column.has_value)
+    sample = column.texts.gather(rows[:: len(rows) // _SAMPLE + 1]).fill_null("").to_list()
+    dates = [text for text in sample if re.match(DAY_AND_MONTH, text)]
+    if 4 * len(dates) < len(sample):
+        return False
+    clock = expected.clock
+    unread = column.texts.filter(column.texts.str.contains(DAY_AND_MONTH)).unique()
+    return any(np.isnan(clock.read_one(text)) and clock.doubt(name, text) for text in unread)
+
+
+def _order(
+    name: str, batch: Batch, again: Callable[[], Iterable[Batch]], expected: Expected
+) -> tuple[str, str]:
+    for each in chain([batch], again()):
+        if (texts := each.column(name).texts) is None:
+            continue
+        days, months = (texts.str.contains(pattern) for pattern, _ in (_DAY_FIRST, _MONTH_FIRST))
+        day_first, month_first = (days & ~months).any(), (months & ~days).any()
+        if day_first != month_first:
+            return _DAY_FIRST if day_first else _MONTH_FIRST
+        if day_first:
+            break
+    raise InputError(expected.clock.fault(name, "01/02/2026"))
