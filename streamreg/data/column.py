@@ -27,9 +27,11 @@ _PLAIN_INTEGER = r"^(0|-?[1-9][0-9]*)$"
 _NUMBER = r"^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$"
 _SPACES = " \t\n\r\f\v\u00a0\u202f\u3000"
 UNITS = "$€£¥₹%"
+AMOUNT_SIGN = rf"[{UNITS}−)]|[0-9]-$"  # without which a text is no amount
 _AMOUNT = re.compile(
-    rf"(\()?([+−-])?(?:([{UNITS}])\s?([+−-]|\()?)?([0-9.,][0-9.,'\s]*?)\s?([{UNITS}])?(\))?"
+    rf"(\()?([+−-])?(?:([{UNITS}])\s?([+−-]|\()?)?([0-9.,][0-9.,'\s]*?)\s?([{UNITS}])?([)-])?"
 )
+_SIGNS = "", "+", "-", "−", "()"
 _DIGITS = {
     mark: re.compile(
         rf"(?=.?[0-9])([0-9]*|[1-9][0-9]{{0,2}}(?:[{other}'\s][0-9]{{3}})+)(?:[{mark}]([0-9]+))?"
@@ -161,12 +163,15 @@ def read_text(text: str) -> tuple[int, float]:
 
 
 def _amount(word: str) -> float | None:
-    """Money or a per cent, as in `-$1,200.50`, `(£3)`, `1.200,50 €` and `12%`, which is 0.12."""
-    if not (found := _AMOUNT.fullmatch(word)):
+    """Money or a per cent, as in `-$1,200.50`, `1.200,50 €` and `12%`, which is 0.12.
+
+    Accounts write a negative as `(3)` or `3-`.
+    """
+    if not re.search(AMOUNT_SIGN, word) or not (found := _AMOUNT.fullmatch(word)):
         return None
     opening, outer, before, inner, digits, after, closing = found.groups(default="")
-    sign = opening + outer + inner
-    if len(before + after) != 1 or len(sign) > 1 or (sign == "(") != bool(closing):
+    sign = opening + outer + inner + closing
+    if (before and after) or sign not in _SIGNS:
         return None
     # Those who write the euro's sign last write a decimal comma.
     for mark in ",." if after == "€" else ".,":
@@ -197,7 +202,7 @@ def _read_words(texts: pl.Series) -> tuple[Floats, Flags]:
     """`read_text`, called once for each distinct text that may be more than a category."""
     distinct = texts.unique()
     words = distinct.str.strip_chars(_SPACES).str.to_lowercase()
-    numeric = words.str.contains(rf"{_NUMBER}|^[^a-z]*[{UNITS}][^a-z]*$")
+    numeric = words.str.contains(f"{_NUMBER}|^[^a-z]*({AMOUNT_SIGN})[^a-z]*$")
     special = distinct.filter(words.is_in(list(_WORDS)) | numeric)
     readings = np.array([*map(read_text, special), (TEXT, math.nan)])
     places = texts.replace_strict(special, range(len(special)), default=-1, return_dtype=pl.Int64)

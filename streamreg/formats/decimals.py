@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from streamreg.data.column import UNITS
+from streamreg.data.column import AMOUNT_SIGN, UNITS
 from streamreg.errors import InputError
 
 _GROUPING = " '\u00a0\u202f"
@@ -29,7 +29,7 @@ def marks(rows: Sequence[Sequence[str]], names: Sequence[str], delimiter: str) -
     doubtful: dict[tuple[int, bool], str] = {}  # by column, and by whether it has a point
     for row in rows:
         for c, cell in enumerate(row):
-            bare = re.sub(f"[(){UNITS}]", "", cell) if re.search(f"[{UNITS}]", cell) else cell
+            bare = re.sub(f"[()−{UNITS}-]", "", cell) if re.search(AMOUNT_SIGN, cell) else cell
             fitting = [mark for mark, form in _WRITTEN_WITH.items() if re.match(form, bare)]
             if re.match(_ADDRESS, cell):
                 continue
@@ -65,7 +65,7 @@ def rewrite(texts: pl.Series, mark: str | None) -> pl.Series:
         if fits.any():
             plain = texts.str.replace_all(f"[{other}{_GROUPING}]", "").str.replace(",", ".")
             texts = plain.zip_with(fits.fill_null(False), texts)
-    if mark and (amounts := texts.str.contains(f"[{UNITS}]").fill_null(False)).any():
+    if mark and (amounts := texts.str.contains(AMOUNT_SIGN).fill_null(False)).any():
         # `read_text` needs help only with the likes of €1.200. A fourth digit shows a fraction.
         plain = texts.str.replace(_TWO_WAYS.replace("MARK", f"[{mark}]"), "${1}.${2}0${3}")
         plain = plain.str.replace(_TWO_WAYS.replace("MARK", "[.,]"), "${1}${2}${3}")

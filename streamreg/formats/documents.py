@@ -4,26 +4,29 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from streamreg import limits
 from streamreg.data.batch import scalar
 from streamreg.errors import InputError
 from streamreg.formats import json_records
+from streamreg.formats.tables import HEAD_LINES
 
 WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _ROWS_AT_A_TIME = 1 << 14
 _PANDAS_LAYOUTS = {"columns", "index", "data"}, {"columns", "data"}, {"schema", "data"}
 
 
-def sheet_as_csv(content: bytes) -> Iterator[bytes]:
-    """The first sheet."""
+def sheet_as_csv(content: bytes, target: str | None) -> Iterator[bytes]:
+    """The first sheet that names the target, or else the first."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        rows = book.get_sheet_by_index(0, load_merged_cells=False).to_python(skip_empty_area=False)
+        sheets = [book.get_sheet_by_name(n, load_merged_cells=False) for n in book.sheet_names]
+        naming = (s for s in sheets if _names(s.to_python(nrows=HEAD_LINES), target))
+        rows = next(naming, sheets[0]).to_python(skip_empty_area=False)
     except CalamineError as error:
         raise InputError(
             f"the input is a ZIP archive to unpack first, or a damaged workbook: {error}"
@@ -32,6 +35,11 @@ def sheet_as_csv(content: bytes) -> Iterator[bytes]:
         cells = (map(scalar, row) for row in rows[start : start + _ROWS_AT_A_TIME])
         csv.writer(text := io.StringIO()).writerows(cells)
         yield text.getvalue().encode()
+
+
+def _names(rows: Iterable[Iterable[object]], target: str | None) -> bool:
+    cells = {str(cell).strip().casefold() for row in rows for cell in row}
+    return target is not None and target.casefold() in cells
 
 
 def array_as_lines(content: bytes) -> Iterator[bytes]:

@@ -92,7 +92,8 @@ class Source:
         return content
 
     def _opened(self) -> io.BufferedReader:
-        return io.BufferedReader(io.FileIO(*self._files[:1] or [0], closefd=bool(self.path)))
+        raw = io.FileIO(self._files[0]) if self._files else io.FileIO(0, closefd=False)
+        return io.BufferedReader(raw)
 
     def _again(self) -> Iterator[Batch]:
         if self.path and self.size:
@@ -111,7 +112,8 @@ class Source:
             return columnar.batches(stored, self._files, expected)
         if magic.startswith(documents.WORKBOOKS):
             self.kind = "table"
-            return tables.read(blocks(documents.sheet_as_csv(file.read())), expected, ".")
+            sheet = documents.sheet_as_csv(file.read(), expected.target)
+            return tables.read(blocks(sheet), expected, tables.WORKBOOK)
         start, chunks = _peek(text_of(file, self._encoding))
         if re.match(rb"\[\s*(\{|\]\s*$)", start):
             self.kind, chunks = "json", documents.array_as_lines(b"".join(chunks))

@@ -57,14 +57,13 @@ def next_suspect(
                 quoted |= text[j] == np.uint8(quote)
                 bits |= text[j]
             like_rows, filled = like_rows + (found == width - 1), filled + (len(text) > 0)
+            delimiters = 0 if is_open else int(found)
             if quoted:
-                found, is_open = _outside_quotes(text, delimiter, quote, is_open)
-            elif is_open:
-                found = 0
+                delimiters, is_open = _outside_quotes(text, delimiter, quote, is_open)
             size = spans[last, 1] - spans[line, 0]
-            if found < 0 or bits > highest or not 0 < size <= limits.RECORD_BYTES:
+            if delimiters < 0 or bits > highest or not 0 < size <= limits.RECORD_BYTES:
                 return line
-            cells += found
+            cells += delimiters
             if not is_open:
                 break
             last += 1

@@ -16,7 +16,8 @@ from streamreg.formats.blocks import Block
 from streamreg.formats.header import Expected, Header
 
 HEAD_LINES = 200  # that decide the header, the delimiter and the decimal mark
-_VERBATIM = "verbatim"  # in place of a decimal mark
+# In place of a decimal mark. In a workbook only text can be in doubt, and never a plain number.
+_VERBATIM, WORKBOOK = "verbatim", "workbook"
 
 
 def read(blocks: Iterator[Block], expected: Expected, decimal: str | None) -> Iterator[Batch]:
@@ -72,7 +73,7 @@ def _batch(
         blank &= column.marks == ABSENT
     if len(marks) < sum(map(bool, found.names)):  # the columns that were not read may be filled
         empty = f"{found.delimiter}{found.quote} \t".encode()
-        blank[blank] = [not mended.source(row).strip(empty) for row in np.flatnonzero(blank)]
+        blank[blank] = [not mended.source(int(row)).strip(empty) for row in np.flatnonzero(blank)]
     if not blank.any():
         return Batch(texts.height, columns, mended.source, mended.faults, lines=mended.lines)
     kept, row_of = np.flatnonzero(~blank), np.cumsum(~blank) - 1
@@ -92,6 +93,6 @@ def _column(texts: pl.Series, parsed: pl.Series, mark: str | None) -> Column:
     if mark != _VERBATIM and parsed.null_count() > texts.null_count():
         worded = np.flatnonzero(parsed.is_null().to_numpy() & column.has_value)
         words = texts.gather(worded)
-        if (rewritten := decimals.rewrite(words, mark)) is not words:
+        if (rewritten := decimals.rewrite(words, None if mark == WORKBOOK else mark)) is not words:
             return Column.of_texts(texts.clone().scatter(worded, rewritten))
     return column

@@ -15,6 +15,7 @@ from decimal import Decimal
 import pandas as pd
 import polars as pl
 import pytest
+import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -299,6 +300,18 @@ def test_every_container_can_be_produced_fitted_and_resumed(name, tmp_path):
     assert run(sent, model="ridge").predictions == run(RECORDS, model="ridge").predictions
 
 
+def test_a_workbook_is_read_from_the_sheet_with_the_target_and_keeps_every_digit(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        book.add_worksheet().write_row(0, 0, ["Notes"])
+        book.add_worksheet()
+        cells = ["y", 1.234, 1.25e-11, "2,5", 7]
+        book.add_worksheet().write_column(2, 1, cells)
+    with Source(tmp_path / "a.xlsx", header.Expected("y")) as source:
+        (batch,) = source.batches()
+    assert batch.column("y").numbers.tolist() == [1.234, 1.25e-11, 2.5, 7]
+    assert batch.lines.tolist() == [4, 5, 6, 7]
+
+
 def test_a_folder_that_has_grown_is_resumed_at_its_new_files(tmp_path):
     write_parts(folder := tmp_path / "parts", range(9))
     replay(folder, tmp_path / "first", target="y", model="ridge")
@@ -334,6 +347,7 @@ def test_a_first_cell_that_looks_like_compression_is_text(replayed):
         (",", ["$1,200", "-$3", "12%"], [1200, -3, 0.12]),
         (",", ["$1,200.50", "$1.250", "(£3,000)"], [1200.5, 1.25, -3000]),
         (";", ["€1.200", "€3,50", "1,125%"], [1200, 3.5, 0.01125]),
+        (";", ["(1.200)", "3,5-", "−1,125"], [-1200, -3.5, -1.125]),
         (";", ["1.200 €", "3.50 €", "1,125 €"], [1.2, 3.5, 1125]),
     ],
 )
