@@ -17,7 +17,7 @@ from streamreg.formats.header import Expected
 
 log = logging.getLogger(__name__)
 
-_SAMPLE = 32
+_SAMPLE, _FIRST_TIMES = 32, 10_000
 _ANY, _MONTH, _YEAR = r"([0-9]{1,2})[/.-]", r"(0?[1-9]|1[0-2])[/.-]", r"([0-9]{4})"
 _DAY_FIRST = f"^ *{_ANY}{_MONTH}{_YEAR}", "${3}/${2}/${1}"
 _MONTH_FIRST = f"^ *{_MONTH}{_ANY}{_YEAR}", "${3}/${1}/${2}"
@@ -41,7 +41,7 @@ def settled(
 
 
 def warn_if_reversed(batch: Batch, expected: Expected) -> None:
-    seconds = expected.clock.read(batch.column(expected.time or "")[:20_000])
+    seconds = expected.clock.read(batch.column(expected.time or "")[:_FIRST_TIMES])
     steps = np.diff(seconds[~np.isnan(seconds)])
     if (steps < 0).sum() > 2 + 4 * (steps > 0).sum():
         log.warning(

@@ -32,9 +32,15 @@ def sheet_as_csv(content: bytes, target: str | None) -> Iterator[bytes]:
             f"the input is a ZIP archive to unpack first, or a damaged workbook: {error}"
         ) from None
     for start in range(0, len(rows), _ROWS_AT_A_TIME):
-        cells = (map(scalar, row) for row in rows[start : start + _ROWS_AT_A_TIME])
+        cells = (map(_written, row) for row in rows[start : start + _ROWS_AT_A_TIME])
         csv.writer(text := io.StringIO()).writerows(cells)
         yield text.getvalue().encode()
+
+
+def _written(cell: object) -> object:
+    """A fourth decimal keeps a number such as 1.234 from looking like one with thousands."""
+    value = scalar(cell)
+    return re.sub(r"\.[0-9]{3}(?![0-9])", r"\g<0>0", repr(value)) if type(value) is float else value
 
 
 def _names(rows: Iterable[Iterable[object]], target: str | None) -> bool:

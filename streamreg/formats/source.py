@@ -113,7 +113,7 @@ class Source:
         if magic.startswith(documents.WORKBOOKS):
             self.kind = "table"
             sheet = documents.sheet_as_csv(file.read(), expected.target)
-            return tables.read(blocks(sheet), expected, tables.WORKBOOK)
+            return tables.read(blocks(sheet), expected, self._decimal)
         start, chunks = _peek(text_of(file, self._encoding))
         if re.match(rb"\[\s*(\{|\]\s*$)", start):
             self.kind, chunks = "json", documents.array_as_lines(b"".join(chunks))

@@ -16,8 +16,7 @@ from streamreg.formats.blocks import Block
 from streamreg.formats.header import Expected, Header
 
 HEAD_LINES = 200  # that decide the header, the delimiter and the decimal mark
-# In place of a decimal mark. In a workbook only text can be in doubt, and never a plain number.
-_VERBATIM, WORKBOOK = "verbatim", "workbook"
+_VERBATIM = "verbatim"  # in place of a decimal mark
 
 
 def read(blocks: Iterator[Block], expected: Expected, decimal: str | None) -> Iterator[Batch]:
@@ -93,6 +92,6 @@ def _column(texts: pl.Series, parsed: pl.Series, mark: str | None) -> Column:
     if mark != _VERBATIM and parsed.null_count() > texts.null_count():
         worded = np.flatnonzero(parsed.is_null().to_numpy() & column.has_value)
         words = texts.gather(worded)
-        if (rewritten := decimals.rewrite(words, None if mark == WORKBOOK else mark)) is not words:
+        if (rewritten := decimals.rewrite(words, mark)) is not words:
             return Column.of_texts(texts.clone().scatter(worded, rewritten))
     return column
