@@ -19,6 +19,7 @@ def _pattern(mark: str, other: str) -> str:
 _OCTET = "(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])"
 _ADDRESS = rf"^\s*({_OCTET}\.){{3}}{_OCTET}\s*$"  # IPv4, and so no number
 _WRITTEN_WITH = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_NUMERIC = r"^[^:A-DF-Za-df-z]*$"  # a quick look, which spares columns of words and times
 _AROUND = rf"[\s()+−{UNITS}-]*"
 _TWO_WAYS = rf"^({_AROUND}[1-9][0-9]{{0,2}})MARK([0-9]{{3}})({_AROUND})$"
 
@@ -29,10 +30,10 @@ def marks(rows: Sequence[Sequence[str]], names: Sequence[str], delimiter: str) -
     doubtful: dict[tuple[int, bool], str] = {}  # by column, and by whether it has a point
     for row in rows:
         for c, cell in enumerate(row):
+            if not re.match(_NUMERIC, cell) or re.match(_ADDRESS, cell):
+                continue
             bare = re.sub(f"[()−{UNITS}-]", "", cell) if re.search(AMOUNT_SIGN, cell) else cell
             fitting = [mark for mark, form in _WRITTEN_WITH.items() if re.match(form, bare)]
-            if re.match(_ADDRESS, cell):
-                continue
             if len(fitting) == 1:
                 shown[c].update(fitting)
             elif fitting and bare == cell and ("," in cell or "." in cell):
@@ -55,6 +56,8 @@ def marks(rows: Sequence[Sequence[str]], names: Sequence[str], delimiter: str) -
 
 def rewrite(texts: pl.Series, mark: str | None) -> pl.Series:
     """Without a known mark, only cells that can be read in just one way are rewritten."""
+    if not texts.str.contains(_NUMERIC).any():
+        return texts
     for candidate, other in (".,", ",."):
         if mark == other:
             continue
