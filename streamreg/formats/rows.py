@@ -25,8 +25,7 @@ _TOO_MANY_FOR_CHANCE = 5  # lines of one cell that each have a row's width
 
 
 class Rows(NamedTuple):
-    # An empty line, or polars would take a first cell such as `x^2` for the mark of zlib.
-    content: bytes  # Then the rows, each with the header's width and quotes as RFC 4180 has them.
+    content: bytes  # every row has the header's width, and quotes as RFC 4180 has them
     faults: dict[int, str]  # these rows are empty in `content`
     lines: Ints  # where each row began in the file
     original: bytes
@@ -71,6 +70,8 @@ def _mend_block(block: Block, header: Header, last: bool) -> tuple[Rows, Block]:
     line = 0
     while True:
         stop = len(spans) if totals is None or line > totals else totals
+        if not line and content.startswith(b"x"):  # quote it, or polars may take `x^2` for zlib
+            stop = 0
         if (line := next_suspect(octets, spans, line, stop, *form, begins_row)) == len(spans):
             break
         start = spans[line, 0]
@@ -94,7 +95,7 @@ def _mend_block(block: Block, header: Header, last: bool) -> tuple[Rows, Block]:
         starts = np.append(spans[firsts, 0], len(content))
         spans = np.column_stack([starts[:-1], starts[1:] - 1])
     by_row = {int(np.searchsorted(firsts, line)): fault for line, fault in faults.items()}
-    mended = b"".join([b"\n", *pieces, memoryview(content)[copied:]])
+    mended = b"".join([*pieces, memoryview(content)[copied:]]) if pieces else content
     return Rows(mended, by_row, block.first_line + firsts, content, spans), carried
 
 

@@ -56,7 +56,6 @@ def _batch(
     texts = pl.read_csv(
         mended.content,
         has_header=False,
-        skip_lines=1,
         separator=found.delimiter,
         quote_char=found.quote,
         columns=list(marks) or [0],
