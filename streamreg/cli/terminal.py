@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from streamreg.views.layout import number
+from streamreg.views.layout import number, percent
 
 _COUNTS = {
     "predicted": "predicted",
@@ -110,7 +110,9 @@ def summary_lines(summary: Mapping[str, Any]) -> list[str]:
     shown = [name for name in _COUNTS if summary.get(name) or name in ("learned", "rejected")]
     counts = ", ".join(f"{summary[name]:,} {_COUNTS[name]}" for name in shown)
     lines = [f"{summary['records']:,} records: {counts}", *_field_lines(summary["fields"])]
-    if summary["learned"]:
+    if 0 in summary.get("label_counts", {}).values() and summary["learned"]:
+        lines.append(f"{summary['model']} on {summary['target']}: no scores, with only one class")
+    elif summary["learned"]:
         targets = summary["target"].split(",")
         for target in targets:
             lines += _score_lines(summary, target, several=len(targets) > 1)
@@ -138,5 +140,5 @@ def _score_lines(summary: Mapping[str, Any], target: str, several: bool) -> list
         if name in summary
     ]
     if (coverage := own(summary.get("coverage"))) is not None:
-        scores.append(f"intervals cover {coverage:.1%}")
+        scores.append(f"intervals cover {percent(coverage)}")
     return [f"{summary['model']} on {target}: {', '.join(scores)}"]

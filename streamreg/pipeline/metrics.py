@@ -23,7 +23,7 @@ class Metrics:
         self.learned = learned
         # `reliability` has, by predicted probability: samples, their sum, and how many were true.
         self.sums = {"reliability": np.zeros((BINS, 3)), **sums}
-        self._latest: dict[str, list[Any]] = {}  # no part of the state
+        self.latest: dict[str, list[Any]] = {}  # no part of the state
 
     def add(self, samples: Samples, model: Model) -> None:
         learned, target = samples.where(LEARN), model.target
@@ -65,10 +65,19 @@ class Metrics:
             scores["coverage"], recent["coverage"] = (
                 mean("coverage", OURS, r) for r in (False, True)
             )
+        if counts := self.label_counts(model):
+            scores["label_counts"] = counts
         return scores | {
             "baseline": {name: mean(name, BASELINE) for name in measures},
             "recent": recent,
         }
+
+    def label_counts(self, model: Model) -> dict[str, int]:
+        """By class, if the target has classes."""
+        if "log_loss" not in model.target.measures:
+            return {}
+        count, _, true = self.sums["reliability"].sum(axis=0).tolist()
+        return {"false": int(count - true), "true": int(true)}
 
     def saved(self) -> dict[str, Floats]:
         return {name: sums for name, sums in sorted(self.sums.items()) if sums.any()}
@@ -80,8 +89,8 @@ class Metrics:
             *model.outputs(np.zeros((0, model.out_width))),
             *["key_hash"] * bool(model.settings.key),
         ]
-        plots: dict[str, Any] = {"samples": self._latest or {name: [] for name in names}}
-        self._latest = {}
+        plots: dict[str, Any] = {"samples": self.latest or {name: [] for name in names}}
+        self.latest = {}
         if "log_loss" in model.target.measures:
             plots["reliability"] = self.sums["reliability"].tolist()
         return plots
@@ -116,10 +125,8 @@ class Metrics:
         columns |= {name: values[-count:, 0] for name, values in fields.items()}
         if model.settings.key:
             columns["key_hash"] = heads["key"]
-        earlier = self._latest if self._latest.keys() == columns.keys() else {}
-        self._latest = {
-            n: (earlier.get(n, []) + c.tolist())[-_PLOTTED:] for n, c in columns.items()
-        }
+        earlier = self.latest if self.latest.keys() == columns.keys() else {}
+        self.latest = {n: (earlier.get(n, []) + c.tolist())[-_PLOTTED:] for n, c in columns.items()}
 
 
 @lean_kernel

@@ -13,12 +13,13 @@ import numpy as np
 
 from streamreg.data.batch import Batch
 from streamreg.errors import InputError, SettingsError, StateError
+from streamreg.learners.base import PREDICT
 from streamreg.pipeline import join, migrate, model
 from streamreg.pipeline.join import Join
 from streamreg.pipeline.metrics import Metrics
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.results import Results
-from streamreg.pipeline.warnings import Warnings
+from streamreg.pipeline.warnings import LABELS_OF_ONE_CLASS, Warnings, one_class
 from streamreg.settings import Runtime, Settings
 from streamreg.state import serialization
 from streamreg.state.serialization import Store
@@ -74,7 +75,7 @@ class Task:
 
     def process(self, batch: Batch) -> Results:
         results, start = Results(self.counts["records"]), 0
-        records = self.model.schema.read(batch)
+        records, predicted = self.model.schema.read(batch), np.zeros(batch.size, bool)
         if not self.counts["records"]:
             self.model.notices += self.model.schema.doubts(records)
         while start < batch.size:  # once, unless a label changes the target's type
@@ -88,6 +89,7 @@ class Task:
                 self.join.keep_predictions(samples)
             results.add_predictions(records, samples, self.model)
             results.add_rejections(records, start, rejected)
+            predicted[samples.rows[samples.where(PREDICT)]] = True
             if new_type:
                 reissue = self.model.change_type(new_type)
                 out, baseline = reissue(samples.out, samples.baseline)
@@ -97,7 +99,9 @@ class Task:
             self.metrics.add(samples, self.model)
             start = stop
         self._count(batch, results)
-        results.notices = self.notices(at_end=False)
+        results.notices = self.notices(at_end=False) + self.warnings.attendance.take(
+            batch, results.records_before, predicted, self.model.schema
+        )
         return results
 
     def adopt(self, settings: Settings | None, runtime: Runtime) -> bool:
@@ -151,7 +155,7 @@ class Task:
             "runtime": self.runtime,
             "counts": self.counts,
             "learned": self.metrics.learned,
-            "warnings": (self.warnings.unseen, self.warnings.records),
+            "warnings": self.warnings.saved(),
         }
         unpublished = {"unpublished": np.array(self.model.unpublished(), np.int64)}
         changed = {PART: serialization.pack(header, self.metrics.saved() | unpublished)}
@@ -183,6 +187,11 @@ class Task:
         if self.warnings.are_due(at_end):
             yield from self.warnings.absences()
             yield from self.model.warnings()
+        counts = self.metrics.label_counts(self.model)
+        has_expired = self.join and 0 in counts.values() and self.join.counts()["expired"]
+        least = 1 if at_end else LABELS_OF_ONE_CLASS // (10 if has_expired else 1)
+        if sum(counts.values()) >= least and (warning := one_class({"label_counts": counts})):
+            yield "one class", warning
         if self.join and self.join.has_late_labels:
             late = "labels are arriving after their features have expired, and are not learned"
             yield "late", f"{late}: raise --expire-after or --max-waiting"

@@ -1,5 +1,6 @@
 """The parts of a page, as assets/page.js reads them. All of their strings are plain text."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
@@ -64,6 +65,10 @@ def present(panels: Iterable[Panel | None]) -> list[Panel]:
     return [panel for panel in panels if panel]
 
 
+def sentence(message: str | None) -> str:
+    return f"{message[0].upper()}{message[1:]}." if message else ""
+
+
 def number(value: float | None) -> str:
     if value is None:
         return "–"
@@ -71,4 +76,9 @@ def number(value: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    return "–" if share is None else f"{share:.1%}"
+    """With as many digits as it takes to tell the share from none and from all."""
+    if share is None:
+        return "–"
+    margin = min(share, 1 - share)
+    digits = -math.floor(math.log10(margin)) - 1 if 1e-12 < margin < 0.001 else 1
+    return f"{share:.{digits}%}"
