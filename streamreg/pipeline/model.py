@@ -129,8 +129,10 @@ class Model:
             counts = self._opening.label_counts
             size, changed = targets.follow(self.target, counts, kinds)
             size, changed = (size, None) if size else (1, changed)
-            counts += np.bincount(kinds[:size], minlength=len(counts))
-            counts[NONE] = 0
+            counted = kinds[:size][kinds[:size] != NONE]
+            if not (changed or self.target).is_provisional:  # or the state would show the batching
+                counted = counted[: max(targets.SETTLED - counts.sum(), 1)]
+            counts += np.bincount(counted, minlength=len(counts))
         fits = np.isin(
             np.arange(len(self._opening.label_counts)), (NONE, *(changed or self.target).takes)
         )
