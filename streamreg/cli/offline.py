@@ -39,6 +39,7 @@ def replay(
       streamreg replay trips.csv --target minutes --out backtest
     """
     from streamreg.offline.replay import replay
+    from streamreg.offline.run import how_to_resume
 
     with working() as stop, progress_bar() as progress:
         summary = replay(
@@ -53,8 +54,8 @@ def replay(
             **model,
         )
     say(*summary_lines(summary), f"wrote {out}")
-    if stop.is_set():
-        say(f"stopped early: go on with --resume {out / 'state'} and another --out")
+    if summary.get("stopped"):
+        say(f"stopped early: {how_to_resume(out)}")
 
 
 @with_options(model=MODEL, reading=READING)
@@ -81,8 +82,8 @@ def fit(
         control: Values = {"overwrite": overwrite, "stop": stop, "progress": progress}
         summary = fit(file, out, passes=passes, **(control | reading | model))
     say(*summary_lines(summary), f"wrote {out}; the scores are those of the first pass")
-    if stop.is_set():
-        say("stopped early: the state has learned only the records counted above")
+    if summary.get("stopped"):
+        say("stopped early: the state has only the records above, and perhaps only one pass")
 
 
 @with_options()

@@ -50,13 +50,12 @@ def fit(
         rows = _LearnedRows()
         if refines:
             task.model.watch(rows.add)
-        with (
-            Source(file, expected(task), encoding, decimal) as source,
-            closing(Folder(Path(out), (folder.WEIGHTS, folder.REJECTED))) as results,
-        ):
-            run = Run(task, source, results, stop or threading.Event(), progress)
-            run.feed(lambda _: sys.maxsize)
-            return run.finish(rows.refine(task, passes or PASSES))
+        stop = stop or threading.Event()
+        with Source(file, expected(task), encoding, decimal) as source:
+            results = Folder(Path(out), (folder.WEIGHTS, folder.REJECTED), task, Path(file))
+            with Run(task, source, results, stop, progress) as run:
+                run.feed(lambda _: sys.maxsize)
+                return run.finish(rows.refine(task, passes or PASSES, stop))
 
 
 class _LearnedRows:
@@ -72,7 +71,7 @@ class _LearnedRows:
         if self._bytes > _MOST_BYTES:
             raise InputError(f"fit holds at most {_MOST_BYTES >> 30} GiB of rows: use replay")
 
-    def refine(self, task: Task, passes: int) -> dict[int, dict[str, float]]:
+    def refine(self, task: Task, passes: int, stop: threading.Event) -> dict[int, dict[str, float]]:
         """Each key's figures."""
         if not self._bytes:
             return {}
@@ -86,6 +85,8 @@ class _LearnedRows:
         order = np.argsort(keys, kind="stable")
         figures = {}
         for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+            if stop.is_set():
+                break
             key = int(keys[rows[0]])
             figures[key] = task.model.refine(key, phi[rows], targets[rows], passes)
         return figures

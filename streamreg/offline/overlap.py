@@ -4,7 +4,7 @@ import contextlib
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -50,17 +50,22 @@ def ahead(items: Iterable[T], stop: threading.Event) -> Generator[T, None, None]
         maker.join(timeout=0.5)
 
 
-@contextlib.contextmanager
-def behind() -> Iterator[Callable[..., None]]:
-    """A function that has calls made in order on another thread, and raises what they raised."""
-    pending: deque[Future[None]] = deque()
+class Behind:
+    """Has calls made in order on another thread, and raises what they raised."""
 
-    def later(function: Callable[..., None], *arguments: Any) -> None:
-        pending.append(thread.submit(function, *arguments))
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+        self._pending: deque[Future[None]] = deque()
+
+    def call(self, function: Callable[..., None], *arguments: Any) -> None:
+        pending = self._pending
+        pending.append(self._thread.submit(function, *arguments))
         while pending and (len(pending) > _DEPTH or pending[0].done()):
             pending.popleft().result()
 
-    with ThreadPoolExecutor(1) as thread:
-        yield later
-        for call in pending:
-            call.result()
+    def wait(self) -> None:
+        while self._pending:
+            self._pending.popleft().result()
+
+    def close(self) -> None:
+        self._thread.shutdown()

@@ -34,25 +34,26 @@ def replay(
     """Run a file through the pipeline, write the results to the folder `out`, and summarise them.
 
     `options` are the model options, such as `target="y"`. With `resume` and none of them, the
-    state's own apply. Setting `stop` ends the replay early, with everything saved.
+    state's own apply. Setting `stop` ends the replay early, with everything saved. If `resume` is
+    the folder `out`, its files are continued.
     """
     if weights_every is not None and weights_every < 1:
         raise SettingsError("--weights-every must be at least 1")
     require_polars_threads()
     settings, runtime = configure_job(**options)
     with closing(DiskStore()) as store:
+        state = None
         if resume is not None:
-            read_state(Path(resume), store)
+            read_state(state := folder.state_to_resume(Path(resume), Path(out), Path(file)), store)
         task = Task(settings, store, runtime)
         if not overwrite:
             folder.require_unused(Path(out))
-        with (
-            Source(file, expected(task), encoding, decimal) as source,
-            closing(Folder(Path(out), folder.STREAMS)) as results,
-        ):
-            run = Run(task, source, results, stop or threading.Event(), progress)
-            run.feed(_every(weights_every) if weights_every else _ever_less_often)
-            return run.finish()
+        with Source(file, expected(task), encoding, decimal) as source:
+            results = Folder(Path(out), folder.STREAMS, task, Path(file), state)
+            with Run(task, source, results, stop or threading.Event(), progress) as run:
+                run.keep_checkpoints()
+                run.feed(_every(weights_every) if weights_every else _ever_less_often)
+                return run.finish()
 
 
 def _every(interval: int) -> Callable[[int], int]:

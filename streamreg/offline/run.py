@@ -1,11 +1,14 @@
 """A file through a Task: decoding, learning and encoding overlap, in bounded memory."""
 
 import logging
+import math
 import os
+import shlex
 import threading
+import time
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any
+from typing import Any, Self
 
 from streamreg.errors import InputError
 from streamreg.formats.header import Expected
@@ -13,13 +16,18 @@ from streamreg.formats.source import Source
 from streamreg.offline import folder, overlap
 from streamreg.offline.bookmark import Bookmark
 from streamreg.offline.folder import Folder
+from streamreg.pipeline.model_store import part_name
 from streamreg.pipeline.task import Task
+from streamreg.pipeline.warnings import one_class
+from streamreg.state import serialization
 
 log = logging.getLogger(__name__)
 
 File = str | os.PathLike[str]
 Progress = Callable[[int, float | None], None]  # records so far, and the share of the input
-_KEYS_AT_A_TIME = 32
+_KEYS_AT_A_TIME, _LAST_KEYS_AT_A_TIME = 32, 256
+CHECKPOINT_SECONDS = 2.0  # at least, from one to the next
+WORK_PER_CHECKPOINT = 20  # as a multiple of the time that the last one took
 
 
 def expected(task: Task) -> Expected:
@@ -30,6 +38,11 @@ def expected(task: Task) -> Expected:
     return Expected(
         settings.target[0], unseen, known, verbatim, schema.wants, settings.time, schema.clock
     )
+
+
+def how_to_resume(out: File) -> str:
+    quoted = shlex.quote(os.fspath(out))
+    return f"go on with --resume {quoted} --out {quoted} --overwrite"
 
 
 class Run:
@@ -46,6 +59,24 @@ class Run:
         self._before = dict(task.counts)
         self._bookmark = Bookmark(task.store, source)
         self._first_reason: str | None = None
+        self._checkpoint_due = math.inf
+        self._has_saved_records = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind and self.folder.is_aside and not self._has_saved_records:
+            self.folder.discard()
+        if kind and issubclass(kind, OSError) and (self.folder.path / folder.STATE).exists():
+            log.warning("%s", how_to_resume(self.folder.out))
+
+    def keep_checkpoints(self) -> None:
+        """From now on, so that a run which is killed at any point can be resumed."""
+        if self.folder.is_continued:
+            self._checkpoint_due = time.monotonic() + CHECKPOINT_SECONDS
+        else:
+            self._checkpoint()
 
     def feed(self, next_report: Callable[[int], int]) -> None:
         """Weights go out after fixed numbers of records, so batching cannot change them."""
@@ -53,14 +84,14 @@ class Run:
         if skipped := self._bookmark.records:
             log.warning("skipping the %d records that the state has read already", skipped)
         batches = overlap.ahead(self._bookmark.unread(), self._stop)
-        with closing(batches), overlap.behind() as later:
+        with closing(batches), closing(overlap.Behind()) as writer:
             for batch in batches:
                 self._bookmark.move_past(batch)
                 while batch.size:
                     due = next_report(task.counts["records"])
                     size = due - task.counts["records"]
                     results, batch = task.process(batch[:size]), batch[min(size, batch.size) :]
-                    later(self.folder.add, results)
+                    writer.call(self.folder.add, results)
                     for notice in results.notices:
                         log.warning("%s", notice)
                     if results.rejections and not self._first_reason:
@@ -69,37 +100,75 @@ class Run:
                         weights = [
                             *map(task.model.weights, task.model.take_unpublished(_KEYS_AT_A_TIME))
                         ]
-                        later(self.folder.report, weights, task.progress())
+                        writer.call(self.folder.report, weights, task.progress())
                 if self._progress:
                     self._progress(self._new("records"), self.source.share_read)
+                if time.monotonic() >= self._checkpoint_due and not self._stop.is_set():
+                    writer.wait()
+                    self._checkpoint()
+            writer.wait()
 
     def finish(self, figures: dict[int, dict[str, float]] | None = None) -> dict[str, Any]:
         """`figures` are added to the keys' last weights."""
         task = self.task
-        if not self._bookmark.records:
+        if not (self._bookmark.records or self._stop.is_set()):
             log.warning("the input has no records")
         mistake = None if self._stop.is_set() else self._mistake()
-        if mistake and not (task.metrics.learned or task.join or self._new("rejected")):
-            self.folder.discard()  # nothing of worth, and it would block the next attempt
+        is_of_worth = task.metrics.learned or task.join or self._new("rejected")
+        if mistake and (self.folder.is_aside or not is_of_worth):
+            self.folder.discard()  # or it would be in the way of the next attempt
             raise mistake
-        self._publish_all(figures or {})
+        if self.folder.is_aside and not (task.counts["records"] or self._stop.is_set()):
+            raise InputError(f"no record was read, so the results in {self.folder.out} stay")
+        while not self._stop.is_set() and self._publish(figures or {}):
+            if time.monotonic() >= self._checkpoint_due:
+                self._checkpoint()
         task.checkpoint()
-        self._bookmark.save()
-        self.folder.save(task.store)
-        # Only after saving, so that a resumed backtest still gets these labels late.
-        if task.settings.delay and self._has_samples and not task.metrics.learned:
+        self._repack_narrow_keys()
+        is_stopped = self._stop.is_set()
+        self._checkpoint()
+        # The rest comes after the state, so that a resumed backtest still gets these labels late,
+        # and is cut off when the folder is continued.
+        if task.settings.delay and self._has_samples and not (task.metrics.learned or is_stopped):
             log.warning("no label came due before the end: --delay is longer than the input")
         task.release_delayed()
-        self._publish_all({})
+        while self._publish(figures or {}):
+            if is_stopped := is_stopped or self._stop.is_set():
+                break
         self.folder.append(folder.HISTORY, [task.progress()])
-        self.folder.finish(summary := task.summary())
+        summary = task.summary()
+        remarks = {"stopped": is_stopped, "error": mistake and str(mistake)}
+        remarks["warning"] = one_class(summary)
+        summary |= {name: remark for name, remark in remarks.items() if remark}
+        self.folder.finish(summary, is_whole=not (is_stopped or mistake))
         if mistake:
             raise mistake
+        if self.folder.is_aside:
+            log.warning("the earlier results stay, and this run's are in %s", self.folder.path)
         if self._first_reason:
             log.warning("see %s; the first rejection: %s", folder.REJECTED, self._first_reason)
         for notice in task.notices():
             log.warning("%s", notice)
         return summary
+
+    def _checkpoint(self) -> None:
+        began = time.monotonic()
+        self.task.checkpoint()
+        self._bookmark.save()
+        self.folder.save()
+        self._has_saved_records = self._new("records") > 0
+        now = time.monotonic()
+        self._checkpoint_due = now + max(CHECKPOINT_SECONDS, WORK_PER_CHECKPOINT * (now - began))
+
+    def _repack_narrow_keys(self) -> None:
+        """A key that was saved before the model grew would show when the checkpoint fell."""
+        model, store, full = self.task.model, self.task.store, None
+        for key in model.saved_keys():
+            if self._stop.is_set():
+                return
+            if serialization.array_bytes(store[name := part_name(key)]) != full:
+                store[name] = part = model.parts([key])[name]
+                full = serialization.array_bytes(part)
 
     @property
     def _has_samples(self) -> bool:
@@ -107,7 +176,7 @@ class Run:
 
     def _mistake(self) -> InputError | None:
         """One that only the end of the input can show."""
-        if self._new("rejected") == self._new("records") > 0:
+        if self._new("rejected") == self._bookmark.records > 0:
             return InputError(f"every record was rejected; the first: {self._first_reason}")
         if self._new("rejected") > self._new("predicted") and not self._has_samples:
             return InputError(
@@ -119,10 +188,12 @@ class Run:
             return error
         return None
 
-    def _publish_all(self, figures: dict[int, dict[str, float]]) -> None:
-        while keys := self.task.model.take_unpublished(256):
-            messages = (self.task.model.weights(key) | figures.get(key, {}) for key in keys)
-            self.folder.append(folder.WEIGHTS, messages)
+    def _publish(self, figures: dict[int, dict[str, float]]) -> bool:
+        """The weights of some keys that have changed. False if there are none."""
+        keys = self.task.model.take_unpublished(_LAST_KEYS_AT_A_TIME)
+        messages = (self.task.model.weights(key) | figures.get(key, {}) for key in keys)
+        self.folder.append(folder.WEIGHTS, messages)
+        return bool(keys)
 
     def _new(self, count: str) -> int:
         return self.task.counts[count] - self._before[count]

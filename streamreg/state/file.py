@@ -3,7 +3,8 @@
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from streamreg.errors import StateError
@@ -12,11 +13,21 @@ from streamreg.state.serialization import FORMAT, Store
 _MARK = b"streamreg state "
 
 
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """A failed write, as on a full disk, does not say which file it was."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+
+
 def write_state(path: Path, store: Mapping[str, bytes]) -> None:
     """The file appears whole or not at all, and equal states give equal bytes."""
     partial = path.with_name(path.name + ".partial")
     try:
-        with partial.open("wb") as file:
+        with naming(path), partial.open("wb") as file:
             with zipfile.ZipFile(file, "w") as archive:
                 archive.comment = _MARK + b"%d" % FORMAT
                 for name in sorted(store):

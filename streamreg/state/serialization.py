@@ -39,6 +39,10 @@ def format_of(part: bytes) -> int:
     return version
 
 
+def array_bytes(part: bytes) -> int:
+    return len(part) - _PREFIX.size - _PREFIX.unpack_from(part)[3]
+
+
 def unpack(part: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     format_of(part)
     _, _, checksum, length = _PREFIX.unpack_from(part)
