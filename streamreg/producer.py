@@ -2,19 +2,20 @@
 
 import logging
 import math
-import operator
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import timedelta
 from itertools import groupby, islice
 from typing import Any, NamedTuple, Self
 
 import msgspec
+import numpy as np
 
 from streamreg.brokers import connect, partitions_of
 from streamreg.brokers.protocol import MESSAGE_BYTES
-from streamreg.data.batch import field_of
+from streamreg.data.batch import field_of, scalar
 from streamreg.data.column import name_of
 from streamreg.errors import SettingsError
 from streamreg.message import Outgoing
@@ -22,8 +23,6 @@ from streamreg.message import Outgoing
 log = logging.getLogger("streamreg.streams.produce")
 
 _MOST_MESSAGES, _MOST_BYTES = 5000, 4 << 20  # in one request to the broker
-_to_list = operator.methodcaller("tolist")  # for NumPy's arrays and scalars
-_encode = msgspec.json.Encoder(enc_hook=_to_list).encode
 
 
 class Row(NamedTuple):
@@ -122,18 +121,32 @@ def at_rate(rows: Iterable[Row], rate: float, first: int = 0) -> Iterator[Row]:
     return (Row(row.value, row.key, n / rate) for n, row in enumerate(rows, first))
 
 
+def _plain(value: Any) -> Any:
+    """What msgspec does not know, read as the estimators read it."""
+    if isinstance(value, np.ndarray):
+        return list(value) if value.dtype.kind in "mM" and value.ndim else value.tolist()
+    return dict(value) if isinstance(value, Mapping) else scalar(value)
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain).encode
+
+
 def _json(record: Mapping[str, Any]) -> bytes:
-    """JSON has no infinity, whose null would pass for a missing value."""
-    if b"null" not in (value := _encode(record)):
+    """msgspec writes infinity as null, which would pass for missing, and a duration as text."""
+    if b"null" not in (value := _encode(record)) and b'"P' not in value and b'"-P' not in value:
         return value
-    return _encode(_clipped(msgspec.to_builtins(record, enc_hook=_to_list)))
+    return _encode(
+        _as_numbers(msgspec.to_builtins(record, enc_hook=_plain, builtin_types=[timedelta]))
+    )
 
 
-def _clipped(value: Any) -> Any:
+def _as_numbers(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _clipped(inner) for name, inner in value.items()}
+        return {name: _as_numbers(inner) for name, inner in value.items()}
     if isinstance(value, list | tuple):
-        return [_clipped(inner) for inner in value]
+        return [_as_numbers(inner) for inner in value]
+    if isinstance(value, timedelta):
+        return scalar(value)
     is_infinite = isinstance(value, float) and math.isinf(value)
     return math.copysign(sys.float_info.max, value) if is_infinite else value
 

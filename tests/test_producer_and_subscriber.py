@@ -1,8 +1,10 @@
 import json
 import threading
 from contextlib import closing
+from datetime import timedelta
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from streamreg import Producer, replay, subscribe
@@ -129,3 +131,25 @@ def test_a_recording_from_a_newer_release_is_refused(tmp_path):
     (tmp_path / "r").write_text('{"streamreg_recording":2}\n')
     with pytest.raises(InputError, match="newer streamreg"):
         replay(tmp_path / "r", tmp_path, target="y")
+
+
+def test_the_values_of_pandas_and_numpy_are_sent_as_what_they_mean(address):
+    frame = pd.DataFrame(
+        {
+            "at": pd.to_datetime(["2026-01-05 10:00", None]),
+            "took": pd.to_timedelta(["90s", None]),
+            "n": pd.array([3, None], "Int64"),
+            "zone": pd.array(["north", None], "string"),
+        }
+    )
+    times = np.array(["2026-01-05T10:00", "NaT"], "datetime64[ns]")
+    others = {"at": times[0], "all": times, "took": timedelta(minutes=-2), "n": np.float32(0.5)}
+    with Producer("t", address, key="zone") as producer:
+        producer.send_many([*frame.to_dict("records"), others])
+    at = "2026-01-05T10:00:00"
+    assert list(subscribe("t", address, until_idle=True)) == [
+        {"at": at, "took": 90, "n": 3, "zone": "north"},
+        dict.fromkeys(frame.columns),
+        {"at": at, "all": [at, None], "took": -120, "n": 0.5},
+    ]
+    assert [message.key for message in messages_in(address)] == [b"north", None, None]

@@ -4,9 +4,10 @@ from functools import lru_cache
 from typing import Any
 
 from river import base
+from river.utils import dataframe
 
 from streamreg import learners
-from streamreg.compiled import Bools, Floats
+from streamreg.compiled import Bools
 from streamreg.data import frames
 from streamreg.data.batch import Record
 from streamreg.errors import InputError
@@ -36,9 +37,16 @@ class Classifier(Online, base.Classifier):
         probability = self._model.predict_first(x)
         return {False: 1 - probability, True: probability}
 
-    def predict_proba_many(self, X: Any) -> Floats:
-        """The probability of true, for each row."""
-        return self.predict_dist_many(X)["probability"]
+    def predict_proba_many(self, X: Any) -> Any:
+        """For a data frame, one like it with the columns False and True, as in River.
+
+        For an array, which has no such columns, the probability of true for each row.
+        """
+        probability = self.predict_dist_many(X)["probability"]
+        if not hasattr(X, "columns"):
+            return probability
+        by_class = {False: 1 - probability, True: probability}
+        return dataframe.to_native_frame(by_class, like=dataframe.into_frame(X))
 
     def predict_many(self, X: Any) -> Bools:
         return self.predict_dist_many(X)["probability"] > 0.5

@@ -36,7 +36,7 @@ class Online:
 
     def predict_dist_one(self, x: Record) -> dict[str, Any]:
         """The fields of a prediction message: `mean`, `std`, `lower`, `upper`, or `probability`."""
-        return self._model.predict(x)
+        return self._model.predict(self._features(x))
 
     def predict_dist_many(self, X: Any) -> dict[str, Floats]:
         """The same fields for each row of an array or a data frame, as arrays."""
@@ -57,6 +57,13 @@ class Online:
     def _begin(self, targets: Sequence[str]) -> None:
         self._model = Model(configure(target=targets, model=self.model, **self.options), {})
 
+    def _features(self, x: Record) -> Record:
+        """With another name for a feature that has a target's, as when both are numbered."""
+        targets = self._model.settings.target
+        if targets == (TARGET,) or not hasattr(x, "items"):
+            return x
+        return {f"{n} (feature)" if str(n) in targets else n: value for n, value in x.items()}
+
     def _run_many(self, X: Any, labels: Sequence[Any]) -> dict[str, Floats]:
         """With a column of labels for each target, or none. A bad row raises before any is run."""
         model, start, pieces = self._model, 0, []
@@ -64,7 +71,7 @@ class Online:
         if columns and len(columns[0].marks) != len(X):
             raise InputError(f"there are {len(X)} rows and {len(columns[0].marks)} targets")
         for batch in frames.batches(X, model.schema.wants):
-            own = {n: c for n, c in batch.columns.items() if n not in model.settings.target}
+            own = dict(self._features(batch.columns))
             targets = zip(model.settings.target, columns, strict=False)
             own |= {name: column[start : start + batch.size] for name, column in targets}
             try:

@@ -51,7 +51,7 @@ class MultiTargetRegressor(_Numeric, base.MultiTargetRegressor):
 
     def learn_one(self, x: Record, y: Mapping[Any, float], **_: Any) -> None:
         labels = [_number(y[key]) for key in self._targets(sorted(y, key=str))]
-        self._model.learn(x, labels)
+        self._model.learn(self._features(x), labels)
 
     def learn_many(self, X: Any, y: Any) -> dict[str, Floats]:
         """`y` has a column per target: y0, y1 and so on, unless it is a data frame."""
@@ -67,7 +67,7 @@ class MultiTargetRegressor(_Numeric, base.MultiTargetRegressor):
         return self._run_many(X, [_numbers(y[key]) for key in keys])
 
     def predict_one(self, x: Record) -> dict[Any, float]:
-        targets, mean = self._model.settings.target, self._model.predict(x)["mean"]
+        targets, mean = self._model.settings.target, self.predict_dist_one(x)["mean"]
         if targets == (TARGET,):
             return {}
         return dict(

@@ -2,9 +2,10 @@ import doctest
 import pickle
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
-from river import checks, datasets, evaluate, linear_model, metrics, preprocessing
+from river import checks, datasets, evaluate, linear_model, metrics, multiclass, preprocessing
 
 from streamreg import learners
 from streamreg.errors import InputError, SettingsError
@@ -133,3 +134,42 @@ def test_bad_input_raises_and_changes_nothing():
     assert pickle.dumps(model) == before
     with pytest.raises(SettingsError, match="Classifier"):
         Regressor("bpm")
+
+
+def test_probabilities_of_a_frame_have_a_column_for_each_class_as_in_river():
+    X = pd.DataFrame(linear(60), index=range(100, 160))
+    y, ours, theirs = X.pop("y") > 1, Classifier(), linear_model.LogisticRegression()
+    for model in ours, theirs:
+        model.learn_many(X, y)
+    for frame in X, pl.DataFrame(X.to_dict("list")):
+        found, expected = ours.predict_proba_many(frame), theirs.predict_proba_many(frame)
+        assert type(found) is type(expected) and list(found.columns) == list(expected.columns)
+    by_row = {index: ours.predict_proba_one(row) for index, row in X.to_dict("index").items()}
+    assert ours.predict_proba_many(X).to_dict("index") == by_row
+    assert ours.predict_proba_many(X[:0]).shape == (0, 2)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_one_against_the_rest_learns_classes_from_dicts_and_from_mini_batches(library):
+    scores = np.random.default_rng(0).normal(size=(300, 3))
+    rows = [dict(zip("abc", row, strict=True)) for row in scores.tolist()]
+    labels = [max(row, key=row.get) for row in rows]
+    one, many = (multiclass.OneVsRestClassifier(Classifier()) for _ in range(2))
+    for row, label in zip(rows, labels, strict=True):
+        one.learn_one(row, label)
+    for start in range(0, 300, 100):
+        part = slice(start, start + 100)
+        many.learn_many(library.DataFrame(rows[part]), library.Series(labels[part]))
+    for answers in map(one.predict_one, rows), many.predict_many(library.DataFrame(rows)):
+        assert np.mean(np.array(list(answers)) == labels) > 0.85
+
+
+@pytest.mark.parametrize("keys", [(0, 1), (10, 2), ("a", (1, 2)), (7,)])
+def test_targets_come_back_under_the_callers_keys(keys):
+    one, many, records = MultiTargetRegressor("ols"), MultiTargetRegressor("ols"), linear(10)
+    labels = [{key: n + record["a"] for n, key in enumerate(keys)} for record in records]
+    for record, label in zip(records, labels, strict=True):
+        one.learn_one(record, label)
+    many.learn_many(pd.DataFrame(records), pd.DataFrame(labels))
+    for model in one, many, pickle.loads(pickle.dumps(one)):
+        assert model.predict_one(records[0]) == pytest.approx(labels[0])
