@@ -20,8 +20,13 @@ class StateError(StreamregError):
     """Use another state, or the settings that this one was made with."""
 
 
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    spellings = {candidate.casefold(): candidate for candidate in known}
+    found = difflib.get_close_matches(name.casefold(), spellings, n=1, cutoff=0)
+    return spellings[found[0]] if found else None
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A clause to append to a message about a misspelt name."""
-    spellings = {candidate.casefold(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.casefold(), spellings, n=1, cutoff=0)
-    return f"; the nearest is {spellings[nearest[0]]!r}" if nearest else ""
+    found = nearest(name, known)
+    return "" if found is None else f"; the nearest is {found!r}"

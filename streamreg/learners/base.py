@@ -19,7 +19,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Flags, Floats, Ints
+from streamreg.compiled import Bools, Flags, Floats, Ints
 from streamreg.settings import Settings
 
 PREDICT, LEARN = 1, 2
@@ -75,6 +75,12 @@ class Weights:
     figures: dict[str, float] = field(default_factory=dict)  # alpha, beta, log_evidence, ...
     variance: Floats | None = None  # targets × features, where there is no full covariance
     typical: Floats | None = None  # what a learner that takes missing features puts in their place
+    is_shared: Bools | None = None  # the features whose weights a key has from other keys alone
+
+
+def untaught(means: Floats) -> Bools:
+    """The features, on the last axis, whose weights no sample has moved from zero."""
+    return np.count_nonzero(means.reshape(-1, means.shape[-1]), axis=0) == 0
 
 
 class Learner(ABC):

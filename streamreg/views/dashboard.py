@@ -11,6 +11,7 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 import msgspec
 
 from streamreg.brokers.protocol import Broker
+from streamreg.errors import nearest
 from streamreg.formats.encode import json_line
 from streamreg.message import Message
 from streamreg.runtime.topics import Topics, count_tasks
@@ -57,6 +58,7 @@ class LiveRun:
         self._name, self._topics, self._lock = name, Topics.of(name), threading.Lock()
         self._settings: Settings | None = None
         self._models = DiskModelFollower()
+        self._hint: tuple[str, str | None] = NO_KEY, None  # an unknown key, and the nearest
         self._forget_outputs()
         outputs = self._topics.status, self._topics.weights, self._topics.rejected
         # Apart, so that scores need not wait for a great many models to be read.
@@ -72,7 +74,8 @@ class LiveRun:
     def snapshot(self, key: str = NO_KEY) -> Run:
         """With the model of `key`, or else of the busiest."""
         with self._lock:
-            worst, throughput = self._models.scores.worst(WORST_KEYS), self._statuses.throughput()
+            worst = self._models.scores.worst(WORST_KEYS)
+            throughput = self._statuses.throughput(time.time(), QUIET_SECONDS)
             keys = [score.key for score in self._models.scores.busiest(_BUSIEST_KEYS) + worst]
             chosen = (key_name(key) or keys[0]) if keys else NO_KEY
             fitted = self._fitted(chosen)
@@ -85,7 +88,7 @@ class LiveRun:
                 reliability=self._statuses.reliability(),
                 reasons=self._reasons.commonest(),
                 worst_keys=worst,
-                keys=sorted({*keys, chosen} - {NO_KEY}),
+                keys=sorted({*keys, *[chosen] * bool(fitted.weights)} - {NO_KEY}),
                 models=[fitted] if fitted.weights or chosen else [],
                 throughput=throughput,
             )
@@ -99,7 +102,9 @@ class LiveRun:
     def _fitted(self, key: str) -> FittedModel:
         weights = self._weights.of(key)
         if not (model := self._models.model_of(key)):
-            return FittedModel(key, weights, None)
+            if not weights and self._hint[0] != key:  # once, since it compares every key
+                self._hint = key, nearest(key, self._models.scores.names())
+            return FittedModel(key, weights, None, None if weights else self._hint[1])
         self._settings = model.settings
         # A quiet key may have published nothing in the stretch of the topic that was read.
         latest = msgspec.json.decode(json_line(model.weights(key_hash(key))))

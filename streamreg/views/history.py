@@ -60,7 +60,7 @@ class DownsampledSeries(Generic[T]):
 
 
 class Sample(NamedTuple):
-    """A scored prediction of the first target. The names are those of `Glimpse`."""
+    """A scored prediction of the first target. The names are those of `Metrics.plots`."""
 
     sample: float
     outcome: float
@@ -164,6 +164,9 @@ class KeyScores:
         if len(self._scores) > _MOST_KEYS:
             kept = self.worst(_MOST_KEYS // 4) + self.busiest(_MOST_KEYS // 4)
             self._scores = {score.key: score for score in kept}
+
+    def names(self) -> list[str]:
+        return list(self._scores)
 
     def worst(self, count: int) -> list[KeyScore]:
         scores = self._scores.values()

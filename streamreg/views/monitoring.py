@@ -97,6 +97,8 @@ class _WorkerCollector(Collector):
         yield from (
             self._gauge(n, text, summary[n]) for n, text in _WAITING.items() if n in summary
         )
+        if counts := summary.get("label_counts"):
+            yield self._by("class", "labels_of_class", "Labels learned of each class.", counts)
         yield self._gauge("lag_offsets", "Offsets of input left to process.", status.lag)
         yield self._gauge("commit_seconds", "The mean of recent commits.", status.commit_seconds)
         if status.last_label:

@@ -12,10 +12,11 @@ from importlib import resources
 import msgspec
 from plotly.offline import get_plotlyjs
 
+from streamreg.pipeline.warnings import one_class
 from streamreg.views.figures import samples, scores, tables, weights
 from streamreg.views.figures.shapes import shape
 from streamreg.views.figures.style import PALETTE
-from streamreg.views.layout import ModelView, Page, RunView, Section, present
+from streamreg.views.layout import ModelView, Page, RunView, Section, present, sentence
 from streamreg.views.run import FittedModel, Run
 
 MOST_RUNS = len(PALETTE)
@@ -49,19 +50,21 @@ def _run(run: Run) -> RunView:
     shown = present(panels)
     sections = [keeping_up, Section("", shown[:2]), Section("", shown[2:], size="third"), lists]
     models = [_model(run, fitted) for fitted in run.models]
-    return RunView(
-        run.name, about, run.notice, tables.tiles(run), _full(sections), run.keys, models
-    )
+    notice = run.notice or sentence(one_class(run.summary))
+    return RunView(run.name, about, notice, tables.tiles(run), _full(sections), run.keys, models)
 
 
 def _model(run: Run, fitted: FittedModel) -> ModelView:
     if not fitted.weights:
-        return ModelView(fitted.key, [Section("", [], "No such model has been published.")])
+        hint = [tables.nearest_key(fitted.nearest)] if fitted.nearest else []
+        note = f"No such model has been published: {fitted.key}"
+        return ModelView(fitted.key, [Section("", hint, note)])
     own = samples.predictions(run, run.samples_of(fitted.key)) if fitted.key else None
+    shared = fitted.shared_features()
     sections = [
         Section("", present([shape(run, fitted), own]), size="wide"),
-        *weights.over_time(fitted.weights),
-        Section("", present([weights.table(fitted.weights[-1])]), size="wide"),
+        *weights.over_time([weights.only(message, shared, False) for message in fitted.weights]),
+        Section("", weights.tables(fitted.weights[-1], shared), size="wide"),
     ]
     return ModelView(fitted.key, _full(sections))
 
@@ -70,15 +73,15 @@ def _comparison(runs: Sequence[Run]) -> list[Section]:
     """Only runs with the same target and the same kind of score share a plot."""
     alike = defaultdict(list)
     for run, colour in zip(runs, PALETTE, strict=False):
-        if run.summaries and run.summary["learned"]:
+        if run.is_scored:
             for target in run.targets[:_MOST_TARGETS]:
                 alike[target, run.loss].append((run, colour))
-    sections = []
+    sections = [Section("", present([tables.unranked(runs)]), size="wide")]
     for (target, _), group in alike.items():
         table = tables.comparison([run for run, _ in group], target)
         plots = present([scores.error(group, target), scores.honesty(group, target)])
         sections += [Section("", [table], size="wide"), Section("", plots)]
-    return sections
+    return _full(sections)
 
 
 def _full(sections: Iterable[Section]) -> list[Section]:

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import msgspec
 
-from streamreg.errors import InputError, SettingsError, StreamregError
+from streamreg.errors import InputError, SettingsError, StreamregError, suggestion
 from streamreg.offline import folder
 from streamreg.pipeline import model
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.model_store import part_name
+from streamreg.pipeline.warnings import one_class
 from streamreg.state.file import read_state
 from streamreg.views.history import (
     NO_KEY,
@@ -21,10 +22,12 @@ from streamreg.views.history import (
     KeyScores,
     ProgressHistory,
     RejectionCounts,
+    Summary,
     WeightsHistory,
     key_name,
     weights_header,
 )
+from streamreg.views.layout import sentence
 from streamreg.views.page import MOST_RUNS, compose, document
 from streamreg.views.run import WORST_KEYS, FittedModel, Run, key_hash
 
@@ -44,9 +47,12 @@ def report(
     if len(set(names)) < len(names):
         names = list(map(str, folders))
     runs = [read_folder(f, name, keys, offered) for f, name in zip(folders, names, strict=True)]
+    if not any((path / folder.WEIGHTS).is_file() for path in folders):
+        raise InputError(f"{folders[0]} is not the folder of a replay: it has no {folder.WEIGHTS}")
     for key in keys:
         if not any(key_name(key) in run.keys for run in runs):
-            raise InputError(f"no weights were written for the key {key!r}: check --of-key")
+            nearest = suggestion(key, _key_scores(folders[0] / folder.WEIGHTS).names())
+            raise InputError(f"no weights were written for the key {key!r} of --of-key{nearest}")
     content = document(compose(runs))
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("wb" if overwrite else "xb") as file:
@@ -55,7 +61,8 @@ def report(
 
 def read_folder(path: Path, name: str, wanted: Sequence[str], offered: int) -> Run:
     """With the models of the `wanted` keys that it has, and of `offered` others."""
-    if not (path / folder.WEIGHTS).is_file():
+    # A replay that fails before it has learned anything leaves its folder empty.
+    if not (path / folder.WEIGHTS).is_file() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} is not the folder of a replay: it has no {folder.WEIGHTS}")
     history, reasons = ProgressHistory(), RejectionCounts()
     _each_line(path / folder.HISTORY, lambda line: history.add(msgspec.json.decode(line)))
@@ -72,7 +79,7 @@ def read_folder(path: Path, name: str, wanted: Sequence[str], offered: int) -> R
     latest = _model(path / folder.STATE, weights) if finished else None
     return Run(
         name=os.fsencode(name).decode(errors="replace"),
-        notice="" if finished else _UNFINISHED,
+        notice=_notice(path, history.summaries.items[-1] if finished else None),
         settings=latest.settings if latest else None,
         summaries=history.summaries.items,
         samples=list(history.samples),
@@ -82,6 +89,18 @@ def read_folder(path: Path, name: str, wanted: Sequence[str], offered: int) -> R
         keys=[key for key in weights if key != NO_KEY],
         models=[FittedModel(key, messages, latest) for key, messages in weights.items()],
     )
+
+
+def _notice(path: Path, summary: Summary | None) -> str:
+    if summary is None:
+        return _UNFINISHED if any(path.iterdir()) else "This run failed, and wrote nothing."
+    if error := summary.get("error"):
+        return f"This run failed: {error}."
+    if not summary["learned"]:
+        return "No sample has been learned, so this run has failed to give scores."
+    if summary.get("stopped"):
+        return "This run was stopped early. The page shows what it had written."
+    return sentence(one_class(summary))
 
 
 def _key_scores(path: Path) -> KeyScores:

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
 from streamreg.features.values import UNKEYED
 from streamreg.hashing import hash_name
 from streamreg.pipeline.model import Model
+from streamreg.pipeline.warnings import one_class
 from streamreg.settings import Settings
 from streamreg.views.history import KeyScore, RejectionCount, Sample, Summary
 
@@ -27,6 +29,14 @@ class FittedModel:
     key: str
     weights: Sequence[Mapping[str, Any]]  # messages, oldest first
     model: Model | None  # None without a state
+    nearest: str | None = None  # a key that has a model, if this one has none
+
+    def shared_features(self) -> set[str]:
+        """Those that this key's samples say nothing of, so that their weights are other keys'."""
+        if not self.model:
+            return set()
+        names, weights = self.model.posterior(key_hash(self.key))
+        return set() if weights.is_shared is None else set(compress(names, weights.is_shared))
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,11 @@ class Run:
     @property
     def summary(self) -> Summary:
         return self.summaries[-1]
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether it has scores that can be set beside another run's."""
+        return bool(self.summaries and self.summary["learned"] and not one_class(self.summary))
 
     @property
     def targets(self) -> list[str]:

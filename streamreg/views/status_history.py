@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 _THROUGHPUT_MESSAGES = 900
 _MOMENTS = 300
+_INSTANT = 0.001  # seconds
 _SAMPLES = 4000
 
 
@@ -53,7 +54,9 @@ class StatusHistory:
         )
         return list({summary["learned"]: summary for summary in together}.values())
 
-    def throughput(self) -> list[Throughput]:
+    def throughput(self, now: float, quiet: float) -> list[Throughput]:
+        """A task that was silent for `quiet` seconds processed nothing in them."""
+        series = [list(_with_stops(list(own), now, quiet)) for own in self._throughputs.values()]
         return [
             Throughput(
                 time,
@@ -61,9 +64,7 @@ class StatusHistory:
                 sum(task.lag for task in each),
                 None if each[0].waiting is None else sum(task.waiting or 0 for task in each),
             )
-            for time, each in _moments(
-                list(map(list, self._throughputs.values())), attrgetter("time")
-            )
+            for time, each in _moments(series, attrgetter("time"))
         ]
 
     def samples(self) -> list[Sample]:
@@ -75,6 +76,13 @@ class StatusHistory:
     def reliability(self) -> list[list[float]]:
         bins = [history.reliability for history in self._histories.values() if history.reliability]
         return np.sum(bins, axis=0).tolist() if bins else []
+
+
+def _with_stops(reports: list[Throughput], now: float, quiet: float) -> Iterator[Throughput]:
+    for report, following in zip(reports, [*(r.time for r in reports[1:]), now], strict=True):
+        yield report
+        if report.rows_per_second and following - report.time >= quiet:
+            yield report._replace(time=report.time + _INSTANT, rows_per_second=0.0)
 
 
 def _moments(

@@ -43,7 +43,7 @@ def marked_up_records():
     renamed = {"x": MARKUP["field"], "y": MARKUP["target"], "k": "k"}
     records = line_records(100, {MARKUP["key"]: 2, "__proto__": -2})
     records = [{renamed[name]: value for name, value in one.items()} for one in records]
-    return [*records, records[0] | {MARKUP["field"]: MARKUP["record"]}]
+    return [*records, records[0] | {MARKUP["target"]: MARKUP["record"]}]
 
 
 def replayed(folder, records, **options):

@@ -50,7 +50,7 @@ def test_it_shows_a_worker_and_follows_it_through_a_restart(broker, topic):
             "1",
         ]
         paces = [status["rows_per_second"] for status in published(broker, written)]
-        assert traces(panels(run)["Throughput"])["records a second"]["y"] == paces
+        assert traces(panels(run)["Throughput"])["records a second"]["y"][: len(paces)] == paces
         eventually(lambda: "Rejected records by reason" in panels(view(url)))
         eventually(lambda: "Fitted curve" in panels(view(url)["models"][0]))
         put(broker, topic, [{"id": "open", "y": 1}])

@@ -3,6 +3,7 @@ import re
 import subprocess
 import time
 
+import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -11,6 +12,7 @@ from streamreg.views.monitoring import monitoring
 from tests.support.broker_tools import eventually
 from tests.support.command import command
 from tests.support.pages import fetch, line_records
+from tests.support.pipeline import run
 from tests.support.workers import embedded_only, published, put
 
 
@@ -80,3 +82,19 @@ def test_targets_are_labels_whatever_their_names_and_unknown_scores_are_left_out
     with monitoring("w", lambda: status, "0") as url:
         recent = {name: value for name, value in scrape(url).items() if "recent" in name}
     assert recent == {f"streamreg_recent_mae/{odd}": 0.5}
+
+
+def test_zeros_and_ones_have_the_metrics_of_yes_no_and_no_score_comes_before_a_label():
+    def scraped(records):
+        status = Status("owner", summary=(result := run(records)).summary)
+        with monitoring("w", lambda: status, "0") as url:
+            return scrape(url), result.predictions
+
+    assert not any("recent" in name for name in scraped([{"x": 1}])[0])
+    labels = [int(n % 4 == 0) for n in range(40)]
+    metrics, predictions = scraped([{"x": n % 4, "y": y} for n, y in enumerate(labels)])
+    said = np.array([prediction["probability"] for prediction in predictions])
+    losses = -np.log(np.where(labels, said, 1 - said))
+    recent = np.average(losses, weights=0.998 ** np.arange(40)[::-1])
+    assert metrics["streamreg_recent_log_loss/y"] == pytest.approx(recent)
+    assert [metrics[f"streamreg_labels_of_class/{c}"] for c in ("false", "true")] == [30, 10]

@@ -11,6 +11,7 @@ from scipy import stats
 from streamreg import learners
 from streamreg.errors import InputError, StreamregError
 from streamreg.offline.fit import fit
+from streamreg.views.layout import percent
 from streamreg.views.report import report
 from tests.support.command import refusal, streamreg
 from tests.support.learners import is_binary, learner_of
@@ -129,7 +130,7 @@ def test_it_offers_the_worst_keys_and_any_that_is_asked_for(tmp_path):
         assert latest_weights(model)["x"] == pytest.approx(key, abs=0.2)
         assert curve["mean"]["y"][-1] == pytest.approx(key * curve["mean"]["x"][-1] + 1, abs=0.3)
         assert curve["outcome"]["y"] == [r["y"] for r in records if r["k"] == key]
-    with pytest.raises(InputError, match="no weights were written for the key 'thirty'"):
+    with pytest.raises(InputError, match=r"no weights were written for the key 'thirty'.*nearest"):
         reported(folder, keys=["thirty"])
 
 
@@ -150,7 +151,7 @@ def test_folders_are_compared_only_with_their_like(tmp_path):
         replayed(tmp_path / "empty", []),
     ]
     page, names = reported(*folders), list(map(str, folders))
-    numbers, answers = (panels({"sections": page["comparison"][n : n + 2]}) for n in (0, 2))
+    numbers, answers = (panels({"sections": page["comparison"][n : n + 2]}) for n in (1, 3))
     assert [row[0] for row in numbers["Scores on y"]["table"]["rows"]] == [names[1], names[0]]
     assert len(traces(numbers["Error over time"])) == 3
     assert [row[:2] for row in answers["Scores on y"]["table"]["rows"]] == [[names[2], "bpm"]]
@@ -187,6 +188,7 @@ def test_the_folder_of_a_fit_has_its_scores_and_weights(tmp_path):
     fit(tmp_path / "run.jsonl", tmp_path / "fit", target="y", model="bpm")
     run = reported(tmp_path / "fit")["runs"][0]
     assert tiles(run)["Learned"] == "100" and latest_weights(run["models"][0])["b"] < 0
+    assert not panels(run)
 
 
 def test_size_and_memory_do_not_follow_the_folder(tmp_path):
@@ -231,3 +233,34 @@ def test_what_is_no_replay_is_refused_with_the_cause(tmp_path):
         with pytest.raises(StreamregError, match=cause):
             report(folders, out)
     assert not out.exists()
+
+
+def test_zeros_and_ones_are_shown_as_yes_no_until_other_numbers_come(tmp_path):
+    records = [record | {"y": int(record["y"] > 1)} for record in line_records(400)]
+    run = reported(folder := replayed(tmp_path / "a", records))["runs"][0]
+    said, y = issued(folder, "probability"), np.array([r["y"] for r in records])
+    loss = -np.log(np.where(y, said, 1 - said)).mean()
+    assert float(tiles(run)["Log loss"]) == pytest.approx(loss, 1e-3)
+    assert "Reliability" in panels(run) and "Coverage" not in panels(run) | tiles(run)
+    assert set(traces(panels(run["models"][0])["Fitted curve"])) == {"outcome", "probability"}
+    run = reported(replayed(tmp_path / "b", records + line_records(400)))["runs"][0]
+    assert {"MAE", "Coverage"} < set(tiles(run)) and "Reliability" not in panels(run)
+    for trace in traces(panels(run)["Error over time"]).values():
+        assert None not in trace["y"]
+    assert_valid_for_plotly(run)
+
+
+def test_scores_on_one_class_are_neither_shown_nor_ranked(tmp_path):
+    same = replayed(tmp_path / "same", [record | {"y": True} for record in line_records(100)])
+    page = reported(same, replayed(tmp_path / "both", answer_records(100)))
+    run, compared = page["runs"][0], panels({"sections": page["comparison"]})
+    assert "one class" in run["notice"] and tiles(run)["Accuracy"] == "–"
+    assert [row[0] for row in compared["Scores on y"]["table"]["rows"]] == ["both"]
+
+
+@pytest.mark.parametrize(
+    ("share", "shown"),
+    [(0, "0.0%"), (0.5, "50.0%"), (1, "100.0%"), (3e-7, "0.000030%"), (0.9996, "99.960%")],
+)
+def test_a_share_is_never_rounded_to_none_or_all(share, shown):
+    assert percent(share) == shown

@@ -44,7 +44,16 @@ from streamreg.learners.adaptive.number_keyed import (
 )
 from streamreg.learners.adaptive.number_weights import key_posterior, posterior_alone
 from streamreg.learners.adaptive.scaler import number_columns
-from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Feature, Learner, Weights
+from streamreg.learners.base import (
+    LEARN,
+    PREDICT,
+    Arrays,
+    Events,
+    Feature,
+    Learner,
+    Weights,
+    untaught,
+)
 from streamreg.settings import Settings
 
 OUTPUTS = ("mean", "std", "lower", "upper")
@@ -123,7 +132,10 @@ class Adaptive(Learner):
             suffix = f".{target}" if self.targets > 1 else ""
             figures[f"noise{suffix}"] = math.sqrt(model.noise[t])
             figures[f"drift{suffix}"] = float(model.drift[t])
-        return Weights(model.mean, model.covariance, figures, typical=model.typical)
+        is_shared = untaught(models["m"][slot]) if self.keyed else None
+        return Weights(
+            model.mean, model.covariance, figures, typical=model.typical, is_shared=is_shared
+        )
 
 
 @lean_kernel

@@ -43,6 +43,7 @@ from streamreg.learners.base import (
     Feature,
     Learner,
     Weights,
+    untaught,
 )
 from streamreg.learners.probit import log_normal_cdf, normal_cdf
 from streamreg.learners.vectors import dot
@@ -122,7 +123,10 @@ class AdaptiveBpm(Learner):
         else:
             mean, covariance, drift = posterior(models, slot, self.numbers, FILTERS)
             usual = typical(models["columns"][slot])
-        return Weights(mean, covariance, {"drift": float(drift)}, typical=usual)
+        is_shared = untaught(models["m"][slot]) if self.keyed else None
+        return Weights(
+            mean, covariance, {"drift": float(drift)}, typical=usual, is_shared=is_shared
+        )
 
 
 @lean_kernel

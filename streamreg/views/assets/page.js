@@ -3,7 +3,10 @@
 
 const REFRESH_MS = 1500;
 const PATIENCE_MS = 30000;
-const CONFIG = { displayModeBar: false, responsive: true, typesetMath: false, showTips: false };
+const CONFIG = {
+  displayModeBar: false, responsive: true, typesetMath: false, showTips: false, doubleClick: false,
+};
+const AXES = ["xaxis", "yaxis"];
 // On a touch screen, a drag must scroll the page rather than zoom a plot.
 const DRAG = matchMedia("(pointer: coarse)").matches ? false : "zoom";
 
@@ -11,7 +14,9 @@ const byId = (id) => document.getElementById(id);
 let page = JSON.parse(byId("data").textContent);
 const live = page === null;
 const chosen = { run: 0, key: null };
-const undrawn = new Map(); // each plot's element, and the figure that it should show
+const undrawn = new Set(); // the plots that do not yet show their `figure`
+let pressed = null; // the element under a held mouse button
+let revision = 0;
 const plotlyLoaded = new Promise((resume) => addEventListener("DOMContentLoaded", resume));
 
 function element(tag, className = "", text = "") {
@@ -65,25 +70,30 @@ function createPanel(panel) {
   const node = element("div", "panel");
   const body = element("div", panel.figure ? "plot" : "table");
   node.append(element("h4", "", panel.title), element("p", "note"), body);
+  if (panel.figure) {
+    const reset = element("button", "reset", "Zoom held. Click here or double-click to reset");
+    node.prepend(Object.assign(reset, { hidden: true, onclick: () => holdZoom(body, null) }));
+  }
   return node;
 }
 
 function showPanel(node, panel) {
-  node.children[1].textContent = panel.note ?? "";
+  node.querySelector(".note").textContent = panel.note ?? "";
   if (panel.table) {
     const linked = panel.table.rows.map(([first]) => live || hasKey(first));
     if (changes(node, panel)) node.lastChild.replaceChildren(table(panel.table, linked));
   } else if (changes(node, panel)) {
-    undrawn.set(node.lastChild, panel.figure);
+    undrawn.add(Object.assign(node.lastChild, { figure: panel.figure }));
   }
 }
 
 function table({ columns, rows, bars }, linked) {
-  const node = element("table");
+  const node = element("table", columns.length > 3 || columns.at(-1).kind === "code" ? "many" : "");
   node.createTHead().insertRow().append(...columns.map((c) => element("th", c.kind, c.title)));
   const body = node.createTBody();
   rows.forEach((row, place) => {
     const cells = row.map((text, column) => element("td", columns[column].kind, text));
+    cells.forEach((cell, column) => (cell.dataset.title = columns[column].title));
     if (columns[0].kind === "key" && linked[place]) cells[0].replaceChildren(keyButton(row[0]));
     if (bars.length) {
       cells[0].classList.add("bar");
@@ -152,17 +162,43 @@ function inSight(node) {
   return bottom > 0 && top < innerHeight;
 }
 
+async function draw(plot) {
+  const isNew = !plot.data;
+  const { data, layout } = structuredClone(plot.figure); // Plotly writes into what it is given
+  // Plotly drops a user's range once the figure's own has changed, so the page holds the zoom.
+  for (const axis of AXES) {
+    Object.assign(layout[axis], structuredClone(plot.zoom?.[axis]), { uirevision: ++revision });
+  }
+  await Plotly.react(plot, data, { ...layout, dragmode: DRAG, uirevision: "kept" }, CONFIG);
+  if (!isNew) return;
+  const both = (setting) => Object.fromEntries(AXES.map((axis) => [axis, setting(axis)]));
+  plot.on("plotly_relayout", (changed) => {
+    if (!Object.keys(changed).some((name) => name.includes(".range["))) return;
+    holdZoom(plot, both((axis) => ({ range: [...plot.layout[axis].range], autorange: false })));
+  });
+  plot.on("plotly_doubleclick", () => {
+    holdZoom(plot, plot.zoom ? null : both(() => ({ autorange: true })));
+  });
+}
+
+function holdZoom(plot, zoom) {
+  plot.zoom = zoom;
+  plot.parentNode.querySelector(".reset").hidden = !zoom;
+  undrawn.add(plot);
+  setTimeout(drawPlots); // once Plotly has finished with the event
+}
+
 // One plot at a time, from the top, so that the first screen appears at once.
 async function drawPlots() {
   if (document.body.ariaBusy === "true") return;
   document.body.ariaBusy = "true";
   try {
     await plotlyLoaded;
-    for (const [plot, figure] of undrawn) {
+    for (const plot of undrawn) {
       if (plot.data && !inSight(plot)) continue; // it is redrawn when it is scrolled to
+      if (plot.contains(pressed)) continue; // a redraw would end the drag
       undrawn.delete(plot);
-      const { data, layout } = structuredClone(figure); // Plotly writes into what it is given
-      await Plotly.react(plot, data, { ...layout, dragmode: DRAG, uirevision: "kept" }, CONFIG);
+      await draw(plot);
       await new Promise((resume) => setTimeout(resume));
     }
   } finally {
@@ -203,6 +239,14 @@ byId("run").onchange = ({ target }) => {
 };
 byId("key").onchange = ({ target }) => chooseKey(target.names[target.selectedIndex]);
 byId("any-key").onchange = ({ target }) => chooseKey(target.value || null);
+byId("any-key").onkeydown = (event) => event.key === "Enter" && event.target.onchange(event);
 addEventListener("scroll", drawPlots);
+addEventListener("pointerdown", ({ target }) => (pressed = target), true);
+for (const release of ["pointerup", "pointercancel"]) {
+  addEventListener(release, () => {
+    pressed = null;
+    setTimeout(drawPlots);
+  }, true);
+}
 if (live) follow();
 else show();

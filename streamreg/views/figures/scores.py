@@ -29,6 +29,9 @@ def alone(run: Run) -> Coloured:
 def stretch_means(run: Run, target: str, *path: str) -> tuple[np.ndarray, np.ndarray]:
     """The end of each stretch of samples, and a cumulative score's mean over that stretch alone."""
     points = [(s["learned"], score(s, target, *path)) for s in run.summaries if s["learned"]]
+    # Reports from before the target's type was settled have other scores.
+    if not (points := [point for point in points if point[1] is not None]):
+        return np.zeros(0), np.zeros(0)
     # A view that begins late in a long stream leaves out the stretch that it did not see.
     if len(points) == 1 or points[0][0] <= points[-1][0] / 2:
         points.insert(0, (0, 0.0))
@@ -38,13 +41,16 @@ def stretch_means(run: Run, target: str, *path: str) -> tuple[np.ndarray, np.nda
     return counts[1:], np.maximum(np.diff(counts * means) / np.diff(counts), 0)
 
 
-def error(runs: Coloured, target: str) -> Panel:
+def error(runs: Coloured, target: str) -> Panel | None:
     traces, tops = [], []
-    for run, colour in runs:
+    lasting = [pair for pair in runs if len(stretch_means(pair[0], target, pair[0].loss)[0]) > 1]
+    if not lasting:
+        return None
+    for run, colour in lasting:
         x, y = stretch_means(run, target, run.loss)
         traces.append(line(x, y, _name(run, runs), colour))
         tops.append((style.settled_range(x, y, 0 * y) or [0, 0])[1])
-    first = runs[0][0]
+    first = lasting[0][0]
     x, y = stretch_means(first, target, "baseline", first.loss)
     whose = "" if len(runs) == 1 else f", in {first.name}"
     traces.append(line(x, y, "naive", GREY, dash="dot"))
@@ -60,7 +66,7 @@ def error(runs: Coloured, target: str) -> Panel:
 def coverage(runs: Coloured, target: str) -> Panel | None:
     traces, shares = [], []
     bounded = [pair for pair in runs if score(pair[0].summary, target, "coverage") is not None]
-    for run, colour in bounded:
+    for run, colour in (pair for pair in bounded if len(pair[0].summaries) > 1):
         x = [summary["learned"] for summary in run.summaries]
         recent, overall = (
             np.array([score(summary, target, *path) for summary in run.summaries], float)

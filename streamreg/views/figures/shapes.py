@@ -69,7 +69,7 @@ def _curve(
     middle, lower, upper = _predicted(run, model, records, output, "lower", "upper")
     outcome = column(samples, "outcome")
     traces = [
-        *band(x, lower, upper, interval_name(run)),
+        *([] if run.binary else band(x, lower, upper, interval_name(run))),
         dots(column(samples, "input_1"), outcome, "outcome", opacity=0.45),
         *([] if run.binary else _draws(model, records, x)),
         line(x, middle, output, width=2.5),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from streamreg.pipeline.warnings import one_class
 from streamreg.views.history import FAIR_SAMPLES
 from streamreg.views.layout import Panel, Table, TableColumn, Tile, number, percent
 from streamreg.views.run import Run, score
@@ -16,8 +17,13 @@ def tiles(run: Run) -> list[Tile]:
     for name, title in _scores(run).items():
         spell = percent if name == "accuracy" else number
         ours, naive = score(summary, target, name), score(summary, target, "baseline", name)
-        found.append(Tile(title + suffix, spell(ours), f"naive {spell(naive)}"))
-    if "coverage" in summary:
+        shown = (
+            ("–", "only one class")
+            if one_class(summary)
+            else (spell(ours), f"naive {spell(naive)}")
+        )
+        found.append(Tile(title + suffix, *shown))
+    if "coverage" in summary and not run.binary:  # an interval of 0/1 labels is mostly 0 to 1
         promised = f"promised {run.level * 100:g}%" if run.level else ""
         covered = percent(score(summary, target, "coverage"))
         found.append(Tile("Coverage" + suffix, covered, promised))
@@ -54,6 +60,18 @@ def comparison(runs: Sequence[Run], target: str) -> Panel:
     unequal = len({run.summary["learned"] for run in runs}) > 1
     note = "They learned different numbers of samples, so compare with care." if unequal else ""
     return Panel(f"Scores on {target}", note, table=Table(columns, rows))
+
+
+def unranked(runs: Sequence[Run]) -> Panel | None:
+    """The runs whose scores are missing, or not those of the whole input."""
+    if not (rows := [[run.name, run.notice] for run in runs if run.notice]):
+        return None
+    table = Table([TableColumn("Run"), TableColumn("What happened")], rows)
+    return Panel("Runs that failed or did not finish", table=table)
+
+
+def nearest_key(key: str) -> Panel:
+    return Panel("The nearest key", table=Table([TableColumn("Key", "key")], [[key]]))
 
 
 def worst_keys(run: Run) -> Panel | None:

@@ -1,6 +1,6 @@
 """One model's weights, now and over time, and the figures that it sets for itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from streamreg.views.figures import style
 from streamreg.views.figures.style import GREY, axis, band, count_axis, figure, line
 from streamreg.views.history import downsample
-from streamreg.views.layout import Panel, Section, Table, TableColumn, number
+from streamreg.views.layout import Panel, Section, Table, TableColumn, number, present
 
 Message = Mapping[str, Any]
 
@@ -70,7 +70,31 @@ def over_time(messages: Sequence[Message]) -> list[Section]:
     ]
 
 
-def table(message: Message) -> Panel | None:
+def only(message: Message, shared: Collection[str], are_shared: bool) -> Message:
+    """With just the weights that are shared, or just the others."""
+
+    def kept(values: Message) -> Message:
+        return {
+            name: kept(value) if isinstance(value, dict) else value
+            for name, value in values.items()
+            if isinstance(value, dict) or (name in shared) == are_shared
+        }
+
+    return {**message, "weights": kept(message.get("weights", {}))}
+
+
+def tables(message: Message, shared: Collection[str]) -> list[Panel]:
+    own = f"In your units, after {message['version']:,} samples."
+    others = "Learned from other keys: this one has not had these values, or they have not varied."
+    return present(
+        [
+            _table("Latest weights", own, only(message, shared, False)),
+            _table("Shared weights", others, only(message, shared, True)),
+        ]
+    )
+
+
+def _table(title: str, note: str, message: Message) -> Panel | None:
     if not (weights := by_name(message)):
         return None
     names, columns = (
@@ -82,8 +106,7 @@ def table(message: Message) -> Panel | None:
         columns += [TableColumn("Std", "number"), TableColumn("90% credible interval", "number")]
         for row, name in zip(rows, names, strict=True):
             row += [number(weights[name].std), _interval(weights[name])]
-    note = f"In your units, after {message['version']:,} samples." + _among(names, weights)
-    return Panel("Latest weights", note, table=Table(columns, rows))
+    return Panel(title, note + _among(names, weights), table=Table(columns, rows))
 
 
 def _interval(weight: Weight) -> str:
