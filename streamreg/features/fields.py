@@ -44,6 +44,7 @@ class Reading:
     names: dict[int, str] = field(default_factory=dict)
     spellings: list[tuple[Ints, pl.Series]] = field(default_factory=list)
     faults: dict[int, str] = field(default_factory=dict)
+    doubts: dict[str, str] = field(default_factory=dict)  # by field, for the user
 
     def add(self, name: str, kind: int, numbers: Floats) -> None:
         self.codes.append(self.code(name) | kind)
@@ -120,7 +121,8 @@ class Field:
             unread = rows[texts[rows]]
             for row in unread[column.texts.gather(unread).str.contains(DAY_AND_MONTH)].tolist():
                 if doubt := self.clock.doubt(self.name, column.texts[row]):
-                    into.faults.setdefault(row, doubt)
+                    into.doubts[self.name] = f"{doubt}. Until then, such a date is a category"
+                    break
         self._read_names(column, texts, self.name, CATEGORY, into)
         self._read_names(column, column.marks == marks.UNKNOWN, self.name, UNKNOWN, into)
         self._read_names(column, column.marks == marks.ITEM, self._list, CATEGORY, into)
@@ -166,11 +168,8 @@ def _read_one(field: Field, value: str | float) -> tuple[Cell, ...]:
         return ((code | UNKNOWN, _hashed(field.name, name)),)
     if type(value) is Item:
         return ((_code(field._list) | CATEGORY, _hashed(field._list, name)),)
-    if re.search(clock.dated, str(value)):
-        if not math.isnan(seconds := clock.read_one(value)):
-            return ((code | TIME, seconds / DAY),)
-        if re.match(DAY_AND_MONTH, str(value)) and (doubt := clock.doubt(field.name, value)):
-            raise InputError(doubt)
+    if re.search(clock.dated, str(value)) and not math.isnan(seconds := clock.read_one(value)):
+        return ((code | TIME, seconds / DAY),)
     return ((code | CATEGORY, _hashed(field.name, name)),)
 
 

@@ -38,6 +38,7 @@ class Records:
     values: Values
     faults: dict[int, str]
     keys: pl.Series | None  # as JSON
+    doubts: dict[str, str]  # by field: how it was read, where the user may have meant otherwise
 
     def refuse(self, row: int, reason: str) -> None:
         self.status[row] |= UNUSABLE
@@ -92,7 +93,8 @@ class Schema:
         status[list(faults)] |= UNUSABLE
         status[list(reading.faults)] |= BAD_FEATURES
         values = _as_values(reading, heads)
-        return Records(batch, status, ids, heads, labels, values, reading.faults | faults, keys)
+        faults, doubts = reading.faults | faults, reading.doubts | self._doubt_unit(heads["time"])
+        return Records(batch, status, ids, heads, labels, values, faults, keys, doubts)
 
     def read_roles(self, record: Record) -> tuple[int, float]:
         """One record's key and time. Raises where `read` would find a fault."""
@@ -109,17 +111,6 @@ class Schema:
         if time is not None and math.isnan(seconds):
             raise InputError("the record's time cannot be read")
         return hashing.hash_name(names[1]) if settings.key else UNKEYED, seconds
-
-    def doubts(self, first: Records) -> list[str]:
-        """What to say of a stream's first time, if as a count of days it is near today."""
-        seconds = first.heads["time"][~np.isnan(first.heads["time"])]
-        if self.clock.format or not len(seconds) or not 10_000 <= seconds[0] < 60_000:
-            return []
-        return [
-            f"{self.settings.time!r} begins at {seconds[0]:g}, which is read as seconds but may be"
-            " days since 1970, or a spreadsheet's: say which with --time-format days, excel or"
-            " seconds"
-        ]
 
     def holds_named(self, name: str) -> bool:
         """Whether a role or `--features` names something inside this field."""
@@ -177,6 +168,17 @@ class Schema:
         heads["key_spelling"] = spelt = keys ^ (1 + texts.str.starts_with('"').to_numpy())
         reading.spellings.append((spelt, texts))
         return literals
+
+    def _doubt_unit(self, times: Floats) -> dict[str, str]:
+        """If the earliest time, as a count of days, is near today."""
+        first = np.fmin.reduce(times, initial=np.inf) if self.settings.time else np.inf
+        if self.clock.format or not 10_000 <= first < 60_000:
+            return {}
+        return {
+            "": f"{self.settings.time!r} begins at {first:g}, which is read as seconds but may be"
+            " days since 1970, or a spreadsheet's: say which with --time-format days, excel or"
+            " seconds"
+        }
 
     def _read_names(self, batch: Batch, field: str | None, faults: dict[int, str]) -> Ints:
         """Ids and keys go into every prediction, which must fit a broker's message."""

@@ -168,6 +168,10 @@ class Model:
         self._opening.drop_stray_fields()
         return self._learn_again(kind)
 
+    def read_times_as(self, time_format: str | None) -> None:
+        self.settings = msgspec.structs.replace(self.settings, time_format=time_format)
+        self.schema, self._predictor = Schema(self.settings), None
+
     def replaced(self, settings: Settings) -> "Model":
         """A blank model with other settings, in the same store."""
         self._store.pop(PART, None)

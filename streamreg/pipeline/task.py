@@ -76,8 +76,6 @@ class Task:
     def process(self, batch: Batch) -> Results:
         results, start = Results(self.counts["records"]), 0
         records, predicted = self.model.schema.read(batch), np.zeros(batch.size, bool)
-        if not self.counts["records"]:
-            self.model.notices += self.model.schema.doubts(records)
         while start < batch.size:  # once, unless a label changes the target's type
             stop, new_type = self.model.check_labels(records, start)
             if self.join:
@@ -99,8 +97,8 @@ class Task:
             self.metrics.add(samples, self.model)
             start = stop
         self._count(batch, results)
-        results.notices = self.notices(at_end=False) + self.warnings.attendance.take(
-            batch, results.records_before, predicted, self.model.schema
+        results.notices = self.notices(at_end=False) + self.warnings.of_records(
+            records, results.records_before, predicted, self.model.schema
         )
         return results
 
@@ -112,6 +110,11 @@ class Task:
         running = msgspec.structs.replace(
             self.settings, model=self.model.name, target_type=self.model.target.family
         )
+        # A job that has met dates which it cannot read must be able to learn their form.
+        if is_told := bool(settings and settings.time_format and not running.time_format):
+            running = msgspec.structs.replace(
+                running, time_format=settings and settings.time_format
+            )
         difference = settings and settings.difference(running)
         if settings and difference:
             if self.metrics.learned or self._would_strand_waiting(settings):
@@ -120,6 +123,8 @@ class Task:
                     " to change a setting, start anew (a worker needs a new --name)"
                 )
             self._start_anew(settings)
+        elif is_told:
+            self.model.read_times_as(running.time_format)
         before, self.runtime = (
             self.runtime,
             msgspec.structs.replace(runtime.over(self.runtime), max_keys=None),
@@ -127,7 +132,7 @@ class Task:
         if not (self.settings.id and self.settings.time) and not runtime.expire_after:
             self.runtime = msgspec.structs.replace(self.runtime, expire_after=None)
         self.runtime.require_usable(self.settings)
-        return bool(difference) or self.runtime != before
+        return bool(difference) or is_told or self.runtime != before
 
     def release_delayed(self) -> None:
         """Deliver the labels that `--delay` still holds, as the end of the input would."""

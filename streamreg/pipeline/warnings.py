@@ -14,7 +14,7 @@ from streamreg.data.batch import Batch
 from streamreg.data.column import TEXT, Column
 from streamreg.errors import InputError, suggestion
 from streamreg.features.fields import covers
-from streamreg.features.schema import Schema
+from streamreg.features.schema import Records, Schema
 
 _PATIENCE = 100  # records, before a field's absence is worth a warning
 _ESSENTIAL = "target", "id", "key", "time", "basis", "features"
@@ -70,6 +70,14 @@ class Warnings:
         unsaid = {subject: text for subject, text in warnings if subject not in self._said}
         self._said.update(unsaid)
         return list(unsaid.values())
+
+    def of_records(
+        self, records: Records, before: int, predicted: Bools, schema: Schema
+    ) -> list[str]:
+        """Of how fields were read, and of those that have stopped coming."""
+        # The time's unit is in doubt only at the start: a clock from zero passes the same values.
+        doubts = [(("doubt", n), text) for n, text in records.doubts.items() if n or not before]
+        return self.news(doubts) + self.attendance.take(records.batch, before, predicted, schema)
 
     def absences(self) -> Iterator[tuple[object, str]]:
         for name in self.unseen:

@@ -9,6 +9,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from streamreg.configure import configure
 from streamreg.data import frames
 from streamreg.data.batch import everything
 from streamreg.data.column import NUMBER, TEXT, Column, read_text
@@ -17,6 +18,7 @@ from streamreg.errors import InputError, SettingsError
 from streamreg.estimators import Regressor
 from streamreg.features.fields import Field, Reading
 from streamreg.features.values import CATEGORY, KIND, TIME
+from streamreg.pipeline.task import Task
 from streamreg.settings import Settings
 from tests.support.pipeline import run
 
@@ -120,7 +122,7 @@ def test_a_date_in_a_plain_field_is_a_time(text):
     assert reading.numbers[reading.codes.index(code)].tolist() == [days]
 
 
-@pytest.mark.parametrize("options", [{}, {"time": "d"}, {"basis": "calendar:d"}])
+@pytest.mark.parametrize("options", [{"time": "d"}, {"basis": "calendar:d"}])
 def test_a_stream_rejects_a_date_that_could_be_two_until_it_is_told(options):
     records = [{"d": date, "x": 1, "y": 2} for date in ("13/02/2026", "01/02/2026")]
     (row, reason), *others = run(records, model="ridge", **options).reasons.items()
@@ -128,6 +130,15 @@ def test_a_stream_rejects_a_date_that_could_be_two_until_it_is_told(options):
     assert not run(records, model="ridge", time_format="%d/%m/%Y", **options).reasons
     with pytest.raises(InputError, match="could swap"):
         Regressor("ridge", **options).predict_one({"d": "01/02/2026"})
+
+
+def test_a_feature_with_such_a_date_loses_no_record_and_a_job_can_be_told_later():
+    records = [{"d": date, "y": 2} for date in ("13/02/2026", "01/02/2026")]
+    result = run(records, model="ridge")
+    assert result.summary["learned"] == 2 and "--time-format" in result.notices[0]
+    result.task.checkpoint()
+    told = Task(configure(target="y", time_format="%d/%m/%Y"), result.task.store)
+    assert told.model.predict({"d": "01/02/2026"}) == told.model.predict({"d": "2026-02-01"})
 
 
 @pytest.mark.parametrize(

@@ -113,10 +113,11 @@ class Adaptive(Learner):
     def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
         if self.keyed:
             return super().prepare(models, shared, events)
-        answering = open_calibration(models), records(models["seen"], LABELS), self.level
-        room = np.arange(len(events.slots)), np.empty_like(events.flags)
-        ensemble = open_ensemble(models, self.numbers, FILTERS)
-        return partial(_walk_alone, *ensemble, *answering, models["clock"], *room, events)
+        ensemble, work = open_ensemble(models, self.numbers, FILTERS)
+        calibration, seen = open_calibration(models), records(models["seen"], LABELS)
+        order, forecasts = np.arange(len(events.slots)), np.empty_like(events.flags)
+        arguments = ensemble, work, calibration, seen, self.level, models["clock"], order, forecasts
+        return partial(_walk_alone, *arguments, events)
 
     def _blank_stream(self, slots: int) -> Arrays:
         own = {"clock": np.zeros(slots), "seen": blank_records(LABELS, slots, self.targets)}

@@ -6,7 +6,7 @@ So an expert earns weight only by what it knew in time, however late labels come
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -136,9 +136,10 @@ def blank_ensemble(slots: int, filters: Floats, targets: int, width: int) -> Arr
 def open_ensemble(arrays: Arrays, numbers: Bools, filters: Floats) -> tuple[Ensemble, Work]:
     types = {"columns": COLUMN, "start": COLUMN, "noise": NOISE, "tails": TAIL}
     types["quarantines"] = quarantine.QUARANTINE
-    ensemble = Ensemble(
-        *(records(arrays[n], types[n]) if n in types else arrays[n] for n in Ensemble._fields)
-    )
+    opened: list[Any] = [
+        records(arrays[n], types[n]) if n in types else arrays[n] for n in Ensemble._fields
+    ]
+    ensemble = Ensemble(*opened)
     width, (_, targets, inputs) = len(numbers), ensemble.stack_m.shape
     sizes = width, width, width, targets, inputs, inputs
     return ensemble, Work(numbers, filters, *map(np.empty, sizes))
