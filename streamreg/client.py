@@ -15,7 +15,7 @@ from streamreg.brokers import connect
 from streamreg.data.batch import Record
 from streamreg.errors import StateError, StreamregError
 from streamreg.fork import require_polars_threads
-from streamreg.pipeline import model
+from streamreg.pipeline import saving
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.model_store import key_score, part_name
 from streamreg.runtime.model_topic import ModelFollower
@@ -68,6 +68,16 @@ class LiveModel:
         with self._lock:
             return self._task_of(record).predict(record)
 
+    def explain(self, record: Record) -> dict[str, Any]:
+        """Each field's contribution. With "(base)", they add up to the prediction's mean.
+
+        For yes/no they add up to the log of the odds, and for classes to the log of the likeliest
+        one's probability.
+        """
+        self._require_own_process()
+        with self._lock:
+            return self._task_of(record).explain(record)
+
     def draw(
         self, records: Sequence[Record], random: np.random.Generator | None = None
     ) -> list[Any]:
@@ -83,10 +93,15 @@ class LiveModel:
                 by_key[self._task_of(record).key_of(record)].append(place)
             for places in by_key.values():
                 task = self._task_of(records[places[0]])
-                targets = task.settings.target
+                target = task.target
+                names = target.classes if target.has_classes else task.settings.target
                 rows = task.draw([records[place] for place in places], random).tolist()
                 for place, row in zip(places, rows, strict=True):
-                    drawn[place] = dict(zip(targets, row, strict=True)) if row[1:] else row[0]
+                    drawn[place] = (
+                        dict(zip(names, row, strict=False))
+                        if row[1:] or target.has_classes
+                        else row[0]
+                    )
         return [drawn[place] for place in range(len(records))]
 
     @property
@@ -160,10 +175,12 @@ class LiveModel:
 
     def _take(self, follower: ModelFollower, changed: Mapping[int, set[str]]) -> None:
         for task, names in changed.items():
-            if model.PART in follower.parts[task] and (seal := follower.seals[task]):
+            if saving.PART in follower.parts[task] and (seal := follower.seals[task]):
                 # Whatever the model writes goes to the chain's front, and is dropped with it.
-                store = ChainMap({model.PART: follower.parts[task][model.PART]}, self._parts[task])
-                latest = Model.open(store)
+                shared = {
+                    n: follower.parts[task][n] for n in saving.PARTS if n in follower.parts[task]
+                }
+                latest = Model.open(ChainMap(shared, self._parts[task]))
                 with self._lock:
                     self._parts[task].update({name: follower.parts[task][name] for name in names})
                     self._tasks[task] = latest  # which may read those parts

@@ -8,7 +8,7 @@ import re
 import sys
 import zlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from enum import Enum
 from functools import cache, partial
@@ -29,6 +29,7 @@ Ints = NDArray[np.int64]
 Flags = NDArray[np.uint8]
 Bools = NDArray[np.bool_]
 
+Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -117,6 +118,16 @@ def direct(call: partial[Any]) -> Callable[[], Any]:
 @cache
 def _second_core(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1)
+
+
+@cache
+def _background(process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1)
+
+
+def in_background(work: Callable[[], Result]) -> Future[Result]:
+    """For long work, which must not hold up `side_by_side`."""
+    return _background(os.getpid()).submit(work)
 
 
 def side_by_side(first: partial[None], second: partial[None], worthwhile: bool) -> None:

@@ -20,7 +20,9 @@ from streamreg.settings import FIELDS, Fields, Runtime, Settings, declared, flag
 Group = Mapping[str, Any]
 Values = dict[str, Any]
 Command = Callable[..., None]
-_TARGET_TYPES = "number or yes-no"  # `targets` imports numba, which --help must not wait for
+_TARGET_TYPES = (
+    "number, count, yes-no or classes"  # `targets` imports numba, which --help must not wait for
+)
 
 
 def _option(kind: Any, metavar: str | None, text: str, *flags: str) -> Any:

@@ -1,60 +1,141 @@
-"""The estimator of yes/no."""
+"""The estimator of yes/no and of classes."""
 
-from functools import lru_cache
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
+import polars as pl
 from river import base
 from river.utils import dataframe
 
 from streamreg import learners
-from streamreg.compiled import Bools
 from streamreg.data import frames
 from streamreg.data.batch import Record
 from streamreg.errors import InputError
-from streamreg.estimators.online import Online
-from streamreg.targets import YesNo
-from streamreg.targets.labels import read_column
+from streamreg.estimators.online import TARGET, Online, require_equal_length
+from streamreg.targets import Classes, Undecided, YesNo
+from streamreg.targets.labels import MINUS_ONE, NONE, ZERO, class_of, kind_of, read_column
+
+
+class _Label(NamedTuple):
+    answer: float
+    number: int  # of its class
+    code: int
 
 
 class Classifier(Online, base.Classifier):
-    """Any of streamreg's Bayes Point Machines. The parameters are the command line's options.
+    """Any of streamreg's models of yes/no or classes. The parameters are the command line's options.
 
-    >>> classifier = Classifier("bpm")
-    >>> classifier.learn_one({"x": 1}, True)
-    >>> classifier.predict_one({"x": 1})
-    True
+    Labels that all read as yes or no are predicted as False and True, and others as themselves.
+
+    >>> classifier = Classifier()
+    >>> for _ in range(3):
+    ...     classifier.learn_one({"legs": 2}, "bird")
+    ...     classifier.learn_one({"legs": 4}, "cat")
+    >>> classifier.predict_one({"legs": 4})
+    'cat'
     """
 
     _family = "yes-no"
+    _labels: Mapping[Any, _Label] = {}  # the caller's own, in the order in which they came
 
-    def __init__(self, model: str = learners.default(_family), **options: Any) -> None:
-        super().__init__(model, **options)
+    @property
+    def _multiclass(self) -> bool:
+        return self.model == learners.DEFAULT
 
     def learn_one(self, x: Record, y: Any) -> None:
-        self._model.learn(x, (_answer(y),))
+        label = self._label(y)
+        target = label.number if self._model.target.has_classes else label.answer
+        self._model.learn(x, (target,), label.code)
+
+    def learn_many(self, X: Any, y: Any) -> dict[str, Any]:
+        require_equal_length(X, column := frames.labels(y))
+        names, values = column.names(), np.asarray(y, object).ravel()
+        rows = np.flatnonzero(column.has_value)
+        firsts = rows[names.gather(rows).arg_unique().to_numpy()].tolist()
+        found = {names[row]: self._label(values[row]) for row in firsts}
+        answers, codes = np.zeros((len(X), 1)), np.full(len(X), NONE)
+        if found:
+            places = names.gather(rows).cast(pl.Enum(found)).to_physical().to_numpy()
+            answers[rows, 0], _, codes[rows] = np.array(list(found.values()))[places].T
+        start = 0
+        for samples in (pieces := self._read_many(X, [])):
+            own, start = slice(start, start + samples.size), start + samples.size
+            self._model.teach(samples, answers[own], codes[own])
+        return self._outputs(pieces)
 
     def predict_proba_one(self, x: Record, **_: Any) -> dict[Any, float]:
-        probability = self._model.predict_first(x)
+        if (family := self._model.target.family) == "classes":
+            by_name = self._model.predict(x)["probabilities"]
+            return dict(zip(self._classes(), by_name.values(), strict=False))
+        probability = self._model.predict_first(x) if family == "yes-no" else 0.5
         return {False: 1 - probability, True: probability}
 
     def predict_proba_many(self, X: Any) -> Any:
-        """For a data frame, one like it with the columns False and True, as in River.
+        """For a data frame, one like it with a column for each class, as in River.
 
-        For an array, which has no such columns, the probability of true for each row.
+        For an array, a column for each class in the order in which they came; or for yes/no, just
+        the probability of true.
         """
-        probability = self.predict_dist_many(X)["probability"]
+        found = self.predict_dist_many(X)
+        if self._model.target.has_classes:
+            plain = found["probabilities"]
+            by_class = dict(zip(self._classes(), plain.T, strict=False))
+        else:
+            by_class = {False: 1 - (plain := found["probability"]), True: plain}
         if not hasattr(X, "columns"):
-            return probability
-        by_class = {False: 1 - probability, True: probability}
+            return plain
         return dataframe.to_native_frame(by_class, like=dataframe.into_frame(X))
 
-    def predict_many(self, X: Any) -> Bools:
-        return self.predict_dist_many(X)["probability"] > 0.5
+    def predict_many(self, X: Any) -> Any:
+        found = self.predict_dist_many(X)
+        return found["class"] if "class" in found else found["probability"] > 0.5
 
+    def _outputs(self, pieces: Any) -> dict[str, Any]:
+        found = super()._outputs(pieces)
+        if not self._model.target.has_classes:
+            return found
+        numbers = np.nan_to_num(found["class"], nan=-1).astype(np.int64)
+        classes = np.array([*self._classes(), None], object)[numbers]
+        return {"class": classes, "probabilities": np.column_stack([found["probabilities"]])}
 
-@lru_cache(maxsize=64, typed=True)
-def _answer(label: Any) -> float:
-    (kind,), (number,) = read_column(frames.labels([label]))
-    if kind not in YesNo.takes:
-        raise InputError(f"the label {label!r} is not {YesNo.expected}")
-    return float(number == 1)
+    def _classes(self) -> list[Any]:
+        return list({label.number: own for own, label in self._labels.items()}.values())
+
+    def _label(self, y: Any) -> _Label:
+        try:
+            return self._labels[y]
+        except KeyError:
+            self._labels = {**self._labels, y: self._admit(y)}
+        except TypeError:
+            raise InputError(f"the label {y!r} is not a single value") from None
+        return self._labels[y]
+
+    def _admit(self, y: Any) -> _Label:
+        """A new label may show the type: 0 and 1 are no and yes until a third class comes."""
+        (kind,), (number,) = read_column(column := frames.labels([y]))
+        kinds = {kind, *(kind_of(np.array(label.code)).item() for label in self._labels.values())}
+        is_answer = kind in YesNo.takes and not (
+            self._model.may_change and kinds >= {ZERO, MINUS_ONE}
+        )
+        if kind != NONE and isinstance(self._model.target, Undecided):
+            if isinstance(y, bool | np.bool_) or not is_answer:
+                self._begin([TARGET], "yes-no" if is_answer else "classes")
+            else:
+                self._model.change_type(YesNo)
+        elif (
+            kind != NONE
+            and not is_answer
+            and self._model.may_change
+            and self._model.target.family == "yes-no"
+        ):
+            self._model.change_type(Classes)
+        if kind == NONE or not (is_answer or self._model.target.has_classes):
+            advice = ": for several classes, give target_type='classes'" * (
+                self._multiclass and kind != NONE
+            )
+            raise InputError(f"the label {y!r} is not {self._model.target.expected}{advice}")
+        code = self._model.label_code(kind, column.names()[0])
+        if (place := class_of(np.array(code)).item()) < 0:
+            raise InputError(f"the label {y!r} is not {Classes.expected}")
+        return _Label(float(number == 1), place, code)

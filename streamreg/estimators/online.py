@@ -11,8 +11,10 @@ from streamreg.compiled import Floats
 from streamreg.configure import configure
 from streamreg.data import frames
 from streamreg.data.batch import Record
+from streamreg.data.column import Column
 from streamreg.errors import InputError, SettingsError
 from streamreg.pipeline.model import Model, RecordError
+from streamreg.pipeline.samples import Samples
 from streamreg.settings import Settings, declared
 
 TARGET = "<target>"  # no feature's name, so that a feature may be called y
@@ -24,15 +26,22 @@ class Online:
 
     _family: ClassVar[str]
 
-    def __init__(self, model: str, **options: Any) -> None:
+    def __init__(self, model: str = learners.DEFAULT, **options: Any) -> None:
         # River's `clone` reads the parameters back under these names.
         self.model, self.options = model, options
         for name in options.keys() & _OF_STREAMS:
             raise SettingsError(f"an estimator has no option {name!r}: that is for streams")
-        if learners.named(model).family != self._family:
-            other = "Regressor" if self._family == "yes-no" else "Classifier"
-            raise SettingsError(f"the model {model!r} belongs in a {other}")
         self._begin([TARGET])
+        if (family := self._model.target.family) != "undecided" and (family == "number") != (
+            self._family == "number"
+        ):
+            other = "Regressor" if family == "number" else "Classifier"
+            what = (
+                f"the model {model!r}"
+                if model != learners.DEFAULT
+                else f"the target type {family!r}"
+            )
+            raise SettingsError(f"{what} belongs in a {other}")
 
     def predict_dist_one(self, x: Record) -> dict[str, Any]:
         """The fields of a prediction message: `mean`, `std`, `lower`, `upper`, or `probability`."""
@@ -54,8 +63,15 @@ class Online:
         """The fields of a weights message: `weights`, `std`, `covariance` and so on."""
         return self._model.weights()
 
-    def _begin(self, targets: Sequence[str]) -> None:
-        self._model = Model(configure(target=targets, model=self.model, **self.options), {})
+    def explain(self, x: Record) -> dict[str, Any]:
+        """Each field's contribution, as `LiveModel.explain` gives it."""
+        return self._model.explain(self._features(x))
+
+    def _begin(self, targets: Sequence[str], target_type: str | None = None) -> None:
+        if self.model == learners.DEFAULT and self._family == "number":
+            target_type = "number"
+        options = {"target_type": target_type} | self.options
+        self._model = Model(configure(target=targets, model=self.model, **options), {})
 
     def _features(self, x: Record) -> Record:
         """With another name for a feature that has a target's, as when both are numbered."""
@@ -65,11 +81,17 @@ class Online:
         return {f"{n} (feature)" if str(n) in targets else n: value for n, value in x.items()}
 
     def _run_many(self, X: Any, labels: Sequence[Any]) -> dict[str, Floats]:
+        pieces = self._read_many(X, labels)
+        for samples in pieces:
+            self._model.run(samples)
+        return self._outputs(pieces)
+
+    def _read_many(self, X: Any, labels: Sequence[Any]) -> list[Samples]:
         """With a column of labels for each target, or none. A bad row raises before any is run."""
         model, start, pieces = self._model, 0, []
         columns = [frames.labels(y) for y in labels]
-        if columns and len(columns[0].marks) != len(X):
-            raise InputError(f"there are {len(X)} rows and {len(columns[0].marks)} targets")
+        for column in columns:
+            require_equal_length(X, column)
         for batch in frames.batches(X, model.schema.wants):
             own = dict(self._features(batch.columns))
             targets = zip(model.settings.target, columns, strict=False)
@@ -79,8 +101,10 @@ class Online:
             except RecordError as error:
                 raise InputError(f"{error} in row {start + error.row}") from None
             start += batch.size
-        for samples in pieces:
-            model.run(samples)
+        return pieces
+
+    def _outputs(self, pieces: Sequence[Samples]) -> dict[str, Any]:
+        model = self._model
         out = np.concatenate([np.zeros((0, model.out_width)), *(piece.out for piece in pieces)])
         return {n: v if v.shape[1] > 1 else v[:, 0] for n, v in model.outputs(out).items()}
 
@@ -93,3 +117,8 @@ class Online:
             given = {n: state[n] for n in declared(Settings) if state.get(n) is not None}
             state = {"model": given.pop("model"), "options": given, "_model": state["_single"]}
         self.__dict__.update(state, _model=Model.open(dict(state["_model"])))
+
+
+def require_equal_length(X: Any, labels: Column) -> None:
+    if len(labels.marks) != len(X):
+        raise InputError(f"there are {len(X)} rows and {len(labels.marks)} targets")

@@ -7,21 +7,14 @@ from typing import Any
 import numpy as np
 from river import base
 
-from streamreg import learners, limits
+from streamreg import limits
 from streamreg.compiled import Floats
 from streamreg.data.batch import Record
 from streamreg.errors import InputError
 from streamreg.estimators.online import TARGET, Online
 
 
-class _Numeric(Online):
-    _family = "number"
-
-    def __init__(self, model: str = learners.default(_family), **options: Any) -> None:
-        super().__init__(model, **options)
-
-
-class Regressor(_Numeric, base.Regressor):
+class Regressor(Online, base.Regressor):
     """Any of streamreg's models of a number. The parameters are the command line's options.
 
     >>> regressor = Regressor("bayes", alpha=1, beta=0.25, intercept=False)
@@ -29,6 +22,8 @@ class Regressor(_Numeric, base.Regressor):
     >>> round(regressor.predict_one({"x": 1}), 9)
     0.4
     """
+
+    _family = "number"
 
     def learn_one(self, x: Record, y: float) -> None:
         is_plain = type(y) is float and -limits.MAGNITUDE <= y <= limits.MAGNITUDE
@@ -44,9 +39,10 @@ class Regressor(_Numeric, base.Regressor):
         return self.predict_dist_many(X)["mean"]
 
 
-class MultiTargetRegressor(_Numeric, base.MultiTargetRegressor):
-    """Several numbers at once, from one factorisation. The first label names the targets."""
+class MultiTargetRegressor(Online, base.MultiTargetRegressor):
+    """Several numbers at once. The first label names the targets."""
 
+    _family = "number"
     _keys: Sequence[Any] = ()  # the caller's own, where they are not the targets' names
 
     def learn_one(self, x: Record, y: Mapping[Any, float], **_: Any) -> None:

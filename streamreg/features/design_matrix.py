@@ -13,9 +13,9 @@ from streamreg import hashing
 from streamreg.compiled import Flags, Floats, Ints, inlined, lean_kernel
 from streamreg.features import bases
 from streamreg.features import vocabulary as v
-from streamreg.features.values import KIND, NUMBER, TIME, UNKNOWN, Heads
+from streamreg.features.values import KIND, NUMBER, TIME, UNKNOWN, WORD, Heads
 from streamreg.features.vocabulary import Tables
-from streamreg.learners.base import LEARN, NEW_INDICATORS, NEW_NUMBERS
+from streamreg.learners.base import LEARN, NEW_INDICATORS, NEW_NUMBERS, SOURCE_SHIFT
 from streamreg.learners.simd import scratch
 
 
@@ -53,7 +53,7 @@ def encode(
         for f in range(len(fields)):
             x[f] = math.nan
         for j in range(len(phi)):
-            phi[j] = 0.0
+            phi[j] = math.nan if tables.registers[v.SUMMARISES] else 0.0
         is_plain, sparse = True, 0  # plain: only numbers that have features
         for c in range(np.uint64(first), np.uint64(last)):
             f, kind = hashing.get(known, codes[c] & ~KIND), codes[c] & KIND
@@ -67,7 +67,10 @@ def encode(
                 and kind > TIME
                 and (v.is_value(fields, f, kind) if f >= 0 else kind != UNKNOWN)
             ):
-                blocks.hashes[i, sparse] = int(numbers[c])
+                source = max(fields[f, v.OTHER], 0) if f >= 0 else 0
+                blocks.hashes[i, sparse] = int(numbers[c]) | source << SOURCE_SHIFT
+                if source and kind != WORD and math.isnan(phi[source]):
+                    phi[source] = numbers[c]
                 sparse += 1
         for s in range(sparse, blocks.hashes.shape[1]):
             blocks.hashes[i, s] = 0
@@ -139,6 +142,8 @@ def _count(tables: Tables, codes: Ints, numbers: Floats) -> None:
                 v.count_new_field(tables, codes[c])
                 passed_over, previous = True, codes[c]
         elif kind == NUMBER:
+            if tables.registers[v.SUMMARISES]:
+                v.count_code(tables, f, codes[c], numbers[c])
             v.count_number(fields, f, numbers[c])
         elif kind == TIME:
             fields[f, v.TIMES] += 1

@@ -24,6 +24,7 @@ from streamreg.features.values import CATEGORY, NUMBER, TIME, UNKNOWN, WORD, fie
 
 Cell = tuple[int, float]
 _WORD = r"\w+"
+_PHRASE, _SENTENCE = 1, 5  # spaces, from which a value has words, and is no longer also a category
 
 
 class Words(NamedTuple):
@@ -67,6 +68,7 @@ class Field:
     bound: float = limits.MAGNITUDE
     clock: Clock = IN_UTC
     is_local: bool = False  # a time that the calendar is taken from
+    finds_text: bool = False  # whether a value of several words is read as those
 
     def read(self, column: Column, into: Reading) -> None:
         if self.declared == "time":
@@ -123,6 +125,11 @@ class Field:
                 if doubt := self.clock.doubt(self.name, column.texts[row]):
                     into.doubts[self.name] = f"{doubt}. Until then, such a date is a category"
                     break
+        if self.finds_text:
+            spaces = column.texts.str.count_matches(" ", literal=True).fill_null(0).to_numpy()
+            if len(rows := np.flatnonzero(texts & (spaces >= _PHRASE))):
+                self._read_words(column, rows, into)
+            texts &= spaces < _SENTENCE
         self._read_names(column, texts, self.name, CATEGORY, into)
         self._read_names(column, column.marks == marks.UNKNOWN, self.name, UNKNOWN, into)
         self._read_names(column, column.marks == marks.ITEM, self._list, CATEGORY, into)
@@ -151,9 +158,7 @@ def _read_one(field: Field, value: str | float) -> tuple[Cell, ...]:
     if name is None or (mark == marks.UNKNOWN and field.declared not in (None, "category")):
         return ()
     if field.declared == "text":
-        ascii_words = re.findall(_WORD, name.lower()) if name.isascii() else None
-        words = dict.fromkeys(ascii_words or _words_of(pl.Series([name]))[0])
-        return tuple((code | WORD, _hashed(field.name, word)) for word in words)
+        return _word_cells(field, name)
     if field.declared == "category":
         return ((code | CATEGORY, _hashed(field.name, name)),)
     if field.declared == "time":
@@ -170,7 +175,14 @@ def _read_one(field: Field, value: str | float) -> tuple[Cell, ...]:
         return ((_code(field._list) | CATEGORY, _hashed(field._list, name)),)
     if re.search(clock.dated, str(value)) and not math.isnan(seconds := clock.read_one(value)):
         return ((code | TIME, seconds / DAY),)
-    return ((code | CATEGORY, _hashed(field.name, name)),)
+    spaces = str(value).count(" ") * field.finds_text
+    category = ((code | CATEGORY, _hashed(field.name, name)),) if spaces < _SENTENCE else ()
+    return category + (_word_cells(field, name) if spaces >= _PHRASE else ())
+
+
+def _word_cells(field: Field, text: str) -> tuple[Cell, ...]:
+    words = re.findall(_WORD, text.lower()) if text.isascii() else _words_of(pl.Series([text]))[0]
+    return tuple((_code(field.name) | WORD, _hashed(field.name, w)) for w in dict.fromkeys(words))
 
 
 def read_times(name: str, column: Column, clock: Clock, faults: dict[int, str]) -> Floats:

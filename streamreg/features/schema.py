@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from streamreg import hashing, limits
+from streamreg import hashing, learners, limits
 from streamreg.compiled import Flags, Floats, Ints, kernel
 from streamreg.data.batch import LABEL, TOMBSTONE, Batch, Record, field_of
 from streamreg.data.column import name_of
@@ -54,7 +54,8 @@ class Schema:
         for term in self.terms:
             for name, _ in term.slopes:
                 self._declare_for(term, name)
-        self.reads_words = bool(settings.text)
+        self._finds_text = (settings.model or learners.DEFAULT) == learners.DEFAULT
+        self.reads_words = bool(settings.text) or self._finds_text
         self.field = lru_cache(maxsize=1 << 14)(self._field)
         self.wants = lru_cache(maxsize=1 << 14)(self._wants)
 
@@ -78,7 +79,7 @@ class Schema:
         keys = self._read_keys(batch, heads, reading)
         heads["time"] = self._read_times(batch, reading.faults)
         kinds, labels = read_labels(batch, settings.target, faults)
-        heads["label_kind"], labelled = kinds, kinds != NONE
+        heads["label_code"], labelled = kinds, kinds != NONE
         status = np.zeros(batch.size, np.uint8)
         if batch.roles is not None:
             alone = batch.roles == LABEL
@@ -123,7 +124,9 @@ class Schema:
         if name in self.basis_fields:
             return self.basis_fields[name]
         return (
-            Field(name, self._declared(name), clock=self.clock) if self._is_feature(name) else None
+            Field(name, self._declared(name), clock=self.clock, finds_text=self._finds_text)
+            if self._is_feature(name)
+            else None
         )
 
     def _wants(self, name: str) -> bool:

@@ -24,12 +24,13 @@ HEAD = np.dtype(
         ("last", np.int64),
         ("key", np.int64),
         ("key_spelling", np.int64),
-        ("label_kind", np.int64),
+        ("label_code", np.int64),
         ("time", np.float64),
     ]
 )
 Heads = np.ndarray
 UNKEYED = 1  # the key of every record, when there is no --key
+STRANGER = 2  # the key whose blank model answers for all keys that have none
 
 
 def field_code(name: str) -> int:

@@ -9,6 +9,7 @@ A feature costs every later row, so it must be earned:
   value, like an id, gets few.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -25,7 +26,8 @@ from streamreg.features.values import (
     Values,
     field_code,
 )
-from streamreg.learners.base import Feature, Kind
+from streamreg.learners.base import Feature, Kind, Learner
+from streamreg.table import combine
 
 TRIAL = 8  # samples whose fields all get features, so that a wide table is exact from its first row
 UNPROVEN = 32  # fields that have features, and have not yet proved common
@@ -33,18 +35,19 @@ MOST_VALUES, AT_SIGHT, AT_SIGHT_WITHOUT_REPEATS = 256, 64, 12
 COMMON, WINDOW = 6, 2048  # sightings, within so many samples
 _CANDIDATES = 3 * limits.FIELDS
 _TAG_SETTLES = 32  # numbers
+_ID_SAMPLES, _ID_NAME = 500, r"(?i:(^|[\W_])(id|code|zip)$)|[a-z](Id|ID|Code)$"
 _WORTH_A_WARNING = 50  # samples
 _SHOWN_LENGTH = 60  # of a category's value in its feature's name
 
 # A row of `Tables.fields`. First the features of its number and of `(other)`. Then counts: of its
 # cells by kind, of the numbers that were 1, of those that were no counts, of its values that have
 # features, and of those of them that are yet to be counted. Last whether it has repeated a value,
-# is declared to be no number, and is a tag.
+# is declared to be no number, has had a fraction, has repeated a number, and is a tag.
 FEATURE, OTHER, NUMBERS, TIMES, TEXTS, WORDS, ONES, UNLIKE_COUNTS, VALUES = range(9)
-FRESH, REPEATS, DECLARED, IS_TAG = range(9, 13)
+FRESH, REPEATS, DECLARED, UNLIKE_CODES, REPEATED_NUMBER, IS_TAG = range(9, 15)
 NONE, UNDER_BASIS = -1, -2
 # `Tables.registers`. PASSED_OVER counts the samples that had a field without a feature.
-SAMPLES, CANDIDATES, PASSED_OVER, ROOM, NEEDED = range(5)
+SAMPLES, CANDIDATES, PASSED_OVER, ROOM, NEEDED, SUMMARISES = range(6)
 # What a cell is to the model. From NEW_FIELD on, it has earned a feature.
 KNOWN, SKIPPED, RARE, NEW_FIELD, NEW_NUMBER, NEW_VALUE, NEW_OTHER = range(7)
 
@@ -57,10 +60,15 @@ class Tables(NamedTuple):
 
 
 class Vocabulary:
-    """Categories of a `hashed` learner need no features, and get names only to be shown."""
+    """Categories of a `hashed` learner need no features, and get names only to be shown.
 
-    def __init__(self, schema: Schema, hashed: bool, saved: "Saved | None" = None) -> None:
-        self._schema, self.hashed = schema, hashed
+    For one that summarises, a field of categories or words has one feature, in place of `(other)`.
+    """
+
+    def __init__(
+        self, schema: Schema, learner: type[Learner], saved: "Saved | None" = None
+    ) -> None:
+        self._schema, self.hashed, self._summarises = schema, learner.hashed, learner.summarises
         header, arrays = saved or ({}, {})
         self.fields: list[str] = header.get("fields", [])
         self.features = [Feature(name, Kind(kind)) for name, kind in header.get("features", [])]
@@ -76,7 +84,7 @@ class Vocabulary:
             hashing.table_of(hashes, places, 2 * limits.FEATURES),
             arrays.get("fields", np.zeros((0, IS_TAG + 1), np.int64)),
             hashing.table_of(candidates[:, 0].copy(), candidates[:, 1].copy(), _CANDIDATES),
-            np.r_[arrays.get("registers", [0, 0, 0]), 0, 0],
+            np.r_[arrays.get("registers", [0, 0, 0]), 0, 0, learner.summarises],
         )
         if not saved:
             self._add_declared()
@@ -100,7 +108,7 @@ class Vocabulary:
         kinds = {}
         for name, row in zip(self.fields, self.tables.fields.tolist(), strict=True):
             counts = {"number": row[NUMBERS], "time": row[TIMES], "category": row[TEXTS]}
-            usual = "text" if row[WORDS] else max(counts, key=counts.__getitem__)
+            usual = "text" if row[WORDS] > 4 * row[TEXTS] else max(counts, key=counts.__getitem__)
             field = self._schema.field(name)
             kinds[name] = (field and field.declared) or usual
         return kinds
@@ -123,12 +131,25 @@ class Vocabulary:
         unseen = ~fields[:, NUMBERS : WORDS + 1].any(axis=1) & (fields[:, FEATURE] != UNDER_BASIS)
         for f in np.flatnonzero(unseen).tolist() if registers[SAMPLES] else ():
             yield ("prior", f), f"no sample has had {self.fields[f]!r}, which --prior names"
+        is_whole = (fields[:, UNLIKE_CODES] == 0) & (fields[:, NUMBERS] >= _ID_SAMPLES)
+        for f in np.flatnonzero(is_whole).tolist() if self._summarises else ():
+            if not fields[f, REPEATED_NUMBER] or re.search(_ID_NAME, self.fields[f]):
+                yield ("id", f), _like_an_id(self.fields[f], fields[f, REPEATED_NUMBER])
         # A field may look like an id at first, and then repeat few enough values for all.
         for f in () if self.hashed else np.flatnonzero(fields[:, OTHER] != NONE).tolist():
             if not (
                 is_open(fields, f) or fields[f, WORDS] or fields[f, NUMBERS] > fields[f, TEXTS]
             ):
                 yield ("crowded", f), _crowded(self.fields[f], fields[f, REPEATS])
+
+    def owners(self) -> dict[int, str]:
+        """The field of each feature that has just one, or of a term the first."""
+        owners = {
+            int(row[c]): name for name, row in self.rows() for c in (FEATURE, OTHER) if row[c] > 0
+        }
+        return owners | {
+            f: t.slopes[0][0] for f, t in zip(self.terms, self._schema.terms, strict=True)
+        }
 
     def rows(self) -> Iterator[tuple[str, Ints]]:
         return zip(self.fields, self.tables.fields, strict=True)
@@ -147,7 +168,7 @@ class Vocabulary:
                     elif verdict == NEW_VALUE:
                         self._add_value(name, int(number), spelt.get(int(number)))
                     else:
-                        self._add_feature_of(name, other=verdict == NEW_OTHER)
+                        self._add_feature_of(name, verdict == NEW_OTHER, code & KIND == TIME)
                     self.tables.registers[ROOM] = self._room
         self._measure()
 
@@ -198,11 +219,15 @@ class Vocabulary:
         self.tables = self.tables._replace(fields=np.concatenate([self.tables.fields, row]))
         self.fields.append(name)
 
-    def _add_feature_of(self, field: str, other: bool) -> None:
-        if other:
+    def _add_feature_of(self, field: str, other: bool, is_time: bool = False) -> None:
+        if other and self._summarises:
+            self._row(field)[OTHER] = self._add_feature(f"{field}=(any)", Kind.CATEGORY)
+        elif other:
             self._row(field)[OTHER] = self._add_indicator(f"{field}=(other)")
         else:
-            self._row(field)[FEATURE] = self._add_feature(field, Kind.NUMBER)
+            self._row(field)[FEATURE] = self._add_feature(
+                field, Kind.TIME if is_time and self._summarises else Kind.NUMBER
+            )
 
     def _add_value(self, field: str, hashed: int, value: str | None, shown: bool = False) -> None:
         if value is None or (len(value) > _SHOWN_LENGTH and not shown):
@@ -227,6 +252,14 @@ class Vocabulary:
 
 
 Saved = tuple[Mapping[str, Any], Mapping[str, np.ndarray]]
+
+
+def _like_an_id(name: str, repeats: bool) -> str:
+    if repeats:
+        return (
+            f"{name!r} looks like a code, and is read as a number: --categorical learns each value"
+        )
+    return f"{name!r} looks like an id, as its whole numbers never repeat: you can --ignore it"
 
 
 def _crowded(name: str, repeats: bool) -> str:
@@ -288,6 +321,8 @@ def judge(tables: Tables, code: int, number: float, at_sight: bool) -> int:
         return KNOWN if fields[f, FEATURE] != NONE else NEW_NUMBER if has_room else SKIPPED
     if not is_value(fields, f, kind):
         return SKIPPED
+    if tables.registers[SUMMARISES]:
+        return KNOWN if fields[f, OTHER] != NONE else NEW_OTHER if has_room else SKIPPED
     if hashing.get(tables.known, int(number)) != hashing.MISSING:
         return KNOWN
     if has_room and fields[f, VALUES] < MOST_VALUES:  # noqa: SIM102
@@ -318,6 +353,16 @@ def count_number(fields: Ints, f: int, number: float) -> None:
 
 
 @inlined
+def count_code(tables: Tables, f: int, code: int, number: float) -> None:
+    """Whether a field's first numbers are whole, and whether any comes twice."""
+    fields = tables.fields
+    if fields[f, NUMBERS] < _ID_SAMPLES and not fields[f, UNLIKE_CODES]:
+        fields[f, UNLIKE_CODES] = number != np.floor(number)
+        if not fields[f, REPEATED_NUMBER]:
+            fields[f, REPEATED_NUMBER] = _sight(tables, combine(code, int(number % 2.0**52))) > 1
+
+
+@inlined
 def count_text(tables: Tables, f: int, kind: int, hashed: int, is_known: bool) -> None:
     fields = tables.fields
     if kind != UNKNOWN:
@@ -325,7 +370,7 @@ def count_text(tables: Tables, f: int, kind: int, hashed: int, is_known: bool) -
     if is_known:  # a value's first sample is counted after it got its feature
         fields[f, REPEATS] |= fields[f, FRESH] == 0
         fields[f, FRESH] = max(fields[f, FRESH] - 1, 0)
-    elif fields[f, VALUES] < MOST_VALUES:
+    elif fields[f, VALUES] < MOST_VALUES and not tables.registers[SUMMARISES]:
         fields[f, REPEATS] |= _sight(tables, hashed) > 1
 
 

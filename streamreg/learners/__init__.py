@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from streamreg.learners.base import Learner
 
 MODELS = {
+    "auto": "auto.learner:Auto",
     "adaptive": "adaptive.number:Adaptive",
     "bayes": "exact.bayes:Bayes",
     "ridge": "exact.ridge:Ridge",
@@ -20,12 +21,9 @@ MODELS = {
     "bpm": "exact.bpm:Bpm",
     "sparse-bpm": "exact.sparse_bpm:SparseBpm",
 }
-# For each family of target, when no model is named.
-DEFAULTS = {"number": "adaptive", "yes-no": "adaptive-bpm"}
-
-
-def default(family: str) -> str:
-    return DEFAULTS.get(family, DEFAULTS["number"])
+DEFAULT = "auto"
+# It alone predicts every family of target.
+_AUTO = {"yes-no": "auto.learner:AutoYesNo", "classes": "auto.learner:AutoClasses"}
 
 
 def named(model: str) -> "type[Learner]":
@@ -37,18 +35,21 @@ def named(model: str) -> "type[Learner]":
 
 
 def chosen(settings: Settings, family: str = "number") -> "type[Learner]":
-    """The learner that the settings name, or else the default for the family of target."""
-    if settings.model is None and family not in DEFAULTS:
+    """The learner that the settings name, for this family of target."""
+    if (model := settings.model or DEFAULT) != DEFAULT:
+        return named("ols" if settings.l2 == 0 else model)  # where Φ lacks rank, ridge's limit
+    if family == "undecided":
         return pkgutil.resolve_name(f"{__name__}.base:Untaught")
-    if settings.l2 == 0:  # the limit of ridge, which only ols reaches where Φ lacks rank
-        return named("ols")
-    return named(settings.model or DEFAULTS[family])
+    found = "auto.several:AutoSeveral" if settings.target[1:] else _AUTO.get(family, MODELS[model])
+    return pkgutil.resolve_name(f"{__name__}.{found}")
 
 
 def require_suited(settings: Settings, family: str) -> None:
-    learner = named(model := settings.model or default(family))
+    model = settings.model or DEFAULT
+    learner = chosen(settings, family) if model == DEFAULT else named(model)
     if learner.family != family:
-        raise SettingsError(f"--model {model} does not predict --target-type {family}")
+        several = " for several targets" if settings.target[1:] else ""
+        raise SettingsError(f"--model {model} does not predict --target-type {family}{several}")
     for name, (_, option) in declared(Settings).items():
         given = isinstance(option, LearnerOption) and getattr(settings, name) is not None
         if given and name not in learner.options:

@@ -11,11 +11,11 @@ arrays with one slot per key. Three invariants make a stream replayable:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,11 @@ from streamreg.settings import Settings
 PREDICT, LEARN = 1, 2
 NEW_NUMBERS, NEW_INDICATORS = range(2)  # the columns of `Events.unseen`
 
+SOURCE_SHIFT = 52  # in `Sparse.hashes`, the bits from here on are the feature of the cell's field
+
 Arrays = dict[str, Floats]
+Shared = dict[str, Any]  # arrays, unless the learner says how to save it
+Outputs = Mapping[str, Any]  # by name: arrays of samples × targets
 Rows = tuple[Floats, Floats, Ints, Flags, Floats]  # phi, targets, slots, flags, out
 
 
@@ -33,6 +37,8 @@ class Kind(IntEnum):
     INTERCEPT = 0  # always 1, and first
     NUMBER = 1
     INDICATOR = 2  # 1 for one value of a category, else 0
+    CATEGORY = 3  # for a learner that summarises: the hash of the field's value, or NaN
+    TIME = 4  # for such a learner: days since 1970
 
 
 class Feature(NamedTuple):
@@ -45,6 +51,8 @@ class Sparse(NamedTuple):
 
     hashes: Ints  # events × the most cells of any: those of its categories and words, then zeros
     keys: Ints
+    times: Floats  # local seconds, or NaN
+    lags: Floats  # each target a day before, then each a week before, as known when predicted
 
 
 class Events(NamedTuple):
@@ -76,6 +84,8 @@ class Weights:
     variance: Floats | None = None  # targets × features, where there is no full covariance
     typical: Floats | None = None  # what a learner that takes missing features puts in their place
     is_shared: Bools | None = None  # the features whose weights a key has from other keys alone
+    # How much each feature matters, and the roles "key", "time" and "target" (its history).
+    importance: dict[int | str, float] | None = None
 
 
 def untaught(means: Floats) -> Bools:
@@ -92,10 +102,12 @@ class Learner(ABC):
     takes_missing: ClassVar[bool] = False
     # Whether categories and words come in the sparse block, and `weights_at` publishes the weights.
     hashed: ClassVar[bool] = False
+    # Whether it is also given a feature for each field of categories, and the words of any text.
+    summarises: ClassVar[bool] = False
     refines: ClassVar[bool] = False  # whether `refine` improves on one pass
 
-    def __init__(self, settings: Settings, features: Sequence[Feature]) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, features: Sequence[Feature], classes: int = 0) -> None:
+        self.settings, self.classes = settings, classes
         self.features = tuple(features)
         self.width = len(self.features)
         self.targets = len(settings.target)
@@ -114,31 +126,33 @@ class Learner(ABC):
     def blank(self, slots: int) -> Arrays:
         """Models that have learned nothing. The first axis of each array is the slot."""
 
-    def blank_shared(self) -> Arrays:
+    def blank_shared(self) -> Shared:
         """What all keys have in common, before any label."""
         return {}
 
     @abstractmethod
-    def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
+    def step(self, models: Arrays, shared: Shared, events: Events) -> None:
         """Predict and learn each event in turn, in place."""
 
-    def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
+    def prepare(self, models: Arrays, shared: Shared, events: Events) -> partial[None]:
         """`step`, for a caller that refills these very arrays and calls it again."""
         return partial(self.step, models, shared, events)
 
     @abstractmethod
-    def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
+    def weights(self, models: Arrays, shared: Shared, slot: int) -> Weights:
         """One model's weights. Changes nothing."""
 
-    def weights_at(self, shared: Arrays, key: int, values: Ints) -> Weights:
+    def weights_at(self, shared: Shared, key: int, values: Ints) -> Weights:
         """A hashed learner's weights: for its features, then for the values with these hashes."""
         raise NotImplementedError
 
-    def draw(self, shared: Arrays, events: Events, random: np.random.Generator) -> Floats:
+    def draw(
+        self, models: Arrays, shared: Shared, events: Events, random: np.random.Generator
+    ) -> Floats:
         """A hashed learner's wᵀφ, events × targets, under one draw of w."""
         raise NotImplementedError
 
-    def complaint(self, shared: Arrays) -> str | None:
+    def complaint(self, shared: Shared) -> str | None:
         """What the user should hear, if the settings have not suited the stream."""
         return None
 
@@ -147,7 +161,7 @@ class Learner(ABC):
         return events.phi
 
     def refine(
-        self, models: Arrays, shared: Arrays, slot: int, phi: Floats, targets: Floats, passes: int
+        self, models: Arrays, shared: Shared, slot: int, phi: Floats, targets: Floats, passes: int
     ) -> dict[str, float]:
         """Replace a model by `passes` passes over all the rows it has learned; return figures."""
         return {}
@@ -162,8 +176,19 @@ class Learner(ABC):
         """Models of `narrow`, whose features are the first of this learner's."""
         return overlay(self.blank(max(map(len, models.values()), default=0)), models)
 
-    def widen_shared(self, shared: Arrays, narrow: "Learner") -> Arrays:
+    def widen_shared(self, shared: Shared, narrow: "Learner") -> Shared:
         return overlay(self.blank_shared(), shared)
+
+    def saved_shared(self, shared: Shared, to_learn: bool) -> Arrays:
+        """Unless it is `to_learn` on, only what predictions need."""
+        return shared
+
+    def restored_shared(self, arrays: Arrays) -> Shared:
+        return self.blank_shared() | arrays
+
+    def split(self, out: Floats) -> Outputs:
+        count = self.targets
+        return {name: out[:, f * count : (f + 1) * count] for f, name in enumerate(self.outputs)}
 
 
 class Untaught(Learner):
@@ -174,10 +199,10 @@ class Untaught(Learner):
     def blank(self, slots: int) -> Arrays:
         return {}
 
-    def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
+    def step(self, models: Arrays, shared: Shared, events: Events) -> None:
         events.out[events.flags & PREDICT != 0] = 0.0
 
-    def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
+    def weights(self, models: Arrays, shared: Shared, slot: int) -> Weights:
         return Weights(np.zeros((self.targets, self.width)))
 
 

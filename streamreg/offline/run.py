@@ -167,7 +167,7 @@ class Run:
             if self._stop.is_set():
                 return
             if serialization.array_bytes(store[name := part_name(key)]) != full:
-                store[name] = part = model.parts([key])[name]
+                store[name] = part = model.key_parts([key])[name]
                 full = serialization.array_bytes(part)
 
     @property

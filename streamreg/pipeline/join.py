@@ -43,11 +43,10 @@ class Join:
         if saved:
             header, held = serialization.unpack(saved)
             held["heads"], self._values = values.restored(header["texts"], held)
-            lacking = out_width - held["issued"].shape[1]
-            held["issued"] = np.pad(held["issued"], ((0, 0), (0, lacking)))
         self._buffer = b.holding(held, len(held["entries"]) + _SPARE_ENTRIES)
         self._cells, self._spellings = len(self._values.codes), self._values.spellings.size
         self._tick_before = 0
+        self.widen(out_width)
 
     @property
     def size(self) -> int:
@@ -91,6 +90,12 @@ class Join:
 
     def keep_predictions(self, samples: Samples) -> None:
         join_rules.keep_predictions(self._buffer, samples.out, samples.baseline, self._tick_before)
+
+    def widen(self, out_width: int) -> None:
+        """For a model whose predictions have grown, by a new class."""
+        if lacking := out_width - self._out_width:
+            issued = np.pad(self._buffer.issued, ((0, 0), (0, lacking)))
+            self._buffer = self._buffer._replace(issued=issued)
 
     def reissue(self, reissue: Reissue) -> None:
         held = b.contents(self._buffer)

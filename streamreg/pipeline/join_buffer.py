@@ -11,6 +11,7 @@ import numpy as np
 
 from streamreg import hashing
 from streamreg.compiled import Floats, Ints, inlined
+from streamreg.features.history import RULES
 from streamreg.features.values import HEAD, Heads
 
 # A row of `Buffer.entries`. SAMPLE is where the prediction will be, in the batch under way.
@@ -30,7 +31,7 @@ COUNTED = (
 EXPIRED, REPLACED, JOINED, REPEATED, TOO_LATE, LABELS_EXPIRED = range(COUNTS, COUNTS + len(COUNTED))
 # A row of `Buffer.departed`, after the ID, and the fates. A record that left WHOLE had a label and
 # few fields. It may yet prove to have been only a label, so its signature and label are kept.
-FATE, SIGNATURE, LABEL_KIND = range(1, 4)
+FATE, SIGNATURE, LABEL_CODE = range(1, 4)
 UNLABELLED, PAIRED, WHOLE = range(3)
 REMEMBERED = 1 << 17
 CLOCK = 15  # event time is what most of this many recent records say
@@ -76,9 +77,9 @@ def nothing(targets: int, out_width: int) -> dict[str, np.ndarray]:
         "stamps": np.zeros(0),
         "labels": np.zeros((0, targets)),
         "issued": np.zeros((0, out_width)),
-        "baseline": np.zeros((0, targets)),
+        "baseline": np.zeros((0, len(RULES) * targets)),
         "registers": np.zeros(COUNTS + len(COUNTED) - TICKS, np.int64),
-        "departed": np.zeros((0, LABEL_KIND + 1), np.int64),
+        "departed": np.zeros((0, LABEL_CODE + 1), np.int64),
         "departed_labels": np.zeros((0, targets)),
         "clock": np.full(CLOCK, np.nan),
         "label_signatures": np.zeros(LABEL_SIGNATURES, np.int64),

@@ -54,7 +54,7 @@ def by_id(
             rejected[i] = True
         elif labelled and holds == b.FEATURES:
             _learn_kept(buffer, entry, samples, s, i)
-            _label(samples, s, heads[i].label_kind, labels[i])
+            _label(samples, s, heads[i].label_code, labels[i])
             s += 1
             b.remember(registers, table, departed, ids[i], b.PAIRED)
             registers[b.JOINED] += 1
@@ -76,17 +76,17 @@ def by_id(
                 departed[~entry, b.ID] = 0  # the id is in use again
                 hashing.remove(table, ids[i])
             if labelled:
-                _label(samples, s, heads[i].label_kind, labels[i])
+                _label(samples, s, heads[i].label_code, labels[i])
             if holds == b.LABEL:
                 if not labelled:
-                    _label(samples, s, buffer.heads[entry].label_kind, buffer.labels[entry])
+                    _label(samples, s, buffer.heads[entry].label_code, buffer.labels[entry])
                 b.remember(registers, table, departed, ids[i], b.PAIRED)
                 registers[b.REPEATED if labelled else b.JOINED] += 1
             elif signature:
                 place = b.remember(registers, table, departed, ids[i], b.WHOLE)
-                departed[place, b.SIGNATURE], departed[place, b.LABEL_KIND] = (
+                departed[place, b.SIGNATURE], departed[place, b.LABEL_CODE] = (
                     signature,
-                    heads[i].label_kind,
+                    heads[i].label_code,
                 )
                 copy(buffer.departed_labels[place], labels[i])
             elif (
@@ -94,7 +94,7 @@ def by_id(
                 and fate == b.WHOLE
                 and _is_other_half(cells, departed[~entry, b.SIGNATURE])
             ):
-                _label(samples, s, departed[~entry, b.LABEL_KIND], buffer.departed_labels[~entry])
+                _label(samples, s, departed[~entry, b.LABEL_CODE], buffer.departed_labels[~entry])
                 _note_label_signature(buffer.label_signatures, departed[~entry, b.SIGNATURE])
                 b.remember(registers, table, departed, ids[i], b.PAIRED)
             elif ids[i] and not labelled:
@@ -145,7 +145,7 @@ def delayed(
             if delay_seconds and not stamps[entry] + delay_seconds <= now:
                 break
             _learn_kept(buffer, entry, samples, s, i)
-            _label(samples, s, buffer.heads[entry].label_kind, buffer.labels[entry])
+            _label(samples, s, buffer.heads[entry].label_code, buffer.labels[entry])
             s += 1
         _predict(records, i, samples, s)
         if status[i] & HAS_TARGET:
@@ -181,7 +181,7 @@ def _predict(records: Incoming, i: int, samples: Outgoing, s: int) -> None:
 @inlined
 def _label(samples: Outgoing, s: int, kind: int, label: Floats) -> None:
     heads, _, flags, labels, _, _, _ = samples
-    heads[s].label_kind = kind
+    heads[s].label_code = kind
     flags[s] |= LEARN
     copy(labels[s], label)
 

@@ -1,21 +1,25 @@
 """How good the issued predictions were beside the baseline's, and the latest ones for plots."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from streamreg.compiled import Floats, Ints, lean_kernel
+from streamreg.features.history import DAY_AGO, RULES
 from streamreg.features.values import Heads, field_code
 from streamreg.learners.base import LEARN
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.samples import Samples
 
-# Each measure has, for each target, these sums over all samples and then over the recent ones.
-COUNT, OURS, BASELINE, RECENT = range(4)
+# A measure has, for us and then each rule, and for each target, a count and a total: over all
+# samples, and then over the recent ones.
+OURS = 0
+COUNT, TOTAL, RECENT = range(3)
 BINS = 10
 _RECENT_DECAY = 1 - 1 / 500
-_PLOTTED, _PLOTTED_INPUTS = 128, 2
+_PLOTTED, _PLOTTED_INPUTS, _PAIRS = 128, 2, 400
 
 
 class Metrics:
@@ -27,53 +31,69 @@ class Metrics:
 
     def add(self, samples: Samples, model: Model) -> None:
         learned, target = samples.where(LEARN), model.target
-        if not len(labels := target.encode(samples.labels[learned])):
+        heads = samples.heads[learned]
+        if not len(labels := target.encode(samples.labels[learned], heads["label_code"])):
             return
         origins = samples.origins[learned]
-        issued = slice(None) if (origins == np.arange(len(origins))).all() else origins
-        out = samples.out[issued][: len(labels)]
-        ours = target.score(out[:, : labels.shape[1]], labels)
-        theirs = target.score(samples.baseline[issued][: len(labels)], labels)
-        scores, fields = (
-            dict(zip(target.measures, zip(ours, theirs, strict=True), strict=True)),
-            model.outputs(out),
-        )
+        issued = slice(len(labels)) if (origins == np.arange(len(origins))).all() else origins
+        fields = target.fields(outputs := model.split(samples.out[issued]))
+        rules = samples.baseline[issued].reshape(len(labels), len(RULES), -1).swapaxes(0, 1)
+        by_rule = target.score_rules(rules[: self._rules(model)], labels, self.sums)
+        for m, ours in enumerate(target.score({**outputs, **fields}, labels)):
+            sums = self._sums(target.measures[m], model)
+            for whose, scores in enumerate([ours, *by_rule[:, m]]):
+                _accumulate(sums[whose], np.ascontiguousarray(scores))
         if "lower" in fields:
             covered = np.where(np.isnan(fields["lower"]), np.nan, 1.0)
             covered *= (fields["lower"] <= labels) & (labels <= fields["upper"])
-            scores["coverage"] = covered, covered
-        for name, pair in scores.items():
-            _accumulate(self._sums(name, model), *pair)
+            _accumulate(self._sums("coverage", model)[OURS], covered)
         if "probability" in fields:
             _bin(self.sums["reliability"], fields["probability"][:, 0].copy(), labels[:, 0].copy())
+        if target.has_classes:
+            self._confuse(labels[:, 0], fields["class"][:, 0])
         self.learned += len(labels)
-        self._keep_latest(samples, samples.heads[learned][-_PLOTTED:], labels, fields, model)
+        self._keep_latest(samples, heads[-_PLOTTED:], labels, fields, model)
 
     def summary(self, model: Model) -> dict[str, Any]:
-        def mean(measure: str, part: int, recent: bool = False) -> Any:
-            power, at = 0.5 if measure == "rmse" else 1, RECENT * recent
-            rows = self._sums(measure, model)[:, at:].tolist()
-            values = [(row[part] / row[COUNT]) ** power if row[COUNT] else None for row in rows]
-            return (
-                dict(zip(model.settings.target, values, strict=True)) if values[1:] else values[0]
-            )
+        """The baseline is the rule that is best by each measure, in hindsight."""
+        target, names = model.target, model.settings.target
 
-        measures, loss = model.target.measures, model.target.measures[0]
-        scores = {name: mean(name, OURS) for name in measures}
-        recent = {loss: mean(loss, OURS, True), "baseline": mean(loss, BASELINE, True)}
-        if "lower" in model.outputs(np.zeros((0, model.out_width))):
+        def means(measure: str, recent: bool = False) -> Floats:
+            """For us and each rule, and each target."""
+            sums = self._sums(measure, model)[: 1 + self._rules(model), :, RECENT * recent :]
+            with np.errstate(invalid="ignore"):
+                return (sums[..., TOTAL] / sums[..., COUNT]) ** (0.5 if measure == "rmse" else 1)
+
+        def best(measure: str) -> Ints:
+            sums = self._sums(measure, model)[1 : 1 + self._rules(model), :, COUNT]
+            losses = means(measure)[1:] * (-1 if measure == "accuracy" else 1)
+            # In a state that was migrated, the newer rules have not seen the same samples.
+            return 1 + np.where(sums >= np.maximum(0.9 * sums[0], 1), losses, np.inf).argmin(axis=0)
+
+        def shown(measure: str, whose: Ints | int = OURS, recent: bool = False) -> Any:
+            values = means(measure, recent)[whose, np.arange(len(names))].tolist()
+            return by_target([None if math.isnan(value) else value for value in values])
+
+        def by_target(values: list[Any]) -> Any:
+            return dict(zip(names, values, strict=True)) if values[1:] else values[0]
+
+        scores, loss = {name: shown(name) for name in target.measures}, target.loss
+        recent = {loss: shown(loss, OURS, True), "baseline": shown(loss, best(loss), True)}
+        if "lower" in self._fields(model):
             scores["coverage"], recent["coverage"] = (
-                mean("coverage", OURS, r) for r in (False, True)
+                shown("coverage", OURS, r) for r in (False, True)
             )
         if counts := self.label_counts(model):
             scores["label_counts"] = counts
-        return scores | {
-            "baseline": {name: mean(name, BASELINE) for name in measures},
-            "recent": recent,
-        }
+        baseline = {name: shown(name, best(name)) for name in target.measures}
+        baseline["rule"] = by_target([RULES[rule - 1] for rule in best(target.measures[0])])
+        return scores | {"baseline": baseline, "recent": recent}
 
     def label_counts(self, model: Model) -> dict[str, int]:
         """By class, if the target has classes."""
+        if model.target.has_classes:
+            counts = self.sums.get("class_counts", np.zeros(0)).astype(int).tolist()
+            return dict(zip(model.target.classes, counts, strict=False))
         if "log_loss" not in model.target.measures:
             return {}
         count, _, true = self.sums["reliability"].sum(axis=0).tolist()
@@ -85,18 +105,46 @@ class Metrics:
     def plots(self, model: Model) -> dict[str, Any]:
         """Columns of the latest samples since the last call, for the first target."""
         names = ["sample", "outcome", *(f"input_{n + 1}" for n in range(_PLOTTED_INPUTS))]
-        names += [
-            *model.outputs(np.zeros((0, model.out_width))),
-            *["key_hash"] * bool(model.settings.key),
-        ]
+        names += [*self._fields(model), *["key_hash"] * bool(model.settings.key)]
         plots: dict[str, Any] = {"samples": self.latest or {name: [] for name in names}}
         self.latest = {}
-        if "log_loss" in model.target.measures:
+        if model.target.has_classes:
+            plots["confusions"] = self._confusions(model.target.classes)
+        elif "log_loss" in model.target.measures:
             plots["reliability"] = self.sums["reliability"].tolist()
         return plots
 
+    @staticmethod
+    def _rules(model: Model) -> int:
+        """How many of them apply."""
+        return len(RULES) if model.settings.time else DAY_AGO
+
+    @staticmethod
+    def _fields(model: Model) -> list[str]:
+        """Those that are one number a prediction."""
+        fields = model.target.fields(model.split(np.zeros((0, model.out_width))))
+        return [name for name in fields if name != "probabilities"]
+
     def _sums(self, measure: str, model: Model) -> Floats:
-        return self.sums.setdefault(measure, np.zeros((len(model.settings.target), 2 * RECENT)))
+        if measure not in self.sums:
+            self.sums[measure] = np.zeros((1 + len(RULES), len(model.settings.target), 2 * RECENT))
+        return self.sums[measure]
+
+    def _confuse(self, labels: Floats, predicted: Floats) -> None:
+        pairs = np.c_[labels, predicted][~np.isnan(predicted)].astype(np.int64)
+        counts = self.sums.get("confusions", np.zeros((0, 0)))
+        counts = np.pad(counts, (0, max(pairs.max(initial=-1) + 1 - len(counts), 0)))
+        np.add.at(counts, tuple(pairs.T), 1)
+        self.sums["confusions"] = counts
+
+    def _confusions(self, classes: list[str]) -> list[tuple[str, str, int]]:
+        """The commonest pairs of a label and the class that was predicted, with their counts."""
+        counts = self.sums.get("confusions", np.zeros((0, 0)))
+        order = np.argsort(-counts, axis=None, kind="stable")[
+            : min(np.count_nonzero(counts), _PAIRS)
+        ]
+        pairs = zip(*np.unravel_index(order, counts.shape), strict=True) if len(order) else ()
+        return [(classes[label], classes[said], int(counts[label, said])) for label, said in pairs]
 
     def _keep_latest(
         self,
@@ -122,7 +170,9 @@ class Metrics:
                     field_code(numbers[n]),
                     found,
                 )
-        columns |= {name: values[-count:, 0] for name, values in fields.items()}
+        columns |= {
+            name: values[-count:, 0] for name, values in fields.items() if name != "probabilities"
+        }
         if model.settings.key:
             columns["key_hash"] = heads["key"]
         earlier = self.latest if self.latest.keys() == columns.keys() else {}
@@ -130,17 +180,16 @@ class Metrics:
 
 
 @lean_kernel
-def _accumulate(sums: Floats, ours: Floats, baseline: Floats) -> None:
+def _accumulate(sums: Floats, scores: Floats) -> None:
     """In order, so that batching changes no bit. A NaN is no score."""
     for k in range(len(sums)):
-        count, total, other, recent, recent_total, recent_other = sums[k]
-        for i in range(len(ours)):
-            if not np.isnan(ours[i, k]):
-                count, total, other = count + 1, total + ours[i, k], other + baseline[i, k]
+        count, total, recent, recent_total = sums[k]
+        for i in range(len(scores)):
+            if not np.isnan(scores[i, k]):
+                count, total = count + 1, total + scores[i, k]
                 recent = _RECENT_DECAY * recent + 1
-                recent_total = _RECENT_DECAY * recent_total + ours[i, k]
-                recent_other = _RECENT_DECAY * recent_other + baseline[i, k]
-        for column, value in enumerate((count, total, other, recent, recent_total, recent_other)):
+                recent_total = _RECENT_DECAY * recent_total + scores[i, k]
+        for column, value in enumerate((count, total, recent, recent_total)):
             sums[k, column] = value
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from streamreg.features import values
 from streamreg.features import vocabulary as v
 from streamreg.features.bases import parse
+from streamreg.features.history import RULES
 from streamreg.features.values import (
     CATEGORY,
     HEAD,
@@ -96,11 +97,17 @@ def _task(header: Header, arrays: Arrays, runtime: Header, family: str) -> tuple
     sums, counts = np.pad(arrays.pop("sums"), ((0, 0), (0, 1))), header["counts"]
     loss, second = ("log_loss", "accuracy") if family == "yes-no" else ("mae", "rmse")
     columns = {
-        loss: [0, 1, 3, 7, 8, 9],
-        second: [0, 2, 4, -1, -1, -1],
-        "coverage": [5, 6, 6, 10, 11, 11],
+        loss: [[0, 1, 7, 8], [0, 3, 7, 9]],
+        second: [[0, 2, -1, -1], [0, 4, -1, -1]],
+        "coverage": [[5, 6, 10, 11], [-1] * 4],
     }
-    arrays |= {measure: sums[:, places] for measure, places in columns.items()}
+    for measure, places in columns.items():
+        arrays[measure] = np.pad(
+            sums[:, places].swapaxes(0, 1), ((0, len(RULES) - 1), (0, 0), (0, 0))
+        )
+    if family == "yes-no":
+        arrays["rule_hits"] = np.zeros((len(RULES), 3))
+        arrays["rule_hits"][0, 0] = sums[0, 0]
     warnings = header["unseen"], counts["records"] - counts["tombstones"]
     return {
         "runtime": runtime,
@@ -125,7 +132,7 @@ def _waiting(
     heads["last"] = np.cumsum(present.sum(axis=1))
     heads["first"][1:] = heads["last"][:-1]
     heads["key"], heads["key_spelling"], heads["time"] = keys, keys, held["stamps"]
-    heads["label_kind"] = labels.ANSWER if family == "yes-no" else labels.NUMBER
+    heads["label_code"] = labels.ANSWER if family == "yes-no" else labels.NUMBER
     # Format 1 saved a model for every key that it had predicted, and that has the key's spelling.
     parts = {key: store.get(part_name(key)) for key in np.unique(keys).tolist()}
     literals = {key: unpack(part)[0]["key"] for key, part in parts.items() if part}
@@ -135,6 +142,8 @@ def _waiting(
     targets = held["labels"].shape[1]
     # The notes that followed a prediction's fields have changed, and the learner makes them anew.
     issued = held["issued"][:, :-targets][:, : 1 if family == "yes-no" else 4 * targets]
+    rules = np.full((len(issued), len(RULES) * targets), np.nan)
+    rules[:, :targets] = held["issued"][:, -targets:]
     fresh = join_buffer.nothing(targets, 1)
     return {"texts": texts}, fresh | arrays | {
         "entries": np.column_stack([ids, holds, ticks]),
@@ -142,9 +151,5 @@ def _waiting(
         "departed": np.pad(held["departed"], ((0, 0), (0, 2))),
         "departed_labels": np.zeros((len(held["departed"]), targets)),
         **{name: held[name] for name in ("stamps", "labels", "clock")},
-        **(
-            {}
-            if family == "undecided"
-            else {"issued": issued, "baseline": held["issued"][:, -targets:]}
-        ),
+        **({} if family == "undecided" else {"issued": issued, "baseline": rules}),
     }

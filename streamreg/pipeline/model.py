@@ -4,7 +4,6 @@ Batches go through `run`, and single records through `predict` and `learn`. Both
 and end in the same kernels, so they give the same bits.
 """
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,26 +13,27 @@ import numpy as np
 from streamreg import learners, limits, targets
 from streamreg.compiled import Floats, Ints
 from streamreg.data.batch import Batch, Record
-from streamreg.errors import InputError, SettingsError, suggestion
+from streamreg.errors import InputError
 from streamreg.features import vocabulary
-from streamreg.features.schema import BAD_FEATURES, UNUSABLE, Records, Schema
+from streamreg.features.schema import Records, Schema
 from streamreg.features.values import UNKEYED, Heads, Values
 from streamreg.features.vocabulary import TRIAL, Vocabulary
 from streamreg.learners.base import LEARN, PREDICT, Events, Learner, Weights
-from streamreg.pipeline import migrate, opening, weights
+from streamreg.pipeline import explanation, migrate, opening, saving, weights
 from streamreg.pipeline.engine import Engine
 from streamreg.pipeline.join import Reissue, at_once
+from streamreg.pipeline.labelling import Labelling, declared_type
 from streamreg.pipeline.model_store import ModelStore, part_name
 from streamreg.pipeline.opening import Opening
 from streamreg.pipeline.predictor import Predictor
 from streamreg.pipeline.samples import Samples
+from streamreg.pipeline.saving import PART
 from streamreg.settings import Settings
-from streamreg.state import serialization
+from streamreg.state import deltas, serialization
+from streamreg.state.deltas import DeltaWriter
 from streamreg.state.serialization import Store
 from streamreg.targets import Outputs, Target
-from streamreg.targets.labels import NONE
-
-PART = "model"
+from streamreg.targets.labels import NONE, NUMBER, coded, kind_of
 
 
 class Model:
@@ -46,16 +46,24 @@ class Model:
     ) -> None:
         """A store that holds a model is taken to match the settings. It also keeps cold keys."""
         self.settings, self.schema, self._store = settings, Schema(settings), store
-        self._declared, self._max_keys = _declared_type(settings), max_keys
-        header, arrays = serialization.unpack(store[PART]) if PART in store else ({}, {})
-        kind = targets.BY_NAME.get(header.get("type", ""), self._declared or targets.Undecided)
-        known, learner = self._parts_for(kind, (header["vocabulary"], arrays) if header else None)
+        self._max_keys, self._opening = (
+            max_keys,
+            Opening(len(settings.target), store.get(opening.PART)),
+        )
+        header, arrays = saving.unpack(store)
+        self._labelling = Labelling(settings, self._opening.label_counts, header.get("classes", []))
+        kind = targets.BY_NAME.get(
+            header.get("type", ""), self._labelling.declared or targets.Undecided
+        )
+        target, known, learner = self._parts_for(
+            kind, (header["vocabulary"], arrays) if header else None
+        )
         models = ModelStore(
             learner, len(known.fields), store, max_keys, header.get("generation", generation)
         )
-        models.shared |= {n.removeprefix("shared/"): a for n, a in arrays.items() if "/" in n}
-        self._engine = Engine(self.schema, kind(settings), known, models)
-        self._opening = Opening(len(settings.target), store.get(opening.PART))
+        self._engine = Engine(self.schema, target, known, models)
+        saving.restore(self._engine, arrays)
+        self._saved, self._published = DeltaWriter(), DeltaWriter()
         self._predictor: Predictor | None = None
         self._keeps_samples = self._is_young
         self.notices: list[str] = []  # for the user; whoever tells them takes them out
@@ -68,10 +76,10 @@ class Model:
 
     @staticmethod
     def require_usable(settings: Settings) -> None:
-        kind = _declared_type(settings) or targets.Number
+        kind = declared_type(settings) or targets.Number
         learners.require_suited(settings, kind.family)
         learner = learners.chosen(settings, kind.family)
-        learner(settings, Vocabulary(Schema(settings), learner.hashed).features)
+        learner(settings, Vocabulary(Schema(settings), learner).features)
 
     @property
     def target(self) -> Target:
@@ -79,7 +87,12 @@ class Model:
 
     @property
     def name(self) -> str:
-        return self.settings.model or learners.default(self.target.family)
+        return self.settings.model or learners.DEFAULT
+
+    @property
+    def may_change(self) -> bool:
+        """Whether the type of target may."""
+        return self._labelling.may_change(self.target)
 
     @property
     def out_width(self) -> int:
@@ -117,28 +130,16 @@ class Model:
     # Batches
 
     def check_labels(self, records: Records, start: int) -> tuple[int, type[Target] | None]:
-        """Refuse the labels of other types, from `start` to the end of a run of records.
+        """Where the run of records from `start` ends, and any type for `change_type` after it."""
+        found = self._labelling.check(self.target, records, start)
+        self._make_room_for_classes()
+        return found
 
-        Returns that end. A run is one record if its label changes the type, and then also the new
-        type, for `change_type` once the record has been predicted.
-        """
-        unfit = UNUSABLE if self.settings.id else UNUSABLE | BAD_FEATURES
-        kinds = np.where(records.status[start:] & unfit, NONE, records.heads["label_kind"][start:])
-        size, changed = len(kinds), None
-        if self._may_change:
-            counts = self._opening.label_counts
-            size, changed = targets.follow(self.target, counts, kinds)
-            size, changed = (size, None) if size else (1, changed)
-            counted = kinds[:size][kinds[:size] != NONE]
-            if not (changed or self.target).is_provisional:  # or the state would show the batching
-                counted = counted[: max(targets.SETTLED - counts.sum(), 1)]
-            counts += np.bincount(counted, minlength=len(counts))
-        fits = np.isin(
-            np.arange(len(self._opening.label_counts)), (NONE, *(changed or self.target).takes)
-        )
-        for row in (np.flatnonzero(~fits[kinds[:size]]) + start).tolist():
-            records.refuse(row, self.target.refusal(records.batch, row))
-        return start + size, changed
+    def label_code(self, kind: int, name: str) -> int:
+        """For a caller that reads labels itself: the code of one that is or may become a class."""
+        number = self._labelling.number_of(name)
+        self._make_room_for_classes()
+        return int(coded(np.array(kind), np.array(number)))
 
     def run(self, samples: Samples, deciding: bool = False) -> None:
         """Predict and learn in order, filling in each prediction."""
@@ -157,9 +158,9 @@ class Model:
     def change_type(self, kind: type[Target]) -> Reissue:
         """Go on under another type of target, from the samples that fit it."""
         if kind.family == self.target.family:
-            self._engine.target = kind(self.settings)
+            self._engine.target = kind(self.settings, self._labelling.classes)
             return lambda out, baseline: (out, baseline)
-        dropped = self._opening.keep_only(kind.takes)
+        dropped = self._opening.keep_only(kind)
         if dropped:
             self.notices.append(
                 f"the labels are now taken for {kind.expected}, and {dropped:,} earlier ones that"
@@ -171,6 +172,7 @@ class Model:
     def read_times_as(self, time_format: str | None) -> None:
         self.settings = msgspec.structs.replace(self.settings, time_format=time_format)
         self.schema, self._predictor = Schema(self.settings), None
+        self._engine.settings, self._engine.clock = self.settings, self.schema.clock
 
     def replaced(self, settings: Settings) -> "Model":
         """A blank model with other settings, in the same store."""
@@ -187,16 +189,25 @@ class Model:
         def reissue(out: Floats, baseline: Floats) -> tuple[Floats, Floats]:
             fresh = np.repeat(blank.out, len(out), axis=0)
             fresh[:, :count] = self.target.reissue(out[:, :count])
-            return fresh, self.target.reissue(baseline)
+            return fresh, np.where(np.isnan(baseline), np.nan, self.target.reissue(baseline))
 
         return reissue
 
+    def split(self, out: Floats) -> Outputs:
+        """The learner's outputs, each as samples × targets."""
+        return self._engine.learner.split(out)
+
     def outputs(self, out: Floats) -> Outputs:
-        """The fields of these predictions, each as samples × targets."""
-        names, count = self._engine.learner.outputs, len(self.settings.target)
-        return self.target.fields(
-            {n: out[:, f * count : (f + 1) * count] for f, n in enumerate(names)}
-        )
+        """The fields of these predictions, likewise."""
+        return self.target.fields(self.split(out))
+
+    def teach(self, samples: Samples, labels: Floats, codes: Ints) -> None:
+        """Run samples that were read without labels. Those of code NONE are only predicted."""
+        samples.labels[:], samples.heads["label_code"] = labels, codes
+        samples.flags[codes != NONE] |= LEARN
+        if self.may_change:
+            self._labelling.count(self.target, kind_of(codes))
+        self.run(samples)
 
     def read(self, batch: Batch) -> Samples:
         """The batch as samples, for a caller who would rather hear of a bad record than lose it."""
@@ -215,16 +226,12 @@ class Model:
         if short.run(record, PREDICT):
             out, version = short.out.tolist(), short.version
         else:
-            self.run(samples := self._read([record], PREDICT))
+            self.run(samples := self._read([record]))
             out, version = samples.out[0].tolist(), int(samples.versions[0])
-        names, count = self._engine.learner.outputs, len(self.settings.target)
-        if count == 1:
-            fields = self.target.fields(dict(zip(names, out, strict=False)))
-            return {"version": version} | {n: _or_none(value) for n, value in fields.items()}
-        return {"version": version} | {
-            name: dict(zip(self.settings.target, map(_or_none, values[0].tolist()), strict=True))
-            for name, values in self.outputs(np.array([out])).items()
-        }
+        if self.settings.target[1:] or self.target.has_classes:
+            return {"version": version} | self.target.prediction(self.split(np.array([out])))
+        fields = self.target.fields(dict(zip(self._engine.learner.outputs, out, strict=False)))
+        return {"version": version} | {n: float(v) if v == v else None for n, v in fields.items()}
 
     def predict_first(self, record: Record) -> float:
         """Just the learner's first output, for a model of one target."""
@@ -233,31 +240,43 @@ class Model:
             return short.out[0]
         return self.predict(record)[self._engine.learner.outputs[0]]
 
-    def learn(self, record: Record, labels: Sequence[float]) -> None:
-        """For a model without keys, of a declared type. `labels` are as its learner takes them."""
+    def learn(self, record: Record, labels: Sequence[float], code: int = NUMBER) -> None:
+        """For a model without keys, whose type suits `labels`. They are as its learner takes them."""
         short = self._predictor or self._short_path()
         if self._keeps_samples or not short.run(record, PREDICT | LEARN, labels):
-            samples = self._read([record], PREDICT | LEARN)
-            samples.labels[0] = labels
-            self.run(samples)
+            self.teach(self._read([record]), np.array([labels]), np.array([code]))
+
+    def explain(self, record: Record) -> dict[str, Any]:
+        """Each field's contribution. With the base, they add up to the prediction or its score."""
+        found = explanation.explain(self._engine, self._read([record]))
+        by_target = {
+            t: {n: float(v[k]) for n, v in found.items()}
+            for k, t in enumerate(self.settings.target)
+        }
+        return by_target if self.settings.target[1:] else by_target[self.settings.target[0]]
 
     def key_of(self, record: Record) -> int:
         try:
             return self.schema.read_roles(record)[0]
         except InputError:  # the batch path names the fault, or finds that there is none
-            return int(self._read([record], PREDICT).heads["key"][0])
+            return int(self._read([record]).heads["key"][0])
 
     def draw(self, records: Sequence[Record], random: np.random.Generator) -> Floats:
         """wᵀφ, records × targets, under one draw of w. The records have one key."""
-        samples = self._read(records, PREDICT)
-        # In a copy, so that a new value has a weight to draw: a new arm must get its chance.
-        copy = Model(self.settings, self.parts([key := int(samples.heads["key"][0])]))._engine
-        for head in samples.heads:
-            copy.grow(head, samples.values)
-        slots = np.full(samples.size, copy.store.slot(key))
-        events, encode = copy.events(samples, slots, len(samples.values.codes))
-        encode()
-        return weights.draw(copy, key, events, random)
+        samples = self._read(records)
+        engine, key = self._engine, int(samples.heads["key"][0])
+        if not engine.learner.hashed:
+            # In a copy, so that a new value has a weight to draw: a new arm must get its chance.
+            engine = Model(self.settings, self.parts([key]))._engine
+            for head in samples.heads:
+                engine.grow(head, samples.values)
+        slots = np.full(samples.size, engine.store.slot(key))
+        bound = engine.bind(
+            samples, slots, int((samples.heads["last"] - samples.heads["first"]).max())
+        )
+        bound.encode()
+        engine.recalling(bound)(0)
+        return weights.draw(engine, key, bound.events, random)
 
     # Weights
 
@@ -318,42 +337,53 @@ class Model:
 
     @property
     def unsaved_bytes(self) -> int:
-        store, known = self._engine.store, self._engine.vocabulary
-        shared = sum(array.nbytes for array in store.shared.values()) + 8 * len(store.unpublished)
-        return shared + known.saved_bytes + self._opening.saved_bytes + store.unsaved_bytes
+        shared, store = saving.expected_bytes(self._engine, self._saved), self._engine.store
+        return shared + 8 * len(store.unpublished) + self._opening.saved_bytes + store.unsaved_bytes
 
     def parts(self, keys: Iterable[int]) -> dict[str, bytes]:
         """What it takes to predict for these keys elsewhere."""
-        own = {part_name(key): self._engine.store.pack(key) for key in keys}
-        return {PART: self._pack()} | own
+        return saving.pack(self._engine, to_learn=False) | self.key_parts(keys)
+
+    def publication(self, keys: Iterable[int]) -> dict[str, bytes]:
+        """The same, for a reader who has the earlier publications."""
+        return saving.pack(self._engine, to_learn=False, writer=self._published) | self.key_parts(
+            keys
+        )
+
+    def key_parts(self, keys: Iterable[int]) -> dict[str, bytes]:
+        return {part_name(key): self._engine.store.pack(key) for key in keys}
 
     def whole(self) -> dict[str, bytes]:
         """All of a model without keys, for `open`."""
-        return self.parts([UNKEYED]) | {opening.PART: self._opening.pack()}
+        own = self.key_parts([UNKEYED]) | {opening.PART: self._opening.pack()}
+        return saving.pack(self._engine, to_learn=True) | own
 
-    def checkpoint(self) -> list[str]:
-        """Bring the store up to date, and name every part that changed since the last call."""
-        self._store.update(changed := {PART: self._pack(), opening.PART: self._opening.pack()})
+    def checkpoint(self, incremental: bool = False) -> list[str]:
+        """Bring the store up to date, and name every part that changed since the last call.
+
+        Only if it is not `incremental` are the bytes the same whenever earlier checkpoints fell.
+        """
+        if not incremental:
+            self._saved = DeltaWriter()
+            deltas.discard(self._store)
+        changed = saving.pack(
+            self._engine, to_learn=True, writer=self._saved if incremental else None
+        )
+        self._store.update(changed := changed | {opening.PART: self._opening.pack()})
         return [*changed, *self._engine.store.save()]
 
-    def _pack(self) -> bytes:
-        store, (known, arrays) = self._engine.store, self._engine.vocabulary.saved()
-        header = {"settings": self.settings, "type": self.target.name, "vocabulary": known}
-        shared = {f"shared/{name}": array for name, array in store.shared.items()}
-        return serialization.pack(header | {"generation": store.generation}, {**arrays, **shared})
+    def _make_room_for_classes(self) -> None:
+        if self.target.has_classes and len(self.target.classes) > self._engine.learner.classes:
+            self._engine.widen()
+            self._predictor = None
 
     @property
     def _samples_learned(self) -> int:
         return int(self._engine.vocabulary.tables.registers[vocabulary.SAMPLES])
 
     @property
-    def _may_change(self) -> bool:
-        is_young = self._opening.label_counts.sum() < targets.SETTLED
-        return not self._declared and (is_young or self.target.is_provisional)
-
-    @property
     def _is_young(self) -> bool:
-        return self._may_change or self._samples_learned < TRIAL
+        return self.may_change or self._samples_learned < TRIAL
 
     def _run(self, samples: Samples, keep: bool) -> None:
         self._engine.run(samples)
@@ -364,15 +394,20 @@ class Model:
 
     def _parts_for(
         self, kind: type[Target], saved: vocabulary.Saved | None = None
-    ) -> tuple[Vocabulary, Learner]:
-        learner = learners.chosen(self.settings, kind.family)
-        known = Vocabulary(self.schema, learner.hashed, saved)
-        return known, learner(self.settings, known.features)
+    ) -> tuple[Target, Vocabulary, Learner]:
+        learner, classes = learners.chosen(self.settings, kind.family), self._labelling.classes
+        known = Vocabulary(self.schema, learner, saved)
+        return (
+            kind(self.settings, classes),
+            known,
+            learner(self.settings, known.features, len(classes) * kind.has_classes),
+        )
 
     def _learn_again(self, kind: type[Target]) -> Reissue:
-        before, (known, learner) = self._engine, self._parts_for(kind)
-        store = before.store.anew(learner, len(known.fields))
-        self._engine = Engine(self.schema, kind(self.settings), known, store)
+        before, (target, known, learner) = self._engine, self._parts_for(kind)
+        self._engine = Engine(
+            self.schema, target, known, before.store.anew(learner, len(known.fields))
+        )
         self._engine.on_step, self._predictor = before.on_step, None
         reissue = self.reissue()
         self._engine.run(self._opening.samples(PREDICT | LEARN, self.out_width))
@@ -382,7 +417,7 @@ class Model:
         self._predictor = Predictor(self.schema, self._engine)
         return self._predictor
 
-    def _read(self, records: Sequence[Record], flags: int) -> Samples:
+    def _read(self, records: Sequence[Record]) -> Samples:
         """Any target that the records hold is left out."""
         pieces = []
         for batch in Batch(len(records), {}).flattening(records, self.schema.wants):
@@ -391,7 +426,7 @@ class Model:
             pieces.append((read.heads, read.values))
         heads, values = Values.joined(pieces)
         labels = np.zeros((len(heads), len(self.settings.target)))
-        return Samples.of(values, heads, flags, labels, self.out_width)
+        return Samples.of(values, heads, PREDICT, labels, self.out_width)
 
 
 class RecordError(InputError):
@@ -400,18 +435,3 @@ class RecordError(InputError):
     def __init__(self, reason: str, row: int = 0) -> None:
         super().__init__(reason)
         self.row = row
-
-
-def _declared_type(settings: Settings) -> type[Target] | None:
-    """None where the labels are to show it."""
-    if name := settings.target_type:
-        if name not in targets.DECLARABLE:
-            raise SettingsError(f"no --target-type {name!r}{suggestion(name, targets.DECLARABLE)}")
-        return targets.BY_NAME[name]
-    if settings.model:
-        return targets.BY_NAME[learners.named(settings.model).family]
-    return targets.Number if len(settings.target) > 1 else None
-
-
-def _or_none(value: float) -> float | None:
-    return None if math.isnan(value) else float(value)

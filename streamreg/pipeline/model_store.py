@@ -7,12 +7,11 @@ import numpy as np
 
 from streamreg import hashing, limits
 from streamreg.compiled import Bools, Floats, Ints
+from streamreg.features.history import LOSS, SUMS, VERSION
 from streamreg.learners.base import Arrays, Learner, overlay
 from streamreg.state import serialization
 from streamreg.state.serialization import Store
 
-# A row of `ModelStore.tallies`, which goes on with the sum of each target.
-VERSION, LOSS, SUMS = range(3)
 # Sending a model out and fetching it back takes as long as copying it thrice, and so many bytes.
 _ROUND_TRIP_BYTES = 160_000
 
@@ -35,7 +34,7 @@ class ModelStore:
     """
 
     models: Arrays
-    tallies: Floats
+    tallies: Floats  # see features.history
     totals: Floats
 
     def __init__(
@@ -147,7 +146,7 @@ class ModelStore:
             self._write(np.flatnonzero(self._unsaved))
             self._start_empty()
         self.learner, self._fields = learner, fields
-        if learner.width > narrow.width:
+        if learner.width > narrow.width or learner.classes > narrow.classes:
             self.models = learner.widen(self.models, narrow)
             self.shared = learner.widen_shared(self.shared, narrow)
         self._describe_blank()
@@ -157,7 +156,7 @@ class ModelStore:
     def _describe_blank(self) -> None:
         learner = self.learner
         totals = np.zeros((1, 0 if learner.takes_missing else self._fields, 2))  # see `encode`
-        own = {"/tallies": np.zeros((1, SUMS + learner.targets)), "/totals": totals}
+        own = {"/tallies": np.zeros((1, SUMS + 2 * learner.targets)), "/totals": totals}
         self._blank = learner.blank(1) | own
         self._slot_bytes = sum(array.nbytes for array in self._blank.values())
 
@@ -223,10 +222,12 @@ class ModelStore:
         if (width := header["width"]) < self.learner.width:
             if width not in self._narrower:
                 features = self.learner.features[:width]
-                self._narrower = {width: type(self.learner)(self.learner.settings, features)}
+                self._narrower = {
+                    width: type(self.learner)(self.learner.settings, features, self.learner.classes)
+                }
             arrays = self.learner.widen(arrays, self._narrower[width])
         for name, array in arrays.items():
             self.models[name][slot] = array[0]
-        self.tallies[slot] = tallies[0]
+        self.tallies[slot, : tallies.shape[1]] = tallies[0]
         self.totals[slot, : totals.shape[1]] = totals[0]
         return header["key"]

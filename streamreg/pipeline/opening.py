@@ -12,8 +12,8 @@ from streamreg.features.values import HEAD, KIND, Heads, Values
 from streamreg.features.vocabulary import TRIAL, UNPROVEN
 from streamreg.pipeline.samples import Samples
 from streamreg.state import serialization
-from streamreg.targets import SETTLED
-from streamreg.targets.labels import KINDS
+from streamreg.targets import SETTLED, Target
+from streamreg.targets.labels import KINDS, class_of, kind_of
 
 PART = "opening"
 _MOST_CELLS, _FEW_CELLS = 1 << 18, 1 << 12
@@ -51,10 +51,14 @@ class Opening:
         self._added = []
         self._keep(slice(0))
 
-    def keep_only(self, kinds: tuple[int, ...]) -> int:
+    def keep_only(self, target: type[Target]) -> int:
         """Drop the samples whose labels are of other kinds, and count them."""
         self._gather()
-        self._keep(fits := np.isin(self._heads["label_kind"], kinds))
+        codes = self._heads["label_code"]
+        fits = np.isin(kind_of(codes), target.takes) & (
+            class_of(codes) >= 0 if target.has_classes else True
+        )
+        self._keep(fits)
         return int(np.count_nonzero(~fits))
 
     def drop_stray_fields(self) -> bool:

@@ -18,14 +18,13 @@ from streamreg.data.batch import SCALARS, Record, flatten
 from streamreg.data.column import Item
 from streamreg.errors import InputError
 from streamreg.features.fields import Field, natural_order
+from streamreg.features.history import VERSION
 from streamreg.features.schema import Schema
-from streamreg.features.values import HEAD, KIND, UNKEYED, WORD, Values, field_code
+from streamreg.features.values import HEAD, KIND, STRANGER, UNKEYED, WORD, Values, field_code
 from streamreg.learners.base import LEARN
 from streamreg.pipeline.engine import Engine
-from streamreg.pipeline.model_store import VERSION
 from streamreg.pipeline.samples import Samples
 
-_STRANGER = 2  # the key whose blank model answers for all keys that have none
 _MOST_SHAPES, _FIRST_CELLS = 256, 64
 _FLAT = SCALARS | {Item}
 
@@ -63,7 +62,7 @@ class Predictor:
         try:
             # A record is often predicted and then learned, and is then still in place.
             if (values := self._values_of(record)) != self._values:
-                if not math.hypot(*values) <= self._bound:
+                if not math.hypot(*values) <= self._largest:
                     raise TypeError
                 self._write(*values)
                 self._values = values
@@ -75,6 +74,12 @@ class Predictor:
             return False
         if flags & LEARN:
             self._write_targets(*targets)
+        if self._recall:
+            self._recall(0)
+            if flags & LEARN and self._engine.lags is not (lags := self._engine.lags.with_room()):
+                self._engine.lags = self._lags = lags
+                self._recall = self._engine.recalling(self._bound)
+        elif flags & LEARN:
             self._tally[VERSION] += 1
         self._step()
         return True
@@ -82,7 +87,7 @@ class Predictor:
     @property
     def is_stale(self) -> bool:
         """Every growth and every move gives the store new totals."""
-        return self._engine.store.totals is not self._totals
+        return self._engine.store.totals is not self._totals or self._engine.lags is not self._lags
 
     @property
     def version(self) -> int:
@@ -93,7 +98,11 @@ class Predictor:
         values = Values.empty()._replace(codes=np.zeros(cells, np.int64), numbers=np.zeros(cells))
         self._sample = Samples.blank(values, 1, engine.learner.targets, engine.learner.out_width)
         self._sample = self._sample._replace(heads=self._heads)
-        events, encode = engine.events(self._sample, np.asarray(self._slots), cells)
+        self._bound = engine.bind(self._sample, np.asarray(self._slots), cells)
+        events, encode, self._keys, self._times, _ = self._bound
+        # Without a time, nothing in the history bears on a prediction.
+        self._recall = engine.recalling(self._bound) if self._settings.time else None
+        self._lags = engine.lags
         self._encode, self._totals = direct(encode), store.totals
         self._step = direct(engine.learner.prepare(store.models, store.shared, events))
         self._write_targets = _writer(events.targets, events.targets.size)
@@ -129,7 +138,7 @@ class Predictor:
             return False
         self._reserve(len(shape.fields))
         self._sample.values.codes[: len(shape.fields)], self._names = shape.codes, names
-        self._values_of, self._bound, self._values = shape.values_of, shape.bound, None
+        self._values_of, self._largest, self._values = shape.values_of, shape.bound, None
         self._write = _writer(self._sample.values.numbers, len(shape.fields))
         return True
 
@@ -162,11 +171,15 @@ class Predictor:
             return False
         if self._settings.key:
             store = self._engine.store
-            slot = store.slot(key if store.has(key) else _STRANGER)
+            slot = store.slot(key if store.has(key) else STRANGER)
             if self.is_stale:
                 self._bind(len(self._numbers))
             self._slots[0] = slot
         self._heads["key"], self._heads["time"] = key, time
+        self._keys[0], self._times[0] = (
+            key,
+            self._schema.clock.local_one(time) if time == time else time,
+        )
         return True
 
 

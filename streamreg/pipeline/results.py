@@ -44,12 +44,11 @@ class Results:
         else:
             columns |= batch.places[rows].to_dict()
         columns["version"] = samples.versions[predicted]
-        for name, values in model.outputs(samples.out).items():
-            by_target = dict(zip(settings.target, values[predicted].T, strict=True))
-            columns[name] = (
-                pl.DataFrame(by_target).to_struct() if len(by_target) > 1 else values[predicted, 0]
+        places = pl.DataFrame(columns)
+        for stretch, fields in model.target.columns(model.split(samples.out[predicted])):
+            self.predictions.append(
+                places[stretch].with_columns(**{n: pl.Series(v) for n, v in fields.items()})
             )
-        self.predictions.append(pl.DataFrame(columns))
 
     def add_rejections(self, records: Records, start: int, rejected: Bools) -> None:
         batch = records.batch

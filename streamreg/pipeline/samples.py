@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamreg.compiled import Flags, Floats, Ints
+from streamreg.features.history import RULES
 from streamreg.features.values import HEAD, Heads, Values
 from streamreg.learners.base import LEARN
 
@@ -18,7 +19,7 @@ class Samples(NamedTuple):
     origins: Ints  # the sample that holds its prediction: itself, unless it only learns
     # The model fills these for each sample that it predicts.
     out: Floats
-    baseline: Floats
+    baseline: Floats  # what each simple rule says of each target
     versions: Ints
 
     @classmethod
@@ -28,7 +29,11 @@ class Samples(NamedTuple):
         """Samples that are each their own record and their own origin."""
         size = len(heads)
         rows, flags = np.arange(size), np.full(size, flags, np.uint8)
-        predictions = np.zeros((size, out_width)), np.zeros(labels.shape), np.zeros(size, np.int64)
+        predictions = (
+            np.zeros((size, out_width)),
+            np.zeros((size, len(RULES) * labels.shape[1])),
+            np.zeros(size, np.int64),
+        )
         return cls(values, heads, rows, flags, labels, rows.copy(), *predictions)
 
     @classmethod
@@ -57,5 +62,6 @@ class Samples(NamedTuple):
         origins = view.origins - start
         earlier = np.flatnonzero(origins < 0)
         view.out[earlier] = self.out[view.origins[earlier]]
+        view.baseline[earlier] = self.baseline[view.origins[earlier]]
         origins[earlier] = earlier
         return view._replace(origins=origins)

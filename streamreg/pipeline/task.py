@@ -14,7 +14,7 @@ import numpy as np
 from streamreg.data.batch import Batch
 from streamreg.errors import InputError, SettingsError, StateError
 from streamreg.learners.base import PREDICT
-from streamreg.pipeline import join, migrate, model
+from streamreg.pipeline import join, migrate, saving
 from streamreg.pipeline.join import Join
 from streamreg.pipeline.metrics import Metrics
 from streamreg.pipeline.model import Model
@@ -52,7 +52,7 @@ class Task:
         self._max_keys = runtime.value("max_keys")
         self.was_migrated = migrate.upgrade(store)
         header, arrays = serialization.unpack(store[PART]) if PART in store else ({}, {})
-        if (PART in store) != (model.PART in store):
+        if (PART in store) != (saving.PART in store):
             raise StateError("the state is damaged: a part is missing")
         if header:
             self.model = Model.open(store, self._max_keys)
@@ -76,9 +76,10 @@ class Task:
     def process(self, batch: Batch) -> Results:
         results, start = Results(self.counts["records"]), 0
         records, predicted = self.model.schema.read(batch), np.zeros(batch.size, bool)
-        while start < batch.size:  # once, unless a label changes the target's type
+        while start < batch.size:  # once, unless a label brings a class or another type
             stop, new_type = self.model.check_labels(records, start)
             if self.join:
+                self.join.widen(self.model.out_width)
                 samples, rejected = self.join.pair(records, slice(start, stop), self.runtime)
             else:
                 samples, rejected = join.at_once(records, slice(start, stop), self.model.out_width)
@@ -108,7 +109,11 @@ class Task:
         Model options may change only while nothing has been learned, as after a misspelt target.
         """
         running = msgspec.structs.replace(
-            self.settings, model=self.model.name, target_type=self.model.target.family
+            self.settings,
+            model=self.model.name,
+            target_type=self.model.target.name
+            if self.settings.target_type
+            else self.model.target.family,
         )
         # A job that has met dates which it cannot read must be able to learn their form.
         if is_told := bool(settings and settings.time_format and not running.time_format):
@@ -154,7 +159,7 @@ class Task:
     def unsaved_bytes(self) -> int:
         return self.model.unsaved_bytes + (self.join.saved_bytes if self.join else 0)
 
-    def checkpoint(self) -> list[str]:
+    def checkpoint(self, incremental: bool = False) -> list[str]:
         """Bring the store up to date, and name every part that changed since the last call."""
         header = {
             "runtime": self.runtime,
@@ -167,7 +172,7 @@ class Task:
         if self.join:
             changed[join.PART] = self.join.pack()
         self.store.update(changed)
-        return [*changed, *self.model.checkpoint()]
+        return [*changed, *self.model.checkpoint(incremental)]
 
     def summary(self) -> dict[str, Any]:
         counts = self.counts | {"learned": self.metrics.learned}

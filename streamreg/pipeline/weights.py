@@ -1,6 +1,8 @@
 """A model's weights: as a message, as a draw from their posterior, and merged across partitions."""
 
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -9,10 +11,10 @@ import numpy as np
 from streamreg.compiled import Floats
 from streamreg.errors import SettingsError
 from streamreg.features import vocabulary
+from streamreg.features.history import LOSS, VERSION
 from streamreg.features.values import UNKEYED
 from streamreg.learners.base import Events, Kind, Weights
 from streamreg.pipeline.engine import Engine
-from streamreg.pipeline.model_store import LOSS, VERSION
 
 # Larger covariances would swamp the topic; the `std` of each weight is always there.
 _MOST_COVARIANCE_CELLS = 64 * 64
@@ -21,7 +23,7 @@ _MOST_COVARIANCE_CELLS = 64 * 64
 def named(engine: Engine, key: int) -> tuple[list[str], Weights]:
     store, known, slot = engine.store, engine.vocabulary, engine.store.slot(key)
     names = [feature.name for feature in known.features]
-    if not engine.learner.hashed:
+    if not engine.learner.hashed or engine.learner.summarises:
         return names, engine.learner.weights(store.models, store.shared, slot)
     return names + known.value_names, engine.learner.weights_at(
         store.shared, key, known.values[:, 0]
@@ -33,10 +35,12 @@ def message(engine: Engine, key: int) -> dict[str, Any]:
     store, slot, keyed = engine.store, engine.store.slot(key), engine.settings.key
     version, loss = store.tallies[slot, [VERSION, LOSS]].tolist()
     found = {"key": msgspec.json.decode(store.literals[slot] or "null")} if keyed else {}
-    found |= {"version": int(version)} | _described(names, weights, engine.settings.target)
+    found |= {"version": int(version)} | _described(names, weights, _rows(engine, weights))
     found["feature_means"] = _feature_means(engine, slot, weights)
+    if weights.importance is not None:
+        found["importance"] = _importance(engine, weights.importance)
     if keyed and version:
-        found[engine.target.measures[0]] = loss / version
+        found[engine.target.loss] = loss / version
     return found
 
 
@@ -58,7 +62,7 @@ def merged(engines: Sequence[Engine]) -> dict[str, Any]:
 def draw(engine: Engine, key: int, events: Events, random: np.random.Generator) -> Floats:
     """wᵀφ, events × targets, under one draw of the key's w."""
     if engine.learner.hashed:
-        return engine.learner.draw(engine.store.shared, events, random)
+        return engine.learner.draw(engine.store.models, engine.store.shared, events, random)
     weights, phi = named(engine, key)[1], events.phi
     if weights.covariance is None or np.isnan(weights.covariance).any():
         raise SettingsError("the model has no posterior to draw from")
@@ -66,6 +70,26 @@ def draw(engine: Engine, key: int, events: Events, random: np.random.Generator) 
         phi = np.where(np.isnan(phi), weights.typical, phi)
     by_target = zip(weights.mean, weights.covariance, strict=True)
     return np.column_stack([phi @ _normal(m, s, random) for m, s in by_target])
+
+
+def _rows(engine: Engine, weights: Weights) -> tuple[str, ...]:
+    """What each row of weights is for: a target, or a class."""
+    target = engine.target
+    return (
+        tuple(target.classes[: len(weights.mean)]) if target.has_classes else engine.settings.target
+    )
+
+
+def _importance(engine: Engine, variances: Mapping[int | str, float]) -> dict[str, float]:
+    """Each field's share of the spread of the predictions, the largest first."""
+    settings, by_field = engine.settings, Counter[str]()
+    roles = {"key": settings.key, "time": settings.time, "target": "(history)"}
+    owners: dict[Any, str | None] = {**engine.vocabulary.owners(), **roles}
+    for owner, variance in variances.items():
+        if field := owners.get(owner):
+            by_field[field] += variance  # type: ignore[assignment]
+    total = sum(map(math.sqrt, by_field.values())) or 1.0
+    return {field: math.sqrt(variance) / total for field, variance in by_field.most_common()}
 
 
 def _normal(mean: Floats, covariance: Floats, random: np.random.Generator) -> Floats:

@@ -147,7 +147,7 @@ class Changelog:
         )
 
     def _checkpoint(self) -> list[Outgoing]:
-        changed = self.task.checkpoint()
+        changed = self.task.checkpoint(incremental=True)
         saved = [chunk for name in self._journal() for chunk in self._writer.erase(name)]
         for name in list(self._store) if self.must_rewrite else changed:
             saved += self._writer.write(f"part/{name}", self._store[name])

@@ -106,7 +106,9 @@ class ModelPublisher:
             keys = copartition.at_home(self._number, task.model, keys)
         if not keys:
             return [], []
-        messages = model_messages(self._writer, task.model.parts(keys), Seal(sequence, time.time()))
+        messages = model_messages(
+            self._writer, task.model.publication(keys), Seal(sequence, time.time())
+        )
         if self._weights:
             messages += weights_messages([*map(task.model.weights, keys)], self._weights)
         size = sum(len(message.value or b"") for message in messages)

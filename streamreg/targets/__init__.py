@@ -4,11 +4,12 @@ import numpy as np
 
 from streamreg.compiled import Ints
 from streamreg.targets.base import Outputs, Target
+from streamreg.targets.classes import Classes
 from streamreg.targets.labels import KINDS
-from streamreg.targets.number import Number
+from streamreg.targets.number import Count, Number
 from streamreg.targets.yes_no import YesNo, ZeroOne
 
-__all__ = ["Number", "Outputs", "Target", "YesNo"]
+__all__ = ["Classes", "Number", "Outputs", "Target", "Undecided", "YesNo"]
 
 
 class Undecided(Number):
@@ -16,7 +17,7 @@ class Undecided(Number):
 
     name = family = "undecided"
     takes = ()
-    expected = "a number, or yes/no"
+    expected = "a number, yes/no or a class"
     is_provisional = True
 
     def fields(self, outputs: Outputs) -> Outputs:
@@ -26,7 +27,7 @@ class Undecided(Number):
 
 
 # In order of preference, where the labels fit several equally well.
-TYPES: tuple[type[Target], ...] = Undecided, ZeroOne, Number, YesNo
+TYPES: tuple[type[Target], ...] = Undecided, ZeroOne, Number, YesNo, Classes, Count
 BY_NAME = {kind.name: kind for kind in TYPES}
 DECLARABLE = [kind.name for kind in TYPES if not kind.is_provisional]
 SETTLED = 1000  # labels, after which a type that is not provisional stays

@@ -3,20 +3,23 @@
 To add a type, write one file beside this one and name its class in `TYPES`.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
+import polars as pl
 
-from streamreg.compiled import Floats, Ints
+from streamreg.compiled import Bools, Floats, Ints, kernel
 from streamreg.data.batch import Batch
+from streamreg.learners.base import Outputs
 from streamreg.settings import Settings
 from streamreg.targets.labels import read_column
 
-_SHOWN_LENGTH = 60
+__all__ = ["Outputs", "Target", "follow_rules", "surprise"]
 
-Outputs = Mapping[str, Any]  # a learner's, by name: arrays of samples × targets, or plain floats
+_SHOWN_LENGTH = 60
 
 
 class Target(ABC):
@@ -24,16 +27,14 @@ class Target(ABC):
     family: ClassVar[str]  # what a learner must be able to predict
     takes: ClassVar[tuple[int, ...]]  # the kinds of label
     expected: ClassVar[str]  # those, in words
-    # The scores of a summary. The first is the loss that `recent` and a key's weights show.
-    measures: ClassVar[tuple[str, ...]]
-    prior: ClassVar[tuple[float, float]] = (
-        0.0,
-        0.0,
-    )  # a sum and a count of labels, for the baseline
+    measures: ClassVar[tuple[str, ...]]  # the scores of a summary, in order
+    loss: ClassVar[str] = "log_loss"  # the one that `recent` and a key's weights show
     is_provisional: ClassVar[bool] = False  # whether it may change at any age
+    has_classes: ClassVar[bool] = False
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, classes: list[str]) -> None:
+        """`classes` has the labels that came as words, in the order in which they first did."""
+        self.settings, self.classes = settings, classes
 
     @classmethod
     def support(cls, counts: Ints) -> Ints:
@@ -43,24 +44,79 @@ class Target(ABC):
     def refusal(self, batch: Batch, row: int) -> str:
         """Why the record's label is not of this type."""
         columns = {name: batch.columns[name][row : row + 1] for name in self.settings.target}
-        name = next(
-            n for n, column in columns.items() if read_column(column)[0][0] not in self.takes
+        wrong = (
+            name for name, column in columns.items() if read_column(column)[0][0] not in self.takes
         )
-        shown = columns[name].names().item()[:_SHOWN_LENGTH]
-        return f"the target {name!r} is not {self.expected}: {shown!r}"
+        shown = columns[name := next(wrong, self.settings.target[0])].names().item()
+        return f"the target {name!r} is not {self.expected}: {shown[:_SHOWN_LENGTH]!r}"
 
-    def encode(self, labels: Floats) -> Floats:
+    def encode(self, labels: Floats, codes: Ints) -> Floats:
         """Labels as a learner takes them."""
         return labels
 
     def fields(self, outputs: Outputs) -> Outputs:
-        """A prediction's fields."""
+        """A prediction's fields. They may also be plain floats, for one target of one record."""
         return outputs
 
-    @abstractmethod
-    def score(self, predicted: Floats, labels: Floats) -> Floats:
-        """Measures × samples × targets, from the learner's first output."""
+    def columns(self, outputs: Outputs) -> Iterator[tuple[slice, dict[str, Any]]]:
+        """The fields as a frame's columns, for each stretch of predictions that has the same."""
+        names, columns = self.settings.target, dict[str, Any]()
+        for field, values in self.fields(outputs).items():
+            by_target = dict(zip(names, values.T, strict=True))
+            columns[field] = pl.DataFrame(by_target).to_struct() if names[1:] else values[:, 0]
+        yield slice(None), columns
 
+    def prediction(self, outputs: Outputs) -> dict[str, Any]:
+        """The fields of one prediction, as plain values."""
+        found = {}
+        for field, values in self.fields(outputs).items():
+            own = [None if math.isnan(value) else value for value in values[0].tolist()]
+            found[field] = dict(zip(self.settings.target, own, strict=True)) if own[1:] else own[0]
+        return found
+
+    def explained(self, outputs: Outputs) -> Floats:
+        """What the fields' contributions add up to, samples × targets."""
+        return outputs["mean"]
+
+    @abstractmethod
+    def score(self, outputs: Outputs, labels: Floats) -> Floats:
+        """Measures × samples × targets."""
+
+    @abstractmethod
+    def score_rules(self, rules: Floats, labels: Floats, memory: dict[str, Floats]) -> Floats:
+        """The same for each simple rule, which is NaN where it had nothing to say."""
+
+    @abstractmethod
     def reissue(self, earlier: Floats) -> Floats:
         """What the first output of a prediction under another type counts as under this one."""
-        return np.full_like(earlier, self.prior[0] / max(self.prior[1], 1))
+
+
+def follow_rules(hits: Bools, shares: Floats, memory: dict[str, Floats]) -> Floats:
+    """The probability that each rule gave each label. The first rule is just the `shares`.
+
+    The others name a class, and are trusted by how far their hits so far have exceeded chance.
+    """
+    record = memory.setdefault("rule_hits", np.zeros((len(hits), 3)))
+    return _follow_rules(hits, shares, record)
+
+
+@kernel
+def _follow_rules(hits: Bools, shares: Floats, record: Floats) -> Floats:
+    given = np.empty(hits.shape)
+    for rule in range(len(hits)):
+        count, right, by_chance = record[rule]
+        for i, share in enumerate(shares):
+            trust = max(right - by_chance, 0.0) / (count - by_chance + 1) if rule else 0.0
+            given[rule, i] = trust * hits[rule, i] + (1 - trust) * share
+            count, right, by_chance = count + 1, right + hits[rule, i], by_chance + share
+        record[rule] = count, right, by_chance
+    return given
+
+
+@kernel
+def surprise(given: Floats, least: float) -> Floats:
+    """−log of each probability. Compiled, since NumPy may round by a value's place in its array."""
+    losses = np.empty(given.shape)
+    for place, p in np.ndenumerate(given):
+        losses[place] = -math.log(max(p, least))
+    return losses

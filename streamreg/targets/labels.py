@@ -10,11 +10,14 @@ from streamreg.data import column as marks
 from streamreg.data.batch import Batch
 from streamreg.data.column import Column
 
-# ZERO, ONE and MINUS_ONE are numbers that may stand for no and yes. An ANSWER is either, in words.
-NONE, ZERO, ONE, MINUS_ONE, NUMBER, ANSWER, WORD = range(7)
+# ZERO, ONE and MINUS_ONE are numbers that may stand for no and yes, and WHOLE is any larger count.
+# An ANSWER is yes or no in words. A QUANTITY is a number with a unit, which is no sign of classes.
+NONE, ZERO, ONE, MINUS_ONE, WHOLE, NUMBER, ANSWER, QUANTITY, WORD = range(9)
 KINDS = WORD + 1
-NUMBERS: tuple[int, ...] = ZERO, ONE, MINUS_ONE, NUMBER
+NUMBERS: tuple[int, ...] = ZERO, ONE, MINUS_ONE, WHOLE, NUMBER
+_CLASS_SHIFT = 8  # a label's code has its kind, and above that 1 + the number of its class
 
+_QUANTITY = r"^\W{0,2}[0-9][0-9.,]*([.,][0-9]+ ?|\s)[^\s0-9]{1,3}$"
 _ANSWERS = {"yes": 1.0, "y": 1.0, "t": 1.0, "no": 0.0, "n": 0.0, "f": 0.0}
 
 
@@ -35,13 +38,28 @@ def read_labels(
     return kinds, np.column_stack([numbers for _, numbers in read])
 
 
+def kind_of(codes: Ints) -> Ints:
+    return codes & ((1 << _CLASS_SHIFT) - 1)
+
+
+def class_of(codes: Ints) -> Ints:
+    """−1 for a label that has none."""
+    return (codes >> _CLASS_SHIFT) - 1
+
+
+def coded(kinds: Ints, classes: Ints) -> Ints:
+    return kinds | (classes + 1) << _CLASS_SHIFT
+
+
 def read_column(column: Column) -> tuple[Ints, Floats]:
     numbers = column.numbers
     kinds = np.select([numbers == 0, numbers == 1, numbers == -1], [ZERO, ONE, MINUS_ONE], NUMBER)
+    kinds[(numbers > 1) & (numbers == np.floor(numbers))] = WHOLE
     if column.marks.any():
         kinds[column.marks == marks.BOOLEAN], kinds[~column.has_value] = ANSWER, NONE
     if len(rows := np.flatnonzero(column.marks >= marks.TEXT)):
         words, numbers = column[rows].names().str.to_lowercase(), numbers.copy()
         numbers[rows] = words.replace_strict(_ANSWERS, default=np.nan).to_numpy()
-        kinds[rows] = np.where(np.isnan(numbers[rows]), WORD, ANSWER)
+        others = np.where(words.str.contains(_QUANTITY).to_numpy(), QUANTITY, WORD)
+        kinds[rows] = np.where(np.isnan(numbers[rows]), others, ANSWER)
     return kinds, numbers

@@ -1,14 +1,13 @@
 """Yes or no; and zeros and ones, which may be that or the start of a stream of numbers."""
 
-import math
 from typing import ClassVar
 
 import numpy as np
 
-from streamreg.compiled import Floats, Ints, kernel
-from streamreg.targets.base import Outputs, Target
-from streamreg.targets.labels import ANSWER, MINUS_ONE, NUMBER, NUMBERS, ONE, ZERO
-from streamreg.targets.number import errors
+from streamreg.compiled import Floats, Ints
+from streamreg.targets.base import Outputs, Target, follow_rules, surprise
+from streamreg.targets.labels import ANSWER, MINUS_ONE, NUMBER, NUMBERS, ONE, WHOLE, ZERO
+from streamreg.targets.number import errors, with_fallbacks
 
 _LEAST_PROBABILITY = 1e-15
 _STRAYS = 50  # so many of the rarer of 0 and 1 outweigh one other number
@@ -19,13 +18,35 @@ class YesNo(Target):
     takes: ClassVar[tuple[int, ...]] = (ZERO, ONE, MINUS_ONE, ANSWER)
     expected = "true/false, yes/no or 1/0"
     measures: ClassVar[tuple[str, ...]] = ("log_loss", "accuracy")
-    prior = (1.0, 2.0)
 
-    def encode(self, labels: Floats) -> Floats:
+    def encode(self, labels: Floats, codes: Ints) -> Floats:
         return (labels == 1).astype(np.float64)
 
-    def score(self, predicted: Floats, labels: Floats) -> Floats:
-        return np.array([_log_loss(predicted, labels), (predicted >= 0.5) == (labels == 1)])
+    def explained(self, outputs: Outputs) -> Floats:
+        """The log of the odds."""
+        p = np.clip(outputs["probability"], _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        return np.log(p) - np.log1p(-p)
+
+    def score(self, outputs: Outputs, labels: Floats) -> Floats:
+        p = outputs["probability"]
+        return np.array(
+            [surprise(np.where(labels, p, 1 - p), _LEAST_PROBABILITY), (p >= 0.5) == (labels == 1)]
+        )
+
+    def score_rules(self, rules: Floats, labels: Floats, memory: dict[str, Floats]) -> Floats:
+        said = with_fallbacks(rules, 0.5)
+        seen = memory.setdefault("rule_hits", np.zeros((len(rules), 3)))[0, 0] + np.arange(
+            len(labels)
+        )
+        mean = (said[0, :, 0] * seen + 1) / (
+            seen + 2
+        )  # by Laplace's rule, so that it is never sure
+        hits = ((said >= 0.5) == (labels == 1))[:, :, 0]
+        given = follow_rules(hits, np.where(labels[:, 0], mean, 1 - mean), memory)
+        return np.stack([surprise(given, _LEAST_PROBABILITY), hits], axis=1)[..., None]
+
+    def reissue(self, earlier: Floats) -> Floats:
+        return np.full_like(earlier, 0.5)
 
 
 class ZeroOne(YesNo):
@@ -33,13 +54,13 @@ class ZeroOne(YesNo):
 
     name = "zero-one"
     takes = (ZERO, ONE, ANSWER)
-    measures = (*YesNo.measures, "mae", "rmse")
+    measures = (*YesNo.measures, "rmse", "mae")
     is_provisional = True
 
     @classmethod
     def support(cls, counts: Ints) -> Ints:
         """As good as that of numbers, and so preferred, while other numbers are mere strays."""
-        others = counts[:, MINUS_ONE] + counts[:, NUMBER]
+        others = counts[:, [MINUS_ONE, WHOLE, NUMBER]].sum(axis=1)
         fits = _STRAYS * others <= np.minimum(counts[:, ZERO], counts[:, ONE])
         return counts[:, NUMBERS].sum(axis=1) * fits
 
@@ -48,15 +69,11 @@ class ZeroOne(YesNo):
         interval = {"lower": 1.0 * (p > 1 - tail), "upper": 1.0 * (p >= tail)}
         return {"mean": p, "std": np.sqrt(p * (1 - p))} | interval | {"probability": p}
 
-    def score(self, predicted: Floats, labels: Floats) -> Floats:
-        return np.concatenate([super().score(predicted, labels), errors(predicted, labels)])
+    def score(self, outputs: Outputs, labels: Floats) -> Floats:
+        return np.concatenate(
+            [super().score(outputs, labels), errors(outputs["probability"], labels)]
+        )
 
-
-@kernel
-def _log_loss(probability: Floats, labels: Floats) -> Floats:
-    """Compiled, since NumPy's logarithm may round by a value's place in its array."""
-    losses = np.empty_like(probability)
-    for i in range(len(losses)):
-        p = probability[i, 0]
-        losses[i, 0] = -math.log(max(p if labels[i, 0] else 1 - p, _LEAST_PROBABILITY))
-    return losses
+    def score_rules(self, rules: Floats, labels: Floats, memory: dict[str, Floats]) -> Floats:
+        as_numbers = errors(with_fallbacks(rules, 0.0), labels).swapaxes(0, 1)
+        return np.concatenate([super().score_rules(rules, labels, memory), as_numbers], axis=1)

@@ -5,14 +5,14 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 import msgspec
 
 from streamreg.brokers.protocol import Broker
-from streamreg.errors import StreamregError
+from streamreg.errors import StateError, StreamregError
 from streamreg.message import Message, Partition
-from streamreg.pipeline import model
+from streamreg.pipeline import saving
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.model_store import key_score, part_name
 from streamreg.runtime.chunks import ChunkAssembler, decompress
@@ -110,7 +110,7 @@ class DiskModelFollower:
         if not packed or not name.startswith("part/"):
             return
         self._store[f"{message.partition}/{name}"] = packed
-        if name != f"part/{model.PART}":
+        if name.removeprefix("part/") not in saving.PARTS:
             literal, version, loss = key_score(decompress(packed))
             if version and (key := key_name(msgspec.json.decode(literal))):
                 self.scores.add(KeyScore(key, version, loss / version))
@@ -118,9 +118,11 @@ class DiskModelFollower:
     def model_of(self, key: str) -> Model | None:
         """From the first task that has the key."""
         for task in sorted(self._assemblers):
-            names = {n: f"{task}/part/{n}" for n in (model.PART, part_name(key_hash(key)))}
-            if all(stored in self._store for stored in names.values()):
-                return Model.open({n: decompress(self._store[s]) for n, s in names.items()})
+            names = {n: f"{task}/part/{n}" for n in (*saving.PARTS, part_name(key_hash(key)))}
+            parts = {n: decompress(self._store[s]) for n, s in names.items() if s in self._store}
+            if saving.PART in parts and part_name(key_hash(key)) in parts:
+                with suppress(StateError):  # half of a publication has come
+                    return Model.open(parts)
         return None
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ import msgspec
 
 from streamreg.errors import InputError, SettingsError, StreamregError, suggestion
 from streamreg.offline import folder
-from streamreg.pipeline import model
+from streamreg.pipeline import saving
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.model_store import part_name
 from streamreg.pipeline.warnings import one_class
@@ -134,7 +134,7 @@ class _SomeParts(dict[str, bytes]):
 def _model(state: Path, keys: Collection[str]) -> Model | None:
     if not state.exists():
         return None
-    parts = _SomeParts({model.PART, *(part_name(key_hash(key)) for key in keys)})
+    parts = _SomeParts({*saving.PARTS, *(part_name(key_hash(key)) for key in keys)})
     read_state(state, parts)
     return Model.open(dict(parts))
 

@@ -66,8 +66,8 @@ class Adaptive(Learner):
     outputs = OUTPUTS
     takes_missing = True
 
-    def __init__(self, settings: Settings, features: Sequence[Feature]) -> None:
-        super().__init__(settings, features)
+    def __init__(self, settings: Settings, features: Sequence[Feature], classes: int = 0) -> None:
+        super().__init__(settings, features, classes)
         self.numbers = number_columns(settings, features)
         self.level = settings.value("level")
         self.keyed = settings.key is not None

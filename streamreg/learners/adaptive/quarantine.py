@@ -35,27 +35,39 @@ def is_stuck(state: Record, label: float, age: float) -> bool:
 
 
 @inlined
+def is_unheard_of(state: Record, holds: bool) -> bool:
+    """Count for how long some condition has held, and say whether that is far longer than ever."""
+    state.leaning += 1
+    is_record = state.leaning > LASTING + MARGIN * state.most_leaning
+    if is_record or not holds:
+        state.most_leaning, state.leaning = max(state.most_leaning, state.leaning), 0.0
+    return is_record
+
+
+@inlined
 def is_biased(state: Record, error: float) -> bool:
     """Among heavy tails, a change may bring no error that is large, but only ones to one side."""
     state.mean += LEAN_RATE * (clip(error, 30.0) - state.mean)
     state.size += LEAN_RATE * (min(abs(error), 30.0) - state.size)
-    state.leaning += 1
-    is_unheard_of = state.leaning > LASTING + MARGIN * state.most_leaning
-    if is_unheard_of or abs(state.mean) < LEAN * state.size:
-        state.most_leaning, state.leaning = max(state.most_leaning, state.leaning), 0.0
-    return is_unheard_of
+    return is_unheard_of(state, abs(state.mean) >= LEAN * state.size)
 
 
 @inlined
 def review(state: Record, label: float, error: float, age: float) -> int:
     """`error` is the slow model's, in standard deviations, and `age` its labels so far."""
+    verdict = hold(state, label, abs(error) > LARGE, age)
+    return CHANGED if verdict == CLEAR and is_biased(state, error) else verdict
+
+
+@inlined
+def hold(state: Record, label: float, is_large: bool, age: float) -> int:
     if is_stuck(state, label, age):
         state.score = MOST
     elif age > YOUNG:
-        state.score = min(max(state.score + (1 if abs(error) > LARGE else -1), 0.0), MOST)
+        state.score = min(max(state.score + (1 if is_large else -1), 0.0), MOST)
     if not state.length:
         state.length = state.score >= ENTER
-        return HELD if state.length else CHANGED if is_biased(state, error) else CLEAR
+        return HELD if state.length else CLEAR
     state.length += not state.repeats  # a stuck sensor says nothing of the world
     if state.score and state.length < min(LASTING, age / 2):
         return HELD

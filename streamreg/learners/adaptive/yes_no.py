@@ -58,8 +58,8 @@ class AdaptiveBpm(Learner):
     outputs = ("probability",)
     takes_missing = True
 
-    def __init__(self, settings: Settings, features: Sequence[Feature]) -> None:
-        super().__init__(settings, features)
+    def __init__(self, settings: Settings, features: Sequence[Feature], classes: int = 0) -> None:
+        super().__init__(settings, features, classes)
         self.numbers = number_columns(settings, features)
         self.keyed = settings.key is not None
 

@@ -40,8 +40,8 @@ class Bayes(Ridge):
     options = ("alpha", "beta", "half_life", "level", "prior")
     outputs = ("mean", "std", "lower", "upper")
 
-    def __init__(self, settings: Settings, features: Sequence[Feature]) -> None:
-        super().__init__(settings, features)
+    def __init__(self, settings: Settings, features: Sequence[Feature], classes: int = 0) -> None:
+        super().__init__(settings, features, classes)
         self.quantile = NormalDist().inv_cdf((1 + settings.value("level")) / 2)
         # α and β, with 0 for each one to estimate; None keeps the estimation from being compiled.
         given = float(settings.alpha or 0), float(settings.beta or 0)

@@ -50,8 +50,8 @@ class Bpm(Learner):
     outputs = ("probability",)
     refines = True
 
-    def __init__(self, settings: Settings, features: Sequence[Feature]) -> None:
-        super().__init__(settings, features)
+    def __init__(self, settings: Settings, features: Sequence[Feature], classes: int = 0) -> None:
+        super().__init__(settings, features, classes)
         self.noise = float(settings.value("noise_variance"))
         self.retention = retention(settings)
         self.window = settings.window or 0

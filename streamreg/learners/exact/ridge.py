@@ -28,8 +28,8 @@ from streamreg.settings import Settings
 class Ridge(Learner):
     options: ClassVar[tuple[str, ...]] = ("l2", "half_life")
 
-    def __init__(self, settings: Settings, features: Sequence[Feature]) -> None:
-        super().__init__(settings, features)
+    def __init__(self, settings: Settings, features: Sequence[Feature], classes: int = 0) -> None:
+        super().__init__(settings, features, classes)
         self.retention = retention(settings)
         self.prior = prior_factor(settings, features)
         self.keeps_data = settings.half_life is not None

@@ -36,8 +36,8 @@ class SparseBpm(Learner):
     hashed = True
     refines = True
 
-    def __init__(self, settings: Settings, features: Sequence[Feature]) -> None:
-        super().__init__(settings, features)
+    def __init__(self, settings: Settings, features: Sequence[Feature], classes: int = 0) -> None:
+        super().__init__(settings, features, classes)
         self.noise = float(settings.value("noise_variance"))
         self.buckets = 2 ** settings.value("hash_bits")
         self.hashes = np.array([hashing.hash_name(feature.name) for feature in features], np.int64)
@@ -55,7 +55,7 @@ class SparseBpm(Learner):
     def rows(self, events: Events) -> Floats:
         """Pairs: a feature's hash, made particular to the row's key, and its value or 0."""
         assert events.sparse is not None
-        phi, (values, keys) = events.phi, events.sparse
+        phi, values, keys = events.phi, events.sparse.hashes, events.sparse.keys
         hashes = np.hstack([np.broadcast_to(self.hashes, phi.shape), values])
         pairs = hashing.salted(hashes, keys[:, None]), np.hstack([phi, values != 0])
         return np.stack(pairs, 2).reshape(len(phi), -1)
@@ -68,7 +68,9 @@ class SparseBpm(Learner):
         mean, gained = shared["table"][self._buckets(hashes)].T.copy()
         return Weights(mean[None], variance=1 / (1 + gained[None]))
 
-    def draw(self, shared: Arrays, events: Events, random: np.random.Generator) -> Floats:
+    def draw(
+        self, models: Arrays, shared: Arrays, events: Events, random: np.random.Generator
+    ) -> Floats:
         pairs = self.rows(events)
         buckets, places = np.unique(self._buckets(pairs[:, ::2]), return_inverse=True)
         mean, gained = shared["table"][buckets].T

@@ -1,0 +1,1 @@
+"""The default model, which learns its own basis functions. docs/auto.md has the method."""

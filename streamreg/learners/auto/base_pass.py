@@ -1,0 +1,299 @@
+"""A row through the layers below the trees: summaries, filters, sparse corrections, and their mix."""
+
+import math
+
+from streamreg.compiled import Floats, Ints, inlined, lean_kernel
+from streamreg.learners.adaptive.kalman import Record, clip
+from streamreg.learners.adaptive.noise import learn_spread, spread_at, tame
+from streamreg.learners.adaptive.quarantine import is_stuck
+from streamreg.learners.adaptive.scaler import ABSURD, WILD, settle
+from streamreg.learners.auto import layout as at
+from streamreg.learners.auto import screen, summaries
+from streamreg.learners.auto.blend import learn_mix, mix
+from streamreg.learners.auto.likelihood import GAUSSIAN, SOFTMAX, expect
+from streamreg.learners.auto.linear import forecast_filters, learn_filters
+from streamreg.learners.auto.sparse import correct, learn_correction
+from streamreg.learners.auto.state import Work
+from streamreg.learners.base import LEARN, PREDICT, SOURCE_SHIFT, Events, Kind
+from streamreg.learners.vectors import clear, copy
+
+# The prior variance of each correction's weights, by family, and their drift.
+CAUTIOUS_PRIOR, CAUTIOUS_DRIFT = (0.02, 0.05, 0.3), 5e-4
+BOLD_PRIOR, BOLD_DRIFT = (0.3, 1.0, 4.0), 1e-2
+OWN_PRIOR, OWN_DRIFT = (0.05, 0.1, 0.1), 1e-3
+WIDE_PRIOR, WIDE_DRIFT = (0.05, 0.1, 0.1), 1e-4
+ORDER_RATE, ORDER_TRIAL, ORDER_EVIDENCE = 1e-3, 200.0, 3.3
+EFFECT_RATE = 0.002
+
+
+@lean_kernel
+def run_base(work: Work, events: Events, i: int, r: int) -> None:
+    """Event i is row r of the block."""
+    family, layout, base, block, stream = (
+        work.family,
+        work.layout,
+        work.base,
+        work.block,
+        work.stream[0],
+    )
+    cells, identities, times, lags = events.sparse  # type: ignore[misc]
+    slot, phi, time, y = events.slots[i], events.phi[i], times[i], events.targets[i, 0]
+    key, previous, slopes = (
+        work.keys.records[slot],
+        work.keys.previous[slot],
+        work.keys.slopes[slot],
+    )
+    if key.world != stream.world:
+        _forget(work, slot)
+    # As in `adaptive`, a prediction older than most of what has been learned is made again.
+    issued = events.out[events.origins[i]]
+    is_fresh = events.flags[i] & PREDICT != 0 or stream.clock + stream.born > 2 * issued[at.CLOCK]
+    block.notes[r] = i if is_fresh else events.origins[i]
+    note, said, now, tree = events.out[block.notes[r]], block.said[r], block.now, block.inputs[r]
+    if is_fresh:
+        summaries.recall(
+            layout, base.seasons, key, previous, identities[i], time, lags[i], phi, note
+        )
+        _note_key(stream, key, family, note)
+    block.fresh[r], block.active[r], seen = is_fresh, stream.active, block.ranges[r]
+    seen.low, seen.high = stream.low, stream.high
+    seen.overall = math.sqrt(stream.variance) if family == GAUSSIAN else 1.0
+    active, unit, last = block.active[r], note[at.UNIT], note[at.NOTED_HISTORY + at.LAG1]
+
+    last_class = last if family == SOFTMAX else math.nan
+    count = summaries.list_tokens(
+        layout, base.values, identities[i], time, last_class, cells[i], block.tokens
+    )
+    summaries.describe(
+        layout, base.values, block.tokens, family, stream, key, time, phi, base.plain.x, tree
+    )
+    weight = forecast_filters(base.plain, family, active, now)
+    recalls, recall_weight = _is_ordered(layout.timed, stream) and family != SOFTMAX, 1.0
+    if recalls:
+        _recalling_inputs(work, key, note)
+        recall_weight = forecast_filters(base.recalling, family, active, now[at.RECALLING :])
+    else:
+        copy(now[at.RECALLING], now[at.PLAIN])
+        copy(now[at.SLOW_RECALLING], now[at.SLOW_PLAIN])
+    is_anew = is_fresh or family == SOFTMAX
+    for e in range(at.BASE + 1):
+        if not is_anew:
+            said[e, 0] = note[at.NOTED_EXPERTS + e]
+        elif e < at.LINEAR:
+            copy(said[e], now[e, :active])
+            if family == GAUSSIAN and e != at.PLAIN:
+                said[e, 0] = screen.clamp(stream, said[e, 0], 1.0)
+    if is_anew:
+        mix(base.linear_mix, said[: at.LINEAR], said[at.LINEAR, :active])
+
+    # Each correction: its weights, which rows of them, their values, and how they learn.
+    tokens = base.values.rows, block.tokens.rows[:count], block.tokens.values
+    own = len(base.plain.z) if layout.keyed and family != SOFTMAX else 0
+    wide = _standardise(work, phi) if len(base.wide) else 0
+    tame(base.plain.z, block.z[len(phi) :])
+    corrections = (
+        (*tokens, (summaries.WEIGHTS, 4, CAUTIOUS_PRIOR[family], CAUTIOUS_DRIFT)),
+        (*tokens, (summaries.WEIGHTS + 2, 4, BOLD_PRIOR[family], BOLD_DRIFT)),
+        (slopes, block.in_order[:own], block.z[len(phi) :], (0, 2, OWN_PRIOR[family], OWN_DRIFT)),
+        (base.wide, block.in_order[:wide], block.z, (0, 2, WIDE_PRIOR[family], WIDE_DRIFT)),
+    )
+    for n in range(len(corrections)):
+        e = at.CAUTIOUS + n
+        copy(now[e], said[at.LINEAR, :active])
+        correct(*corrections[n], family, unit, now[e, :active], block.doubts[e])
+        if is_anew:
+            copy(said[e], now[e, :active])
+    if is_anew:
+        mix(base.base_mix, said[at.LINEAR : at.BASE], said[at.BASE, :active])
+    if is_fresh and family == GAUSSIAN:
+        _note_spread(work, len(phi), weight, note)
+    if is_fresh and family != SOFTMAX:
+        for e in range(at.BASE + 1):
+            note[at.NOTED_EXPERTS + e] = said[e, 0]
+    _tree_inputs(family, said[at.BASE, 0], note, tree)
+    if not events.flags[i] & LEARN:
+        return
+
+    stream.clock += 1
+    belief, error = _weigh(work, key, y, said[at.BASE, 0], note), y - said[at.BASE, 0]
+    believed = y if belief == 1 else said[at.BASE, 0] + max(belief, 0.0) * error
+    block.beliefs[r], block.labels[r], block.counts[r] = belief, believed, stream.count
+    if belief < 0:
+        return
+    if family == SOFTMAX and y >= active:  # a new class: there is no score yet to learn from
+        stream.active, block.beliefs[r] = y + 1, screen.IGNORED
+        key.count, key.lag1 = key.count + 1, y
+        return
+    learn_filters(base.plain, family, active, now, believed, weight)
+    if recalls:
+        learn_filters(base.recalling, family, active, now[at.RECALLING :], believed, recall_weight)
+    learn_mix(base.linear_mix, said[: at.LINEAR], active, family, seen.overall, believed)
+    learn_mix(base.base_mix, said[at.LINEAR : at.BASE], active, family, seen.overall, believed)
+    summaries.learn_means(base.values, block.tokens, count, believed)
+    for n in range(len(corrections)):
+        e = at.CAUTIOUS + n
+        learn_correction(*corrections[n], family, unit, now[e, :active], block.doubts[e], believed)
+    _learn_effects(work, cells[i], count, active, unit)
+    if wide:
+        _learn_moments(base.moments, phi)
+    recent = y
+    if family == GAUSSIAN:
+        if weight >= (WILD / ABSURD) ** 2:
+            tamed = block.z[len(phi) : len(phi) + len(base.spread)]
+            learn_spread(base.noise[0], base.spread, tamed, error / unit, base.plain.leverages[0])
+        screen.learn_scales(stream, key, error, unit, belief)
+        stream.low, stream.high = min(stream.low, believed), max(stream.high, believed)
+        recent = y if belief == 1 else screen.clamp(stream, y, 0.0)
+    if family != SOFTMAX:
+        expect(family, said[at.BASE], now[0])
+        key.residual = clip((believed - now[0, 0]) / unit, 25.0)
+        _learn_order(stream, key, believed, last)
+    stream.count += 1
+    stream.mean += (believed - stream.mean) / (stream.count + 1)
+    summaries.learn_history(
+        layout, base.seasons, key, previous, identities[i], time, phi, last, recent, believed
+    )
+
+
+@lean_kernel
+def _forget(work: Work, slot: int) -> None:
+    """A key that is new to this world. Its errors begin afresh too."""
+    key = work.keys.records[slot]
+    key.world = work.stream[0].world
+    key.count = key.residual = key.error = key.last_level = key.slow_level = 0.0
+    for weight in work.keys.slopes[slot]:
+        clear(weight)
+
+
+@inlined
+def _note_key(stream: Record, key: Record, family: int, note: Floats) -> None:
+    note[at.CLOCK], note[at.AGE], note[at.RESIDUAL] = stream.clock, key.count, key.residual
+    note[at.UNIT] = screen.unit_of(stream, key) if family == GAUSSIAN else 1.0
+    for j in range(at.NOTED_HISTORY + at.DAY_AGO, at.NOTED_HISTORY + at.WEEK_AGO + 1):
+        if family == GAUSSIAN and screen.clamp(stream, note[j], screen.SPAN_MARGIN) != note[j]:
+            note[j] = math.nan  # these come straight from the stream, unscreened
+
+
+@inlined
+def _is_ordered(timed: bool, stream: Record) -> bool:
+    """Whether history helps: whether a key's labels go with the ones before them."""
+    evidence = abs(stream.together) * math.sqrt(min(stream.count, 2 / ORDER_RATE))
+    return timed or stream.count < ORDER_TRIAL or evidence > ORDER_EVIDENCE * stream.apart
+
+
+@inlined
+def _learn_order(stream: Record, key: Record, y: float, last: float) -> None:
+    if not math.isnan(last):
+        rate = max(1 / (stream.count + 1), ORDER_RATE)
+        stream.together += rate * ((y - key.mean) * (last - key.mean) - stream.together)
+        stream.apart += rate * ((y - key.mean) ** 2 - stream.apart)
+
+
+@lean_kernel
+def _recalling_inputs(work: Work, key: Record, note: Floats) -> None:
+    """Levels go in as their gaps from the last label, since they are nearly all the same."""
+    x, history, stream = work.base.recalling.x, note[at.NOTED_HISTORY :], work.stream[0]
+    usual = summaries.shrunk(key.count, key.mean, stream.mean, 1.0)
+    x[1] = usual if math.isnan(history[at.LAG1]) else history[at.LAG1]
+    for j in range(1, work.layout.history):
+        x[1 + j] = history[j]
+        if j < at.LEVELS:
+            x[1 + j] = (usual if math.isnan(history[j]) else history[j]) - x[1]
+    copy(x[1 + work.layout.history :], note[at.NOTED_CHANGES : at.NOTED_EXPERTS])
+    copy(x[1 + work.layout.history + at.CHANGES :], work.base.plain.x[1:])
+
+
+@inlined
+def _tree_inputs(family: int, base: float, note: Floats, tree: Floats) -> None:
+    history = note[at.NOTED_HISTORY : at.NOTED_CHANGES]
+    copy(tree[at.T_CHANGES :], note[at.NOTED_CHANGES : at.NOTED_EXPERTS])
+    if family != SOFTMAX:
+        tree[at.T_BASE], tree[at.T_RESIDUAL] = base, note[at.RESIDUAL]
+        copy(tree[at.T_HISTORY :], history)
+    for j in range(at.LEVELS if family == GAUSSIAN else 0):
+        tree[at.T_GAPS + j] = (history[j] - base) / note[at.UNIT]
+
+
+@lean_kernel
+def _note_spread(work: Work, features: int, weight: float, note: Floats) -> None:
+    base, stream = work.base, work.stream[0]
+    usual = base.noise[0].variance * note[at.UNIT] ** 2
+    note[at.ROW_NOISE] = usual * spread_at(base.spread, work.block.z[features:])
+    note[at.DOUBT] = usual * base.plain.leverages[0]
+    if weight < (WILD / ABSURD) ** 2:  # a feature was set aside, so any label may come
+        note[at.DOUBT] += (stream.high - stream.low) ** 2 / 4
+    note[at.HELD] = min(base.screen.quarantine[0].length, 1.0)
+
+
+@lean_kernel
+def _weigh(work: Work, key: Record, y: float, base: float, note: Floats) -> float:
+    """The label's weight, or why it has none."""
+    stream, start = work.stream[0], work.base.screen.start[0]
+    if work.family != GAUSSIAN:
+        return 1.0
+    if start.scale == 0:
+        settle(start, y)
+        is_stuck(work.base.screen.quarantine[0], y, 0.0)
+        stream.mean = stream.low = stream.high = start.centre
+        stream.variance = start.scale**2
+        for filters in work.base.plain, work.base.recalling:
+            for m in filters.m:
+                m[0, 0] = start.centre
+        work.base.noise[0].variance = work.base.screen.noise[0].variance = 1.0 * (start.scale > 0)
+        return screen.IGNORED
+    if not note[at.ROW_NOISE] > 0:
+        return screen.IGNORED
+    belief = screen.judge(work.base.screen, stream, y, y - base, note[at.UNIT])
+    stream.has_ended = belief == screen.NEW_WORLD
+    return belief
+
+
+@lean_kernel
+def _standardise(work: Work, phi: Floats) -> int:
+    """The numbers that the filters have no room for."""
+    for j in range(len(phi)):
+        count, mean, variance = work.base.moments[j]
+        is_used = j > at.MOST_LINEAR and work.layout.kinds[j] != Kind.CATEGORY
+        is_known = variance > 0 and count > 2 and not math.isnan(phi[j])
+        work.block.z[j] = (
+            clip((phi[j] - mean) / math.sqrt(variance), 5.0) if is_used and is_known else 0.0
+        )
+    return len(phi)
+
+
+@lean_kernel
+def _learn_moments(moments: Floats, phi: Floats) -> None:
+    for j in range(at.MOST_LINEAR + 1, len(phi)):
+        count, mean, variance = moments[j]
+        if not math.isnan(phi[j]):
+            gap = (
+                clip(phi[j] - mean, WILD * math.sqrt(variance))
+                if count > 4 and variance
+                else phi[j] - mean
+            )
+            rate = max(1 / (count + 1), 1e-3)
+            moments[j, 0], moments[j, 1] = count + 1, mean + rate * gap
+            moments[j, 2] = (1 - rate) * (variance + rate * gap**2)
+
+
+@lean_kernel
+def _learn_effects(work: Work, cells: Ints, count: int, active: int, unit: float) -> None:
+    """How much each field's categories and words move the scores. A sample of rows is enough."""
+    if work.stream[0].count % 4:
+        return
+    effects, mixed, rows = work.base.effects, work.base.base_mix, work.block.tokens.rows
+    used = 0
+    while used < min(len(cells), summaries.MOST_TOKENS) and cells[used]:
+        used += 1
+    rate = max(4 / (work.stream[0].count + 4), 4 * EFFECT_RATE)
+    for j in range(len(effects) if used else 0):
+        effects[j] *= 1 - rate
+    for c in range(used):
+        row = work.base.values.rows[rows[count - used + c]]
+        for k in range(active):
+            weights = row[summaries.WEIGHTS + 4 * k :]
+            shift = (
+                mixed[at.CAUTIOUS - at.LINEAR] * weights[0]
+                + mixed[at.BOLD - at.LINEAR] * weights[2]
+            )
+            effects[cells[c] >> SOURCE_SHIFT] += rate * (unit * shift) ** 2 / active

@@ -1,0 +1,238 @@
+"""Gradient boosting of oblivious trees, from histograms.
+
+It is written here, and not taken from a library, for three reasons. Oblivious trees are walked over
+many rows at once, many times faster than others. One tree serves every class, so their cost grows
+no faster than their number. And it uses one thread and no lock, beside a worker that goes on.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamreg.compiled import Flags, Floats, Ints, kernel, lean_kernel
+from streamreg.learners.auto.likelihood import GAUSSIAN, SOFTMAX, expect, outcome
+
+MOST_TREES, PATIENCE = 300, 15
+RATE, PENALTY = (0.1, 0.1, 0.3), (5.0, 3.0, 0.3)  # by family
+MOST_STEP = 4.0
+COLUMN_SHARE, MOST_COLUMNS = 0.6, 40
+SEARCH_ROWS = 12_000  # that choose a tree's questions. All of them give its leaves' values
+HELD_OUT = 6  # one row in so many says when to stop
+SKETCH = 4  # for classes, the questions are chosen by so many random mixes of the gradients
+MOST_WEIGHTS = 1 << 20
+
+
+class Forest(NamedTuple):
+    columns: Ints  # trees × depth
+    thresholds: Floats
+    values: Floats  # trees × leaves × scores
+    gains: Floats  # by column, per row
+    loss: float  # on the rows held out
+
+
+class Binned(NamedTuple):
+    bins: Flags  # columns × rows
+    edges: Floats  # columns × (bins − 1). A value above edge b is in a bin above b
+    fill: Floats
+
+
+def depth_for(rows: int) -> int:
+    return int(np.clip(math.log2(rows) / 1.6 - 1.7, 3, 7))
+
+
+def bin_columns(inputs: Floats) -> Binned:
+    """By quantiles. A missing value is lowest of all, or the median if it was seldom missing."""
+    rows, width = inputs.shape
+    most = 128 if rows > 2000 else 32
+    bins, fill = np.zeros((width, rows), np.uint8), np.zeros(width)
+    edges = np.full((width, most - 1), np.inf)
+    for j, column in enumerate(inputs.T):
+        known = np.sort(column[:: rows // 8192 + 1])
+        if not len(known := known[: np.searchsorted(known, np.nan)]):
+            continue
+        missing = np.isnan(column)
+        fill[j] = -np.inf if missing.mean() > 0.02 else known[len(known) // 2]
+        if len(cuts := np.unique(known)) > most - 2:
+            cuts = np.unique(known[np.arange(1, most - 1) * len(known) // (most - 1)])
+        cuts = np.r_[[-np.inf] * (fill[j] == -np.inf).item(), cuts[cuts < known[-1]]]
+        edges[j, : len(cuts)] = cuts
+        bins[j] = np.searchsorted(cuts, np.where(missing, fill[j], column))
+    return Binned(bins, edges, fill)
+
+
+def fit(binned: Binned, usable: Ints, family: int, labels: Floats, start: Floats) -> Forest:
+    """Trees on the `usable` columns that improve the scores `start`. The rows are in random order."""
+    bins, edges, _ = binned
+    rows, depth = len(labels), depth_for(len(labels))
+    counts = (edges < np.inf).sum(axis=1) + 1
+    usable = usable[counts[usable] > 1]
+    most = min(MOST_TREES, MOST_WEIGHTS // (start.shape[1] << depth)) * bool(len(usable))
+    columns, cuts = np.zeros((2, most, depth), np.int64)
+    values, gains = np.zeros((most, 1 << depth, start.shape[1])), np.zeros((most, depth))
+    random, training = np.random.RandomState(rows), rows - rows // HELD_OUT  # a fixed generator
+    searched = min(max(training // 2, min(training, 500)), SEARCH_ROWS)
+    tried = min(max(math.ceil(COLUMN_SHARE * len(usable)), min(len(usable), 4)), MOST_COLUMNS)
+    scores, leaves = start.copy(), np.zeros(rows, np.uint8)
+    gradients, curvatures = np.zeros((2, *scores.shape))
+    step = family, labels, scores, gradients, curvatures, leaves
+    best, kept = _descend(*step, np.zeros(values.shape[1:]), training), 0
+    mixes = np.ones((1, 1))
+    for t in range(most):
+        if family == SOFTMAX:
+            mixes = random.normal(size=(SKETCH, scores.shape[1]))
+        first, chosen = random.randint(training - searched + 1), random.permutation(usable)[:tried]
+        part = slice(first, first + searched)
+        sums = _sketch(gradients[part], curvatures[part], mixes)
+        lanes = (0,) * (len(mixes) + 1)
+        _search(
+            bins, counts, chosen, first, sums, lanes, PENALTY[family], columns[t], cuts[t], gains[t]
+        )
+        _fit_leaves(
+            bins, columns[t], cuts[t], family, gradients, curvatures, training, leaves, values[t]
+        )
+        if (loss := _descend(*step, values[t], training)) < best:
+            best, kept = loss, t + 1
+        elif t + 1 - kept >= PATIENCE:
+            break
+    # The same questions again, with the rows that were held out.
+    scores[:] = start
+    _descend(*step, np.zeros(values.shape[1:]), rows)
+    for t in range(kept):
+        _fit_leaves(
+            bins, columns[t], cuts[t], family, gradients, curvatures, rows, leaves, values[t]
+        )
+        _descend(*step, values[t], rows)
+    columns, cuts = columns[:kept], cuts[:kept]
+    by_column = np.bincount(columns.ravel(), gains[:kept].ravel(), len(bins)) / searched
+    return Forest(columns, edges[columns, cuts], values[:kept], by_column * RATE[family], best)
+
+
+@kernel
+def _sketch(gradients: Floats, curvatures: Floats, mixes: Floats) -> Floats:
+    """For each row, its mixes of the gradients and then its mean curvature."""
+    sums = np.zeros((len(gradients), len(mixes) + 1))
+    for r in range(len(sums)):
+        for k in range(gradients.shape[1]):
+            for m in range(len(mixes)):
+                sums[r, m] += mixes[m, k] * gradients[r, k]
+            sums[r, len(mixes)] += curvatures[r, k]
+    return sums
+
+
+@kernel
+def _search(
+    bins: Flags,
+    counts: Ints,
+    chosen: Ints,
+    first: int,
+    sums: Floats,
+    lanes: tuple[int, ...],
+    penalty: float,
+    columns: Ints,
+    cuts: Ints,
+    gains: Floats,
+) -> None:
+    """At each level, the question that gains most over all leaves.
+
+    `lanes` is as long as a row of `sums`, which the compiler then knows.
+    """
+    rows, width, flat = len(sums), len(lanes), sums.ravel()
+    leaves, histogram = np.zeros(rows, np.uint32), np.empty((128 << len(columns) - 1) * width)
+    by_cut, below = np.empty(128), np.empty(width)
+    for d in range(len(columns)):
+        best = -1.0
+        for j in chosen:
+            count, column = np.uint32(counts[j]), bins[j, first : first + rows]
+            for h in range((int(count) << d) * width):
+                histogram[h] = 0.0
+            for r in range(rows):
+                place = np.uint64(leaves[r] * count + column[r]) * np.uint64(width)
+                for w in range(width):
+                    histogram[place + np.uint64(w)] += flat[np.uint64(r * width + w)]
+            for b in range(count):
+                by_cut[b] = 0.0
+            for leaf in range(1 << d):
+                own = histogram[leaf * int(count) * width : (leaf + 1) * int(count) * width]
+                for h in range(width, len(own)):
+                    own[h] += own[np.uint64(h - width)]
+                for w in range(width):
+                    below[w] = own[len(own) - width + w]
+                for b in range(count if below[width - 1] else 0):
+                    left, right = 0.0, 0.0
+                    for w in range(width - 1):
+                        part = own[np.uint64(b * width + w)]
+                        left, right = left + part**2, right + (below[w] - part) ** 2
+                    weight = own[np.uint64(b * width + width - 1)]
+                    by_cut[b] += left / (weight + penalty) + right / (
+                        below[width - 1] - weight + penalty
+                    )
+            for b in range(count - 1):
+                if by_cut[b] > best:
+                    best, columns[d], cuts[d] = by_cut[b], j, b
+                    gains[d] = max(best - by_cut[count - 1], 0.0)
+        column, cut = bins[columns[d], first : first + rows], np.uint8(cuts[d])
+        for r in range(rows):
+            leaves[r] = 2 * leaves[r] + (column[r] > cut)
+
+
+@kernel
+def _fit_leaves(
+    bins: Flags,
+    columns: Ints,
+    cuts: Ints,
+    family: int,
+    gradients: Floats,
+    curvatures: Floats,
+    training: int,
+    leaves: Flags,
+    values: Floats,
+) -> None:
+    """Find every row's leaf, and give each leaf a Newton step from its training rows."""
+    for r in range(len(leaves)):
+        leaves[r] = 0
+    for d in range(len(columns)):
+        column, cut = bins[columns[d]], np.uint8(cuts[d])
+        for r in range(len(leaves)):
+            leaves[r] = np.uint8(2) * leaves[r] + np.uint8(column[r] > cut)
+    totals, weights = np.zeros_like(values), np.zeros_like(values)
+    for r in range(training):
+        for k in range(values.shape[1]):
+            totals[leaves[r], k] += gradients[r, k]
+            weights[leaves[r], k] += curvatures[r, k]
+    for leaf in range(len(values)):
+        for k in range(values.shape[1]):
+            step = totals[leaf, k] / (weights[leaf, k] + PENALTY[family])
+            values[leaf, k] = RATE[family] * (
+                step if family == GAUSSIAN else min(max(step, -MOST_STEP), MOST_STEP)
+            )
+
+
+@lean_kernel
+def _descend(
+    family: int,
+    labels: Floats,
+    scores: Floats,
+    gradients: Floats,
+    curvatures: Floats,
+    leaves: Flags,
+    values: Floats,
+    training: int,
+) -> float:
+    """Add a tree to the scores, and renew the gradients. Returns the loss of the other rows."""
+    loss = 0.0
+    for r in range(len(labels)):
+        for k in range(scores.shape[1]):
+            scores[r, k] += values[leaves[r], k]
+        if family == GAUSSIAN:
+            gradients[r, 0], curvatures[r, 0] = labels[r] - scores[r, 0], 1.0
+            loss += gradients[r, 0] ** 2 if r >= training else 0.0
+            continue
+        expect(family, scores[r], gradients[r])
+        if r >= training:
+            p = gradients[r, int(labels[r]) if family == SOFTMAX else 0]
+            loss -= math.log(p if family == SOFTMAX or labels[r] else 1 - p)
+        for k in range(scores.shape[1]):
+            p = gradients[r, k]
+            gradients[r, k], curvatures[r, k] = outcome(family, labels[r], k) - p, p * (1 - p)
+    return loss / max(len(labels) - training, 1)

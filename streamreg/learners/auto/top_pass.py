@@ -1,0 +1,183 @@
+"""A block of rows through the trees, and on to the answer.
+
+Each leaf is a basis function, whose weight goes on learning row by row. So refits can be rare.
+"""
+
+import math
+
+import numpy as np
+
+from streamreg.compiled import Floats, inlined, lean_kernel
+from streamreg.learners.adaptive import calibration as c
+from streamreg.learners.adaptive.expert_weights import age_of
+from streamreg.learners.adaptive.kalman import Record, clip
+from streamreg.learners.auto import layout as at
+from streamreg.learners.auto import screen
+from streamreg.learners.auto.blend import learn_mix, mix
+from streamreg.learners.auto.likelihood import GAUSSIAN, LOGISTIC, SOFTMAX, expect, outcome
+from streamreg.learners.auto.sparse import correct, learn_correction
+from streamreg.learners.auto.state import Block, Forests, Work
+from streamreg.learners.base import LEARN, PREDICT, Events
+from streamreg.learners.simd import scratch
+from streamreg.learners.vectors import copy
+
+TREES, UNIT, START = range(3)  # a row of `Forests.about`
+LEAF_PRIOR, LEAF_DRIFT = (0.1, 0.3, 2.0), 1e-3  # of all a row's leaves together, by family
+LEVEL_RATE, ERROR_RATE, HELD_RATE = 0.1, 0.2, 0.3
+LEAD_RATE, LEAD_PRIOR = 1e-3, 2.0
+QUICK_RATE, LONG_RATE = 1e-3, 5e-5
+
+
+@lean_kernel
+def find_leaves(forests: Forests, block: Block, rows: int) -> None:
+    """Each question is put to all of the rows at once."""
+    for j in range(len(forests.fill) if len(forests.columns) else 0):
+        for r in range(rows):
+            value = block.inputs[r, j]
+            block.by_column[j, r] = forests.fill[j] if math.isnan(value) else value
+    for t in range(len(forests.columns)):
+        leaves = block.leaves[t, :rows]
+        for r in range(rows):
+            leaves[r] = 0
+        for d in range(forests.columns.shape[1]):
+            values, threshold = block.by_column[forests.columns[t, d]], forests.thresholds[t, d]
+            for r in range(rows):
+                leaves[r] = np.uint8(2) * leaves[r] + np.uint8(values[r] > threshold)
+
+
+@lean_kernel
+def run_top(work: Work, events: Events, i: int, r: int) -> None:
+    family, top, block, stream = work.family, work.top, work.block, work.stream[0]
+    forests, key, active = top.forests, work.keys.records[events.slots[i]], block.active[r]
+    note, said, now, y = events.out[block.notes[r]], block.said[r], block.now, block.labels[r]
+    is_anew = block.fresh[r] or family == SOFTMAX
+    learns = events.flags[i] & LEARN != 0 and block.beliefs[r] >= 0
+    for t in range(len(forests.columns)):
+        block.rows[t] = (t << forests.columns.shape[1]) + block.leaves[t, r]
+    first = 0
+    for f in range(2):
+        e, trees = at.RESIDUAL_FOREST + f, int(forests.about[f, TREES])
+        scores, unit = now[e, :active], note[at.UNIT]
+        copy(scores, said[at.BASE, :active])
+        if trees and e == at.DIRECT_FOREST:
+            unit = forests.about[f, UNIT]
+            for k in range(active):
+                scores[k] = forests.about[f, START]
+        layer = 0, 2, LEAF_PRIOR[family] / max(trees, 1), LEAF_DRIFT
+        leaves = forests.leaves, block.rows[first : first + trees], block.ones, layer
+        correct(*leaves, family, unit, scores, block.doubts[e])
+        if is_anew:
+            copy(said[e], scores)
+        if learns:
+            learn_correction(*leaves, family, unit, scores, block.doubts[e], y)
+        first += trees
+    if is_anew:
+        _add_levels(family, active, block.ranges[r], key, said)
+    if family != SOFTMAX:
+        for e in range(at.RESIDUAL_FOREST, at.EXPERTS):
+            if is_anew:
+                note[at.NOTED_EXPERTS + e] = said[e, 0]
+            said[e, 0] = note[at.NOTED_EXPERTS + e]
+    scores = now[0, :active]
+    mix(top.mix, said[at.BASE :], scores)
+
+    if family == GAUSSIAN:
+        _answer_number(work, events, i, r, scores[0])
+    elif events.flags[i] & PREDICT:
+        _answer_classes(family, scores, events.out[i])
+    if not learns:
+        return
+    learn_mix(top.mix, said[at.BASE :], active, family, block.ranges[r].overall, y)
+    expect(family, scores, scores)
+    loss = 0.0
+    for k in range(active):
+        loss += (outcome(family, y, k) - scores[k]) ** 2
+    if family == GAUSSIAN:
+        key.last_level = y - (said[at.RESIDUAL_FOREST, 0] + said[at.DIRECT_FOREST, 0]) / 2
+        key.slow_level += LEVEL_RATE * (key.last_level - key.slow_level)
+    stream.quick_loss += max(1 / (block.counts[r] + 1), QUICK_RATE) * (loss - stream.quick_loss)
+    stream.long_loss += max(1 / (block.counts[r] + 1), LONG_RATE) * (loss - stream.long_loss)
+    if block.counts[r] >= stream.recording_from:
+        row = int(stream.window_rows)
+        stream.window_rows += 1
+        copy(top.inputs[row], block.inputs[r])
+        top.outcomes[row, 0], top.outcomes[row, 1] = y, note[at.UNIT]
+        copy(top.outcomes[row, 2:], said[at.BASE, :active])
+
+
+@inlined
+def _add_levels(family: int, active: int, seen: Record, key: Record, said: Floats) -> None:
+    """Two more experts: the forests, plus what they lately got wrong on this key."""
+    for k in range(active):
+        said[at.LAST_LEVEL, k] = (said[at.RESIDUAL_FOREST, k] + said[at.DIRECT_FOREST, k]) / 2
+        said[at.SLOW_LEVEL, k] = said[at.LAST_LEVEL, k]
+    if family == GAUSSIAN:
+        said[at.LAST_LEVEL, 0] += key.last_level
+        said[at.SLOW_LEVEL, 0] += key.slow_level
+        for e in range(at.RESIDUAL_FOREST, at.EXPERTS):
+            said[e, 0] = screen.clamp(seen, said[e, 0], screen.SPAN_MARGIN)
+
+
+@inlined
+def _answer_classes(family: int, scores: Floats, out: Floats) -> None:
+    """For classes the first output is the likeliest, and a class that has not come has 0."""
+    if family == LOGISTIC:
+        expect(family, scores, out)
+        return
+    probabilities, out[0] = out[at.NOTED_EXPERTS :], 0.0 if len(scores) else math.nan
+    expect(family, scores, probabilities)
+    for k in range(len(probabilities)):
+        if k >= len(scores):
+            probabilities[k] = 0.0
+        elif probabilities[k] > probabilities[int(out[0])]:
+            out[0] = k
+
+
+@lean_kernel
+def _answer_number(work: Work, events: Events, i: int, r: int, mixed: float) -> None:
+    """While the plain line does as well as the mix, it answers: only a line can extrapolate."""
+    top, block, stream, key = (
+        work.top,
+        work.block,
+        work.stream[0],
+        work.keys.records[events.slots[i]],
+    )
+    note, plain, y = events.out[block.notes[r]], block.said[r, at.PLAIN, 0], events.targets[i, 0]
+    if block.fresh[r]:
+        note[at.KEY_ERROR] = key.error
+    forecast, age = scratch(c.FORECAST), age_of(note[at.AGE]) if work.layout.keyed else 0
+    forecast[c.RAW_MEAN] = mixed + plain_share(stream) * (plain - mixed)
+    forecast[c.ROW_NOISE], forecast[c.DOUBT] = note[at.ROW_NOISE], note[at.DOUBT]
+    forecast[c.USUAL], forecast[c.KEY_ERROR] = note[at.UNIT] ** 2, note[at.KEY_ERROR]
+    own = top.calibration.quantiles[age], top.calibration.corrections[age], top.seen[0]
+    if events.flags[i] & PREDICT:
+        if note[at.HELD] and not math.isnan(key.held):  # the latest labels are all that is of use
+            forecast[c.RAW_MEAN], forecast[c.DOUBT] = key.held, stream.held_variance
+            forecast[c.USUAL] = 0.0
+        c.answer(*own, forecast, events.out[i], 0, 1)
+    if not events.flags[i] & LEARN:
+        return
+    belief = block.beliefs[r]
+    if belief >= 0:
+        if not note[at.HELD]:
+            c.calibrate(*own, forecast, y, belief, top.level)
+        believed = block.labels[r]
+        rate = max(1 / (note[at.AGE] + 0.4), ERROR_RATE) if note[at.AGE] else 1.0
+        key.error += rate * (abs(believed - forecast[c.RAW_MEAN]) - key.error)
+        gain = ((believed - mixed) ** 2 - (believed - plain) ** 2) / (
+            2 * block.ranges[r].overall ** 2
+        )
+        stream.lead = (1 - LEAD_RATE) * stream.lead + clip(gain, 10.0)
+        key.held, stream.held_variance = math.nan, 0.0
+    elif math.isnan(key.held):
+        key.held = y
+    else:
+        stream.held_variance += HELD_RATE * ((y - key.held) ** 2 - stream.held_variance)
+        key.held += HELD_RATE * (y - key.held)
+    c.see_label(top.seen[0], y)
+
+
+@lean_kernel
+def plain_share(stream: Record) -> float:
+    """By the likelihood of the recent labels under each."""
+    return 1 / (1 + math.exp(-clip(stream.lead + LEAD_PRIOR, 700.0)))
