@@ -12,7 +12,7 @@ from tests.support.data import data_file
 from tests.support.pipeline import linear, read_lines, run
 from tests.support.streams import coverage, mae, predicted
 
-MODELS = ["adaptive"]
+MODELS = ["adaptive", "auto"]
 LABELS = {
     "normal": lambda r, a: 30 + 5 * a + 2 * r.normal(size=len(a)),
     "mostly zero": lambda r, a: (r.random(len(a)) < 0.1) * r.exponential(100, len(a)),

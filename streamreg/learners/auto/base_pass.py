@@ -15,15 +15,18 @@ from streamreg.learners.auto.linear import forecast_filters, learn_filters
 from streamreg.learners.auto.sparse import correct, learn_correction
 from streamreg.learners.auto.state import Work
 from streamreg.learners.base import LEARN, PREDICT, SOURCE_SHIFT, Events, Kind
+from streamreg.learners.simd import scratch
 from streamreg.learners.vectors import clear, copy
 
 # The prior variance of each correction's weights, by family, and their drift.
-CAUTIOUS_PRIOR, CAUTIOUS_DRIFT = (0.02, 0.05, 0.3), 5e-4
-BOLD_PRIOR, BOLD_DRIFT = (0.3, 1.0, 4.0), 1e-2
+CAUTIOUS_PRIOR, CAUTIOUS_DRIFT = (0.02, 0.05, 0.5), 5e-4
+BOLD_PRIOR, BOLD_DRIFT = (0.3, 1.0, 8.0), 1e-2  # it drifts only in a stream that has an order
 OWN_PRIOR, OWN_DRIFT = (0.05, 0.1, 0.1), 1e-3
 WIDE_PRIOR, WIDE_DRIFT = (0.05, 0.1, 0.1), 1e-4
 ORDER_RATE, ORDER_TRIAL, ORDER_EVIDENCE = 1e-3, 200.0, 3.3
 EFFECT_RATE = 0.002
+# How far a filter may leave the labels' range, in ranges. The plain one earns more with age.
+REACH, REACH_ROWS = 0.25, 100.0
 
 
 @lean_kernel
@@ -81,8 +84,9 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
             said[e, 0] = note[at.NOTED_EXPERTS + e]
         elif e < at.LINEAR:
             copy(said[e], now[e, :active])
-            if family == GAUSSIAN and e != at.PLAIN:
-                said[e, 0] = screen.clamp(stream, said[e, 0], 1.0)
+            if family == GAUSSIAN:
+                earned = (stream.count / REACH_ROWS) ** 2 if e == at.PLAIN else 0.0
+                said[e, 0] = screen.clamp(stream, said[e, 0], REACH + earned)
     if is_anew:
         mix(base.linear_mix, said[: at.LINEAR], said[at.LINEAR, :active])
 
@@ -93,7 +97,7 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
     tame(base.plain.z, block.z[len(phi) :])
     corrections = (
         (*tokens, (summaries.WEIGHTS, 4, CAUTIOUS_PRIOR[family], CAUTIOUS_DRIFT)),
-        (*tokens, (summaries.WEIGHTS + 2, 4, BOLD_PRIOR[family], BOLD_DRIFT)),
+        (*tokens, (summaries.WEIGHTS + 2, 4, BOLD_PRIOR[family], BOLD_DRIFT * recalls)),
         (slopes, block.in_order[:own], block.z[len(phi) :], (0, 2, OWN_PRIOR[family], OWN_DRIFT)),
         (base.wide, block.in_order[:wide], block.z, (0, 2, WIDE_PRIOR[family], WIDE_DRIFT)),
     )
@@ -103,6 +107,8 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
         correct(*corrections[n], family, unit, now[e, :active], block.doubts[e])
         if is_anew:
             copy(said[e], now[e, :active])
+            if family == GAUSSIAN:
+                said[e, 0] = _restrained(stream, said[e, 0], said[at.LINEAR, 0])
     if is_anew:
         mix(base.base_mix, said[at.LINEAR : at.BASE], said[at.BASE, :active])
     if is_fresh and family == GAUSSIAN:
@@ -110,7 +116,7 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
     if is_fresh and family != SOFTMAX:
         for e in range(at.BASE + 1):
             note[at.NOTED_EXPERTS + e] = said[e, 0]
-    _tree_inputs(family, said[at.BASE, 0], note, tree)
+    _tree_inputs(family, said[at.BASE, :active], note, tree)
     if not events.flags[i] & LEARN:
         return
 
@@ -153,6 +159,13 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
     summaries.learn_history(
         layout, base.seasons, key, previous, identities[i], time, phi, last, recent, believed
     )
+
+
+@inlined
+def _restrained(stream: Record, corrected: float, linear: float) -> float:
+    """A correction may not lead further out of the labels' range."""
+    low = min(screen.clamp(stream, -math.inf, screen.SPAN_MARGIN), linear)
+    return min(max(corrected, low), max(screen.clamp(stream, math.inf, screen.SPAN_MARGIN), linear))
 
 
 @lean_kernel
@@ -204,14 +217,19 @@ def _recalling_inputs(work: Work, key: Record, note: Floats) -> None:
 
 
 @inlined
-def _tree_inputs(family: int, base: float, note: Floats, tree: Floats) -> None:
+def _tree_inputs(family: int, base: Floats, note: Floats, tree: Floats) -> None:
     history = note[at.NOTED_HISTORY : at.NOTED_CHANGES]
     copy(tree[at.T_CHANGES :], note[at.NOTED_CHANGES : at.NOTED_EXPERTS])
-    if family != SOFTMAX:
-        tree[at.T_BASE], tree[at.T_RESIDUAL] = base, note[at.RESIDUAL]
-        copy(tree[at.T_HISTORY :], history)
+    if family == SOFTMAX:  # in the place of the gaps, the first classes' probabilities
+        probabilities = scratch(len(base))
+        expect(family, base, probabilities)
+        copy(tree[at.T_GAPS :], probabilities[: at.LEVELS])
+        tree[at.T_HISTORY] = history[at.LAG1]
+        return
+    tree[at.T_BASE], tree[at.T_RESIDUAL] = base[0], note[at.RESIDUAL]
+    copy(tree[at.T_HISTORY :], history)
     for j in range(at.LEVELS if family == GAUSSIAN else 0):
-        tree[at.T_GAPS + j] = (history[j] - base) / note[at.UNIT]
+        tree[at.T_GAPS + j] = (history[j] - base[0]) / note[at.UNIT]
 
 
 @lean_kernel

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.compiled import Flags, Floats, Ints, kernel, lean_kernel
+from streamreg.learners.adaptive.kalman import clip
 from streamreg.learners.auto.likelihood import GAUSSIAN, SOFTMAX, expect, outcome
 
 MOST_TREES, PATIENCE = 300, 15
-RATE, PENALTY = (0.1, 0.1, 0.3), (5.0, 3.0, 0.3)  # by family
+RATE, PENALTY = (0.15, 0.15, 0.2), (2.0, 1.0, 3.0)  # by family
 MOST_STEP = 4.0
-COLUMN_SHARE, MOST_COLUMNS = 0.6, 40
+COLUMN_SHARE, MOST_COLUMNS = (0.6, 0.6, 0.9), 40
 SEARCH_ROWS = 12_000  # that choose a tree's questions. All of them give its leaves' values
 HELD_OUT = 6  # one row in so many says when to stop
 SKETCH = 4  # for classes, the questions are chosen by so many random mixes of the gradients
@@ -38,7 +39,7 @@ class Binned(NamedTuple):
 
 
 def depth_for(rows: int) -> int:
-    return int(np.clip(math.log2(rows) / 1.6 - 1.7, 3, 7))
+    return int(np.clip(math.log2(rows) / 1.6 - 0.7, 4, 8))
 
 
 def bin_columns(inputs: Floats) -> Binned:
@@ -71,13 +72,14 @@ def fit(binned: Binned, usable: Ints, family: int, labels: Floats, start: Floats
     columns, cuts = np.zeros((2, most, depth), np.int64)
     values, gains = np.zeros((most, 1 << depth, start.shape[1])), np.zeros((most, depth))
     random, training = np.random.RandomState(rows), rows - rows // HELD_OUT  # a fixed generator
-    searched = min(max(training // 2, min(training, 500)), SEARCH_ROWS)
-    tried = min(max(math.ceil(COLUMN_SHARE * len(usable)), min(len(usable), 4)), MOST_COLUMNS)
+    searched = min(training, SEARCH_ROWS)
+    tried = min(max(math.ceil(COLUMN_SHARE[family] * len(usable)), min(len(usable), 4)), MOST_COLUMNS)
     scores, leaves = start.copy(), np.zeros(rows, np.uint8)
     gradients, curvatures = np.zeros((2, *scores.shape))
     step = family, labels, scores, gradients, curvatures, leaves
     best, kept = _descend(*step, np.zeros(values.shape[1:]), training), 0
     mixes = np.ones((1, 1))
+    pace = RATE[family], PENALTY[family], math.inf if family == GAUSSIAN else MOST_STEP
     for t in range(most):
         if family == SOFTMAX:
             mixes = random.normal(size=(SKETCH, scores.shape[1]))
@@ -88,8 +90,7 @@ def fit(binned: Binned, usable: Ints, family: int, labels: Floats, start: Floats
         _search(
             bins, counts, chosen, first, sums, lanes, PENALTY[family], columns[t], cuts[t], gains[t]
         )
-        _fit_leaves(
-            bins, columns[t], cuts[t], family, gradients, curvatures, training, leaves, values[t]
+        _fit_leaves(bins, columns[t], cuts[t], pace, gradients, curvatures, training, leaves, values[t]
         )
         if (loss := _descend(*step, values[t], training)) < best:
             best, kept = loss, t + 1
@@ -99,8 +100,7 @@ def fit(binned: Binned, usable: Ints, family: int, labels: Floats, start: Floats
     scores[:] = start
     _descend(*step, np.zeros(values.shape[1:]), rows)
     for t in range(kept):
-        _fit_leaves(
-            bins, columns[t], cuts[t], family, gradients, curvatures, rows, leaves, values[t]
+        _fit_leaves(bins, columns[t], cuts[t], pace, gradients, curvatures, rows, leaves, values[t]
         )
         _descend(*step, values[t], rows)
     columns, cuts = columns[:kept], cuts[:kept]
@@ -181,7 +181,7 @@ def _fit_leaves(
     bins: Flags,
     columns: Ints,
     cuts: Ints,
-    family: int,
+    pace: tuple[float, float, float],
     gradients: Floats,
     curvatures: Floats,
     training: int,
@@ -195,6 +195,7 @@ def _fit_leaves(
         column, cut = bins[columns[d]], np.uint8(cuts[d])
         for r in range(len(leaves)):
             leaves[r] = np.uint8(2) * leaves[r] + np.uint8(column[r] > cut)
+    rate, penalty, most_step = pace
     totals, weights = np.zeros_like(values), np.zeros_like(values)
     for r in range(training):
         for k in range(values.shape[1]):
@@ -202,10 +203,7 @@ def _fit_leaves(
             weights[leaves[r], k] += curvatures[r, k]
     for leaf in range(len(values)):
         for k in range(values.shape[1]):
-            step = totals[leaf, k] / (weights[leaf, k] + PENALTY[family])
-            values[leaf, k] = RATE[family] * (
-                step if family == GAUSSIAN else min(max(step, -MOST_STEP), MOST_STEP)
-            )
+            values[leaf, k] = rate * clip(totals[leaf, k] / (weights[leaf, k] + penalty), most_step)
 
 
 @lean_kernel

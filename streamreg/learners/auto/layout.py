@@ -35,7 +35,7 @@ BASE, RESIDUAL_FOREST, DIRECT_FOREST, LAST_LEVEL, SLOW_LEVEL, EXPERTS = range(10
 
 # A row of `out`: the outputs, then these, the history, the changes and the experts. For classes
 # the experts are not kept, and each class's probability follows.
-CLOCK, UNIT, ROW_NOISE, DOUBT, KEY_ERROR, AGE, RESIDUAL, HELD, NOTED_HISTORY = range(4, 13)
+CLOCK, UNIT, ROW_NOISE, DOUBT, KEY_ERROR, AGE, RESIDUAL, HELD, TIER, NOTED_HISTORY = range(4, 14)
 NOTED_CHANGES = NOTED_HISTORY + HISTORY
 NOTED_EXPERTS = NOTED_CHANGES + CHANGES
 

@@ -10,7 +10,6 @@ import numpy as np
 from streamreg.compiled import Floats, direct, in_background, lean_kernel
 from streamreg.errors import SettingsError
 from streamreg.learners.adaptive.calibration import LABELS, blank_calibration, open_calibration
-from streamreg.learners.adaptive.expert_weights import AGES
 from streamreg.learners.adaptive.kalman import Record, blank_records, records
 from streamreg.learners.adaptive.noise import NOISE, TAIL
 from streamreg.learners.adaptive.quarantine import QUARANTINE
@@ -35,7 +34,7 @@ from streamreg.learners.auto.state import (
     Work,
 )
 from streamreg.learners.auto.summaries import KEY, Tokens
-from streamreg.learners.auto.top_pass import find_leaves, run_top
+from streamreg.learners.auto.top_pass import TIERS, find_leaves, run_top
 from streamreg.learners.base import (
     LEARN,
     Arrays,
@@ -109,7 +108,7 @@ class Auto(Learner):
             "noise": blank_records(NOISE, 1),
             "spread": np.zeros(layout.plain_width),
             "effects": np.zeros(self.width),
-            **blank_calibration(self.settings.value("level"), AGES if layout.keyed else 1),
+            **blank_calibration(self.settings.value("level"), TIERS),
             "seen": blank_records(LABELS, 1),
             "forests": refit.no_forests(scores),
             "inputs": np.zeros((0, layout.tree_columns[-1])),
@@ -307,6 +306,8 @@ class Auto(Learner):
         stream = _stream(fresh)
         stream["clock"] = stream["born"] = before["clock"]
         stream["world"] = before["world"] + 1
+        last = records(shared["screen.quarantine"], QUARANTINE)[0]["last"]
+        stream["mean"] = stream["low"] = stream["high"] = last
         shared.pop("fit", None)
         shared |= fresh | {name: shared[name] for name in _LASTING}
 

@@ -20,11 +20,9 @@ from streamreg.learners.auto.state import Forests
 # one's rows, columns and scores; and the count at which the present trees were adopted.
 SCHEDULE = record_type("start", "adoption", "rows", "columns", "scores", "adopted")
 
-FIRST_FIT, GROWTH, LAG = (
-    60,
-    0.4,
-    0.08,
-)  # the wait for the next fit and for adoption, as shares of the count
+# The waits for the next fit and for adoption are shares of the count. They grow with it, as fits
+# get slower and matter less.
+FIRST_FIT, GROWTH, LAG, AGEING = 60, 0.25, 0.02, 4e-6
 MOST_ROWS, MOST_CELLS = 65_536, 1 << 22
 LONGEST_WAIT, LONGEST_IDLE_WAIT = 4, 64  # in windows: while trees earn a share, and while not
 REVIEW = 4096  # labels between looks at whether they do, and at drift
@@ -39,11 +37,11 @@ def window_rows(columns: int) -> int:
 def wait_after(count: float, window: int, is_idle: bool) -> float:
     if is_idle:
         return min(3 * count, LONGEST_IDLE_WAIT * window)
-    return math.ceil(min(GROWTH * count, LONGEST_WAIT * window))
+    return math.ceil(min((GROWTH + 2 * AGEING * count) * count, LONGEST_WAIT * window))
 
 
 def lag_at(count: float, window: int) -> float:
-    return math.ceil(LAG * min(count, LONGEST_WAIT * window / GROWTH))
+    return math.ceil(min((LAG + AGEING * count) * count, window))
 
 
 def has_drifted(stream: Record) -> bool:
@@ -63,8 +61,9 @@ def fit_forests(family: int, inputs: Floats, outcomes: Floats) -> Forests:
     inputs, labels, units, base = inputs[order], *outcomes[order, :2].T.copy(), outcomes[order, 2:]
     binned, start, unit = boosting.bin_columns(inputs), 0.0, 1.0
     usable = np.ones(inputs.shape[1], bool)
-    if family != SOFTMAX and not _is_ordered(inputs, labels):
-        usable[at.T_HISTORY : at.T_FEATURES] = usable[at.T_RESIDUAL] = False
+    if not _is_ordered(inputs, labels):
+        usable[at.T_HISTORY : at.T_GAPS] = usable[at.T_CHANGES : at.T_FEATURES] = False
+        usable[at.T_RESIDUAL], usable[at.T_GAPS : at.T_CHANGES] = False, family == SOFTMAX
     direct = usable.copy()
     direct[[at.T_RESIDUAL, *range(at.T_GAPS, at.T_CHANGES)]] = False
     direct[at.T_BASE] = False

@@ -16,6 +16,7 @@ SPAN_MARGIN = 0.1  # of the labels' range, by which an expert may leave it
 OVERALL_RATE, KEY_RATE, KEY_PRIOR_ROWS = 0.001, 0.005, 2.0
 MOST_GROWTH = 10.0  # of a variance by a label that is not believed
 COLLAPSE, QUICK_RATE, LONG_RATE = 0.05, 0.02, 2e-4
+USUAL_SPAN = 15.0  # mean deviations
 IGNORED, NEW_WORLD = -1.0, -2.0  # in place of a belief
 
 
@@ -48,7 +49,9 @@ def clamp(stream: Record, value: float, margin: float) -> float:
 def judge(screen: Screen, stream: Record, y: float, error: float, unit: float) -> float:
     """The label's weight, or IGNORED while labels are grossly off or stuck, or NEW_WORLD."""
     noise, tail, state = screen.noise[0], screen.tail[0], screen.quarantine[0]
-    is_large = abs(error) > max(stream.high - stream.low, quarantine.LARGE * unit)
+    span = stream.high - stream.low  # which heavy tails stretch far beyond the usual labels
+    span = min(span, max(span / 4, USUAL_SPAN * stream.long_size))
+    is_large = abs(error) > max(span, quarantine.LARGE * unit)
     verdict = quarantine.hold(state, y, is_large, stream.count)
     if verdict == quarantine.HELD:
         tail.pending = 0.0

@@ -18,6 +18,7 @@ STREAM = record_type(
     *("clock", "born", "world", "count", "due", "has_ended", "active"),
     *("mean", "variance", "low", "high", "quick_mean", "quick_size", "long_size"),
     *("together", "apart", "held_variance", "lead", "quick_loss", "long_loss"),
+    *("sharpness", "sharpness_evidence", "low_tier", "high_tier"),
     *("window_rows", "recording_from"),
 )
 RANGE = record_type("low", "high", "overall")  # of the labels, and the scale of the errors

@@ -182,10 +182,11 @@ def describe(
         if layout.kinds[j] == Kind.CATEGORY:
             place = 0 if math.isnan(value) else find(values, int(value))
             row = values.rows[place]
-            mean = shrunk(row[COUNT], row[MEAN], overall, PRIOR_ROWS) if has_means else math.nan
+            # The mean number of a class means little, but trees can tell values apart by it.
+            mean = shrunk(row[COUNT], row[MEAN], overall, PRIOR_ROWS)
             tree[column], tree[column + 1] = mean, row[COUNT] / (stream.count + 1)
             tree[column + 2] = place if place else math.nan
-            value = link(family, mean) - centre
+            value = link(family, mean) - centre if has_means else math.nan
         else:
             if layout.kinds[j] == Kind.TIME and layout.timed:
                 value -= time / _DAY  # how long before or after the event, which does not drift

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamreg.compiled import Floats, inlined, lean_kernel
 from streamreg.learners.adaptive import calibration as c
-from streamreg.learners.adaptive.expert_weights import age_of
+from streamreg.learners.adaptive.expert_weights import AGES, age_of
 from streamreg.learners.adaptive.kalman import Record, clip
 from streamreg.learners.auto import layout as at
 from streamreg.learners.auto import screen
@@ -25,6 +25,9 @@ TREES, UNIT, START = range(3)  # a row of `Forests.about`
 LEAF_PRIOR, LEAF_DRIFT = (0.1, 0.3, 2.0), 1e-3  # of all a row's leaves together, by family
 LEVEL_RATE, ERROR_RATE, HELD_RATE = 0.1, 0.2, 0.3
 LEAD_RATE, LEAD_PRIOR = 1e-3, 2.0
+SHARPNESS_RATE, SHARPNESS_PRIOR = 5e-4, 100.0
+TIERS = AGES + 2
+TIER_SHARE, TIER_ROWS, TIER_AGE, TIER_RATE = 0.12, 300, 4, 0.03
 QUICK_RATE, LONG_RATE = 1e-3, 5e-5
 
 
@@ -83,10 +86,15 @@ def run_top(work: Work, events: Events, i: int, r: int) -> None:
 
     if family == GAUSSIAN:
         _answer_number(work, events, i, r, scores[0])
-    elif events.flags[i] & PREDICT:
-        _answer_classes(family, scores, events.out[i])
+    else:
+        for k in range(active):
+            scores[k] *= 1 + stream.sharpness
+        if events.flags[i] & PREDICT:
+            _answer_classes(family, scores, events.out[i])
     if not learns:
         return
+    if family != GAUSSIAN:
+        _learn_sharpness(family, stream, scores, y)
     learn_mix(top.mix, said[at.BASE :], active, family, block.ranges[r].overall, y)
     expect(family, scores, scores)
     loss = 0.0
@@ -119,6 +127,20 @@ def _add_levels(family: int, active: int, seen: Record, key: Record, said: Float
 
 
 @inlined
+def _learn_sharpness(family: int, stream: Record, scores: Floats, y: float) -> None:
+    """A Newton step on a factor of all scores, since a mix of tempered experts is too modest."""
+    means = scratch(len(scores))
+    expect(family, scores, means)
+    slope, first, second = 0.0, 0.0, 0.0
+    for k in range(len(scores)):
+        slope += (outcome(family, y, k) - means[k]) * scores[k]
+        first, second = first + means[k] * scores[k], second + means[k] * scores[k] ** 2
+    stream.sharpness_evidence += second - first**2 - SHARPNESS_RATE * stream.sharpness_evidence
+    step = slope / (stream.sharpness_evidence + SHARPNESS_PRIOR)
+    stream.sharpness = min(max(stream.sharpness + clip(step, 0.05), -0.5), 1.0)
+
+
+@inlined
 def _answer_classes(family: int, scores: Floats, out: Floats) -> None:
     """For classes the first output is the likeliest, and a class that has not come has 0."""
     if family == LOGISTIC:
@@ -143,13 +165,15 @@ def _answer_number(work: Work, events: Events, i: int, r: int, mixed: float) -> 
         work.keys.records[events.slots[i]],
     )
     note, plain, y = events.out[block.notes[r]], block.said[r, at.PLAIN, 0], events.targets[i, 0]
+    forecast = scratch(c.FORECAST)
+    forecast[c.RAW_MEAN] = mean = mixed + plain_share(stream) * (plain - mixed)
     if block.fresh[r]:
-        note[at.KEY_ERROR] = key.error
-    forecast, age = scratch(c.FORECAST), age_of(note[at.AGE]) if work.layout.keyed else 0
-    forecast[c.RAW_MEAN] = mixed + plain_share(stream) * (plain - mixed)
+        age = age_of(note[at.AGE]) if work.layout.keyed else AGES - 1
+        note[at.KEY_ERROR], note[at.TIER] = key.error, _tier(stream, age, block.counts[r], mean)
     forecast[c.ROW_NOISE], forecast[c.DOUBT] = note[at.ROW_NOISE], note[at.DOUBT]
     forecast[c.USUAL], forecast[c.KEY_ERROR] = note[at.UNIT] ** 2, note[at.KEY_ERROR]
-    own = top.calibration.quantiles[age], top.calibration.corrections[age], top.seen[0]
+    tier = int(note[at.TIER])
+    own = top.calibration.quantiles[tier], top.calibration.corrections[tier], top.seen[0]
     if events.flags[i] & PREDICT:
         if note[at.HELD] and not math.isnan(key.held):  # the latest labels are all that is of use
             forecast[c.RAW_MEAN], forecast[c.DOUBT] = key.held, stream.held_variance
@@ -161,6 +185,7 @@ def _answer_number(work: Work, events: Events, i: int, r: int, mixed: float) -> 
     if belief >= 0:
         if not note[at.HELD]:
             c.calibrate(*own, forecast, y, belief, top.level)
+        _learn_tiers(stream, block.counts[r], block.ranges[r], mean)
         believed = block.labels[r]
         rate = max(1 / (note[at.AGE] + 0.4), ERROR_RATE) if note[at.AGE] else 1.0
         key.error += rate * (abs(believed - forecast[c.RAW_MEAN]) - key.error)
@@ -175,6 +200,23 @@ def _answer_number(work: Work, events: Events, i: int, r: int, mixed: float) -> 
         stream.held_variance += HELD_RATE * ((y - key.held) ** 2 - stream.held_variance)
         key.held += HELD_RATE * (y - key.held)
     c.see_label(top.seen[0], y)
+
+
+@inlined
+def _tier(stream: Record, age: int, count: float, mean: float) -> int:
+    """Young keys, the lowest predictions and the highest are each calibrated apart."""
+    if age < TIER_AGE or count < TIER_ROWS or stream.low_tier <= mean <= stream.high_tier:
+        return age
+    return AGES + (mean > stream.high_tier)
+
+
+@inlined
+def _learn_tiers(stream: Record, count: float, seen: Record, mean: float) -> None:
+    if count < 2:
+        stream.low_tier = stream.high_tier = mean
+    step = seen.overall * max(10 / math.sqrt(count + 10), TIER_RATE)
+    stream.low_tier += step * (TIER_SHARE - (mean < stream.low_tier))
+    stream.high_tier -= step * (TIER_SHARE - (mean > stream.high_tier))
 
 
 @lean_kernel
