@@ -24,7 +24,7 @@ BOLD_PRIOR, BOLD_DRIFT = (0.3, 1.0, 8.0), 1e-2  # it drifts only in a stream tha
 OWN_PRIOR, OWN_DRIFT = (0.05, 0.1, 0.1), 1e-3
 WIDE_PRIOR, WIDE_DRIFT = (0.05, 0.1, 0.1), 1e-4
 ORDER_RATE, ORDER_TRIAL, ORDER_EVIDENCE = 1e-3, 200.0, 3.3
-EFFECT_RATE = 0.002
+EFFECT_RATE, KEY_ERROR_RATE, STREAM_ERROR_RATE = 0.002, 0.1, 0.02
 # How far a filter may leave the labels' range, in ranges. The plain one earns more with age.
 REACH, REACH_ROWS = 0.25, 100.0
 
@@ -120,6 +120,7 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
     if not events.flags[i] & LEARN:
         return
 
+    block.delays[r] = delay = stream.clock - note[at.CLOCK]
     stream.clock += 1
     belief, error = _weigh(work, key, y, said[at.BASE, 0], note), y - said[at.BASE, 0]
     believed = y if belief == 1 else said[at.BASE, 0] + max(belief, 0.0) * error
@@ -133,8 +134,8 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
     learn_filters(base.plain, family, active, now, believed, weight)
     if recalls:
         learn_filters(base.recalling, family, active, now[at.RECALLING :], believed, recall_weight)
-    learn_mix(base.linear_mix, said[: at.LINEAR], active, family, seen.overall, believed)
-    learn_mix(base.base_mix, said[at.LINEAR : at.BASE], active, family, seen.overall, believed)
+    learn_mix(base.linear_mix, said[: at.LINEAR], active, family, seen.overall, believed, delay)
+    learn_mix(base.base_mix, said[at.LINEAR : at.BASE], active, family, seen.overall, believed, delay)
     summaries.learn_means(base.values, block.tokens, count, believed)
     for n in range(len(corrections)):
         e = at.CAUTIOUS + n
@@ -151,6 +152,10 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
         stream.low, stream.high = min(stream.low, believed), max(stream.high, believed)
         recent = y if belief == 1 else screen.clamp(stream, y, 0.0)
     if family != SOFTMAX:
+        expect(family, now[at.PLAIN], now[0])
+        missed = clip((believed - now[0, 0]) / unit, 25.0)
+        key.recent_error += KEY_ERROR_RATE * (missed - key.recent_error)
+        stream.recent_error += STREAM_ERROR_RATE * (missed - stream.recent_error)
         expect(family, said[at.BASE], now[0])
         key.residual = clip((believed - now[0, 0]) / unit, 25.0)
         _learn_order(stream, key, believed, last)
@@ -173,7 +178,7 @@ def _forget(work: Work, slot: int) -> None:
     """A key that is new to this world. Its errors begin afresh too."""
     key = work.keys.records[slot]
     key.world = work.stream[0].world
-    key.count = key.residual = key.error = key.last_level = key.slow_level = 0.0
+    key.count = key.residual = key.error = key.last_level = key.slow_level = key.recent_error = 0.0
     for weight in work.keys.slopes[slot]:
         clear(weight)
 
@@ -182,6 +187,9 @@ def _forget(work: Work, slot: int) -> None:
 def _note_key(stream: Record, key: Record, family: int, note: Floats) -> None:
     note[at.CLOCK], note[at.AGE], note[at.RESIDUAL] = stream.clock, key.count, key.residual
     note[at.UNIT] = screen.unit_of(stream, key) if family == GAUSSIAN else 1.0
+    if family != SOFTMAX:
+        note[at.NOTED_CHANGES + at.KEY_DRIFT] = key.recent_error * note[at.UNIT]
+        note[at.NOTED_CHANGES + at.STREAM_DRIFT] = stream.recent_error * note[at.UNIT]
     for j in range(at.NOTED_HISTORY + at.DAY_AGO, at.NOTED_HISTORY + at.WEEK_AGO + 1):
         if family == GAUSSIAN and screen.clamp(stream, note[j], screen.SPAN_MARGIN) != note[j]:
             note[j] = math.nan  # these come straight from the stream, unscreened

@@ -29,7 +29,8 @@ def mix(state: Floats, said: Floats, scores: Floats) -> None:
 
 
 @lean_kernel
-def learn_mix(state: Floats, said: Floats, active: int, family: int, unit: float, y: float) -> None:
+def learn_mix(state: Floats, said: Floats, active: int, family: int, unit: float, y: float, delay: float) -> None:
+    """`delay` counts the labels since the prediction. The later they are, the less they say of now."""
     scores, errors, gradients = scratch(active), scratch(active), scratch(len(said))
     mix(state, said, scores)
     expect(family, scores, errors)
@@ -43,10 +44,11 @@ def learn_mix(state: Floats, said: Floats, active: int, family: int, unit: float
         steepest = max(steepest, min(gradients[e] ** 2, 1e200))
     if steepest < 1e-20:
         return
-    state[-1] = (1 - SHARE) * state[-1] + steepest
-    rate = RATE / math.sqrt(state[-1])
+    share = SHARE / (1 + delay)
+    state[-1] = (1 - share) * state[-1] + steepest
+    rate = RATE / math.sqrt(state[-1] * math.sqrt(1 + delay))
     for e in range(len(said)):
         state[e] *= math.exp(min(rate * gradients[e], RATE))
         total += state[e]
     for e in range(len(said)):
-        state[e] = (1 - SHARE) * state[e] / total + SHARE / len(said)
+        state[e] = (1 - share) * state[e] / total + share / len(said)

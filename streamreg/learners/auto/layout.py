@@ -13,7 +13,10 @@ from streamreg.learners.base import Feature, Kind
 from streamreg.settings import Settings
 
 MOST_LINEAR = 64  # features with a full covariance
-CHANGES = 12  # numbers whose change since the key's last sample is an input
+# Inputs: the change of the first numbers since the key's last sample, and then the steady filter's
+# recent error on the key and on the stream.
+CHANGING = 12
+KEY_DRIFT, STREAM_DRIFT, CHANGES = range(CHANGING, CHANGING + 3)
 
 # What a key's labels were. The first UNTIMED need no time, and those up to LEVELS are labels.
 HISTORY_NAMES = (
@@ -63,7 +66,7 @@ class Layout(NamedTuple):
         kinds = np.array([feature.kind for feature in features], np.int64)
         widths = np.where(kinds == Kind.CATEGORY, OF_CATEGORY, kinds != Kind.INTERCEPT)
         columns = T_FEATURES + np.r_[0, np.cumsum(widths)]
-        changing = np.flatnonzero(kinds == Kind.NUMBER)[:CHANGES].copy()
+        changing = np.flatnonzero(kinds == Kind.NUMBER)[:CHANGING].copy()
         keyed, timed = bool(settings.key), bool(settings.time)
         head = 1 + keyed + CALENDAR * timed
         return cls(kinds, columns, changing, keyed, timed, head, HISTORY if timed else UNTIMED)

@@ -85,7 +85,7 @@ class Auto(Learner):
         records(keys, KEY)["held"] = np.nan
         return {
             "records": keys,
-            "previous": np.full((slots, at.CHANGES), np.nan),
+            "previous": np.full((slots, at.CHANGING), np.nan),
             "slopes": np.zeros((slots, slopes, 2)),
         }
 
@@ -219,6 +219,7 @@ class Auto(Learner):
             beliefs=np.zeros(rows),
             labels=np.zeros(rows),
             counts=np.zeros(rows),
+            delays=np.zeros(rows),
             by_column=np.zeros((columns, rows)),
             leaves=np.zeros((trees, rows), np.uint8),
             tokens=Tokens.room(),

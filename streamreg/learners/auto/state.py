@@ -18,7 +18,7 @@ STREAM = record_type(
     *("clock", "born", "world", "count", "due", "has_ended", "active"),
     *("mean", "variance", "low", "high", "quick_mean", "quick_size", "long_size"),
     *("together", "apart", "held_variance", "lead", "quick_loss", "long_loss"),
-    *("sharpness", "sharpness_evidence", "low_tier", "high_tier"),
+    *("sharpness", "sharpness_evidence", "low_tier", "high_tier", "recent_error", "held_lead"),
     *("window_rows", "recording_from"),
 )
 RANGE = record_type("low", "high", "overall")  # of the labels, and the scale of the errors
@@ -85,6 +85,7 @@ class Block(NamedTuple):
     beliefs: Floats
     labels: Floats  # as far as they are believed
     counts: Floats
+    delays: Floats  # labels since it was predicted
     by_column: Floats
     leaves: Flags  # trees × rows
     tokens: Tokens

@@ -95,7 +95,7 @@ def run_top(work: Work, events: Events, i: int, r: int) -> None:
         return
     if family != GAUSSIAN:
         _learn_sharpness(family, stream, scores, y)
-    learn_mix(top.mix, said[at.BASE :], active, family, block.ranges[r].overall, y)
+    learn_mix(top.mix, said[at.BASE :], active, family, block.ranges[r].overall, y, block.delays[r])
     expect(family, scores, scores)
     loss = 0.0
     for k in range(active):
@@ -176,7 +176,7 @@ def _answer_number(work: Work, events: Events, i: int, r: int, mixed: float) -> 
     own = top.calibration.quantiles[tier], top.calibration.corrections[tier], top.seen[0]
     if events.flags[i] & PREDICT:
         if note[at.HELD] and not math.isnan(key.held):  # the latest labels are all that is of use
-            forecast[c.RAW_MEAN], forecast[c.DOUBT] = key.held, stream.held_variance
+            forecast[c.RAW_MEAN], forecast[c.DOUBT] = key.last_held if stream.held_lead > 0 else key.held, stream.held_variance
             forecast[c.USUAL] = 0.0
         c.answer(*own, forecast, events.out[i], 0, 1)
     if not events.flags[i] & LEARN:
@@ -195,10 +195,11 @@ def _answer_number(work: Work, events: Events, i: int, r: int, mixed: float) -> 
         stream.lead = (1 - LEAD_RATE) * stream.lead + clip(gain, 10.0)
         key.held, stream.held_variance = math.nan, 0.0
     elif math.isnan(key.held):
-        key.held = y
+        key.held = key.last_held = y
     else:
         stream.held_variance += HELD_RATE * ((y - key.held) ** 2 - stream.held_variance)
-        key.held += HELD_RATE * (y - key.held)
+        stream.held_lead += HELD_RATE * (abs(y - key.held) - abs(y - key.last_held) - stream.held_lead)
+        key.held, key.last_held = key.held + HELD_RATE * (y - key.held), y
     c.see_label(top.seen[0], y)
 
 
