@@ -24,12 +24,12 @@ class _Label(NamedTuple):
 
 
 class Classifier(Online, base.Classifier):
-    """Any of streamreg's models of yes/no or classes. The parameters are the command line's options.
+    """A model of yes/no or of classes. The parameters are the command line's options.
 
     Labels that all read as yes or no are predicted as False and True, and others as themselves.
 
     >>> classifier = Classifier()
-    >>> for _ in range(3):
+    >>> for _ in range(20):
     ...     classifier.learn_one({"legs": 2}, "bird")
     ...     classifier.learn_one({"legs": 4}, "cat")
     >>> classifier.predict_one({"legs": 4})
@@ -51,15 +51,17 @@ class Classifier(Online, base.Classifier):
     def learn_many(self, X: Any, y: Any) -> dict[str, Any]:
         require_equal_length(X, column := frames.labels(y))
         names, values = column.names(), np.asarray(y, object).ravel()
-        rows = np.flatnonzero(column.has_value)
+        read, rows = self._read_many(X, []), np.flatnonzero(column.has_value)
         firsts = rows[names.gather(rows).arg_unique().to_numpy()].tolist()
         found = {names[row]: self._label(values[row]) for row in firsts}
         answers, codes = np.zeros((len(X), 1)), np.full(len(X), NONE)
         if found:
-            places = names.gather(rows).cast(pl.Enum(found)).to_physical().to_numpy()
+            places = names.gather(rows).cast(pl.Enum(list(found))).to_physical().to_numpy()
             answers[rows, 0], _, codes[rows] = np.array(list(found.values()))[places].T
-        start = 0
-        for samples in (pieces := self._read_many(X, [])):
+        # The rows were read first, so that a bad one changes nothing. Classes may have come since.
+        width, start = self._model.out_width, 0
+        pieces = [samples._replace(out=np.zeros((samples.size, width))) for samples in read]
+        for samples in pieces:
             own, start = slice(start, start + samples.size), start + samples.size
             self._model.teach(samples, answers[own], codes[own])
         return self._outputs(pieces)
@@ -114,26 +116,21 @@ class Classifier(Online, base.Classifier):
     def _admit(self, y: Any) -> _Label:
         """A new label may show the type: 0 and 1 are no and yes until a third class comes."""
         (kind,), (number,) = read_column(column := frames.labels([y]))
+        if kind == NONE:
+            raise InputError(f"the label {y!r} is missing")
         kinds = {kind, *(kind_of(np.array(label.code)).item() for label in self._labels.values())}
         is_answer = kind in YesNo.takes and not (
             self._model.may_change and kinds >= {ZERO, MINUS_ONE}
         )
-        if kind != NONE and isinstance(self._model.target, Undecided):
+        if isinstance(self._model.target, Undecided):
             if isinstance(y, bool | np.bool_) or not is_answer:
                 self._begin([TARGET], "yes-no" if is_answer else "classes")
             else:
                 self._model.change_type(YesNo)
-        elif (
-            kind != NONE
-            and not is_answer
-            and self._model.may_change
-            and self._model.target.family == "yes-no"
-        ):
+        elif not is_answer and self._model.may_change and self._model.target.family == "yes-no":
             self._model.change_type(Classes)
-        if kind == NONE or not (is_answer or self._model.target.has_classes):
-            advice = ": for several classes, give target_type='classes'" * (
-                self._multiclass and kind != NONE
-            )
+        if not (is_answer or self._model.target.has_classes):
+            advice = ": for several classes, give target_type='classes'" * self._multiclass
             raise InputError(f"the label {y!r} is not {self._model.target.expected}{advice}")
         code = self._model.label_code(kind, column.names()[0])
         if (place := class_of(np.array(code)).item()) < 0:

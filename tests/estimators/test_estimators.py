@@ -24,8 +24,9 @@ def test_each_learner_passes_rivers_checks(model):
     checks.check_estimator(estimator(model))
 
 
-def test_several_targets_pass_rivers_checks():
-    checks.check_estimator(MultiTargetRegressor())
+@pytest.mark.parametrize("kind", [Classifier, MultiTargetRegressor])
+def test_the_other_defaults_pass_rivers_checks(kind):
+    checks.check_estimator(kind())
 
 
 @pytest.mark.parametrize("module", [regressor, classifier])
@@ -127,7 +128,7 @@ def test_bad_input_raises_and_changes_nothing():
         (lambda: model.learn_one({"x0": 1}, float("nan")), "a target must be a number"),
         (lambda: model.learn_many([[1.0], [np.inf]], [1, 2]), "in row 1"),
         (lambda: model.learn_many([[1.0]], [1, 2]), "1 rows and 2 targets"),
-        (lambda: Classifier().learn_one({}, 2), "not true/false"),
+        (lambda: Classifier("bpm").learn_one({}, 2), "not true/false"),
     ]:
         with pytest.raises(InputError, match=message):
             call()
