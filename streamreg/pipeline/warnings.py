@@ -21,6 +21,7 @@ _ESSENTIAL = "target", "id", "key", "time", "basis", "features"
 _MOST_NAMES = 10_000
 _ARRIVED, _USUAL = 10, 30  # values, before a field may be another's new name, and may be missed
 _LONG = 2000  # values, after which a field that began late may be missed too
+_SWEEP = 1024  # records between times when the fields that came just once are forgotten
 _ALIKE = 0.75  # of two names, by difflib's ratio
 _NAMES_SHOWN = 5
 LABELS_OF_ONE_CLASS = 1000  # before a warning, unless records expire: a class may just be rare
@@ -121,6 +122,26 @@ class Attendance(msgspec.Struct, array_like=True):
 
     def take(self, batch: Batch, before: int, predicted: Bools, schema: Schema) -> list[str]:
         """The notices for this batch, which comes after `before` records."""
+        notices, start = [], 0
+        while start < batch.size:
+            stop, at = batch.size, before + start
+            if self._has_newcomers(batch, start):
+                stop = min(start + _SWEEP - at % _SWEEP, stop)
+            notices += self._take(batch[start:stop], at, predicted[start:stop], schema)
+            if (before + stop) % _SWEEP == 0:  # lest fields that came once take up all the room
+                self.fields = {name: f for name, f in self.fields.items() if f.values > 1}
+            start = stop
+        return notices
+
+    def _has_newcomers(self, batch: Batch, start: int) -> bool:
+        """Whether a sweep could find a field that has had just one value."""
+        unknown = batch.columns.keys() - self.fields.keys()
+        return any(field.values == 1 for field in self.fields.values()) or (
+            len(self.fields) < limits.FIELDS
+            and any(batch.columns[name].has_value[start:].any() for name in unknown)
+        )
+
+    def _take(self, batch: Batch, before: int, predicted: Bools, schema: Schema) -> list[str]:
         self._admit(batch, before)
         every = np.arange(batch.size)
         chosen = every if predicted.all() else np.flatnonzero(predicted)

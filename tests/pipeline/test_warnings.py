@@ -54,6 +54,14 @@ def test_a_field_that_stops_coming_is_named_with_its_likely_heir(records, option
     assert notices(records, **options) == [f"{expected} stopped coming after record 300"]
 
 
+def test_fields_that_came_once_leave_room_for_an_heir(monkeypatch):
+    monkeypatch.setattr("streamreg.limits.FIELDS", 100)
+    records = renamed(linear(2600), 2100, a="A")
+    for place in 5, 1023, 1024, 1500:
+        records[place] = records[place] | {f"once {place} {n}": 1 for n in range(60)}
+    assert notices(records) == ["'a' (now 'A'?) stopped coming after record 2,100"]
+
+
 def test_renaming_is_noticed_among_late_labels():
     assert notices(renamed(late(CLEAN, 300), 600, a="A", y="Y"), id="id")[:2] == [
         "'a' (now 'A'?) stopped coming after record 300",
