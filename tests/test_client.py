@@ -1,4 +1,6 @@
+import math
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -9,17 +11,19 @@ from streamreg import LiveModel, Producer, replay, subscribe
 from streamreg.brokers import connect
 from streamreg.configure import configure
 from streamreg.errors import StreamregError
+from streamreg.runtime.model_topic import ModelFollower
 from streamreg.runtime.worker import Worker
 from tests.support.broker_tools import eventually
 from tests.support.kafka_server import KafkaServer
 from tests.support.learners import is_binary
-from tests.support.pipeline import linear, messy, write_lines
+from tests.support.pipeline import TARGETS, curved, features_of, linear, messy, write_lines
+from tests.support.workers import running
 
 
 def feed(address, records, **options):
     with Producer("in", address) as producer, closing(connect(address)) as broker:
         producer.send_many(records)
-        Worker(broker, "w", "in", configure(target="y", **options)).run(until_idle=True)
+        Worker(broker, "w", "in", configure(**{"target": "y"} | options)).run(until_idle=True)
 
 
 @pytest.fixture
@@ -27,7 +31,9 @@ def address(tmp_path):
     return str(tmp_path / "broker.db")
 
 
-@pytest.mark.parametrize("model", ["adaptive", "bayes", "lwr", "adaptive-bpm", "sparse-bpm"])
+@pytest.mark.parametrize(
+    "model", ["auto", "adaptive", "bayes", "lwr", "adaptive-bpm", "sparse-bpm"]
+)
 def test_its_answer_is_the_workers(model, address):
     options = {
         "model": model,
@@ -57,7 +63,7 @@ def test_its_answer_is_the_workers(model, address):
         assert answer.keys() > {"version"}
 
 
-@pytest.mark.parametrize("model", ["adaptive", "bayes"])
+@pytest.mark.parametrize("model", ["auto", "adaptive", "bayes"])
 def test_its_answer_is_the_workers_for_plain_numbers_at_each_version(model, address):
     feed(address, linear(20), model=model)
     with LiveModel("w", address) as live:
@@ -69,6 +75,44 @@ def test_its_answer_is_the_workers_for_plain_numbers_at_each_version(model, addr
                 answer.items()
                 <= list(subscribe("w.predictions", address, until_idle=True))[-21].items()
             )
+
+
+@pytest.mark.parametrize("kind", TARGETS)
+def test_it_follows_a_model_whose_large_arrays_come_as_deltas(kind, address):
+    records = [r | {"user": f"u{i % 3000}"} for i, r in enumerate(curved(4201, kind))]
+    options, asked = {"time": "t", "key": "shop"} | TARGETS[kind], features_of(records.pop())
+    with (
+        Producer("in", address) as producer,
+        closing(connect(address)) as broker,
+        running(Worker(broker, "w", "in", configure(**{"target": "y"} | options))),
+    ):
+        producer.send_many(records[:4000])
+        with LiveModel("w", address, timeout=120) as live:
+            for stop in 4100, 4200:
+                producer.send_many([*records[stop - 100 : stop], asked])
+                versions = Counter(record["shop"] for record in records[:stop])
+                for shop, version in versions.items():
+                    record = asked | {"shop": shop}
+                    eventually(lambda r=record, v=version: live.predict(r)["version"] == v)
+            answer, explained = live.predict(asked), live.explain(asked)
+            drawn = [live.draw([asked], np.random.default_rng(seed))[0] for seed in range(60)]
+            assert live.predict(asked) == answer
+    with closing(connect(address)) as broker, closing(ModelFollower(broker, "w")) as follower:
+        follower.catch_up()
+        assert "delta-1" in follower.parts[0]
+    *_, published = subscribe("w.predictions", address, until_idle=True)
+    with LiveModel("w", address) as late:
+        assert late.predict(asked) == answer and answer.items() <= published.items()
+    if kind == "classes":
+        assert Counter(max(d, key=d.get) for d in drawn).most_common(1)[0][0] == answer["class"]
+        score = math.log(answer["probabilities"][answer["class"]])
+    else:
+        p = answer.get("probability")
+        score = math.log(p / (1 - p)) if p else answer["mean"]
+        if kind == "several":
+            score, explained, drawn = score["z"], explained["z"], [d["z"] for d in drawn]
+        assert np.std(drawn) > 0 and np.mean(drawn) == pytest.approx(score, abs=np.std(drawn))
+    assert sum(explained.values()) == pytest.approx(score)
 
 
 def test_threads_share_it_while_it_follows_the_worker(address):
@@ -119,7 +163,7 @@ def test_draws_follow_the_posterior_and_arms_share_one(address):
     assert drawn[:, 2].var() == pytest.approx(predicted["std"] ** 2 - 1 / 4, rel=0.15)
 
 
-@pytest.mark.parametrize("model", ["adaptive", "adaptive-bpm", "sparse-bpm"])
+@pytest.mark.parametrize("model", ["auto", "adaptive", "adaptive-bpm", "sparse-bpm"])
 def test_draws_favour_the_better_arm_even_with_a_gap(model, address):
     records = [r | {"b": r["b"] + 1000 * (model != "sparse-bpm")} for r in linear(300)]
     feed(address, [r | {"y": r["y"] > 1} if is_binary(model) else r for r in records], model=model)

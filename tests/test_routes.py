@@ -25,7 +25,7 @@ ODD = ["unknown", "5+", "NA", "\\N", " 3.5", "2.9.1", "TRUE", "", "grün", "1e60
 ODD += ["12%", "-$1,200.50", "(£3)", "3-", "1.200,50 €", "$", "5 Jan 2026", "2026/01/05 10:00:00"]
 ODD += ["31/12/2026", "12/31/2026 1:05 PM", "01/02/2026", "31/31/2026", "2026-01-05 10:00:00 UTC"]
 MAPPINGS = [dict, OrderedDict, MappingProxyType, lambda r: defaultdict(float, r), Counter]
-MODELS = ["adaptive", "bayes", "lms", "adaptive-bpm", "sparse-bpm"]
+MODELS = ["auto", "adaptive", "bayes", "lms", "adaptive-bpm", "sparse-bpm"]
 
 
 def unfriendly(seed, yes_no, count=400, nested=False):

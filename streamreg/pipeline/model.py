@@ -241,7 +241,7 @@ class Model:
         return self.predict(record)[self._engine.learner.outputs[0]]
 
     def learn(self, record: Record, labels: Sequence[float], code: int = NUMBER) -> None:
-        """For a model without keys, whose type suits `labels`. They are as its learner takes them."""
+        """For a model without keys, whose type suits `labels`: as its learner takes them."""
         short = self._predictor or self._short_path()
         if self._keeps_samples or not short.run(record, PREDICT | LEARN, labels):
             self.teach(self._read([record]), np.array([labels]), np.array([code]))

@@ -27,7 +27,7 @@ class Number(Target):
 
 
 class Count(Number):
-    """Its bounds are whole numbers. Only if declared: whole numbers may yet be followed by others."""
+    """Its bounds are whole. Only if declared: whole numbers may yet be followed by others."""
 
     name = "count"
     takes = (ZERO, ONE, WHOLE)

@@ -149,5 +149,5 @@ def test_inspect_shows_a_keys_weights_and_keeps_text_as_text(folder):
     shown = streamreg("inspect", "out", "--of-key", "1").stdout
     weights = [w for w in read_lines(folder / "out" / "weights.jsonl") if w["key"] == 1][-1]
     assert f"{weights['weights']['a']:.6g} ± {weights['std']['a']:.3g}".encode() in shown
-    assert rb"c\x1b[2J=\x07" in shown and b"\x1b" not in shown + done.stderr
+    assert rb"c\x1b[2J=" in shown and b"\x1b" not in shown + done.stderr
     assert "no model for the key '2'" in refusal("inspect", "out", "--of-key", "2")

@@ -86,6 +86,11 @@ class Harness:
             self.start()
         self.faults()[fault](self.owner())
 
+    def kill_in_a_refit(self, step):
+        """For a young stream: an old one may go for minutes without a refit."""
+        self.start()
+        self._die(step, self.owner())
+
     def finish(self, records=0):
         """Let the workers reach the end of the stream, and check their output."""
         self._quiet.set()

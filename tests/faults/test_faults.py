@@ -5,6 +5,7 @@ from streamreg.history.verify import verify
 from tests.faults.harness import Harness
 from tests.faults.oracle import Violation
 from tests.faults.scenario import Scenario
+from tests.faults.victim import REFIT_STEPS
 from tests.support.kafka_server import KafkaServer
 
 pytestmark = pytest.mark.faults
@@ -18,10 +19,10 @@ def doomed_kafka():
 
 @pytest.fixture
 def harness_of(request, topic, tmp_path):
-    def make(client, keyed, sabotage=None):
+    def make(client, keyed, sabotage=None, rate=1000):
         server = request.getfixturevalue("doomed_kafka") if client in CLIENTS else None
         scenario = Scenario(topic, keyed, rows_per_message=5)
-        return Harness(scenario, tmp_path, server, [server and client], 7, 1000, sabotage)
+        return Harness(scenario, tmp_path, server, [server and client], 7, rate, sabotage)
 
     return make
 
@@ -38,6 +39,16 @@ def test_every_fault_leaves_the_output_of_an_undisturbed_run(harness_of, client,
         verdict = verify(harness.broker, harness.scenario.name)
     assert counts["records"] >= harness.source.records
     assert min(counts["learned"], counts["waiting"], counts["rejected"]) > 0
+    assert (verdict.difference, verdict.records) == (None, counts["records"])
+
+
+@pytest.mark.parametrize("keyed", [False, True], ids=["unkeyed", "keyed"])
+def test_kills_in_the_middle_of_refits_leave_the_output_of_an_undisturbed_run(harness_of, keyed):
+    with harness_of("embedded", keyed, rate=200) as harness:
+        for step in 2 * REFIT_STEPS:
+            harness.kill_in_a_refit(step)
+        counts = harness.finish(records=20_000)
+        verdict = verify(harness.broker, harness.scenario.name)
     assert (verdict.difference, verdict.records) == (None, counts["records"])
 
 

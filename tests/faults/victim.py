@@ -9,14 +9,18 @@ import signal
 import threading
 import uuid
 from contextlib import closing
+from types import SimpleNamespace
 
 from streamreg.brokers import connect
 from streamreg.brokers.embedded import log as embedded_log
 from streamreg.brokers.protocol import Unavailable
 from streamreg.brokers.topics import Router
+from streamreg.learners.auto import refit
+from streamreg.learners.auto.learner import Auto
 from streamreg.runtime.worker import Worker
 
 RESTORE_STEPS = ("claimed", "reading the state", "state read")
+REFIT_STEPS = ("fitting", "committed before the adoption")
 COMMIT_STEPS = {
     "embedded": ("prepared", "sent", "committed"),
     "kafka": ("prepared", "begun", "half sent", "sent", "offsets sent", "committed"),
@@ -88,6 +92,8 @@ class _Broker(_Wrapper):
     def __init__(self, inner, panel, sabotage):
         super().__init__(inner, self)
         self.panel, self.sabotage, self.predicting = panel, sabotage, False
+        self.fits = set()  # that have started, and are yet to be adopted
+        self._watch_refits()
         self.client = getattr(inner, "_client", None)
         if self.client:
             make = self.client.producer
@@ -95,6 +101,16 @@ class _Broker(_Wrapper):
         else:
             append = embedded_log.append
             embedded_log.append = lambda *a, **k: (append(*a, **k), self.commit_step("sent"))
+
+    def _watch_refits(self):
+        fit, start = refit.fit_forests, Auto._start_fit
+        refit.fit_forests = lambda *a: (self.step("fitting"), fit(*a))[1]
+
+        def watched(*arguments):
+            self.fits.add(future := start(*arguments))
+            return SimpleNamespace(result=lambda: (self.fits.remove(future), future.result())[1])
+
+        Auto._start_fit = watched
 
     def step(self, name):
         if self.panel.step != name.encode():
@@ -149,6 +165,8 @@ class _Writer(_Wrapper):
         else:
             self._inner.commit(messages, positions)
         broker.commit_step("committed")
+        if broker.fits:
+            broker.commit_step("committed before the adoption")
         broker.panel.commits += broker.predicting
 
     def _commit_in_halves(self, messages, positions):

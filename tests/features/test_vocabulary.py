@@ -21,20 +21,30 @@ def test_a_small_category_is_exactly_one_hot():
 
 
 def test_a_panel_whose_members_take_turns_is_not_taken_for_an_id():
-    result = run([record | {"city": f"c{i % 46}"} for i, record in enumerate(linear(200))])
+    records = [record | {"city": f"c{i % 46}"} for i, record in enumerate(linear(200))]
+    result = run(records, model="adaptive")
+    assert run(records).notices == []
     assert (len(features(result)), result.notices) == (3 + 46 + 1, [])
 
 
 def test_a_forgotten_id_is_pointed_out_and_costs_little():
     records = linear(100_000)
-    result = run([record | {"uuid": f"u{i}"} for i, record in enumerate(records)], 10_000)
+    with_ids = [record | {"uuid": f"u{i}"} for i, record in enumerate(records)]
+    result = run(with_ids, 10_000, model="adaptive")
     result.task.checkpoint()
     assert len(features(result)) == 3 + vocabulary.AT_SIGHT_WITHOUT_REPEATS + 1
     assert sum(map(len, result.task.store.values())) < 100_000
     assert result.notices == [
         "'uuid' looks like an id or free text, as no value repeats: --ignore it"
     ]
-    assert result.summary["mae"] < 1.02 * run(records, 10_000).summary["mae"]
+    assert result.summary["mae"] < 1.02 * run(records, 10_000, model="adaptive").summary["mae"]
+
+
+def test_a_forgotten_id_is_pointed_out_and_does_the_default_no_harm():
+    records = linear(10_000)
+    result = run([record | {"uuid": f"u{i}"} for i, record in enumerate(records)])
+    assert len(result.notices) == 1 and "'uuid' looks like an id" in result.notices[0]
+    assert result.summary["mae"] < 1.02 * run(records).summary["mae"]
 
 
 def test_a_common_value_earns_a_feature_however_late_it_comes():

@@ -12,6 +12,7 @@ from tests.support.learners import Model, linear
 PRIOR = {"features": ["x1", "intercept"], "mean": [[2], [-1]], "precision": [[3, 1], [1, 2]]}
 SMALL = {"sparse-bpm": {"hash_bits": 10}, "lwr": {"window": 40}}
 VARIANTS = [(model, SMALL.get(model, {})) for model in MODELS] + [
+    ("auto", {"target": "y,z"}),
     ("adaptive", {"target": "y,z"}),
     ("bayes", {"alpha": 0.4, "beta": 5.0}),
     ("bayes", {"alpha": 0.4, "half_life": 20.0}),
@@ -146,7 +147,8 @@ def test_predicting_changes_nothing_and_never_sees_the_label(name, options, keys
         assert model.learn(phi[i : i + 1], targets[i], **where).tobytes() == alone.tobytes()
 
 
-@every_variant
+# The trees of auto draw lots among all columns, and so depend on when each came.
+@each([variant for variant in [*VARIANTS, FIXED_STEP] if variant[0] != "auto"])
 @keyed_or_not
 def test_widening_is_padding(name, options, keys):
     def run(widths):
@@ -184,7 +186,7 @@ def test_it_learns(name, options):
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("width", [0, 1])
 def test_it_answers_before_any_label_and_with_hardly_a_feature(name, width):
-    if name.startswith("adaptive"):  # which need their intercept
+    if name.startswith(("auto", "adaptive")):  # which need their intercept
         width += 1
     model = build(name, SMALL.get(name, {}) | {"intercept": width > 0}, width)
     predictions = model.learn(np.ones((20, width)), np.ones(20))
@@ -211,7 +213,10 @@ def test_no_row_makes_a_model_non_finite(name, options):
         assert np.isfinite(predictions[:, : model.learner.targets]).all(), seed
         assert not np.isinf(predictions).any(), seed
         published = weights.mean, weights.covariance, weights.variance, [*weights.figures.values()]
-        for array in (*model.models.values(), *model.shared.values(), *published):
+        state = [*model.models.values(), *model.shared_arrays().values()]
+        if name == "auto":  # which keeps NaN for what it has not seen
+            state = [array[~np.isnan(array)] for array in state]
+        for array in (*state, *published):
             assert array is None or np.isfinite(array).all(), seed
 
 

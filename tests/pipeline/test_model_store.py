@@ -19,10 +19,11 @@ def test_an_exact_model_per_key_equals_that_model_on_the_keys_own_rows(model):
         assert keyed.means()[k::3] == run(records[k::3], ignore="k", model=model).means()
 
 
-def test_a_new_key_starts_from_the_others_with_a_wide_interval():
-    result = run([*opposed(600), *({"k": k, "x": 1} for k in "ABC")], key="k")
+@pytest.mark.parametrize(("model", "error"), [("adaptive", 0.1), ("auto", 0.3)])
+def test_a_new_key_starts_from_the_others_with_a_wide_interval(model, error):
+    result = run([*opposed(600), *({"k": k, "x": 1} for k in "ABC")], key="k", model=model)
     a, b, c = result.predictions[-3:]
-    assert (a["mean"], b["mean"]) == (pytest.approx(2, abs=0.1), pytest.approx(-2, abs=0.1))
+    assert (a["mean"], b["mean"]) == pytest.approx((2, -2), abs=error)
     assert (c["key"], c["version"]) == ("C", 0)
     assert abs(c["mean"]) <= 2.1 and c["upper"] - c["lower"] > 3 * (a["upper"] - a["lower"])
 
@@ -67,7 +68,7 @@ def test_a_waiting_record_keeps_the_spellings_of_its_key_its_fields_and_its_valu
     assert list(weights["8"]["weights"]) == ["intercept", "größe", "c=é0", "c=é1"]
 
 
-@pytest.mark.parametrize("model", ["adaptive", "bayes", "lwr"])
+@pytest.mark.parametrize("model", ["auto", "adaptive", "bayes", "lwr"])
 def test_many_keys_with_growing_categories_stay_within_the_memory_limit(model, monkeypatch):
     monkeypatch.setattr("streamreg.limits.LIVE_MODEL_BYTES", 4 << 20)
     values = np.random.default_rng(0).integers([200, 30, 20], size=(400, 3)).tolist()

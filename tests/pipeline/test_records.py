@@ -192,9 +192,9 @@ def test_a_new_feature_widens_a_prediction_by_its_prior():
     assert result.predictions[0]["std"] ** 2 == pytest.approx(1 / 4 + (1 + 2**2 + 1) / 2)
 
 
-def test_the_first_usable_record_picks_the_model_even_after_a_restore():
+def test_the_first_usable_record_picks_the_type_even_after_a_restore():
     result = run([b"{", None, {"x": 1, "y": "Yes"}], restore_at=(0, 2), id="id")
-    assert (result.summary["model"], result.summary["learned"]) == ("adaptive-bpm", 1)
+    assert result.summary["label_counts"] == {"false": 0, "true": 1}
 
 
 @pytest.mark.parametrize("model", ["bpm", "sparse-bpm", "adaptive-bpm"])

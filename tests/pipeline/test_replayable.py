@@ -8,15 +8,9 @@ from streamreg.configure import configure, configure_job
 from streamreg.errors import StateError
 from streamreg.pipeline.task import Task
 from tests.support.learners import is_binary
-from tests.support.pipeline import linear, messy, run
+from tests.support.pipeline import everything, linear, messy, run
 
 JOINED = {"id": "id", "time": "t", "expire_after": "1h"}
-
-
-def everything(result):
-    weights = result.weights()
-    result.task.checkpoint()
-    return result.lines, result.rejected, result.summary, repr(weights), result.task.store
 
 
 @pytest.mark.parametrize("model", learners.MODELS)
@@ -30,7 +24,7 @@ def test_batching_and_restoring_change_no_byte(model, keyed):
     assert everything(run(records, batch=7, restore_at=(0, 1, 77), **options))[:4] == whole[:4]
 
 
-@pytest.mark.parametrize("model", ["adaptive", "bayes", "adaptive-bpm"])
+@pytest.mark.parametrize("model", ["auto", "adaptive", "bayes", "adaptive-bpm"])
 def test_a_key_that_goes_cold_and_returns_has_lost_nothing(model):
     records, options = messy(300, 1, is_binary(model)), {"model": model, "key": "shop", **JOINED}
     cramped = run(records, max_keys=2, **options)
@@ -68,7 +62,7 @@ def test_the_order_of_fields_in_a_record_does_not_matter():
     [
         ({"ignore": "a,b"}, {"ignore": "b,a"}),
         ({"basis": ["poly:a:2", "poly:b:2"]}, {"basis": ["poly:b:2", "poly:a:2"]}),
-        ({}, {"level": 0.9, "model": "adaptive", "target_type": "number"}),
+        ({}, {"level": 0.9, "model": "auto", "target_type": "number"}),
         ({"id": "i", "max_waiting": 5}, {"id": "i", "max_waiting": 7}),
         ({"id": "i", "time": "t"}, {"id": "i", "time": "t", "expire_after": "1h"}),
     ],
@@ -107,6 +101,6 @@ def test_yes_no_scores_are_those_of_the_predictions():
     result = run(records)
     y = np.array([r["y"] for r in records])
     p = np.array([prediction["probability"] for prediction in result.predictions])
-    assert (result.summary["model"], p[0]) == ("adaptive-bpm", 0.5)
+    assert (result.summary["model"], p[0]) == ("auto", 0.5)
     assert result.summary["log_loss"] == pytest.approx(-np.log(np.where(y, p, 1 - p)).mean())
     assert result.summary["accuracy"] == pytest.approx(np.mean((p >= 0.5) == y))

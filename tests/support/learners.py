@@ -5,6 +5,7 @@ import numpy as np
 from streamreg.learners import chosen, require_suited
 from streamreg.learners.base import LEARN, PREDICT, Events, Feature, Kind, Sparse
 from streamreg.settings import Settings
+from streamreg.state import serialization
 
 
 def learner_of(model):
@@ -50,7 +51,7 @@ class Model:
         return self._outputs(self.step(phi, unread, PREDICT, **where))
 
     def weights(self, slot=0):
-        if self.learner.hashed:
+        if self.learner.hashed and not self.learner.summarises:
             return self.learner.weights_at(self.shared, 0, np.zeros(0, np.int64))
         return self.learner.weights(self.models, self.shared, slot)
 
@@ -67,17 +68,21 @@ class Model:
 
     def saved(self, slots=slice(None)):
         own = {name: array[slots].tobytes() for name, array in self.models.items()}
-        return own, {name: array.tobytes() for name, array in self.shared.items()}
+        return own, serialization.pack({}, dict(sorted(self.shared_arrays().items())))
+
+    def shared_arrays(self):
+        return self.learner.saved_shared(self.shared, True)
 
     def restore(self, saved):
-        for arrays, stored in zip((self.models, self.shared), saved, strict=True):
-            for name, array in arrays.items():
-                array[...] = np.frombuffer(stored[name]).reshape(array.shape)
+        for name, array in self.models.items():
+            array[...] = np.frombuffer(saved[0][name]).reshape(array.shape)
+        self.shared = self.learner.restored_shared(serialization.unpack(saved[1])[1])
 
     def _rest(self, count, keys):
-        """No unseen features, and no categories."""
+        """No unseen features, no categories and no times."""
         salts = np.broadcast_to(keys, count).astype(np.int64) * 0x1E3779B97F4A7C15
-        sparse = Sparse(np.zeros((count, 0), np.int64), salts)
+        times, lags = np.full(count, np.nan), np.full((count, 2 * self.learner.targets), np.nan)
+        sparse = Sparse(np.zeros((count, 0), np.int64), salts, times, lags)
         return np.zeros((count, 2)), sparse if self.learner.hashed else None
 
     def _learner(self, width):

@@ -56,7 +56,7 @@ def published(task, limit=None):
     return [task.model.weights(key) for key in task.model.take_unpublished(limit)]
 
 
-def run(records, batch=1000, restore_at=(), labels=(), **options):
+def run(records, batch=1000, restore_at=(), labels=(), incremental=False, **options):
     """Records are dicts, bytes or None. `labels` are the places of those on a labels topic."""
     (settings, runtime), store = configure_job(**{"target": "y", **options}), {}
     result = Result(Task(settings, store, runtime))
@@ -67,7 +67,7 @@ def run(records, batch=1000, restore_at=(), labels=(), **options):
     cuts = sorted({*range(0, len(sent), batch), *restore_at, len(sent)})
     for start, stop in pairwise(cuts):
         if start in restore_at:
-            result.task.checkpoint()
+            result.task.checkpoint(incremental)
             result.task = Task(settings, store := dict(store), runtime)
         for decoded in messages.decode(
             sent[start:stop], ["labels"], result.task.model.schema.wants
@@ -110,3 +110,52 @@ def messy(count, seed=0, binary=False):
         if random.random() < 0.03:
             records.append([None, b"{", {"id": i + 2, "y": label["y"]}][random.integers(3)])
     return records
+
+
+TARGETS = {  # the options for each kind of `curved` stream
+    "number": {},
+    "count": {"target_type": "count"},
+    "yes-no": {},
+    "classes": {},
+    "several": {"target": "y,z"},
+}
+
+
+def curved(count, kind="number", seed=0):
+    """Hourly records that no line fits. A label depends on all but `noise`. Classes keep coming."""
+    random, records = np.random.default_rng(seed), []
+    for i in range(count):
+        a, b, noise, error = random.normal(size=4).round(3).tolist()
+        shop, colour = random.integers(3).item(), random.integers(4).item()
+        y = round(4 * (a > 0) * b + 2 * abs(a) + shop + colour % 2 + error / 5, 3)
+        label = {
+            "number": {"y": y},
+            "count": {"y": max(round(y), 0)},
+            "yes-no": {"y": y > 3},
+            "classes": {"y": f"class {int(np.clip(y / 2, 0, 1 + i // 62))}"},
+            "several": {"y": y, "z": round(a - y, 3)},
+        }[kind]
+        record = {"t": 1.7e9 + 3600 * i, "shop": f"s{shop}", "colour": f"c{colour}"}
+        records.append(record | {"a": a, "b": b, "noise": noise} | label)
+    return records
+
+
+def features_of(record):
+    return {name: value for name, value in record.items() if name not in ("y", "z")}
+
+
+def with_late_labels(records, lag):
+    """Each record's features under an id, and its label after the features of `lag` more."""
+    late = []
+    for i, record in enumerate(records):
+        late.append(features_of(record) | {"id": i})
+        if i >= lag:
+            owed = records[i - lag]
+            late.append({"id": i - lag} | {name: owed[name] for name in "yz" if name in owed})
+    return late
+
+
+def everything(result):
+    weights = result.weights()
+    result.task.checkpoint()
+    return result.lines, result.rejected, result.summary, repr(weights), result.task.store
