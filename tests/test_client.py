@@ -87,6 +87,7 @@ def test_it_follows_a_model_whose_large_arrays_come_as_deltas(kind, address):
         running(Worker(broker, "w", "in", configure(**{"target": "y"} | options))),
     ):
         producer.send_many(records[:4000])
+        eventually(lambda: {"w.models", "w.state"} <= broker.topics().keys())
         with LiveModel("w", address, timeout=120) as live:
             for stop in 4100, 4200:
                 producer.send_many([*records[stop - 100 : stop], asked])

@@ -54,7 +54,8 @@ def unfriendly(seed, yes_no, count=400, nested=False):
 
 
 def options_of(model):
-    return {"model": model, "text": "note"} | ({"hash_bits": 12} if model == "sparse-bpm" else {})
+    own = {"sparse-bpm": {"hash_bits": 12}, "auto": {"target_type": "number"}}  # as in a Regressor
+    return {"model": model, "text": "note"} | own.get(model, {})
 
 
 def estimator_of(model):
@@ -126,9 +127,9 @@ def test_frames_agree(model, nested):
 
 @pytest.mark.parametrize("frame_of", [pd.DataFrame, pl.DataFrame])
 def test_a_column_that_is_empty_at_first_may_later_hold_text(frame_of):
-    model, cells = Classifier(), ["a", "b"] * 50
+    model, cells = Classifier(), np.random.default_rng(0).choice(["a", "b"], 100).tolist()
     model.learn_many(frame_of({"c": [np.nan] * 10}), ["Yes", "NO"] * 5)
-    model.learn_many(frame_of({"c": cells}), ["Yes", "NO"] * 50)
+    model.learn_many(frame_of({"c": cells}), ["Yes" if c == "a" else "NO" for c in cells])
     assert [model.predict_one({"c": c}) for c in "ab"] == [True, False]
 
 

@@ -29,11 +29,10 @@ class Classifier(Online, base.Classifier):
     Labels that all read as yes or no are predicted as False and True, and others as themselves.
 
     >>> classifier = Classifier()
-    >>> for _ in range(20):
-    ...     classifier.learn_one({"legs": 2}, "bird")
-    ...     classifier.learn_one({"legs": 4}, "cat")
-    >>> classifier.predict_one({"legs": 4})
-    'cat'
+    >>> for legs, animal in [(2, "bird"), (4, "cat"), (4, "cat")] * 10:
+    ...     classifier.learn_one({"legs": legs}, animal)
+    >>> classifier.predict_one({"legs": 4}), classifier.predict_one({"legs": 2})
+    ('cat', 'bird')
     """
 
     _family = "yes-no"

@@ -152,7 +152,7 @@ class Engine:
 def _first(events: Events, flags: Flags) -> Events:
     """As many events as there are flags, with those."""
     arrays: list[Any] = [array[: len(flags)] for array in events[:-1]]
-    sparse = events.sparse and Sparse(*(array[: len(flags)] for array in events.sparse))
+    sparse = events.sparse and Sparse._make(array[: len(flags)] for array in events.sparse)
     return Events(*arrays)._replace(flags=flags, sparse=sparse)
 
 

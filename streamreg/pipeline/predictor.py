@@ -24,6 +24,7 @@ from streamreg.features.values import HEAD, KIND, STRANGER, UNKEYED, WORD, Value
 from streamreg.learners.base import LEARN
 from streamreg.pipeline.engine import Engine
 from streamreg.pipeline.samples import Samples
+from streamreg.table import Table
 
 _MOST_SHAPES, _FIRST_CELLS = 256, 64
 _FLAT = SCALARS | {Item}
@@ -42,6 +43,8 @@ class _Shape(NamedTuple):
 class Predictor:
     _values: Any
     _write: Callable[..., None]
+    _recall: Callable[[int], int] | None
+    _lags: Table
 
     def __init__(self, schema: Schema, engine: Engine) -> None:
         self._schema, self._engine, self._settings = schema, engine, schema.settings

@@ -40,10 +40,10 @@ def test_a_forgotten_id_is_pointed_out_and_costs_little():
     assert result.summary["mae"] < 1.02 * run(records, 10_000, model="adaptive").summary["mae"]
 
 
-def test_a_forgotten_id_is_pointed_out_and_does_the_default_no_harm():
+def test_forgotten_ids_do_the_default_no_harm_and_a_whole_number_is_pointed_out():
     records = linear(10_000)
-    result = run([record | {"uuid": f"u{i}"} for i, record in enumerate(records)])
-    assert len(result.notices) == 1 and "'uuid' looks like an id" in result.notices[0]
+    result = run([record | {"uuid": f"u{i}", "row": i} for i, record in enumerate(records)])
+    assert any("'row' looks like an id" in notice for notice in result.notices)
     assert result.summary["mae"] < 1.02 * run(records).summary["mae"]
 
 

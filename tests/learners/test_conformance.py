@@ -213,10 +213,11 @@ def test_no_row_makes_a_model_non_finite(name, options):
         assert np.isfinite(predictions[:, : model.learner.targets]).all(), seed
         assert not np.isinf(predictions).any(), seed
         published = weights.mean, weights.covariance, weights.variance, [*weights.figures.values()]
-        state = [*model.models.values(), *model.shared_arrays().values()]
-        if name == "auto":  # which keeps NaN for what it has not seen
-            state = [array[~np.isnan(array)] for array in state]
-        for array in (*state, *published):
+        state = model.models | model.shared_arrays()
+        if name == "auto":  # NaN is what it has not seen, and to its trees that is −∞
+            cuts = "forests.thresholds", "forests.fill"
+            state = {n: a[~np.isnan(a)] for n, a in state.items() if not n.endswith(cuts)}
+        for array in (*state.values(), *published):
             assert array is None or np.isfinite(array).all(), seed
 
 

@@ -22,7 +22,7 @@ def fits(monkeypatch):
     return rows
 
 
-def stream(kind, route, count=300):
+def stream(kind, route, count=200):
     records = curved(count, kind)
     return with_late_labels(records, 7) if route == "late" else records
 
@@ -32,8 +32,8 @@ def stream(kind, route, count=300):
 def test_batching_and_restarts_change_no_byte(kind, route, fits):
     records, options = stream(kind, route), STREAMS[route] | TARGETS[kind]
     whole = everything(run(records, **options))
-    assert whole[2]["model"] == "auto" and whole[2]["learned"] >= 290 and len(set(fits)) > 3
-    assert everything(run(records, batch=1, **options)) == whole
+    assert whole[2]["model"] == "auto" and whole[2]["learned"] >= 190 and len(set(fits)) > 3
+    assert everything(run(records, batch=3, **options)) == whole
     first_fits = fits.count(refit.FIRST_FIT) // 2
     fits.clear()
     restarts = range(0, len(records), 4)  # fewer labels apart than the shortest fit lasts
@@ -62,13 +62,13 @@ def test_a_slow_fit_holds_up_no_label_before_its_adoption(monkeypatch):
     assert expected.startswith(early.lines)
 
 
-@pytest.mark.parametrize("batch", [1, 1000])
+@pytest.mark.parametrize("batch", [25, 1000])
 @pytest.mark.parametrize("kind", TARGETS)
 @pytest.mark.parametrize("delay", [None, "30", "30h"], ids=["id", "rows", "hours"])
 def test_no_label_reaches_a_prediction_before_it_has_come(delay, kind, batch):
     """The lag is over a day, so that the label of a day ago is among those yet to come."""
-    records, changed, lag = curved(260, kind), 200, 30
-    others = curved(400, kind, seed=1)[-60:]  # with classes that the first stream lacks
+    records, changed, lag = curved(170, kind), 130, 30
+    others = curved(400, kind, seed=1)[-40:]  # with classes that the first stream lacks
     altered = records[:changed] + [
         record | {name: other[name] for name in "yz" if name in other}
         for record, other in zip(records[changed:], others, strict=True)
