@@ -124,8 +124,8 @@ def test_classes_are_learned_under_their_own_names(names, options):
     records = [r | {"y": names[np.digitize(r["a"], [-0.5, 0.5])]} for r in linear(600)]
     result = run(records, 50, (100,), **options)
     later, labels = result.predictions[300:], [str(r["y"]) for r in records]
-    assert result.summary["rejected"] <= 2 * (not options)
-    assert np.mean([p["class"] == y for p, y in zip(later, labels[300:], strict=True)]) > 0.9
+    assert result.summary["rejected"] <= ("maybe" in names)  # the first may be a stray
+    assert np.mean([p["class"] == labels[p["offset"]] for p in later]) > 0.9
     for p in later:
         assert p["probabilities"].keys() == set(labels)
         assert sum(p["probabilities"].values()) == pytest.approx(1)
