@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from streamreg import learners
 from streamreg.compiled import Floats, Ints, lean_kernel
 from streamreg.features.history import DAY_AGO, RULES
 from streamreg.features.values import Heads, field_code
 from streamreg.learners.base import LEARN
+from streamreg.pipeline import examples
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.samples import Samples
 
@@ -175,8 +177,11 @@ class Metrics:
         }
         if model.settings.key:
             columns["key_hash"] = heads["key"]
-        earlier = self.latest if self.latest.keys() == columns.keys() else {}
+        earlier = self.latest if self.latest.keys() - {"records"} == columns.keys() else {}
         self.latest = {n: (earlier.get(n, []) + c.tolist())[-_PLOTTED:] for n, c in columns.items()}
+        if model.name == learners.DEFAULT:
+            kept = earlier.get("records", [])
+            self.latest["records"] = examples.latest(kept, heads, samples.values, model.settings)
 
 
 @lean_kernel

@@ -1,0 +1,52 @@
+"""The latest samples as records again, over which the views draw a model's curves.
+
+Which are kept depends on the samples alone, and not on their batches. Free text is left out.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamreg.features.values import CATEGORY, KIND, WORD, Heads, Values
+from streamreg.settings import Settings
+
+Example = dict[str, Any]
+
+_MOST, _MOST_BYTES, _VALUE_LENGTH = 32, 1 << 15, 100
+
+
+def latest(
+    earlier: list[Example], heads: Heads, values: Values, settings: Settings
+) -> list[Example]:
+    """Oldest first, without their keys and labels."""
+    kept, room = list[Example](), _MOST_BYTES
+    for example in chain(_newest_first(heads[-_MOST:], values, settings.time), reversed(earlier)):
+        room -= len(msgspec.json.encode(example))
+        if room < 0 or len(kept) == _MOST:
+            break
+        kept.append(example)
+    return kept[::-1]
+
+
+def _newest_first(heads: Heads, values: Values, time: str | None) -> Iterator[Example]:
+    cells = [np.arange(*ends) for ends in heads[["first", "last"]].tolist()]
+    cells = [own[values.codes[own] & KIND != WORD] for own in cells]
+    every = np.concatenate(cells)
+    hashes = Values(values.codes[every], values.numbers[every], values.spellings).hashes()
+    spelt = values.spellings.find(hashes)
+    for own, seconds in zip(cells[::-1], heads["time"][::-1].tolist(), strict=True):
+        found = defaultdict[str, list[Any]](list)
+        pairs = zip(values.codes[own].tolist(), values.numbers[own].tolist(), strict=True)
+        for code, number in pairs:
+            if code & KIND < CATEGORY:
+                found[spelt[code & ~KIND]].append(number)
+            elif 0 < len(text := spelt.get(int(number), "")) <= _VALUE_LENGTH:
+                found[spelt[code & ~KIND]].append(text)
+        if time and not math.isnan(seconds):  # in ISO 8601, which every --time-format reads
+            found[time] = [f"{np.datetime64(int(seconds), 's')}Z"]
+        yield {name: held if held[1:] else held[0] for name, held in sorted(found.items())}
