@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from streamreg.views.layout import number, percent
+from streamreg.views.layout import number, percent, rule_name
 
 _COUNTS = {
     "predicted": "predicted",
@@ -27,7 +27,7 @@ _COUNTS = {
     "labels_too_late": "labels too late",
     "labels_expired": "labels without features",
 }
-_SCORES = {"mae": "MAE", "rmse": "RMSE", "log_loss": "log loss", "accuracy": "accuracy"}
+_SCORES = {"log_loss": "log loss", "accuracy": "accuracy", "rmse": "RMSE", "mae": "MAE"}
 _FIELDS_SHOWN = 12
 _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
@@ -110,7 +110,7 @@ def summary_lines(summary: Mapping[str, Any]) -> list[str]:
     shown = [name for name in _COUNTS if summary.get(name) or name in ("learned", "rejected")]
     counts = ", ".join(f"{summary[name]:,} {_COUNTS[name]}" for name in shown)
     lines = [f"{summary['records']:,} records: {counts}", *_field_lines(summary["fields"])]
-    if 0 in summary.get("label_counts", {}).values() and summary["learned"]:
+    if sum(map(bool, summary.get("label_counts", {}).values())) == 1:
         lines.append(f"{summary['model']} on {summary['target']}: no scores, with only one class")
     elif summary["learned"]:
         targets = summary["target"].split(",")
@@ -134,11 +134,18 @@ def _score_lines(summary: Mapping[str, Any], target: str, several: bool) -> list
     def own(value: Any) -> Any:
         return value[target] if several and value else value
 
+    # A task that has had no label adds scores without values to a pooled summary.
+    labels = {name: label for name, label in _SCORES.items() if own(summary.get(name)) is not None}
+    if not labels:
+        return []
     scores = [
         f"{label} {number(own(summary[name]))} (naive {number(own(summary['baseline'][name]))})"
-        for name, label in _SCORES.items()
-        if name in summary
+        for name, label in labels.items()
     ]
     if (coverage := own(summary.get("coverage"))) is not None:
         scores.append(f"intervals cover {percent(coverage)}")
-    return [f"{summary['model']} on {target}: {', '.join(scores)}"]
+    rule, first = rule_name(own(summary["baseline"]["rule"])), next(iter(labels.values()))
+    return [
+        f"{summary['model']} on {target}: {', '.join(scores)}",
+        f"naive is the best simple rule: by {first}, {rule}",
+    ]

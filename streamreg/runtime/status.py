@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -110,7 +111,10 @@ class StatusTracker:
 
 
 def pooled(summaries: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Several tasks' summaries as one: counts add, and scores are weighted by samples."""
+    """Several tasks' summaries as one: counts add, and scores are weighted by samples.
+
+    Of names, such as that of the baseline's rule, it has the one that holds for most samples.
+    """
     return _pool([(summary, summary["learned"]) for summary in summaries], power=1)
 
 
@@ -123,6 +127,11 @@ def _pool(weighted: Sequence[tuple[Any, int]], power: int) -> Any:
             name: _pool([(v.get(name), w) for v, w in known], 2 if name == "rmse" else power)
             for name in names
         }
+    if isinstance(first, str):
+        samples = Counter[str]()
+        for value, weight in known:
+            samples[value] += weight
+        return samples.most_common(1)[0][0]
     if isinstance(first, int):
         return sum(value for value, _ in known)
     if isinstance(first, float) and len(known) > 1:

@@ -91,6 +91,8 @@ class LiveRun:
                 keys=sorted({*keys, *[chosen] * bool(fitted.weights)} - {NO_KEY}),
                 models=[fitted] if fitted.weights or chosen else [],
                 throughput=throughput,
+                records=self._statuses.records(),
+                confusions=self._statuses.confusions(),
             )
 
     def close(self) -> None:

@@ -17,9 +17,11 @@ from streamreg.formats.encode import json_line
 
 T = TypeVar("T")
 Summary = Mapping[str, Any]
+Confusions = Mapping[tuple[str, str], int]  # samples, by label and predicted class
 
 _POINTS, _MOST_POINTS = 160, 200
 _SAMPLES = 4000
+RECORDS = 256
 NO_KEY = ""  # the name of the only model, when there is no --key
 _MOST_BYTES = 48 << 20
 _OVERHEAD_BYTES = 300  # of Python's objects, for each message
@@ -84,13 +86,18 @@ class ProgressHistory:
     def __init__(self) -> None:
         self.summaries = DownsampledSeries[Summary](lambda summary: summary["learned"])
         self.samples = deque[Sample](maxlen=_SAMPLES)
+        self.records = deque[dict[str, Any]](maxlen=RECORDS)
         self.reliability: list[list[float]] = []
+        self.confusions: Confusions = {}
 
     def add(self, progress: Summary) -> None:
         summary = dict(progress)
         columns = summary.pop("samples", {})
         del summary["fields"]
-        self.reliability = summary.pop("reliability", self.reliability)
+        if "samples" in progress:  # a last summary has no plots, and the target's type may change
+            self.reliability = summary.pop("reliability", [])
+            self.confusions = {(a, b): int(n) for a, b, n in summary.pop("confusions", ())}
+        self.records.extend(map(dict, columns.get("records", ())))
         self.summaries.add(summary)
         absent = [None] * len(columns.get("sample", ()))
         self.samples.extend(map(Sample, *(columns.get(name, absent) for name in Sample._fields)))

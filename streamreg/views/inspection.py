@@ -12,6 +12,7 @@ from streamreg.errors import StateError
 from streamreg.hashing import hash_name
 from streamreg.pipeline.task import Task
 from streamreg.settings import flag
+from streamreg.views.layout import percent
 
 _KEYS_SHOWN = 10
 
@@ -55,15 +56,23 @@ def weights_lines(found: Mapping[str, Any]) -> Iterator[str]:
         some = ", ".join(map(str, found["some_keys"]))
         yield f"{found['keys']:,} keys, among them {some}; --of-key shows one's weights"
         return
-    message, targets = found["weights"], found["settings"]["target"]
+    message = found["weights"]
     figures = (f"{name} {value:.6g}" for name, value in message.items() if type(value) is float)
     yield ", ".join([f"version {message['version']:,}", *figures])
-    for target in targets:
-        weights, std = message["weights"], message.get("std", {})
-        if len(targets) > 1:
-            weights, std = weights[target], std.get(target, {})
-            yield f"{target}:"
-        width = max(map(len, weights), default=0)
-        for name, weight in weights.items():
+    if shares := message.get("importance"):
+        yield "importance:"
+        width = max(map(len, shares))
+        yield from (f"  {name:<{width}}  {percent(share):>6}" for name, share in shares.items())
+        yield "weights of the linear part:"
+    yield from _weight_rows(message["weights"], message.get("std", {}))
+
+
+def _weight_rows(weights: Mapping[str, Any], std: Mapping[str, Any]) -> Iterator[str]:
+    width = max(map(len, weights), default=0)
+    for name, weight in weights.items():
+        if isinstance(weight, Mapping):  # a target's or a class's
+            yield f"{name}:"
+            yield from _weight_rows(weight, std.get(name, {}))
+        else:
             spread = f" ± {std[name]:.3g}" if math.isfinite(std.get(name, math.nan)) else ""
             yield f"  {name:<{width}}  {weight:>12.6g}{spread}"

@@ -69,6 +69,11 @@ def sentence(message: str | None) -> str:
     return f"{message[0].upper()}{message[1:]}." if message else ""
 
 
+def rule_name(rule: str) -> str:
+    """The baseline's rule, for a sentence."""
+    return f"the label of {rule}" if rule.endswith("ago") else f"the {rule}"
+
+
 def number(value: float | None) -> str:
     if value is None:
         return "–"

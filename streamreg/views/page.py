@@ -13,7 +13,7 @@ import msgspec
 from plotly.offline import get_plotlyjs
 
 from streamreg.pipeline.warnings import one_class
-from streamreg.views.figures import samples, scores, tables, weights
+from streamreg.views.figures import classes, fields, samples, scores, tables, weights
 from streamreg.views.figures.shapes import shape
 from streamreg.views.figures.style import PALETTE
 from streamreg.views.layout import ModelView, Page, RunView, Section, present, sentence
@@ -36,7 +36,7 @@ def _run(run: Run) -> RunView:
     if run.summary["model"]:
         about += f" with the {run.summary['model']} model"
     if run.settings and run.settings.key:
-        about += f", one for each {run.settings.key}"
+        about += f", for each {run.settings.key}"
     keeping_up = Section("", scores.throughput(run.throughput), size="low")
     if not run.summary["learned"]:
         notice = run.notice or "No sample has been learned, so there are no scores to plot."
@@ -48,7 +48,9 @@ def _run(run: Run) -> RunView:
     panels += [samples.residual_scatter(run)]
     panels += [plot(alone, target) for target in others for plot in (scores.error, scores.honesty)]
     shown = present(panels)
-    sections = [keeping_up, Section("", shown[:2]), Section("", shown[2:], size="third"), lists]
+    confused = Section("", present([classes.confusions(run), classes.mistakes(run)]), size="wide")
+    sections = [keeping_up, Section("", shown[:2]), Section("", shown[2:], size="third")]
+    sections += [confused, lists]
     models = [_model(run, fitted) for fitted in run.models]
     notice = run.notice or sentence(one_class(run.summary))
     return RunView(run.name, about, notice, tables.tiles(run), _full(sections), run.keys, models)
@@ -60,9 +62,10 @@ def _model(run: Run, fitted: FittedModel) -> ModelView:
         note = f"No such model has been published: {fitted.key}"
         return ModelView(fitted.key, [Section("", hint, note)])
     own = samples.predictions(run, run.samples_of(fitted.key)) if fitted.key else None
-    shared = fitted.shared_features()
+    shared, whole = fitted.shared_features(), shape(run, fitted)
     sections = [
-        Section("", present([shape(run, fitted), own]), size="wide"),
+        Section("", present([fields.importance(fitted), whole, own]), size="wide"),
+        *([] if whole else [fields.curves(run, fitted)]),
         *weights.over_time([weights.only(message, shared, False) for message in fitted.weights]),
         Section("", weights.tables(fitted.weights[-1], shared), size="wide"),
     ]

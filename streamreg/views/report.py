@@ -88,6 +88,8 @@ def read_folder(path: Path, name: str, wanted: Sequence[str], offered: int) -> R
         worst_keys=scores.worst(WORST_KEYS),
         keys=[key for key in weights if key != NO_KEY],
         models=[FittedModel(key, messages, latest) for key, messages in weights.items()],
+        records=list(history.records),
+        confusions=history.confusions,
     )
 
 

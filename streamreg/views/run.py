@@ -1,7 +1,7 @@
 """What a page shows of a run, whether it was read from a folder or from a worker's topics."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from streamreg.hashing import hash_name
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.warnings import one_class
 from streamreg.settings import Settings
-from streamreg.views.history import KeyScore, RejectionCount, Sample, Summary
+from streamreg.views.history import Confusions, KeyScore, RejectionCount, Sample, Summary
 
 WORST_KEYS = 10
 
@@ -52,6 +52,8 @@ class Run:
     keys: Sequence[str]  # to choose from
     models: Sequence[FittedModel]
     throughput: Sequence[Throughput] = ()
+    records: Sequence[dict[str, Any]] = ()  # recent ones, without keys, labels and free text
+    confusions: Confusions = field(default_factory=dict)
 
     @property
     def summary(self) -> Summary:
@@ -71,16 +73,21 @@ class Run:
         return self.summary["target"]
 
     @property
-    def binary(self) -> bool:
+    def is_classifier(self) -> bool:
+        """Of yes/no, or of classes."""
         return "log_loss" in self.summary
 
     @property
+    def binary(self) -> bool:
+        return self.is_classifier and not self.confusions
+
+    @property
     def loss(self) -> str:
-        return "log_loss" if self.binary else "mae"
+        return "log_loss" if self.is_classifier else "mae"
 
     @property
     def loss_name(self) -> str:
-        return "Log loss" if self.binary else "Mean absolute error"
+        return "Log loss" if self.is_classifier else "Mean absolute error"
 
     @property
     def level(self) -> float | None:
@@ -95,7 +102,7 @@ def key_hash(key: str) -> int:
     return hash_name(key) if key else UNKEYED
 
 
-def score(summary: Summary, target: str, *path: str) -> float | None:
+def score(summary: Summary, target: str, *path: str) -> Any:
     """The figure at `path`, such as "baseline", "mae", for one of however many targets."""
     value: Any = summary
     for name in path:

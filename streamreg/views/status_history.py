@@ -1,8 +1,8 @@
 """A worker's status messages, with those of its tasks added up."""
 
 from bisect import bisect_right
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter, itemgetter
 from typing import Any, TypeVar
 
@@ -10,7 +10,14 @@ import msgspec
 import numpy as np
 
 from streamreg.runtime.status import pooled
-from streamreg.views.history import ProgressHistory, Sample, Summary, downsample
+from streamreg.views.history import (
+    RECORDS,
+    Confusions,
+    ProgressHistory,
+    Sample,
+    Summary,
+    downsample,
+)
 from streamreg.views.run import Throughput
 
 T = TypeVar("T")
@@ -68,14 +75,23 @@ class StatusHistory:
         ]
 
     def samples(self) -> list[Sample]:
-        """The tasks' in turn, so that the latest hold some of each."""
-        each = [reversed(history.samples) for history in self._histories.values()]
-        aged = sorted((pair for own in each for pair in enumerate(own)), key=itemgetter(0))
-        return [sample for _, sample in reversed(aged[:_SAMPLES])]
+        return _in_turn((history.samples for history in self._histories.values()), _SAMPLES)
+
+    def records(self) -> list[dict[str, Any]]:
+        return _in_turn((history.records for history in self._histories.values()), RECORDS)
+
+    def confusions(self) -> Confusions:
+        return sum((Counter(history.confusions) for history in self._histories.values()), Counter())
 
     def reliability(self) -> list[list[float]]:
         bins = [history.reliability for history in self._histories.values() if history.reliability]
         return np.sum(bins, axis=0).tolist() if bins else []
+
+
+def _in_turn(series: Iterable[Sequence[T]], most: int) -> list[T]:
+    """The tasks' items in turn, so that the latest hold some of each."""
+    aged = sorted((pair for own in series for pair in enumerate(reversed(own))), key=itemgetter(0))
+    return [item for _, item in reversed(aged[:most])]
 
 
 def _with_stops(reports: list[Throughput], now: float, quiet: float) -> Iterator[Throughput]:

@@ -21,7 +21,8 @@ SLOPE = "#model tr:has(td:text-is('x')) td:nth-child(2)"
 
 
 def test_the_report_draws_each_run_and_key_and_loads_nothing(visit, tmp_path):
-    keyed = replayed(tmp_path / "keyed", line_records(200, {"up": 2.5, "down": -2.5}), key="k")
+    records = line_records(200, {"up": 2.5, "down": -2.5})
+    keyed = replayed(tmp_path / "keyed", records, key="k", model="adaptive")
     reported(keyed, replayed(tmp_path / "answers", answer_records(200), model="bpm"))
     opened = visit(url := (tmp_path / "report.html").as_uri())
     page = opened.drawn()

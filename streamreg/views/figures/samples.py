@@ -20,7 +20,7 @@ def interval_name(run: Run) -> str:
 
 
 def predictions(run: Run, samples: Sequence[Sample]) -> Panel | None:
-    if not (samples := samples[-_LATEST:]):
+    if run.confusions or not (samples := samples[-_LATEST:]):
         return None
     x, outcome = column(samples, "sample"), column(samples, "outcome")
     x_axis = axis("sample", tickformat=",d")
@@ -48,7 +48,7 @@ def by_answer(x: np.ndarray, y: np.ndarray, outcome: np.ndarray, **marker: objec
 
 
 def residual_scatter(run: Run) -> Panel | None:
-    if run.binary or not (samples := run.samples[-_SCATTERED:]):
+    if run.is_classifier or not (samples := run.samples[-_SCATTERED:]):
         return None
     mean = column(samples, "mean")
     residuals = column(samples, "outcome") - mean
@@ -59,7 +59,7 @@ def residual_scatter(run: Run) -> Panel | None:
     y_axis |= {"zeroline": True, "zerolinecolor": GREY}
     return Panel(
         "Residuals by prediction",
-        "A bend suggests a missing feature or --basis.",
+        "A bend suggests a missing field, or a --basis for a linear model.",
         figure([dots(mean, residuals, "residual", BLUE, opacity=0.35)], x_axis, y_axis),
     )
 
@@ -67,7 +67,7 @@ def residual_scatter(run: Run) -> Panel | None:
 def residual_histogram(run: Run) -> Panel | None:
     outcome = column(run.samples, "outcome")
     residuals = outcome - column(run.samples, "probability" if run.binary else "mean")
-    if not (known := np.isfinite(residuals)).any():
+    if run.confusions or not (known := np.isfinite(residuals)).any():
         return None
     residuals, outcome = residuals[known], outcome[known]
     note = f"Of {len(residuals):,} recent samples."

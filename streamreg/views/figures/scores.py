@@ -58,7 +58,7 @@ def error(runs: Coloured, target: str) -> Panel | None:
     y_axis = axis(first.loss_name.lower(), range=[0, top] if top else None)
     return Panel(
         _titled("Error over time", first, target),
-        f"Each point covers the samples since the last. Naive is the mean label so far{whose}.",
+        f"Each point covers the samples since the last. Naive is the best simple rule{whose}.",
         figure(traces, count_axis("samples learned"), y_axis, hovermode="x unified"),
     )
 
@@ -118,7 +118,7 @@ def reliability(runs: Coloured) -> Panel | None:
 
 def honesty(runs: Coloured, target: str) -> Panel | None:
     first = runs[0][0]
-    if not first.binary:
+    if not first.is_classifier:
         return coverage(runs, target)
     return reliability(runs) if target == first.targets[0] else None
 

@@ -20,7 +20,7 @@ _CURVE_POINTS, _SURFACE_POINTS, _DRAWS, _SAMPLES = 120, 40, 8, 600
 
 
 def shape(run: Run, fitted: FittedModel) -> Panel | None:
-    if not (model := fitted.model):
+    if not (model := fitted.model) or model.target.has_classes:
         return None
     kinds = model.fields()
     if len(kinds) > 1 + run.binary or set(kinds.values()) != {"number"}:

@@ -1,6 +1,7 @@
 """Traces and figures in the pages' style, as the plain data that Plotly takes."""
 
 import html
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6
 BLUE, ORANGE = PALETTE[:2]
 INK, GREY, _GRID = "#1f2933", "#8a94a0", "#edf0f3"
 _BAND = "rgba(0,114,178,0.16)"
-_LABEL_LENGTH = 60
+_LABEL_LENGTH, _TICK_END = 60, 11
 
 
 def label(text: str) -> str:
@@ -60,6 +61,15 @@ def axis(title: str = "", **more: Any) -> dict[str, Any]:
 
 def count_axis(title: str = "", **more: Any) -> dict[str, Any]:
     return axis(title, exponentformat="B", minexponent=3, hoverformat=",d", **more)
+
+
+def named_axis(names: Sequence[str], title: str = "", **more: Any) -> dict[str, Any]:
+    """A name at each of 0, 1, 2 and so on. As data, Plotly would take some for numbers or dates."""
+    texts = [
+        label(f"{n[:_TICK_END]}…{n[-_TICK_END:]}" if n[2 * _TICK_END + 1 :] else n) for n in names
+    ]
+    ticks = {"tickvals": list(range(len(names))), "ticktext": texts}
+    return axis(title, **{"range": [-0.5, len(names) - 0.5]} | ticks | more)
 
 
 def settled_range(x: ArrayLike, *series: ArrayLike) -> list[float] | None:

@@ -14,16 +14,20 @@ def tiles(run: Run) -> list[Tile]:
     summary, target = run.summary, run.targets[0]
     suffix = f": {target}" if len(run.targets) > 1 else ""
     found = [Tile("Learned", f"{summary['learned']:,}", f"of {summary['records']:,} records")]
-    for name, title in _scores(run).items():
+    rule = score(summary, target, "baseline", "rule")
+    for place, (name, title) in enumerate(_scores(run).items()):
+        named = f" ({rule})" if rule and not place else ""  # it is the best by the first score
         spell = percent if name == "accuracy" else number
         ours, naive = score(summary, target, name), score(summary, target, "baseline", name)
         shown = (
             ("–", "only one class")
             if one_class(summary)
-            else (spell(ours), f"naive {spell(naive)}")
+            else (spell(ours), f"naive {spell(naive)}{named}")
         )
         found.append(Tile(title + suffix, *shown))
-    if "coverage" in summary and not run.binary:  # an interval of 0/1 labels is mostly 0 to 1
+    if (
+        "coverage" in summary and not run.is_classifier
+    ):  # an interval of 0/1 labels is mostly 0 to 1
         promised = f"promised {run.level * 100:g}%" if run.level else ""
         covered = percent(score(summary, target, "coverage"))
         found.append(Tile("Coverage" + suffix, covered, promised))
@@ -41,17 +45,20 @@ def tiles(run: Run) -> list[Tile]:
 def comparison(runs: Sequence[Run], target: str) -> Panel:
     """The runs predict the same kind of target. The best comes first."""
     first, scores = runs[0], _scores(runs[0])
-    ranked = sorted(runs, key=lambda run: score(run.summary, target, run.loss) or 0)
-    titles = ["Learned", *scores.values(), f"Naive {scores[first.loss]}"]
-    titles += [] if first.binary else ["Coverage"]
+    main = next(iter(scores))
+    ranked = sorted(runs, key=lambda run: score(run.summary, target, main) or 0)
+    titles = ["Learned", *scores.values(), f"Naive {scores[main]}"]
+    titles += [] if first.is_classifier else ["Coverage"]
     rows = []
     for run in ranked:
         summary = run.summary
         loss, second = (score(summary, target, name) for name in scores)
         row = [run.name, summary["model"], f"{summary['learned']:,}", number(loss)]
-        row += [percent(second) if run.binary else number(second)]
-        row += [number(score(summary, target, "baseline", run.loss))]
-        rows.append(row + ([] if run.binary else [percent(score(summary, target, "coverage"))]))
+        row += [percent(second) if run.is_classifier else number(second)]
+        row += [number(score(summary, target, "baseline", main))]
+        rows.append(
+            row + ([] if run.is_classifier else [percent(score(summary, target, "coverage"))])
+        )
     columns = [
         TableColumn("Run"),
         TableColumn("Model"),
@@ -104,6 +111,6 @@ def rejected(run: Run) -> Panel | None:
 
 
 def _scores(run: Run) -> dict[str, str]:
-    if run.binary:
+    if run.is_classifier:
         return {"log_loss": "Log loss", "accuracy": "Accuracy"}
-    return {"mae": "MAE", "rmse": "RMSE"}
+    return {"rmse": "RMSE", "mae": "MAE"}

@@ -21,6 +21,7 @@ _FIGURES = {
     "beta": "β, the noise's precision",
     "noise": "Noise, as a standard deviation",
     "drift": "Drift rate",
+    "tree_share": "The trees' share of the answer",
     "log_evidence": "Log evidence",
 }
 
@@ -31,7 +32,7 @@ class Weight(NamedTuple):
 
 
 def by_name(message: Message) -> dict[str, Weight]:
-    """With several targets, a weight's name begins with its target's."""
+    """With several targets or classes, a weight's name begins with its target's or class's."""
 
     def flat(values: Message) -> dict[str, Any]:
         if not any(isinstance(value, dict) for value in values.values()):
@@ -85,6 +86,7 @@ def only(message: Message, shared: Collection[str], are_shared: bool) -> Message
 
 def tables(message: Message, shared: Collection[str]) -> list[Panel]:
     own = f"In your units, after {message['version']:,} samples."
+    own += " They are only the linear part of the model." * ("tree_share" in message)
     others = "Learned from other keys: this one has not had these values, or they have not varied."
     return present(
         [
