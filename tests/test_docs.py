@@ -1,10 +1,14 @@
-"""The manual's examples, run as a reader would run them."""
+"""The manual's examples, run as a reader would run them.
+
+`python -m tests.test_docs` rewrites the figures of each `output` block.
+"""
 
 import os
 import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -88,3 +92,23 @@ def test_a_new_learner_takes_one_file_and_one_line(tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stdout
+
+
+def refresh(page):
+    """Each line that is shown becomes the first that was printed with the same words."""
+
+    def words(line):
+        return re.sub(r"\d[\d,.]*", "", line)
+
+    with tempfile.TemporaryDirectory() as folder:
+        printed = {words(line): line for line in reversed(run(page, Path(folder)).splitlines())}
+    text = PAGES[page].read_text()
+    for _, shown in blocks(page, "output"):
+        text = text.replace(shown, "".join(f"{printed[words(s)]}\n" for s in shown.splitlines()))
+    PAGES[page].write_text(text)
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        if blocks(page, "output"):
+            refresh(page)
