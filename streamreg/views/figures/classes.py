@@ -55,4 +55,5 @@ def _labels(run: Run) -> Counter[str]:
     listed = Counter[str]()
     for (label, _), count in run.confusions.items():
         listed[label] += count
-    return listed | Counter(run.summary.get("label_counts", {}))
+    listed |= Counter[str](run.summary.get("label_counts", {}))
+    return listed

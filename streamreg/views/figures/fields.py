@@ -21,6 +21,7 @@ from streamreg.views.run import FittedModel, Run
 
 _LISTED, _CURVES = 20, 6
 _POINTS, _VALUES, _RECORDS, _CLASSES = 24, 10, 24, 5
+_LEAST_SPAN = 0.1  # of the widest curve's scale, so that a field without effect looks flat
 _MOST_CELLS = 1024  # of the records that are averaged over, lest wide ones take long
 
 
@@ -43,19 +44,17 @@ def importance(fitted: FittedModel) -> Panel | None:
 
 
 def curves(run: Run, fitted: FittedModel) -> Section:
-    """All on one scale and with the same classes, so that they can be compared."""
+    """All with the same classes, so that a colour means one thing."""
     if not (model := fitted.model) or not (found := list(islice(_curves(run, fitted), _CURVES))):
         return Section("", [])
     movement = {name: sum(np.ptp(c.means[name]) for c in found) for name in found[0].means}
     outputs = sorted(sorted(movement, key=lambda name: -movement[name])[:_CLASSES])
-    shown = style.padded_range(np.concatenate([c.means[o] for c in found for o in outputs]), 0.08)
-    scale = axis(run.targets[0], range=shown, nticks=6)
-    if run.is_classifier:
-        title = "probability" if model.target.has_classes else f"probability of {run.targets[0]}"
-        scale = axis(title, range=shown, nticks=6, tickformat="~%", hoverformat=".1%")
-    note = "The mean prediction for recent records, as one field varies and the others stay."
+    found = [curve._replace(means={o: curve.means[o] for o in outputs}) for curve in found]
+    least = _LEAST_SPAN * max(np.ptp(list(curve.means.values())) for curve in found)
+    note = "The mean prediction for recent records, as one field varies. Each has its own scale."
     note += f" The {_CLASSES} classes that move most." if len(movement) > _CLASSES else ""
-    panels = [_panel(curve, outputs, scale, model.target.has_classes) for curve in found]
+    has_classes = model.target.has_classes
+    panels = [_panel(c, _scale(run, c, least, has_classes), has_classes) for c in found]
     return Section("Learned curves", panels, note, "third")
 
 
@@ -79,14 +78,24 @@ def _curves(run: Run, fitted: FittedModel) -> Iterator[Curve]:
                 yield Curve(name, grid, means)
 
 
-def _panel(curve: Curve, outputs: Sequence[str], scale: dict[str, Any], legend: bool) -> Panel:
+def _scale(run: Run, curve: Curve, least: float, has_classes: bool) -> dict[str, Any]:
+    means = np.concatenate(list(curve.means.values()))
+    middle = (means.min() + means.max()) / 2
+    shown = style.padded_range(np.r_[means, middle - least / 2, middle + least / 2], 0.08)
+    if not run.is_classifier:
+        return axis(run.targets[0], range=shown, nticks=6)
+    title = "probability" if has_classes else f"probability of {run.targets[0]}"
+    return axis(title, range=shown, nticks=6, tickformat="~%", hoverformat=".1%")
+
+
+def _panel(curve: Curve, scale: dict[str, Any], legend: bool) -> Panel:
     name, grid, means = curve
-    coloured = list(zip(outputs, PALETTE, strict=False))
+    coloured = list(zip(means, PALETTE, strict=False))
     if not isinstance(grid[0], str):
         traces = [line(grid, means[output], output, colour) for output, colour in coloured]
         x_axis = axis(name, separatethousands=False)  # a year has no comma
         return Panel(name, figure=figure(traces, x_axis, scale, showlegend=legend))
-    order = np.argsort(means[outputs[0]])
+    order = np.argsort(next(iter(means.values())))
     values = [grid[place] for place in order]
     traces = [
         dots(means[output][order], range(len(values)), output, colour, size=9, opacity=0.9)
@@ -98,10 +107,11 @@ def _panel(curve: Curve, outputs: Sequence[str], scale: dict[str, Any], legend: 
 
 
 def _numbers(seen: Sequence[Any]) -> list[Any]:
-    """Quantiles, which put the points where the data are, and only on values that have come."""
-    numbers = [value for value in seen if isinstance(value, float)]
-    shares = np.linspace(0.01, 0.99, _POINTS)
-    return np.unique(np.quantile(numbers, shares, method="nearest")).tolist() if numbers else []
+    """Values that have come, but for outliers. Each counts once, lest zeros take every point."""
+    if not (numbers := [value for value in seen if isinstance(value, float)]):
+        return []
+    distinct = np.unique(np.clip(numbers, *np.quantile(numbers, [0.01, 0.99], method="nearest")))
+    return np.unique(np.quantile(distinct, np.linspace(0, 1, _POINTS), method="nearest")).tolist()
 
 
 def _commonest(seen: Sequence[Any]) -> list[Any]:
