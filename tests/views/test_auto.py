@@ -17,6 +17,7 @@ from tests.support.command import streamreg
 from tests.support.pages import MARKUP, line_records, panels, replayed, reported, tiles, traces
 from tests.support.workers import embedded_only, published, put, work
 from tests.views.test_dashboard import once_learned, view
+from tests.views.test_report import assert_valid_for_plotly
 
 EFFECTS = {"north": 2, "south": -2, "007": 0}
 # Names that Plotly would take for markup, a date and a number.
@@ -132,6 +133,16 @@ def test_classes_have_their_confusions_and_a_curve_each(tmp_path):
     assert curves["7"]["y"][0] < 0.1 and curves["7"]["y"][-1] > 0.9
     shown = streamreg("inspect", folder).stdout.decode()
     assert "importance:\n  x " in shown and all(f"\n{name}:\n" in shown for name in CLASSES)
+
+
+@pytest.mark.parametrize("count", [1, 2, 70])
+@pytest.mark.parametrize("label", [1.5, True, "cat"])
+def test_few_or_identical_samples_can_be_shown(tmp_path, count, label):
+    folder = replayed(tmp_path / "run", [{"x": 1, "zone": "north", "y": label}] * count)
+    run = reported(folder)["runs"][0]
+    assert tiles(run)["Learned"] == str(count)
+    assert ("one class" in run["notice"]) == (label != 1.5)
+    assert_valid_for_plotly(run)
 
 
 def test_class_names_stay_text(visit, tmp_path):

@@ -136,6 +136,11 @@ def test_a_zoom_holds_through_updates_until_it_is_reset(visit, broker):
         reset.click()
         until("plot.layout.yaxis.range[1] > 100 && plot.layout.xaxis.range[1] >= 150")
         drag()
+        # Plotly would count the drag as a first click, and forgets a click when it redraws.
+        page.wait_for_timeout(400)
+        page.wait_for_function(
+            "() => ![...undrawn].some(inSight) && document.body.ariaBusy === 'false'"
+        )
         plot.locator(".nsewdrag").dblclick(force=True, delay=30)
         reset.wait_for(state="hidden")
         until("plot.layout.yaxis.range[1] > 100 && plot.layout.xaxis.range[1] >= 150")
