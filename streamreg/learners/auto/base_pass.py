@@ -135,7 +135,9 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
     if recalls:
         learn_filters(base.recalling, family, active, now[at.RECALLING :], believed, recall_weight)
     learn_mix(base.linear_mix, said[: at.LINEAR], active, family, seen.overall, believed, delay)
-    learn_mix(base.base_mix, said[at.LINEAR : at.BASE], active, family, seen.overall, believed, delay)
+    learn_mix(
+        base.base_mix, said[at.LINEAR : at.BASE], active, family, seen.overall, believed, delay
+    )
     summaries.learn_means(base.values, block.tokens, count, believed)
     for n in range(len(corrections)):
         e = at.CAUTIOUS + n

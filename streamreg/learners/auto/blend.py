@@ -29,7 +29,9 @@ def mix(state: Floats, said: Floats, scores: Floats) -> None:
 
 
 @lean_kernel
-def learn_mix(state: Floats, said: Floats, active: int, family: int, unit: float, y: float, delay: float) -> None:
+def learn_mix(
+    state: Floats, said: Floats, active: int, family: int, unit: float, y: float, delay: float
+) -> None:
     """`delay` counts the labels since the prediction. The later they are, the less they say of now."""
     scores, errors, gradients = scratch(active), scratch(active), scratch(len(said))
     mix(state, said, scores)

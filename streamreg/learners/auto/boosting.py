@@ -73,7 +73,9 @@ def fit(binned: Binned, usable: Ints, family: int, labels: Floats, start: Floats
     values, gains = np.zeros((most, 1 << depth, start.shape[1])), np.zeros((most, depth))
     random, training = np.random.RandomState(rows), rows - rows // HELD_OUT  # a fixed generator
     searched = min(training, SEARCH_ROWS)
-    tried = min(max(math.ceil(COLUMN_SHARE[family] * len(usable)), min(len(usable), 4)), MOST_COLUMNS)
+    tried = min(
+        max(math.ceil(COLUMN_SHARE[family] * len(usable)), min(len(usable), 4)), MOST_COLUMNS
+    )
     scores, leaves = start.copy(), np.zeros(rows, np.uint8)
     gradients, curvatures = np.zeros((2, *scores.shape))
     step = family, labels, scores, gradients, curvatures, leaves
@@ -90,7 +92,8 @@ def fit(binned: Binned, usable: Ints, family: int, labels: Floats, start: Floats
         _search(
             bins, counts, chosen, first, sums, lanes, PENALTY[family], columns[t], cuts[t], gains[t]
         )
-        _fit_leaves(bins, columns[t], cuts[t], pace, gradients, curvatures, training, leaves, values[t]
+        _fit_leaves(
+            bins, columns[t], cuts[t], pace, gradients, curvatures, training, leaves, values[t]
         )
         if (loss := _descend(*step, values[t], training)) < best:
             best, kept = loss, t + 1
@@ -100,8 +103,7 @@ def fit(binned: Binned, usable: Ints, family: int, labels: Floats, start: Floats
     scores[:] = start
     _descend(*step, np.zeros(values.shape[1:]), rows)
     for t in range(kept):
-        _fit_leaves(bins, columns[t], cuts[t], pace, gradients, curvatures, rows, leaves, values[t]
-        )
+        _fit_leaves(bins, columns[t], cuts[t], pace, gradients, curvatures, rows, leaves, values[t])
         _descend(*step, values[t], rows)
     columns, cuts = columns[:kept], cuts[:kept]
     by_column = np.bincount(columns.ravel(), gains[:kept].ravel(), len(bins)) / searched

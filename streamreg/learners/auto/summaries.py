@@ -20,7 +20,16 @@ from streamreg.table import FIRST, WORTH, Table, claim, combine, find
 
 KEY = record_type(
     *("world", "count", "mean", "lag1", "lag2", "lag3", "fast", "slow", "time"),
-    *("variance", "residual", "held", "error", "last_level", "slow_level", "recent_error", "last_held"),
+    *(
+        "variance",
+        "residual",
+        "held",
+        "error",
+        "last_level",
+        "slow_level",
+        "recent_error",
+        "last_held",
+    ),
 )
 # A row of the table of values has their count, their mean label, and then their sparse weights. One
 # of the table of seasons has a count, the usual label and the usual step from the label before.

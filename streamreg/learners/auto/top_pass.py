@@ -176,7 +176,10 @@ def _answer_number(work: Work, events: Events, i: int, r: int, mixed: float) -> 
     own = top.calibration.quantiles[tier], top.calibration.corrections[tier], top.seen[0]
     if events.flags[i] & PREDICT:
         if note[at.HELD] and not math.isnan(key.held):  # the latest labels are all that is of use
-            forecast[c.RAW_MEAN], forecast[c.DOUBT] = key.last_held if stream.held_lead > 0 else key.held, stream.held_variance
+            forecast[c.RAW_MEAN], forecast[c.DOUBT] = (
+                key.last_held if stream.held_lead > 0 else key.held,
+                stream.held_variance,
+            )
             forecast[c.USUAL] = 0.0
         c.answer(*own, forecast, events.out[i], 0, 1)
     if not events.flags[i] & LEARN:
@@ -198,7 +201,9 @@ def _answer_number(work: Work, events: Events, i: int, r: int, mixed: float) -> 
         key.held = key.last_held = y
     else:
         stream.held_variance += HELD_RATE * ((y - key.held) ** 2 - stream.held_variance)
-        stream.held_lead += HELD_RATE * (abs(y - key.held) - abs(y - key.last_held) - stream.held_lead)
+        stream.held_lead += HELD_RATE * (
+            abs(y - key.held) - abs(y - key.last_held) - stream.held_lead
+        )
         key.held, key.last_held = key.held + HELD_RATE * (y - key.held), y
     c.see_label(top.seen[0], y)
 
