@@ -7,7 +7,8 @@ from rich.console import Console
 
 from benchmarks.figures import lines
 
-NAMES = "accuracy", "files", "load", "costs", "arrays", "dicts", "startup", "kafka", "recovery"
+NAMES = "suite", "accuracy", "files", "load", "costs", "arrays", "dicts", "startup", "kafka"
+NAMES += ("recovery",)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -17,6 +18,6 @@ if __name__ == "__main__":
         print(f"\n{name}: {benchmark.__doc__.splitlines()[0]}", flush=True)
         figures = benchmark.measure()
         if hasattr(benchmark, "table"):
-            Console(width=100).print(benchmark.table(figures))
+            Console(width=120).print(benchmark.table(figures))
         else:
             print(*lines(figures, 1), sep="\n", flush=True)

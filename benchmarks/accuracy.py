@@ -1,4 +1,4 @@
-"""The untuned default models against River and Vowpal Wabbit, on real streams.
+"""The untuned default model against the linear learners of River and Vowpal Wabbit.
 
 Every row is predicted before it is learned, and scored.
 """
@@ -58,7 +58,7 @@ def _weather(label: pl.Expr) -> pl.DataFrame:
     return labelled.sort("time_hour", "origin").drop("time_hour", "year", "month", "day")
 
 
-NUMBER, YES_NO = {"target": "y"}, {"target": "y", "model": "adaptive-bpm"}
+NUMBER = YES_NO = {"target": "y"}
 LATE = {"id": "id", "time": "time"}
 DELAY = LATE | {"target": "arr_delay", "ignore": ["late"]}
 HOURLY = {"categorical": ["hour"]}

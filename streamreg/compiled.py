@@ -149,7 +149,7 @@ class _Announcer(event.Listener):
     def on_start(self, _: event.Event) -> None:
         if not self.said:
             self.said = True
-            log.info("compiling for this processor: it takes some seconds, on first use only")
+            log.info("compiling for this processor: up to a minute, on first use only")
 
     def on_end(self, _: event.Event) -> None:
         pass

@@ -19,7 +19,8 @@ LATE = {"id": "id", "time": "time"}
 
 def replay(name, folder, **options):
     file = data_file(f"streams/{name}.csv")
-    return streamreg.replay(file, folder, target="y", categorical=CATEGORIES.get(name), **options)
+    options = {"model": "adaptive", "categorical": CATEGORIES.get(name)} | options
+    return streamreg.replay(file, folder, target="y", **options)
 
 
 @pytest.mark.parametrize("name", MAE)
@@ -43,10 +44,24 @@ def test_it_beats_the_tuned_peers_on_yes_or_no(name, basis, bound, tmp_path):
     assert replay(name, tmp_path, model="adaptive-bpm", basis=basis)["log_loss"] <= bound
 
 
+@pytest.mark.parametrize(
+    ("name", "measure", "bound"),
+    [
+        *((name, "mae", MAE[name]) for name in ("trump", "chick", "bike")),
+        ("phishing", "log_loss", 0.2651),
+        ("elec2", "log_loss", 0.2486),
+        ("bananas", "log_loss", 0.30),
+    ],
+)
+def test_auto_beats_them_too_with_no_basis(name, measure, bound, tmp_path):
+    assert replay(name, tmp_path, model="auto")[measure] <= bound
+
+
+@pytest.mark.parametrize("model", ["adaptive", "auto"])
 @pytest.mark.parametrize(("key", "bound"), [(None, 11.3), ("dest", 12.0)])
-def test_flight_delays_with_late_labels_are_covered_at_every_distance(key, bound, tmp_path):
-    file = data_file("streams/flights.jsonl.gz")
-    summary = streamreg.replay(file, tmp_path, target="arr_delay", ignore="late", key=key, **LATE)
+def test_flight_delays_with_late_labels_are_covered_at_every_distance(model, key, bound, tmp_path):
+    file, options = data_file("streams/flights.jsonl.gz"), LATE | {"model": model, "key": key}
+    summary = streamreg.replay(file, tmp_path, target="arr_delay", ignore="late", **options)
     assert summary["mae"] <= bound
     assert 0.88 <= summary["coverage"] <= 0.92
 

@@ -1,4 +1,4 @@
-"""A row through the layers below the trees: summaries, filters, sparse corrections, and their mix."""
+"""A row through the layers below the trees: summaries, filters, corrections, and their mix."""
 
 import math
 
@@ -12,7 +12,7 @@ from streamreg.learners.auto import screen, summaries
 from streamreg.learners.auto.blend import learn_mix, mix
 from streamreg.learners.auto.likelihood import GAUSSIAN, SOFTMAX, expect
 from streamreg.learners.auto.linear import forecast_filters, learn_filters
-from streamreg.learners.auto.sparse import correct, learn_correction
+from streamreg.learners.auto.sparse import correct, learn_correction, slowed
 from streamreg.learners.auto.state import Work
 from streamreg.learners.base import LEARN, PREDICT, SOURCE_SHIFT, Events, Kind
 from streamreg.learners.simd import scratch
@@ -24,7 +24,7 @@ BOLD_PRIOR, BOLD_DRIFT = (0.3, 1.0, 8.0), 1e-2  # it drifts only in a stream tha
 OWN_PRIOR, OWN_DRIFT = (0.05, 0.1, 0.1), 1e-3
 WIDE_PRIOR, WIDE_DRIFT = (0.05, 0.1, 0.1), 1e-4
 ORDER_RATE, ORDER_TRIAL, ORDER_EVIDENCE = 1e-3, 200.0, 3.3
-EFFECT_RATE, KEY_ERROR_RATE, STREAM_ERROR_RATE = 0.002, 0.1, 0.02
+EFFECT_RATE, STREAM_ERROR_RATE = 0.002, 0.02
 # How far a filter may leave the labels' range, in ranges. The plain one earns more with age.
 REACH, REACH_ROWS = 0.25, 100.0
 
@@ -32,20 +32,12 @@ REACH, REACH_ROWS = 0.25, 100.0
 @lean_kernel
 def run_base(work: Work, events: Events, i: int, r: int) -> None:
     """Event i is row r of the block."""
-    family, layout, base, block, stream = (
-        work.family,
-        work.layout,
-        work.base,
-        work.block,
-        work.stream[0],
-    )
+    family, layout, base = work.family, work.layout, work.base
+    block, stream = work.block, work.stream[0]
     cells, identities, times, lags = events.sparse  # type: ignore[misc]
     slot, phi, time, y = events.slots[i], events.phi[i], times[i], events.targets[i, 0]
-    key, previous, slopes = (
-        work.keys.records[slot],
-        work.keys.previous[slot],
-        work.keys.slopes[slot],
-    )
+    key, previous = work.keys.records[slot], work.keys.previous[slot]
+    slopes = work.keys.slopes[slot]
     if key.world != stream.world:
         _forget(work, slot)
     # As in `adaptive`, a prediction older than most of what has been learned is made again.
@@ -58,8 +50,9 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
             layout, base.seasons, key, previous, identities[i], time, lags[i], phi, note
         )
         _note_key(stream, key, family, note)
+        summaries.recall_errors(layout, base.values, phi, note)
     block.fresh[r], block.active[r], seen = is_fresh, stream.active, block.ranges[r]
-    seen.low, seen.high = stream.low, stream.high
+    seen.low, seen.high, block.counts[r] = stream.low, stream.high, stream.count
     seen.overall = math.sqrt(stream.variance) if family == GAUSSIAN else 1.0
     active, unit, last = block.active[r], note[at.UNIT], note[at.NOTED_HISTORY + at.LAG1]
 
@@ -104,7 +97,8 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
     for n in range(len(corrections)):
         e = at.CAUTIOUS + n
         copy(now[e], said[at.LINEAR, :active])
-        correct(*corrections[n], family, unit, now[e, :active], block.doubts[e])
+        weights, rows, values, layer = corrections[n]
+        correct(weights, rows, values, layer, family, unit, now[e, :active], block.doubts[e])
         if is_anew:
             copy(said[e], now[e, :active])
             if family == GAUSSIAN:
@@ -124,7 +118,7 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
     stream.clock += 1
     belief, error = _weigh(work, key, y, said[at.BASE, 0], note), y - said[at.BASE, 0]
     believed = y if belief == 1 else said[at.BASE, 0] + max(belief, 0.0) * error
-    block.beliefs[r], block.labels[r], block.counts[r] = belief, believed, stream.count
+    block.beliefs[r], block.labels[r] = belief, believed
     if belief < 0:
         return
     if family == SOFTMAX and y >= active:  # a new class: there is no score yet to learn from
@@ -141,7 +135,10 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
     summaries.learn_means(base.values, block.tokens, count, believed)
     for n in range(len(corrections)):
         e = at.CAUTIOUS + n
-        learn_correction(*corrections[n], family, unit, now[e, :active], block.doubts[e], believed)
+        weights, rows, values, layer = corrections[n]
+        scores, doubts = now[e, :active], block.doubts[e]
+        layer = slowed(layer, delay)
+        learn_correction(weights, rows, values, layer, family, unit, scores, doubts, believed)
     _learn_effects(work, cells[i], count, active, unit)
     if wide:
         _learn_moments(base.moments, phi)
@@ -156,7 +153,8 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
     if family != SOFTMAX:
         expect(family, now[at.PLAIN], now[0])
         missed = clip((believed - now[0, 0]) / unit, 25.0)
-        key.recent_error += KEY_ERROR_RATE * (missed - key.recent_error)
+        summaries.learn_errors(base.values, block.tokens, count, missed)
+        key.recent_error += summaries.ERROR_RATE * (missed - key.recent_error)
         stream.recent_error += STREAM_ERROR_RATE * (missed - stream.recent_error)
         expect(family, said[at.BASE], now[0])
         key.residual = clip((believed - now[0, 0]) / unit, 25.0)

@@ -32,7 +32,7 @@ def mix(state: Floats, said: Floats, scores: Floats) -> None:
 def learn_mix(
     state: Floats, said: Floats, active: int, family: int, unit: float, y: float, delay: float
 ) -> None:
-    """`delay` counts the labels since the prediction. The later they are, the less they say of now."""
+    """`delay` counts the labels since the prediction: the more, the less this one says of now."""
     scores, errors, gradients = scratch(active), scratch(active), scratch(len(said))
     mix(state, said, scores)
     expect(family, scores, errors)

@@ -63,7 +63,7 @@ def bin_columns(inputs: Floats) -> Binned:
 
 
 def fit(binned: Binned, usable: Ints, family: int, labels: Floats, start: Floats) -> Forest:
-    """Trees on the `usable` columns that improve the scores `start`. The rows are in random order."""
+    """Trees on the `usable` columns that improve the scores `start`. The rows are shuffled."""
     bins, edges, _ = binned
     rows, depth = len(labels), depth_for(len(labels))
     counts = (edges < np.inf).sum(axis=1) + 1

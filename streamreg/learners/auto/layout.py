@@ -13,8 +13,9 @@ from streamreg.learners.base import Feature, Kind
 from streamreg.settings import Settings
 
 MOST_LINEAR = 64  # features with a full covariance
-# Inputs: the change of the first numbers since the key's last sample, and then the steady filter's
-# recent error on the key and on the stream.
+# Inputs: how each of the first features has changed, and then the steady filter's recent error on
+# the key and on the stream. A number's change is since the key's last sample, and a category's is
+# that filter's recent error on its value.
 CHANGING = 12
 KEY_DRIFT, STREAM_DRIFT, CHANGES = range(CHANGING, CHANGING + 3)
 
@@ -66,7 +67,7 @@ class Layout(NamedTuple):
         kinds = np.array([feature.kind for feature in features], np.int64)
         widths = np.where(kinds == Kind.CATEGORY, OF_CATEGORY, kinds != Kind.INTERCEPT)
         columns = T_FEATURES + np.r_[0, np.cumsum(widths)]
-        changing = np.flatnonzero(kinds == Kind.NUMBER)[:CHANGING].copy()
+        changing = np.flatnonzero(np.isin(kinds, (Kind.NUMBER, Kind.CATEGORY)))[:CHANGING].copy()
         keyed, timed = bool(settings.key), bool(settings.time)
         head = 1 + keyed + CALENDAR * timed
         return cls(kinds, columns, changing, keyed, timed, head, HISTORY if timed else UNTIMED)

@@ -198,11 +198,12 @@ class Auto(Learner):
             shared["seasons"],
             open_filters("plain", self.rates, shared),
             open_filters("recalling", self.rates, shared),
-            *(shared[name] for name in ("moments", "wide", "linear_mix", "base_mix")),
-            Screen(*(records(shared[f"screen.{name}"], kind) for name, kind in _SCREEN.items())),
-            records(shared["noise"], NOISE),
-            shared["spread"],
-            shared["effects"],
+            screen=Screen(*(records(shared[f"screen.{n}"], kind) for n, kind in _SCREEN.items())),
+            noise=records(shared["noise"], NOISE),
+            **{
+                n: shared[n]
+                for n in ("moments", "wide", "linear_mix", "base_mix", "spread", "effects")
+            },
         )
         answering = (
             open_calibration(shared),

@@ -1,4 +1,4 @@
-"""How scores meet a label. Every layer works on scores: a number, a logit, or one for each class."""
+"""How scores meet a label. Every layer works on scores: a number, a logit, or one a class."""
 
 import math
 

@@ -73,7 +73,7 @@ def _importance(work: Work, scores: int) -> dict[int | str, float]:
     recalling = (
         rich * work.base.linear_mix[at.RECALLING : at.LINEAR].sum() * (work.family != SOFTMAX)
     )
-    recalled = [0, *["target"] * layout.history, *layout.changing.tolist()]
+    recalled: list[int | str] = [0, *["target"] * layout.history, *layout.changing.tolist()]
     recalled += ["target"] * (at.CHANGES - len(layout.changing)) + owners[1:]
     for filters, share, own in (
         (work.base.plain, 1 - recalling, owners),

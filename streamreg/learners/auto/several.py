@@ -1,4 +1,4 @@
-"""`auto` for several numbers: a model for each, since each has its own history and its own trees."""
+"""`auto` for several numbers: a model for each, since each has its own history and trees."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

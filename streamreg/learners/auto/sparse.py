@@ -7,7 +7,7 @@ row of weights has a pair for each score, so that a blank row is zeros.
 
 from numpy import uintp  # an unsigned index needs no check for negatives
 
-from streamreg.compiled import Floats, Ints, lean_kernel
+from streamreg.compiled import Floats, Ints, inlined, lean_kernel
 from streamreg.learners.adaptive.kalman import clip
 from streamreg.learners.auto.likelihood import WILDEST, match, temper
 from streamreg.learners.simd import scratch
@@ -15,6 +15,13 @@ from streamreg.learners.simd import scratch
 # Where a layer's weights are, and how they learn: the first pair's column, the columns from one
 # score's pair to the next, the prior variance, and the share of it that each use brings back.
 Layer = tuple[int, int, float, float]
+
+
+@inlined
+def slowed(layer: Layer, delay: float) -> Layer:
+    """Weights that chased labels so late would always be a delay behind."""
+    first, stride, prior, drift = layer
+    return first, stride, prior, drift / (1 + delay)
 
 
 @lean_kernel

@@ -51,7 +51,7 @@ class Base(NamedTuple):
 
 
 class Forests(NamedTuple):
-    """Oblivious trees: each asks the same question of every row at a level. Two forests in a row."""
+    """Two forests of oblivious trees, which ask the same question of every row at a level."""
 
     columns: Ints  # trees × depth
     thresholds: Floats

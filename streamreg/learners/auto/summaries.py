@@ -1,4 +1,4 @@
-"""What earlier labels say of a row: the mean label of each of its categories, and its key's history.
+"""What earlier labels say of a row: the mean label of each category, and its key's history.
 
 Only labels that have been learned are in them, so they cannot leak. A category is one input,
 however many values it has.
@@ -20,31 +20,24 @@ from streamreg.table import FIRST, WORTH, Table, claim, combine, find
 
 KEY = record_type(
     *("world", "count", "mean", "lag1", "lag2", "lag3", "fast", "slow", "time"),
-    *(
-        "variance",
-        "residual",
-        "held",
-        "error",
-        "last_level",
-        "slow_level",
-        "recent_error",
-        "last_held",
-    ),
+    *("variance", "residual", "held", "error", "last_level", "slow_level", "recent_error"),
+    "last_held",
 )
-# A row of the table of values has their count, their mean label, and then their sparse weights. One
-# of the table of seasons has a count, the usual label and the usual step from the label before.
-COUNT, MEAN, WEIGHTS = WORTH, FIRST, FIRST + 1
+# A row of the table of values has their count, their mean label, their recent error, and then their
+# sparse weights. One of the table of seasons has a count, the usual label and the usual step.
+COUNT, MEAN, RECENT_ERROR, WEIGHTS = WORTH, FIRST, FIRST + 1, FIRST + 2
 USUAL_STEP, SEASON_WIDTH = FIRST + 1, FIRST + 2
 
 PRIOR_ROWS = 5.0  # that the overall mean counts for, in a value's
 MEAN_RATE, USUAL_RATE, STEP_RATE, FAST_RATE, SLOW_RATE = 0.002, 0.25, 0.1, 0.3, 0.04
+ERROR_RATE = 0.1
 MOST_TOKENS = 1024
 BIAS, OF_KEY, OF_CALENDAR, OF_LAST_CLASS = 1, 2, 3, 8  # salts
 _HOUR, _DAY, _YEAR = 3600.0, 86400.0, 365.2425 * 86400
 
 
 class Tokens(NamedTuple):
-    """Room for a row's entries in the table of values: the bias, the key, the calendar, the rest."""
+    """Room for a row's entries in the table of values: bias, key, calendar, and the rest."""
 
     hashes: Ints
     rows: Ints
@@ -120,6 +113,22 @@ def recall(
         history[at.STEP + n] = shrunk(row[COUNT], row[USUAL_STEP], 0.0, 1.0)
         if row[COUNT]:
             history[at.USUAL + n] = row[MEAN]
+
+
+@lean_kernel
+def recall_errors(layout: Layout, values: Table, phi: Floats, note: Floats) -> None:
+    """In the place of a change, each category has the recent error on its value."""
+    for c, j in enumerate(layout.changing):
+        if layout.kinds[j] == Kind.CATEGORY:
+            row = values.rows[0 if math.isnan(phi[j]) else find(values, int(phi[j]))]
+            note[at.NOTED_CHANGES + c] = row[RECENT_ERROR] * note[at.UNIT]
+
+
+@lean_kernel
+def learn_errors(values: Table, tokens: Tokens, count: int, missed: float) -> None:
+    for j in range(count):
+        row = values.rows[tokens.rows[j]]
+        row[RECENT_ERROR] += ERROR_RATE * (missed - row[RECENT_ERROR])
 
 
 @lean_kernel

@@ -15,7 +15,7 @@ from streamreg.learners.auto import layout as at
 from streamreg.learners.auto import screen
 from streamreg.learners.auto.blend import learn_mix, mix
 from streamreg.learners.auto.likelihood import GAUSSIAN, LOGISTIC, SOFTMAX, expect, outcome
-from streamreg.learners.auto.sparse import correct, learn_correction
+from streamreg.learners.auto.sparse import correct, learn_correction, slowed
 from streamreg.learners.auto.state import Block, Forests, Work
 from streamreg.learners.base import LEARN, PREDICT, Events
 from streamreg.learners.simd import scratch
@@ -67,12 +67,13 @@ def run_top(work: Work, events: Events, i: int, r: int) -> None:
             for k in range(active):
                 scores[k] = forests.about[f, START]
         layer = 0, 2, LEAF_PRIOR[family] / max(trees, 1), LEAF_DRIFT
-        leaves = forests.leaves, block.rows[first : first + trees], block.ones, layer
-        correct(*leaves, family, unit, scores, block.doubts[e])
+        leaves = forests.leaves, block.rows[first : first + trees], block.ones
+        correct(*leaves, layer, family, unit, scores, block.doubts[e])
         if is_anew:
             copy(said[e], scores)
         if learns:
-            learn_correction(*leaves, family, unit, scores, block.doubts[e], y)
+            layer = slowed(layer, block.delays[r])
+            learn_correction(*leaves, layer, family, unit, scores, block.doubts[e], y)
         first += trees
     if is_anew:
         _add_levels(family, active, block.ranges[r], key, said)
@@ -158,12 +159,8 @@ def _answer_classes(family: int, scores: Floats, out: Floats) -> None:
 @lean_kernel
 def _answer_number(work: Work, events: Events, i: int, r: int, mixed: float) -> None:
     """While the plain line does as well as the mix, it answers: only a line can extrapolate."""
-    top, block, stream, key = (
-        work.top,
-        work.block,
-        work.stream[0],
-        work.keys.records[events.slots[i]],
-    )
+    top, block, stream = work.top, work.block, work.stream[0]
+    key = work.keys.records[events.slots[i]]
     note, plain, y = events.out[block.notes[r]], block.said[r, at.PLAIN, 0], events.targets[i, 0]
     forecast = scratch(c.FORECAST)
     forecast[c.RAW_MEAN] = mean = mixed + plain_share(stream) * (plain - mixed)
