@@ -12,7 +12,7 @@ from streamreg import learners
 from streamreg.data import frames
 from streamreg.data.batch import Record
 from streamreg.errors import InputError
-from streamreg.estimators.online import TARGET, Online, require_equal_length
+from streamreg.estimators.online import TARGET, Online, like, require_equal_length
 from streamreg.targets import Classes, Undecided, YesNo
 from streamreg.targets.labels import MINUS_ONE, NONE, ZERO, class_of, kind_of, read_column
 
@@ -90,7 +90,7 @@ class Classifier(Online, base.Classifier):
 
     def predict_many(self, X: Any) -> Any:
         found = self.predict_dist_many(X)
-        return found["class"] if "class" in found else found["probability"] > 0.5
+        return like(X, found["class"] if "class" in found else found["probability"] > 0.5)
 
     def _outputs(self, pieces: Any) -> dict[str, Any]:
         found = super()._outputs(pieces)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
+from river.utils import dataframe
 
 from streamreg import learners
 from streamreg.compiled import Floats
@@ -18,7 +19,7 @@ from streamreg.pipeline.samples import Samples
 from streamreg.settings import Settings, declared
 
 TARGET = "<target>"  # no feature's name, so that a feature may be called y
-_OF_STREAMS = "target", "id", "key", "delay"
+_OF_STREAMS = "target", "id", "key", "delay", "envelope", "label_on_expiry"
 
 
 class Online:
@@ -117,6 +118,14 @@ class Online:
             given = {n: state[n] for n in declared(Settings) if state.get(n) is not None}
             state = {"model": given.pop("model"), "options": given, "_model": state["_single"]}
         self.__dict__.update(state, _model=Model.open(dict(state["_model"])))
+
+
+def like(X: Any, values: np.ndarray) -> Any:
+    """For a data frame, a series of the same library and with its index, as in River."""
+    if not hasattr(X, "columns"):
+        return values
+    listed = values.tolist() if values.dtype == object else values
+    return dataframe.to_native_series(listed, name=None, like=dataframe.into_frame(X))
 
 
 def require_equal_length(X: Any, labels: Column) -> None:

@@ -11,7 +11,7 @@ from streamreg import limits
 from streamreg.compiled import Floats
 from streamreg.data.batch import Record
 from streamreg.errors import InputError
-from streamreg.estimators.online import TARGET, Online
+from streamreg.estimators.online import TARGET, Online, like
 
 
 class Regressor(Online, base.Regressor):
@@ -35,8 +35,8 @@ class Regressor(Online, base.Regressor):
     def predict_one(self, x: Record) -> float:
         return self._model.predict_first(x)
 
-    def predict_many(self, X: Any) -> Floats:
-        return self.predict_dist_many(X)["mean"]
+    def predict_many(self, X: Any) -> Any:
+        return like(X, self.predict_dist_many(X)["mean"])
 
 
 class MultiTargetRegressor(Online, base.MultiTargetRegressor):
@@ -50,9 +50,11 @@ class MultiTargetRegressor(Online, base.MultiTargetRegressor):
         self._model.learn(self._features(x), labels)
 
     def learn_many(self, X: Any, y: Any) -> dict[str, Floats]:
-        """`y` has a column per target: y0, y1 and so on, unless it is a data frame."""
-        if not hasattr(y, "columns"):
-            columns = np.asarray(y).T
+        """`y` is a data frame, a mapping for each row, or an array with columns y0, y1 and on."""
+        if not hasattr(y, "columns") and (rows := np.asarray(y)).ndim == 1 and rows.dtype == object:
+            y = {key: [row[key] for row in rows] for key in sorted(rows[0], key=str)}
+        elif not hasattr(y, "columns"):
+            columns = rows.T
             names = (
                 self._model.settings.target
                 if self._keys
