@@ -1,7 +1,7 @@
 FROM python:3.11-slim AS build
 COPY pyproject.toml README.md /source/
 COPY streamreg /source/streamreg
-RUN python -m venv /opt/streamreg && /opt/streamreg/bin/pip install --no-cache-dir /source
+RUN python -m venv /opt/streamreg && /opt/streamreg/bin/pip install --no-cache-dir "/source[schemas]"
 
 FROM python:3.11-slim
 RUN useradd --create-home --uid 10001 streamreg

@@ -1,5 +1,5 @@
-# Kafka, a producer, a worker, a subscriber, and the dashboard at http://localhost:8050.
-# From the host, the broker is localhost:9092.
+# Kafka, a producer, a worker, a subscriber, the dashboard at http://localhost:8050, and
+# predictions at http://localhost:8080/predict. # From the host, the broker is localhost:9092.
 
 x-streamreg: &streamreg
   build: .
@@ -55,6 +55,13 @@ services:
     command: streamreg dashboard --name sensor --listen 0.0.0.0:8050
     ports:
       - 127.0.0.1:8050:8050
+
+  serve:
+    <<: *streamreg
+    # Its port is open to this machine alone. For any other, set STREAMREG_TOKEN instead.
+    command: streamreg serve --name sensor --listen 0.0.0.0:8080 --no-token
+    ports:
+      - 127.0.0.1:8080:8080
 
 volumes:
   kafka:

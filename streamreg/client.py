@@ -6,23 +6,30 @@ import threading
 import time
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from streamreg.brokers import connect
-from streamreg.data.batch import Record
+from streamreg.data.batch import Record, flatten
+from streamreg.data.column import Item
 from streamreg.errors import StateError, StreamregError
 from streamreg.fork import require_polars_threads
 from streamreg.pipeline import saving
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.model_store import key_score, part_name
 from streamreg.runtime.model_topic import ModelFollower
+from streamreg.settings import TIMESTAMP, Settings
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS, _CHECK_SECONDS = 0.2, 1.0
+
+
+class NoModelYet(StateError):
+    """The job has run, but has had no label."""
 
 
 class LiveModel:
@@ -39,14 +46,16 @@ class LiveModel:
         *,
         timeout: float = 10.0,
         client: str | None = None,
-        properties: Mapping[str, str] | None = None,
+        properties: Mapping[str, object] | None = None,
     ) -> None:
         require_polars_threads()
         self.name, self._process = name, os.getpid()
         self._broker = connect(broker, client=client, properties=properties)
-        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._lock, self._closed = threading.RLock(), threading.Event()
         self._parts: defaultdict[int, dict[str, bytes]] = defaultdict(dict)
         self._tasks: dict[int, Model] = {}
+        self._known = WeakKeyDictionary[Model, set[str]]()  # the fields of each
+        self.settings: Settings
         self._published = self._in_touch = 0.0
         try:
             follower = self._first_follower(time.monotonic() + timeout)
@@ -66,7 +75,23 @@ class LiveModel:
         """The worker's prediction for a raw record: `version`, `mean`, `lower` and so on."""
         self._require_own_process()
         with self._lock:
-            return self._task_of(record).predict(record)
+            return self._task_of(record).predict(self._as_of_now(record))
+
+    def unknown_fields(self, record: Record) -> list[str]:
+        """Those that the model has never learned from, and that no option names."""
+        with self._lock:
+            task = self._task_of(record)
+            if task not in self._known:
+                self._known[task] = {*task.fields(), *task.settings.roles}
+            known = self._known[task]
+        if known.issuperset(record):
+            return []
+        return [
+            name
+            for name, value in flatten(record, task.schema.wants).items()
+            if value is not None and task.schema.field(name) and name not in known
+            if not (type(value) is Item and name.rpartition(".")[0] in known)
+        ]
 
     def explain(self, record: Record) -> dict[str, Any]:
         """Each field's contribution. With "(base)", they add up to the prediction's mean.
@@ -76,7 +101,7 @@ class LiveModel:
         """
         self._require_own_process()
         with self._lock:
-            return self._task_of(record).explain(record)
+            return self._task_of(record).explain(self._as_of_now(record))
 
     def draw(
         self, records: Sequence[Record], random: np.random.Generator | None = None
@@ -95,7 +120,9 @@ class LiveModel:
                 task = self._task_of(records[places[0]])
                 target = task.target
                 names = target.classes if target.has_classes else task.settings.target
-                rows = task.draw([records[place] for place in places], random).tolist()
+                rows = task.draw(
+                    [self._as_of_now(records[place]) for place in places], random
+                ).tolist()
                 for place, row in zip(places, rows, strict=True):
                     drawn[place] = (
                         dict(zip(names, row, strict=False))
@@ -103,6 +130,10 @@ class LiveModel:
                         else row[0]
                     )
         return [drawn[place] for place in range(len(records))]
+
+    def held(self) -> AbstractContextManager[object]:
+        """Inside this block, all calls get the same model. Other threads wait."""
+        return self._lock
 
     @property
     def age(self) -> float:
@@ -128,6 +159,11 @@ class LiveModel:
                 " only after the fork, as in gunicorn's post_fork or Celery's worker_process_init"
             )
 
+    def _as_of_now(self, record: Record) -> Record:
+        """A record that is not yet a message would get the present time from the broker."""
+        is_stamped = self.settings.time == TIMESTAMP and isinstance(record, Mapping)
+        return {TIMESTAMP: int(1000 * time.time()), **record} if is_stamped else record
+
     def _task_of(self, record: Record) -> Model:
         """With `--partitioned`, the task that has learned most of the key, or else the first."""
         first = self._tasks[min(self._tasks)]
@@ -145,7 +181,7 @@ class LiveModel:
             self._catch_up(follower)
             while not self._tasks:
                 if time.monotonic() > deadline:
-                    raise StateError(
+                    raise NoModelYet(
                         f"{self.name!r} has published no model: it needs a label first"
                     )
                 self._take(follower, follower.poll(_POLL_SECONDS))
@@ -184,4 +220,5 @@ class LiveModel:
                 with self._lock:
                     self._parts[task].update({name: follower.parts[task][name] for name in names})
                     self._tasks[task] = latest  # which may read those parts
+                    self.settings = latest.settings
                     self._published = max(self._published, seal.time)

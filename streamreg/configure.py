@@ -6,12 +6,15 @@ import msgspec
 
 from streamreg.formats.priors import read_prior
 from streamreg.pipeline.model import Model
-from streamreg.settings import Runtime, Settings, declared
+from streamreg.settings import KEY, TIMESTAMP, Runtime, Settings, declared
 
 
 def configure(prior: Any = None, **options: Any) -> Settings:
     """Settings that are known to suit their learner. `prior` is a path or a mapping."""
-    settings = Settings.of(**options)
+    implied = {"id": KEY} if options.get("envelope") == "debezium" else {}
+    if options.get("label_on_expiry") is not None:
+        implied["time"] = TIMESTAMP
+    settings = Settings.of(**options | {n: options.get(n) or implied[n] for n in implied})
     if prior is not None:
         settings = msgspec.structs.replace(settings, prior=read_prior(prior, len(settings.target)))
     Model.require_usable(settings)

@@ -116,7 +116,8 @@ def file_rows(
         for messages in filter(None, source.messages()):
             seconds = np.array([message.timestamp / 1000 for message in messages])
             due = pacer.due(seconds) if pacer else np.zeros(len(messages))
-            yield [Row(m.value, m.key, at) for m, at in zip(messages, due.tolist(), strict=True)]
+            timed = zip(messages, due.tolist(), strict=True)
+            yield [Row(m.value, m.key, at, m.headers) for m, at in timed]
         return
     if pacer and not time:
         raise SettingsError("--speed needs --time, the field that holds each record's time")

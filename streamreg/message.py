@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+Headers = tuple[tuple[str, bytes | None], ...]
+
 
 class Partition(NamedTuple):
     topic: str
@@ -17,6 +19,7 @@ class Message(NamedTuple):
     timestamp: int  # milliseconds since the epoch
     key: bytes | None
     value: bytes | None  # None is a tombstone
+    headers: Headers = ()
 
 
 class Outgoing(NamedTuple):
@@ -27,3 +30,4 @@ class Outgoing(NamedTuple):
     key: bytes | None = None
     partition: int | None = None
     timestamp: int | None = None
+    headers: Headers = ()

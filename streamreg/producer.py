@@ -14,11 +14,10 @@ import msgspec
 import numpy as np
 
 from streamreg.brokers import connect, partitions_of
-from streamreg.brokers.protocol import MESSAGE_BYTES
 from streamreg.data.batch import field_of, scalar
 from streamreg.data.column import name_of
 from streamreg.errors import SettingsError
-from streamreg.message import Outgoing
+from streamreg.message import Headers, Outgoing
 
 log = logging.getLogger("streamreg.streams.produce")
 
@@ -29,6 +28,7 @@ class Row(NamedTuple):
     value: bytes | None
     key: bytes | None = None
     due: float = 0.0  # seconds from the start
+    headers: Headers = ()
 
 
 class Producer:
@@ -47,7 +47,7 @@ class Producer:
         partitions: int | None = None,
         rows_per_message: int = 1,
         client: str | None = None,
-        properties: Mapping[str, str] | None = None,
+        properties: Mapping[str, object] | None = None,
     ) -> None:
         if rows_per_message < 1:
             raise SettingsError("--rows-per-message must be at least 1")
@@ -61,7 +61,7 @@ class Producer:
                 log.info("created the topic %s with %d partition(s)", topic, wanted)
             elif partitions and (has := len(partitions_of(self._broker, topic))) != partitions:
                 raise SettingsError(f"{topic} has {has} partition(s) already, not {partitions}")
-            self._sender = self._broker.sender()
+            self._room, self._sender = self._broker.message_bytes([topic]), self._broker.sender()
         except BaseException:
             self._broker.close()
             raise
@@ -109,8 +109,10 @@ class Producer:
     def _flush(self, rows: list[Row]) -> None:
         if not rows:
             return
-        packed = rows if self.rows_per_message == 1 else _packed(rows, self.rows_per_message)
-        self._sender.send([Outgoing(self.topic, row.value, row.key) for row in packed])
+        packed = (
+            rows if self.rows_per_message == 1 else _packed(rows, self.rows_per_message, self._room)
+        )
+        self._sender.send([Outgoing(self.topic, r.value, r.key, headers=r.headers) for r in packed])
         self.sent += len(rows)
         self.on_sent()
 
@@ -118,7 +120,7 @@ class Producer:
 def at_rate(rows: Iterable[Row], rate: float, first: int = 0) -> Iterator[Row]:
     if not rate > 0:
         raise SettingsError("--rate must be above zero")
-    return (Row(row.value, row.key, n / rate) for n, row in enumerate(rows, first))
+    return (Row(row.value, row.key, n / rate, row.headers) for n, row in enumerate(rows, first))
 
 
 def _plain(value: Any) -> Any:
@@ -151,14 +153,17 @@ def _as_numbers(value: Any) -> Any:
     return math.copysign(sys.float_info.max, value) if is_infinite else value
 
 
-def _packed(rows: Iterable[Row], most: int) -> Iterator[Row]:
+def _packed(rows: Iterable[Row], most: int, room: int) -> Iterator[Row]:
     """Neighbours share a message only if they share a key, so that order and placing hold."""
-    for (key, plain), run in groupby(rows, lambda row: (row.key, _is_one_line(row.value))):
+    for (key, plain), run in groupby(rows, lambda row: (row.key, _is_one_line(row))):
         while group := list(islice(run, most)):
             joined = b"\n".join(row.value or b"" for row in group)
-            fits = len(joined) + len(key or b"") <= MESSAGE_BYTES
+            fits = len(joined) + len(key or b"") <= room
             yield from [Row(joined, key)] if plain and fits else group
 
 
-def _is_one_line(value: bytes | None) -> bool:
-    return value is not None and b"\n" not in value and bool(value.strip())
+def _is_one_line(row: Row) -> bool:
+    """Of JSON: a binary message cannot be joined to others."""
+    return (
+        not row.headers and (row.value or b"").startswith(b"{") and b"\n" not in (row.value or b"")
+    )

@@ -22,6 +22,8 @@ DECLARATIONS = {"numeric": "number", "categorical": "category", "text": "text"}
 # What --time-format may say that numbers count: the seconds in one, and the day of zero.
 TIME_UNITS = {"seconds": (1, 0), "milliseconds": (0.001, 0), "days": (86400, 0)}
 TIME_UNITS["excel"] = 86400, -25569
+ENVELOPES = "debezium", "connect"
+KEY, TIMESTAMP, HEADER = "_key", "_timestamp", "_header."  # a message's own, as fields
 
 
 class Option(NamedTuple):
@@ -60,7 +62,7 @@ class _Options(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
                 listed = option.metavar == FIELDS
                 value = [field.strip() for field in value.split(",")] if listed else [value]
             if value is not None:
-                given[name] = str(value) if name == "delay" else value
+                given[name] = str(value) if name in ("delay", "label_on_expiry") else value
         try:
             return msgspec.convert(given, cls)
         except msgspec.ValidationError as error:
@@ -99,6 +101,12 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
     ] = None
     delay: Annotated[
         str | None, Option("N|DURATION", "Hold labels back for N rows, or 6h by --time.")
+    ] = None
+    label_on_expiry: Annotated[
+        str | None, Option("VALUE", "The label of a record whose own never comes, such as false.")
+    ] = None
+    envelope: Annotated[
+        str | None, Option("KIND", "Each record is inside one: debezium or connect.")
     ] = None
 
     features: Annotated[Fields, Option(FIELDS, "Use only these. [every other field]")] = ()
@@ -162,6 +170,10 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
         _require_named_once(roles)
         _require_named_once([(kind, f) for kind in DECLARATIONS for f in set(getattr(self, kind))])
         require_clock(self.time_format, self.timezone)
+        if self.envelope not in (None, *ENVELOPES):
+            raise SettingsError(f"--envelope is {' or '.join(ENVELOPES)}, not {self.envelope!r}")
+        if self.label_on_expiry is not None and (self.delay or self.target[1:] or not self.id):
+            raise SettingsError("--label-on-expiry needs --id and one --target, and no --delay")
         if self.delay_seconds and not self.time:
             raise SettingsError(f"--delay {self.delay} needs --time; a plain number counts rows")
 
@@ -177,7 +189,7 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def delay_seconds(self) -> float:
-        return _duration("delay", self.delay) if self.delay and not self.delay.isdecimal() else 0.0
+        return duration("delay", self.delay) if self.delay and not self.delay.isdecimal() else 0.0
 
     def difference(self, saved: "Settings") -> str | None:
         """The first option that means something else than it did, as "X, not Y"."""
@@ -213,11 +225,13 @@ class Runtime(_Options, frozen=True, kw_only=True, omit_defaults=True):
 
     def horizon(self, settings: Settings) -> float:
         """Seconds of event time that a record waits for its other half."""
-        return _duration("expire_after", self.value("expire_after")) if settings.time else math.inf
+        return duration("expire_after", self.value("expire_after")) if settings.time else math.inf
 
     def require_usable(self, settings: Settings) -> None:
         if self.expire_after and not (settings.id and settings.time and self.horizon(settings)):
             raise SettingsError("--expire-after needs --id, --time and a duration above zero")
+        if settings.label_on_expiry is not None and not self.expire_after:
+            raise SettingsError("--label-on-expiry needs --expire-after, such as 30m")
         if settings.delay_rows > self.value("max_waiting"):
             raise SettingsError(f"--delay {settings.delay} needs a --max-waiting at least as large")
 
@@ -260,7 +274,7 @@ def _require_named_once(named: list[tuple[str, str]]) -> None:
         seen[field] = option
 
 
-def _duration(name: str, text: str) -> float:
+def duration(name: str, text: str) -> float:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|[smhdw])", text)
     if not match:
         raise SettingsError(f"{flag(name)} takes a duration such as 90s, 30m, 6h or 7d: {text!r}")

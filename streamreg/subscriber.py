@@ -11,6 +11,7 @@ from streamreg.formats.json_records import parse
 from streamreg.formats.messages import rows_of
 from streamreg.message import Message
 from streamreg.runtime.input import InputReader
+from streamreg.runtime.partition_queue import Dating
 
 _POLL_SECONDS = 0.2
 
@@ -23,7 +24,7 @@ def subscribe(
     until_idle: bool = False,
     stop: threading.Event | None = None,
     client: str | None = None,
-    properties: Mapping[str, str] | None = None,
+    properties: Mapping[str, object] | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Each committed record of the topic, from the first `next` on or `from_start`.
 
@@ -40,7 +41,7 @@ def follow(
     from_start: bool,
     until_idle: bool,
     stop: threading.Event | None,
-    time_field: str | None = None,
+    dating: Dating | None = None,
 ) -> Generator[list[Message], None, None]:
     """Messages in the order that a worker would take them. A missing topic raises at once."""
     partitions = [partition for topic in topics for partition in partitions_of(broker, topic)]
@@ -48,7 +49,7 @@ def follow(
     starts = {p: bounds[p].start if from_start or until_idle else bounds[p].end for p in partitions}
 
     def polls() -> Generator[list[Message], None, None]:
-        with closing(InputReader(broker, {0: starts}, time_field)) as reader:
+        with closing(InputReader(broker, {0: starts}, dating)) as reader:
             while not (stop and stop.is_set()) and not (until_idle and reader.is_drained()):
                 yield reader.poll(_POLL_SECONDS)[0]
 

@@ -6,9 +6,15 @@ import pytest
 
 from streamreg.brokers import CLIENTS, connect
 from tests.support.kafka_server import KafkaServer
+from tests.support.registry_server import RegistryServer
 
 NOT_QUICK = {"kafka", "faults", "browser", "compose", "package", "data", "slow"}
-FIXTURE_MARKS = {"kafka": "kafka", "kafka_server": "kafka", "browser": "browser"}
+FIXTURE_MARKS = {
+    "kafka": "kafka",
+    "kafka_server": "kafka",
+    "registry": "kafka",
+    "browser": "browser",
+}
 
 
 def pytest_addoption(parser):
@@ -64,6 +70,13 @@ def kafka_server():
 def kafka(request):
     """The address of a real Kafka broker."""
     return os.environ.get("STREAMREG_TEST_KAFKA") or request.getfixturevalue("kafka_server").address
+
+
+@pytest.fixture(scope="session")
+def registry():
+    """The URL of a real schema registry."""
+    with RegistryServer() as server:
+        yield server.url
 
 
 @pytest.fixture(params=["embedded", *CLIENTS])

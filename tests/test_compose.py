@@ -30,7 +30,7 @@ def services():
 
 def test_every_port_is_on_loopback_and_the_services_find_the_broker(services):
     ports = [port for service in services.values() for port in service.get("ports", [])]
-    assert [port["host_ip"] for port in ports] == ["127.0.0.1"] * 2
+    assert [port["host_ip"] for port in ports] == ["127.0.0.1"] * 3
     advertised = services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
     for name in services.keys() - {"kafka"}:
         assert f"://{services[name]['environment']['STREAMREG_BROKER']}," in advertised
@@ -38,7 +38,7 @@ def test_every_port_is_on_loopback_and_the_services_find_the_broker(services):
 
 
 def test_the_services_commands_work_together(services, kafka, tmp_path):
-    address, running = free_addresses(1)[0], {}
+    (address, served), running = free_addresses(2), {}
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"STREAMREG_BROKER": kafka, "PATH": path}
 
@@ -46,7 +46,8 @@ def test_the_services_commands_work_together(services, kafka, tmp_path):
         for name in services.keys() - {"kafka"}:
             if name not in running or running[name].poll():
                 words = [
-                    word.replace("0.0.0.0:8050", address) for word in services[name]["command"]
+                    word.replace("0.0.0.0:8050", address).replace("0.0.0.0:8080", served)
+                    for word in services[name]["command"]
                 ]
                 with (tmp_path / name).open("wb") as out:
                     running[name] = subprocess.Popen(words, cwd=ROOT, env=environment, stdout=out)
@@ -59,15 +60,14 @@ def test_the_services_commands_work_together(services, kafka, tmp_path):
             restart_on_failure()
             time.sleep(1)
             with suppress(OSError):
-                page = (
-                    urllib.request.build_opener(urllib.request.ProxyHandler({}))
-                    .open(f"http://{address}/view")
-                    .read()
-                )
-        for process in running["worker"], running["subscriber"], running["dashboard"]:
+                opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+                asked = b'{"sensor": "roof", "volts": 1.6}'
+                answer = json.load(opener.open(f"http://{served}/predict", asked))
+                page = opener.open(f"http://{address}/view").read()
+        for process in (running[name] for name in ("worker", "subscriber", "dashboard", "serve")):
             process.terminate()
             assert process.wait(60) == 0
     predictions = [json.loads(line) for line in (tmp_path / "subscriber").read_bytes().splitlines()]
     assert {prediction["key"] for prediction in predictions} == {"north", "south", "roof"}
     assert predictions[-1]["lower"] < predictions[-1]["mean"] < predictions[-1]["upper"]
-    assert b"sensor" in page
+    assert b"sensor" in page and "mean" in answer

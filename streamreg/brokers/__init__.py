@@ -19,7 +19,7 @@ def connect(
     address: str | None = None,
     *,
     client: str | None = None,
-    properties: Mapping[str, str] | None = None,
+    properties: Mapping[str, object] | None = None,
 ) -> Broker:
     """The broker at `address`: a path that ends in .db, or Kafka's host:port[,host:port].
 

@@ -1,6 +1,7 @@
 """Properties, under Kafka's dotted names, from the config file and the environment."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from streamreg.brokers.protocol import BrokerError
 
@@ -15,24 +16,33 @@ COMPACTED_TOPIC = {
     "segment.ms": 600_000,
     "delete.retention.ms": 3_600_000,
 }
+# What to ask for next, where a cluster's policy refuses those: Confluent Cloud's least, or nothing.
+LENIENT_COMPACTED_TOPICS: tuple[dict[str, int], ...] = (
+    COMPACTED_TOPIC | {"segment.bytes": 50 << 20, "segment.ms": 14_400_000},
+    {},
+)
 
 
-def gather(given: Mapping[str, object], environment: Mapping[str, str]) -> dict[str, str]:
-    """STREAMREG_KAFKA_SASL_PASSWORD is sasl.password, unless that is given."""
+def gather(
+    given: Mapping[str, object], environment: Mapping[str, str], prefix: str = ENVIRONMENT_PREFIX
+) -> dict[str, Any]:
+    """As text, but for callbacks. STREAMREG_KAFKA_SASL_PASSWORD is sasl.password, unless given."""
     inherited = {
-        name.removeprefix(ENVIRONMENT_PREFIX).lower().replace("_", "."): value
+        name.removeprefix(prefix).lower().replace("_", "."): value
         for name, value in environment.items()
-        if name.startswith(ENVIRONMENT_PREFIX) and value
+        if name.startswith(prefix) and value
     }
     return inherited | _flatten(given)
 
 
-def _flatten(table: Mapping[str, object], prefix: str = "") -> dict[str, str]:
+def _flatten(table: Mapping[str, object], prefix: str = "") -> dict[str, Any]:
     """TOML reads an unquoted `sasl.username` as a table within a table."""
-    flat: dict[str, str] = {}
+    flat: dict[str, Any] = {}
     for name, value in table.items():
         if isinstance(value, Mapping):
             flat |= _flatten(value, f"{prefix}{name}.")
+        elif callable(value):
+            flat[prefix + name] = value
         else:
             flat[prefix + name] = str(value).lower() if isinstance(value, bool) else str(value)
     return flat

@@ -105,6 +105,20 @@ class Broker(Protocol):
     ) -> Mapping[Partition, Bounds]:
         """With `committed`, each end stops short of any transaction that is still open."""
 
+    def offsets_at(self, partitions: Collection[Partition], time: int) -> Mapping[Partition, int]:
+        """The first offset whose timestamp is `time` or later, or else the committed end."""
+
+    def message_bytes(self, topics: Collection[str]) -> int:
+        """The most that a key and a value may have in all of these topics."""
+
+    def members(self, group: str) -> int:
+        """How many are in the group now."""
+
+    def delete(self, topic: str) -> None: ...
+
+    def delete_group(self, group: str) -> None:
+        """With its positions. It has no members."""
+
     def sender(self) -> Sender: ...
 
     def reader(self, positions: Mapping[Partition, int]) -> Reader: ...

@@ -71,15 +71,18 @@ class Router:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._known: dict[str, int] = {}
+        self._rooms: dict[str, int] = {}
         self._turns: defaultdict[str, count[int]] = defaultdict(count)
 
     def route(self, messages: Iterable[Outgoing]) -> Routed:
         routed = defaultdict(list)
         for message in messages:
-            topic, value, key, number, timestamp = message
-            if (size := len(value or b"") + len(key or b"")) > MESSAGE_BYTES:
+            topic, value, key, number, timestamp, _ = message
+            room = self._rooms.get(topic) or self._room(topic)
+            if (size := len(value or b"") + len(key or b"")) > room:
                 raise BrokerError(
-                    f"a message for {topic!r} has {size:,} bytes; the limit is {MESSAGE_BYTES:,}"
+                    f"a message for {topic!r} has {size:,} bytes; the limit is {room:,}"
+                    + ", by the topic's max.message.bytes" * (room < MESSAGE_BYTES)
                 )
             if timestamp is not None and not 0 <= timestamp < 1 << 63:
                 raise BrokerError(
@@ -89,8 +92,7 @@ class Router:
             if value is None and key is None:
                 raise BrokerError(f"a tombstone for {topic!r} needs a key")
             if number is None:
-                width = self._known.get(topic) or self._width(Partition(topic, 0))
-                if width == 1:
+                if (width := self._known[topic]) == 1:
                     number = 0
                 else:
                     number = (next(self._turns[topic]) if key is None else _hash(key)) % width
@@ -99,6 +101,10 @@ class Router:
             if not 0 <= number < self._known.get(topic, 0):
                 self._width(Partition(topic, number))
         return {Partition(*place): batch for place, batch in routed.items()}
+
+    def _room(self, topic: str) -> int:
+        self._width(Partition(topic, 0))
+        return self._rooms.setdefault(topic, self._broker.message_bytes([topic]))
 
     def _width(self, partition: Partition) -> int:
         self._known[partition.topic] = len(partitions_of(self._broker, partition.topic))

@@ -18,6 +18,7 @@ for command in (
     offline.fit,
     topics.produce,
     jobs.run,
+    jobs.serve,
     topics.subscribe,
     topics.record,
     jobs.inspect,

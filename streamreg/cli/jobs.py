@@ -1,4 +1,4 @@
-"""The commands that run a job or look at one: run, inspect, verify, dashboard and demo."""
+"""The commands that run a job or look at one: run, serve, inspect, verify, dashboard and demo."""
 
 import gc
 import logging
@@ -14,18 +14,21 @@ import typer
 from streamreg.cli.options import (
     BROKER,
     MODEL,
+    SCHEMAS,
     UntilIdle,
     Values,
     connected,
+    schema_source,
     with_options,
 )
 from streamreg.cli.terminal import printable, progress_bar, say, summary_lines, working
 from streamreg.errors import SettingsError
 
 DIFFERS = 3  # the exit status; 1 means that there was no verdict
+JsonLogs = Annotated[bool, typer.Option("--json-logs", help="Log as JSON Lines.")]
 
 
-@with_options(model=MODEL, broker=BROKER)
+@with_options(model=MODEL, schemas=SCHEMAS, broker=BROKER)
 def run(
     name: Annotated[str, typer.Option(help="Names the worker's topics: NAME.predictions, ...")],
     inputs: Annotated[
@@ -44,15 +47,22 @@ def run(
     start_from: Annotated[
         Path | None, typer.Option(metavar="STATE", help="Begin from a state of fit or replay.")
     ] = None,
+    start_at: Annotated[
+        str | None,
+        typer.Option(
+            "--from", metavar="TIME", help="A new job begins at a time, 6h ago, or latest."
+        ),
+    ] = None,
     skip_gaps: Annotated[
         bool, typer.Option("--skip-gaps", help="Go on past input that was removed unread.")
     ] = False,
     metrics: Annotated[
         str | None, typer.Option(metavar="[HOST:]PORT", help="Serve /metrics and /health.")
     ] = None,
-    json_logs: Annotated[bool, typer.Option("--json-logs", help="Log as JSON Lines.")] = False,
+    json_logs: JsonLogs = False,
     *,
     model: Values,
+    schemas: Values,
     broker: Values,
 ) -> None:
     """Predict and learn from topics, exactly once.
@@ -80,6 +90,8 @@ def run(
             skip_gaps=skip_gaps,
             start_from=start_from,
             runtime=runtime,
+            schemas=schema_source(schemas),
+            start_at=start_at,
         )
         if metrics:
             from streamreg.views.monitoring import monitoring
@@ -89,6 +101,40 @@ def run(
         summary = worker.run(stop, until_idle)
     if summary and not json_logs:
         say(*summary_lines(summary))
+
+
+@with_options(broker=BROKER)
+def serve(
+    name: Annotated[str, typer.Option(help="The job whose live model answers.")],
+    listen: Annotated[
+        str, typer.Option(metavar="[HOST:]PORT", help="Where to serve; HOST is 127.0.0.1.")
+    ] = "8080",
+    token_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Holds the token that callers need. [$STREAMREG_TOKEN]"),
+    ] = None,
+    no_token: Annotated[
+        bool, typer.Option("--no-token", help="Let anyone ask, beyond this machine too.")
+    ] = False,
+    json_logs: JsonLogs = False,
+    *,
+    broker: Values,
+) -> None:
+    """Answer POST /predict and /explain over HTTP.
+
+    \b
+    Example:
+      streamreg serve --name eta
+      curl localhost:8080/predict -d '{"km": 3.2}'
+    """
+    from streamreg.client import LiveModel
+    from streamreg.service.server import read_token, serve
+
+    def connect(timeout: float) -> LiveModel:
+        return LiveModel(name, timeout=timeout, **broker)
+
+    with working(json_logs) as stop:
+        serve(connect, listen, stop, token=read_token(token_file), is_open=no_token)
 
 
 @with_options(broker=BROKER)

@@ -49,10 +49,16 @@ BROKER: Group = {
     ),
     "client": _option(str, "NAME", "kafka-python, or confluent from the fast extra."),
 }
+SCHEMAS: Group = {
+    "schema_registry": _option(str, "URL", "For Avro, Protobuf and JSON Schema in its framing."),
+    "schema": _option(str, "FILE", "An .avsc or a .proto, for messages without a registry."),
+}
 READING: Group = {
     "encoding": _option(str, "NAME", "Of the file, such as cp1252. [utf-8]"),
     "decimal": _option(str, "MARK", "Of a table's numbers, . or , [as the table shows]"),
 }
+
+_TABLES = {"broker": "kafka", "schemas": "registry"}
 
 InputFile = Annotated[
     str, typer.Argument(help="CSV, JSON, Parquet, Feather, Excel, a recording, or -.")
@@ -62,7 +68,7 @@ UntilIdle = Annotated[bool, typer.Option("--until-idle", help="Stop at the topic
 
 
 def with_options(**groups: Group) -> Callable[[Command], Command]:
-    """Also adds `--config`. The group `broker` gets the file's [kafka] table as `properties`."""
+    """Also adds `--config`, whose tables go to their groups as `properties`."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -71,8 +77,8 @@ def with_options(**groups: Group) -> Callable[[Command], Command]:
             for name, (_, option) in declared(Settings).items() if "model" in values else ():
                 if option.metavar == FIELDS:
                     values["model"][name] = ",".join(values["model"][name] or ()) or None
-            if "broker" in values:
-                values["broker"]["properties"] = context.meta.get("kafka", {})
+            for name in _TABLES.keys() & values:
+                values[name]["properties"] = context.meta.get(_TABLES[name], {})
             command(**given, **values)
 
         own = [p for p in inspect.signature(command).parameters.values() if p.name not in groups]
@@ -98,6 +104,13 @@ def connected(broker: Values) -> Any:
     )
 
 
+def schema_source(schemas: Values) -> Any:
+    """The one that the SCHEMAS group names."""
+    from streamreg.runtime.registry import SchemaSource
+
+    return SchemaSource(schemas["schema_registry"], schemas["schema"], schemas["properties"])
+
+
 def _load_config(context: typer.Context, path: Path | None) -> Path | None:
     """One file may serve every command: each takes the options that it has."""
     if path is None:
@@ -106,9 +119,10 @@ def _load_config(context: typer.Context, path: Path | None) -> Path | None:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise SettingsError(f"{path} is not valid TOML: {error}") from None
-    context.meta["kafka"] = table.pop("kafka", {})
-    if not isinstance(context.meta["kafka"], dict):
-        raise SettingsError(f"in {path}, kafka must be a table of properties: write [kafka]")
+    for name in _TABLES.values():
+        context.meta[name] = table.pop(name, {})
+        if not isinstance(context.meta[name], dict):
+            raise SettingsError(f"in {path}, {name} must be a table of properties: write [{name}]")
     commands = context.find_root().command.commands.values()  # type: ignore[attr-defined]
     known = {_spelt(name) for c in commands for p in c.params for name in p.opts + p.secondary_opts}
     given = {_spelt(name): value for name, value in table.items()}

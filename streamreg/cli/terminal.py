@@ -19,11 +19,13 @@ _COUNTS = {
     "learned": "learned",
     "rejected": "rejected",
     "tombstones": "tombstones",
+    "deletes": "deletes",
     "waiting": "waiting for a label",
     "expired": "expired unlabelled",
     "replaced": "replaced by newer features",
     "labels_waiting": "labels waiting for features",
     "labels_repeated": "labels repeated",
+    "labels_corrected": "labels corrected",
     "labels_too_late": "labels too late",
     "labels_expired": "labels without features",
 }

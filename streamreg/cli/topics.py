@@ -10,11 +10,13 @@ import typer
 from streamreg.cli.options import (
     BROKER,
     READING,
+    SCHEMAS,
     InputFile,
     Overwrite,
     UntilIdle,
     Values,
     connected,
+    schema_source,
     with_options,
 )
 from streamreg.cli.terminal import printable, progress_bar, say, working
@@ -87,7 +89,7 @@ def subscribe(
                 return
 
 
-@with_options(broker=BROKER)
+@with_options(schemas=SCHEMAS, broker=BROKER)
 def record(
     topics: Annotated[list[str], typer.Argument(help="Each is saved from its start.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="Gzipped if it ends in .gz.")],
@@ -97,9 +99,13 @@ def record(
     time: Annotated[
         str | None, typer.Option(metavar="FIELD", help="Merge by it, as `run --time` does.")
     ] = None,
+    envelope: Annotated[
+        str | None, typer.Option(metavar="KIND", help="That --time is in: debezium or connect.")
+    ] = None,
     until_idle: UntilIdle = False,
     overwrite: Overwrite = False,
     *,
+    schemas: Values,
     broker: Values,
 ) -> None:
     """Save topics to a file, for replay and produce.
@@ -109,19 +115,23 @@ def record(
       streamreg record trips --out trips.rec.gz --until-idle
     """
     from streamreg.formats import recording
+    from streamreg.settings import Settings
     from streamreg.subscriber import follow
 
     if out.exists() and not overwrite:
         raise StreamregError(f"{out} exists: choose another --out, or --overwrite")
     saved, names = 0, list(dict.fromkeys(topics + (labels or [])))
+    known, written = schema_source(schemas), dict[str, object]()
+    dating = known.dating(Settings.of(target="(none)", time=time, envelope=envelope))
     with working() as stop, connected(broker) as source, progress_bar("messages") as progress:
-        polls = follow(source, names, True, until_idle, stop, time)
+        polls = follow(source, names, True, until_idle, stop, dating)
         with (
             gzip.open(out, "wb", compresslevel=3) if out.suffix == ".gz" else out.open("wb") as file
         ):
             file.write(recording.header_line(names, labels or []))
             for messages in filter(None, polls):
-                file.write(recording.message_lines(messages))
+                written |= (new := known.needed(messages, written, keys=True))
+                file.write(recording.schema_line(new) + recording.message_lines(messages))
                 file.flush()
                 progress(saved := saved + len(messages), None)
     say(f"saved {saved:,} messages to {out}")

@@ -11,11 +11,12 @@ import numpy as np
 import polars as pl
 
 from streamreg import limits
-from streamreg.compiled import Flags, Ints
+from streamreg.compiled import Flags, Floats, Ints
 from streamreg.data.column import Column, Item
 from streamreg.errors import InputError
 
-RECORD, LABEL, TOMBSTONE = range(3)
+# The last three are changes to a table's row: gone, or labelled before, alike or otherwise.
+RECORD, LABEL, TOMBSTONE, DELETE, REPEAT, CORRECTION = range(6)
 SCALARS = frozenset({str, int, float, bool, type(None)})
 
 Record = Mapping[Any, Any]
@@ -35,6 +36,8 @@ class Batch:
     roles: Flags | None = None  # RECORD, where None
     places: pl.DataFrame | None = None  # in a broker: topic, partition, offset and row
     lines: Ints | None = None  # in a file
+    timestamps: Floats | None = None  # the broker's, in seconds
+    notes: tuple[str, ...] = ()  # for the user, on how the records were read
 
     def __getitem__(self, rows: slice) -> "Batch":
         start, stop, _ = rows.indices(self.size)
@@ -48,6 +51,8 @@ class Batch:
             None if self.roles is None else self.roles[rows],
             None if self.places is None else self.places[rows],
             None if self.lines is None else self.lines[rows],
+            None if self.timestamps is None else self.timestamps[rows],
+            self.notes,
         )
 
     def column(self, name: str) -> Column:

@@ -5,26 +5,38 @@ The schema follows from the settings alone. It learns nothing, so every route re
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 import polars as pl
 
 from streamreg import hashing, learners, limits
-from streamreg.compiled import Flags, Floats, Ints, kernel
-from streamreg.data.batch import LABEL, TOMBSTONE, Batch, Record, field_of
-from streamreg.data.column import name_of
+from streamreg.compiled import Bools, Flags, Floats, Ints, kernel
+from streamreg.data.batch import (
+    CORRECTION,
+    DELETE,
+    LABEL,
+    REPEAT,
+    TOMBSTONE,
+    Batch,
+    Record,
+    field_of,
+)
+from streamreg.data.column import Column, name_of
 from streamreg.data.times import Clock
 from streamreg.errors import InputError, SettingsError
 from streamreg.features import bases
 from streamreg.features.fields import Field, Reading, blame, covers, natural_order, read_times
 from streamreg.features.values import HEAD, UNKEYED, Heads, Spellings, Values
 from streamreg.settings import DECLARATIONS, Settings
-from streamreg.targets.labels import NONE, read_labels
+from streamreg.targets.labels import NONE, opposite, read_labels
 
 # Bits of `Records.status`. A record with BAD_FEATURES may still serve as a label.
-UNUSABLE, BAD_FEATURES, HAS_FEATURES, HAS_TARGET = (1 << bit for bit in range(4))
+# The last two are for a table's row whose source says that it had this label before, or another.
+UNUSABLE, BAD_FEATURES, HAS_FEATURES, HAS_TARGET, REPEATS, CORRECTS = (1 << bit for bit in range(6))
+_OF_ROLE = np.zeros(CORRECTION + 1, np.uint8)
+_OF_ROLE[[TOMBSTONE, DELETE, REPEAT, CORRECTION]] = UNUSABLE, UNUSABLE, REPEATS, CORRECTS
 _PANDAS_INDEX = re.compile(r"Unnamed: [0-9.]+|__index_level_[0-9]+__")
 
 
@@ -66,7 +78,7 @@ class Schema:
             named |= dict.fromkeys(getattr(self.settings, option), option)
         return {**self._roles} | {k: v for k, v in named.items() if k not in self._roles}
 
-    def read(self, batch: Batch) -> Records:
+    def read(self, batch: Batch, to_join: bool = False) -> Records:
         settings, faults, reading = self.settings, dict(batch.faults), Reading()
         featured = np.zeros(batch.size, bool)
         for name in sorted(batch.columns, key=natural_order):
@@ -78,15 +90,18 @@ class Schema:
         ids = self._read_names(batch, settings.id, faults)
         keys = self._read_keys(batch, heads, reading)
         heads["time"] = self._read_times(batch, reading.faults)
+        presumed = np.zeros(batch.size, bool)
+        if to_join and settings.label_on_expiry is not None:
+            batch, presumed = self._presume_labels(batch, ids != 0, settings.label_on_expiry)
         kinds, labels = read_labels(batch, settings.target, faults)
-        heads["label_code"], labelled = kinds, kinds != NONE
+        heads["label_code"], labelled = kinds, (kinds != NONE) & ~presumed
         status = np.zeros(batch.size, np.uint8)
         if batch.roles is not None:
             alone = batch.roles == LABEL
             blame(faults, alone & ~labelled, "a label needs the target")
             blame(faults, alone & (ids == 0), "a label needs the --id field")
             featured &= ~alone
-            status[batch.roles == TOMBSTONE] = UNUSABLE
+            status = _OF_ROLE[batch.roles]
         if settings.delay and settings.id:
             reason = "the record is a label alone, and --delay is for rows that hold their own"
             blame(faults, labelled & ~featured, reason)
@@ -158,6 +173,20 @@ class Schema:
         kind = "time" if is_time or term.is_calendar else known.declared
         bound, is_local = min(known.bound, term.bound), known.is_local or term.is_calendar
         self.basis_fields[name] = Field(name, kind, bound, self.clock, is_local)
+
+    def _presume_labels(self, batch: Batch, has_id: Bools, default: str) -> tuple[Batch, Bools]:
+        """Give each record the label that it will have if none comes, and say which those are.
+
+        If that is no, any message in a topic of labels is a yes: a click need not say so.
+        """
+        column = batch.column(target := self.settings.target[0])
+        rows = np.flatnonzero(has_id & ~column.has_value)
+        is_event = np.zeros(len(rows), bool) if batch.roles is None else batch.roles[rows] == LABEL
+        given = [opposite(default) if event else default for event in is_event.tolist()]
+        column = column.merged(rows, Column.of_values(given, {str}))
+        presumed = np.zeros(batch.size, bool)
+        presumed[rows[~is_event]] = True
+        return replace(batch, columns={**batch.columns, target: column}), presumed
 
     def _read_keys(self, batch: Batch, heads: Heads, reading: Reading) -> pl.Series | None:
         if not (field := self.settings.key):

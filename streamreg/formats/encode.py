@@ -8,7 +8,7 @@ import polars as pl
 
 from streamreg.pipeline.results import Rejection, Results
 
-_ALREADY_JSON = ("id", "key")
+_ALREADY_JSON = ("id", "key", "time")
 
 json_line = msgspec.json.encode
 
@@ -36,7 +36,7 @@ def _lines(frame: pl.DataFrame) -> bytes:
 
 
 def _keys(frame: pl.DataFrame) -> list[bytes | None]:
-    for name in reversed(_ALREADY_JSON):
+    for name in "key", "id":
         if name in frame.columns:
             names = frame[name].cast(pl.String).replace("null", None)
             if names.str.contains("\\", literal=True).any():

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from streamreg import limits
-from streamreg.data.batch import Wanted, everything
+from streamreg.data.batch import Wanted
 from streamreg.data.times import IN_UTC, Clock
 from streamreg.errors import InputError, suggestion
 from streamreg.features.fields import covers
 from streamreg.formats.json_records import NAME_THE_ENCODING
+from streamreg.formats.messages import PLAIN, Decoding
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 20, 20_000
@@ -26,9 +27,13 @@ class Expected:
     required: Mapping[str, str] = field(default_factory=dict)  # with the option that names each
     known: Collection[str] = ()  # a header in another case takes these spellings
     verbatim: Collection[str] = ()  # ids, keys and the like, which are never reformatted numbers
-    wanted: Wanted = everything
+    decoding: Decoding = PLAIN
     time: str | None = None
     clock: Clock = IN_UTC
+
+    @property
+    def wanted(self) -> Wanted:
+        return self.decoding.wanted
 
 
 class Header(NamedTuple):

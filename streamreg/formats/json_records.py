@@ -1,9 +1,9 @@
-"""JSON objects to batches. A record that cannot be decoded costs that record alone."""
+"""JSON objects, as text or parsed, to batches. A record that is not one costs only itself."""
 
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -17,19 +17,24 @@ TOO_LARGE = f"the record is larger than {limits.RECORD_BYTES >> 20} MiB"
 NOT_UTF8 = "the record is not UTF-8"
 NAME_THE_ENCODING = ": name the file's --encoding, such as cp1252"
 
+NO_OBJECT = InputError("the record is not a JSON object")
+
+Row = bytes | dict[str, Any] | InputError  # the last says why there is no record
+
 _WORTH_A_SHAPE, _SAMPLE = 100, 16  # records
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def decode(texts: Sequence[bytes], shell: Batch, wanted: Wanted) -> Iterator[Batch]:
-    """`shell` says where the texts came from, and gets their columns and faults."""
-    if len(texts) >= _WORTH_A_SHAPE and (batch := _by_shape(texts, shell, wanted)):
+def decode(rows: Sequence[Row], shell: Batch, wanted: Wanted) -> Iterator[Batch]:
+    """`shell` says where the rows came from, and gets their columns and faults."""
+    is_worthwhile = len(rows) >= _WORTH_A_SHAPE and set(map(type, rows)) == {bytes}
+    if is_worthwhile and (batch := _by_shape(cast(Sequence[bytes], rows), shell, wanted)):
         return iter([batch])
-    return _one_by_one(texts, shell, wanted)
+    return _one_by_one(rows, shell, wanted)
 
 
-def _one_by_one(texts: Sequence[bytes], shell: Batch, wanted: Wanted) -> Iterator[Batch]:
-    records, faults = _parse_each(texts)
+def _one_by_one(rows: Sequence[Row], shell: Batch, wanted: Wanted) -> Iterator[Batch]:
+    records, faults = _parse_each(rows)
     return replace(shell, faults=faults | dict(shell.faults)).holding(records, wanted)
 
 
@@ -53,24 +58,38 @@ def _by_shape(texts: Sequence[bytes], shell: Batch, wanted: Wanted) -> Batch | N
     return replace(shell, columns=columns, faults=faults | dict(shell.faults))
 
 
-def _parse_each(texts: Sequence[bytes]) -> tuple[list[dict[str, Any]], dict[int, str]]:
+def _parse_each(rows: Sequence[Row]) -> tuple[list[dict[str, Any]], dict[int, str]]:
     records, faults = [], {}
-    for row, text in enumerate(texts):
+    for place, row in enumerate(rows):
         try:
-            records.append(parse(text))
+            record = parse(row) if isinstance(row, bytes) else row
         except InputError as error:
-            records.append({})
-            faults[row] = str(error)
+            record = error
+        if isinstance(record, InputError):
+            record, faults[place] = {}, str(record)
+        records.append(record)
     return records, faults
 
 
 def parse(text: bytes) -> dict[str, Any]:
+    try:
+        return _decode(within_limit(text))
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return _parse_loosely(within_limit(text))
+
+
+def within_limit(text: bytes) -> bytes:
     if len(text) > limits.RECORD_BYTES:
         raise InputError(TOO_LARGE)
+    return text
+
+
+def is_object(text: bytes) -> bool:
     try:
-        return _decode(text)
-    except (ValueError, msgspec.DecodeError, RecursionError):
-        return _parse_loosely(text)
+        parse(text)
+    except InputError:
+        return False
+    return True
 
 
 def _parse_loosely(text: bytes) -> dict[str, Any]:
@@ -85,5 +104,5 @@ def _parse_loosely(text: bytes) -> dict[str, Any]:
     except ValueError:
         raise InputError("the record is not valid JSON") from None
     if not isinstance(record, dict):
-        raise InputError("the record is not a JSON object")
+        raise InputError(str(NO_OBJECT))
     return record

@@ -13,12 +13,13 @@ from types import TracebackType
 import numpy as np
 
 from streamreg import limits
-from streamreg.data.batch import Batch, Wanted
+from streamreg.data.batch import Batch
 from streamreg.errors import InputError, SettingsError
-from streamreg.formats import columnar, dates, documents, json_records, messages, recording, tables
+from streamreg.formats import columnar, dates, documents, messages, recording, tables
 from streamreg.formats.blocks import Block, blocks, text_of
 from streamreg.formats.header import Expected
 from streamreg.formats.json_records import NAME_THE_ENCODING, NOT_UTF8
+from streamreg.formats.messages import Decoding
 from streamreg.message import Message
 
 STANDARD_INPUT = "-"
@@ -78,7 +79,7 @@ class Source:
         return self._batches
 
     def messages(self) -> Iterator[list[Message]]:
-        return recording.messages(self._blocks)
+        return (messages for messages, _ in recording.messages(self._blocks))
 
     def bytes_at(self, start: int, count: int) -> bytes:
         """As stored. A folder's files count as one, end to end."""
@@ -123,10 +124,11 @@ class Source:
         if self.kind == "table":
             return tables.read(self._blocks, expected, self._decimal)
         if self.kind == "json":
-            return chain.from_iterable(_json_lines(b, expected.wanted) for b in self._blocks)
+            return chain.from_iterable(_json_lines(b, expected.decoding) for b in self._blocks)
         self.label_topics = recording.label_topics(start)
         return chain.from_iterable(
-            messages.decode(each, self.label_topics, expected.wanted) for each in self.messages()
+            messages.decode(each, self.label_topics, expected.decoding, schemas)
+            for each, schemas in recording.messages(self._blocks)
         )
 
     def _kind(self, start: bytes) -> str:
@@ -157,11 +159,11 @@ def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
     return start, chain([taken], chunks)
 
 
-def _json_lines(block: Block, wanted: Wanted) -> Iterator[Batch]:
+def _json_lines(block: Block, decoding: Decoding) -> Iterator[Batch]:
     lines = block.lines()
     filled = np.flatnonzero(np.fromiter(map(len, map(bytes.strip, lines)), np.int64))
     texts = lines if len(filled) == len(lines) else [lines[i] for i in filled]
     shell = Batch(len(texts), {}, texts.__getitem__, lines=block.first_line + filled)
-    for batch in json_records.decode(texts, shell, wanted) if texts else ():
+    for batch in decoding.batches(texts, shell) if texts else ():
         faults = {r: f + NAME_THE_ENCODING * (f == NOT_UTF8) for r, f in batch.faults.items()}
         yield replace(batch, faults=faults)

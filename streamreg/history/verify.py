@@ -12,7 +12,8 @@ from pathlib import Path
 
 from streamreg.brokers.protocol import Broker
 from streamreg.brokers.topics import existing
-from streamreg.formats.messages import decode
+from streamreg.formats.framing import Schemas
+from streamreg.formats.messages import Decoding, decode
 from streamreg.history.cursors import Difference, InputCursor, OutputCursor, Unverifiable
 from streamreg.message import Message, Partition
 from streamreg.pipeline import migrate
@@ -132,6 +133,8 @@ class TaskVerifier:
         self._pending_bytes = 0
         self._is_of_format_1 = False
         self._labels: tuple[str, ...] = ()
+        self._schemas: Schemas = {}
+        self._room = 0
         self._models: dict[int, dict[str, bytes]] = {}  # that may yet be merged, by sequence
 
     @property
@@ -188,9 +191,10 @@ class TaskVerifier:
             )
         self._sequence += 1
         foreign = commit.build != commit_log.build() and not self.other_build
-        if foreign or commit.labels != self._labels:
+        if foreign or commit.schemas or (commit.labels, commit.room) != (self._labels, self._room):
             self._process()
-            self._labels = commit.labels
+            self._labels, self._room = commit.labels, commit.room
+            self._schemas = {**self._schemas, **commit.schemas}
         if foreign:
             self.other_build = commit.build
         if commit.options:
@@ -255,12 +259,13 @@ class TaskVerifier:
 
     def _process(self) -> None:
         messages, self._pending, self._pending_bytes = self._pending, [], 0
-        for batch in (
-            decode(messages, self._labels, self._task.model.schema.wants) if messages else ()
-        ):
+        if not messages:
+            return
+        decoding = Decoding.of(self._task.model.schema)
+        for batch in decode(messages, self._labels, decoding, self._schemas):
             results = self._task.process(batch)
             self.predictions.expect(predictions_of(results), exact=self._is_exact)
-            self.rejections.expect(rejections_of(results), exact=self._is_exact)
+            self.rejections.expect(rejections_of(results, self._room), exact=self._is_exact)
             self.records += batch.size
 
     def _check_weights(self, commit: Commit) -> None:
@@ -279,7 +284,7 @@ class TaskVerifier:
                 self.weights.skip()
                 return
             weights = [Model.merged_weights(models)]
-        lines = list(map(weights_line, weights))
+        lines = [weights_line(one, commit.room) for one in weights]
         self.weights.expect(lines, exact=self._is_exact)
 
     def _expired(self) -> Unverifiable:

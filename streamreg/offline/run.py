@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from streamreg.errors import InputError
 from streamreg.formats.header import Expected
+from streamreg.formats.messages import Decoding
 from streamreg.formats.source import Source
 from streamreg.offline import folder, overlap
 from streamreg.offline.bookmark import Bookmark
@@ -36,7 +37,13 @@ def expected(task: Task) -> Expected:
     settings, unseen = task.settings, dict(task.warnings.unseen)
     verbatim = [*filter(None, (settings.id, settings.key)), *settings.categorical, *settings.text]
     return Expected(
-        settings.target[0], unseen, known, verbatim, schema.wants, settings.time, schema.clock
+        settings.target[0],
+        unseen,
+        known,
+        verbatim,
+        Decoding.of(schema),
+        settings.time,
+        schema.clock,
     )
 
 

@@ -73,7 +73,8 @@ class Join:
         self._reserve(min(self.size + size, max(most + 2, self.size + 1)) + 1, most)
         heads = self._receive(records.heads[run], records.values)
         incoming = records.status[run], records.ids[run], heads, records.labels[run]
-        count = 2 * size + self.size * bool(settings.delay_seconds) if settings.delay else size
+        by_time = settings.delay_seconds or settings.label_on_expiry is not None
+        count = 2 * size + self.size if by_time else 2 * size if settings.delay else size
         samples = Samples.blank(self._values, count, len(settings.target), self._out_width)
         rejected, self._tick_before = np.zeros(size, bool), self._register(b.TICKS)
         outgoing = self._buffer, most, samples[1:-1], rejected
@@ -81,10 +82,11 @@ class Join:
             made = join_rules.delayed(
                 incoming, (settings.delay_rows, settings.delay_seconds), *outgoing
             )
+        elif settings.label_on_expiry is not None:
+            made = join_rules.until_expiry(incoming, runtime.horizon(settings), *outgoing)
         else:
-            made = join_rules.by_id(
-                incoming, self._values.codes, runtime.horizon(settings), *outgoing
-            )
+            cells, are_rows = self._values.codes, settings.envelope == "debezium"
+            made = join_rules.by_id(incoming, cells, are_rows, runtime.horizon(settings), *outgoing)
         samples.rows[:made] += run.start
         return samples.span(0, made), rejected
 

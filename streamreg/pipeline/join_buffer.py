@@ -16,7 +16,7 @@ from streamreg.features.values import HEAD, Heads
 
 # A row of `Buffer.entries`. SAMPLE is where the prediction will be, in the batch under way.
 ID, HOLDS, TICK, SAMPLE, OLDER, NEWER = range(6)
-NOTHING, FEATURES, LABEL = range(3)
+NOTHING, FEATURES, LABEL, BOTH = range(4)  # BOTH waits out its time, under --label-on-expiry
 NONE = -1
 # `Buffer.registers`. Those from TICKS on are saved.
 OLDEST, NEWEST, VACANT, SIZE, TICKS, DEPARTURES, TIMES_SEEN, OVERDUE, COUNTS = range(9)
@@ -27,10 +27,13 @@ COUNTED = (
     "labels_repeated",
     "labels_too_late",
     "labels_expired",
+    "labels_corrected",
 )
-EXPIRED, REPLACED, JOINED, REPEATED, TOO_LATE, LABELS_EXPIRED = range(COUNTS, COUNTS + len(COUNTED))
-# A row of `Buffer.departed`, after the ID, and the fates. A record that left WHOLE had a label and
-# few fields. It may yet prove to have been only a label, so its signature and label are kept.
+EXPIRED, REPLACED, JOINED, REPEATED, TOO_LATE, LABELS_EXPIRED, CORRECTED = range(
+    COUNTS, COUNTS + len(COUNTED)
+)
+# A row of `Buffer.departed`, after the ID, and the fates. Its label is kept, to tell a correction.
+# A record that left WHOLE had a label and few fields, and may yet prove to have been only a label.
 FATE, SIGNATURE, LABEL_CODE = range(1, 4)
 UNLABELLED, PAIRED, WHOLE = range(3)
 REMEMBERED = 1 << 17

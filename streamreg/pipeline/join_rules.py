@@ -1,18 +1,26 @@
 """Kernels that turn records into samples, pairing each label with its features.
 
-docs/input.md gives the rules of `by_id`, case by case. Both kernels return the number of samples.
+docs/input.md gives the rules of `by_id`, case by case. Each kernel returns the number of samples.
 """
 
 import numpy as np
 
 from streamreg import hashing
 from streamreg.compiled import Bools, Flags, Floats, Ints, inlined, lean_kernel
-from streamreg.features.schema import BAD_FEATURES, HAS_FEATURES, HAS_TARGET, UNUSABLE
+from streamreg.features.schema import (
+    BAD_FEATURES,
+    CORRECTS,
+    HAS_FEATURES,
+    HAS_TARGET,
+    REPEATS,
+    UNUSABLE,
+)
 from streamreg.features.values import Heads
 from streamreg.learners.base import LEARN, PREDICT
 from streamreg.learners.vectors import clear, copy
 from streamreg.pipeline import join_buffer as b
 from streamreg.pipeline.join_buffer import Buffer
+from streamreg.targets.labels import CLASS_SHIFT
 
 Incoming = tuple[Flags, Ints, Heads, Floats]  # status, ids, heads, labels
 Outgoing = tuple[Heads, Ints, Flags, Floats, Ints, Floats, Floats]  # those of `Samples`
@@ -26,25 +34,24 @@ _LABEL_CELLS = 8  # a record with a label and more features than these is surely
 def by_id(
     records: Incoming,
     codes: Ints,
+    are_rows: bool,
     horizon: float,
     buffer: Buffer,
     most: int,
     samples: Outgoing,
     rejected: Bools,
 ) -> int:
+    """With `are_rows`, an id is a table's row: it may change again, but is never another sample."""
     status, ids, heads, labels = records
-    registers, entries, table, departed = (
-        buffer.registers,
-        buffer.entries,
-        buffer.table,
-        buffer.departed,
-    )
+    registers, entries, table = buffer.registers, buffer.entries, buffer.table
+    departed = buffer.departed
     s = 0
     for i in range(len(status)):
         hashing.expect(table, ids[min(i + 8, len(ids) - 1)])
         labelled, featured = status[i] & HAS_TARGET != 0, status[i] & HAS_FEATURES != 0
         cells = codes[heads[i].first : heads[i].last]
-        signature = _signature(cells) if labelled and ids[i] and len(cells) <= _LABEL_CELLS else 0
+        may_be_label = labelled and ids[i] != 0 and len(cells) <= _LABEL_CELLS and not are_rows
+        signature = _signature(cells) if may_be_label else 0
         for known in buffer.label_signatures:
             featured &= not (signature and signature == known)
         entry = hashing.get(table, ids[i]) if ids[i] else hashing.MISSING
@@ -55,17 +62,17 @@ def by_id(
         elif labelled and holds == b.FEATURES:
             _learn_kept(buffer, entry, samples, s, i)
             _label(samples, s, heads[i].label_code, labels[i])
+            _depart(buffer, ids[i], b.PAIRED, samples, s)
             s += 1
-            b.remember(registers, table, departed, ids[i], b.PAIRED)
             registers[b.JOINED] += 1
         elif labelled and fate != b.NONE and not (fate == b.WHOLE and featured):
-            registers[b.TOO_LATE if fate == b.UNLABELLED else b.REPEATED] += 1
+            _count_late(buffer, ~entry, heads[i].label_code, labels[i])
+        elif labelled and status[i] & (REPEATS | CORRECTS):
+            registers[b.REPEATED if status[i] & REPEATS else b.CORRECTED] += 1
         elif labelled and not featured and holds == b.LABEL:
-            registers[b.REPEATED] += 1
+            _count_again(buffer, entry, records, i)
         elif labelled and not featured and ids[i]:
-            entry = _keep(buffer, b.LABEL, records, i, b.NONE, heads[i].time)
-            buffer.heads[entry].last = buffer.heads[entry].first
-            hashing.put(table, ids[i], entry)
+            _keep_label(buffer, records, i)
         elif status[i] & BAD_FEATURES or (not featured and (labelled or holds == b.FEATURES)):
             rejected[i] = True
         else:
@@ -80,15 +87,12 @@ def by_id(
             if holds == b.LABEL:
                 if not labelled:
                     _label(samples, s, buffer.heads[entry].label_code, buffer.labels[entry])
-                b.remember(registers, table, departed, ids[i], b.PAIRED)
+                _depart(buffer, ids[i], b.PAIRED, samples, s)
                 registers[b.REPEATED if labelled else b.JOINED] += 1
+            elif labelled and ids[i] and are_rows:
+                _depart(buffer, ids[i], b.PAIRED, samples, s)
             elif signature:
-                place = b.remember(registers, table, departed, ids[i], b.WHOLE)
-                departed[place, b.SIGNATURE], departed[place, b.LABEL_CODE] = (
-                    signature,
-                    heads[i].label_code,
-                )
-                copy(buffer.departed_labels[place], labels[i])
+                departed[_depart(buffer, ids[i], b.WHOLE, samples, s), b.SIGNATURE] = signature
             elif (
                 not labelled
                 and fate == b.WHOLE
@@ -96,15 +100,84 @@ def by_id(
             ):
                 _label(samples, s, departed[~entry, b.LABEL_CODE], buffer.departed_labels[~entry])
                 _note_label_signature(buffer.label_signatures, departed[~entry, b.SIGNATURE])
-                b.remember(registers, table, departed, ids[i], b.PAIRED)
+                _depart(buffer, ids[i], b.PAIRED, samples, s)
             elif ids[i] and not labelled:
                 registers[b.REPLACED] += holds == b.FEATURES
                 hashing.put(table, ids[i], _keep(buffer, b.FEATURES, records, i, s, heads[i].time))
             s += 1
-        if not rejected[i] and not np.isnan(heads[i].time):
-            _advance(buffer, heads[i].time, horizon)
+        now = np.nan if rejected[i] else _advance(buffer, heads[i].time)
+        while _is_due(buffer, now, horizon):
+            _expire_oldest(buffer)
         while registers[b.SIZE] > most:
             _expire_oldest(buffer)
+    return s
+
+
+@lean_kernel
+def until_expiry(
+    records: Incoming, horizon: float, buffer: Buffer, most: int, samples: Outgoing, rejected: Bools
+) -> int:
+    """Every record waits out its time, and is then learned with its label or the presumed one.
+
+    If a yes were learned when it came, the model would always be short of the latest noes.
+    """
+    status, ids, heads, labels = records
+    registers, entries, table = buffer.registers, buffer.entries, buffer.table
+    s = 0
+    for i in range(len(status)):
+        labelled, featured = status[i] & HAS_TARGET != 0, status[i] & HAS_FEATURES != 0
+        entry = hashing.get(table, ids[i]) if ids[i] else hashing.MISSING
+        holds = entries[entry, b.HOLDS] if entry >= 0 else b.NOTHING
+        has_left = hashing.MISSING < entry < 0
+        if status[i] & UNUSABLE:
+            rejected[i] = True
+        elif labelled and holds == b.FEATURES and heads[i].time > buffer.stamps[entry] + horizon:
+            registers[b.TOO_LATE] += 1
+        elif labelled and holds == b.FEATURES:
+            entries[entry, b.HOLDS], buffer.heads[entry].label_code = b.BOTH, heads[i].label_code
+            copy(buffer.labels[entry], labels[i])
+            registers[b.JOINED] += 1
+        elif labelled and (holds == b.BOTH or (holds == b.LABEL and not featured)):
+            _count_again(buffer, entry, records, i)
+        elif labelled and has_left:
+            _count_late(buffer, ~entry, heads[i].label_code, labels[i])
+        elif labelled and status[i] & (REPEATS | CORRECTS):
+            registers[b.REPEATED if status[i] & REPEATS else b.CORRECTED] += 1
+        elif labelled and not featured and ids[i]:
+            _keep_label(buffer, records, i)
+        elif status[i] & BAD_FEATURES or (labelled and not featured):
+            rejected[i] = True
+        else:
+            _predict(records, i, samples, s)
+            if has_left:
+                buffer.departed[~entry, b.ID] = 0  # the id is in use again
+            if holds != b.NOTHING:
+                b.leave(registers, entries, entry)
+                registers[b.JOINED if holds == b.LABEL else b.REPLACED] += 1
+            if holds >= b.LABEL and not labelled:  # it takes over the label that has come
+                heads[i].label_code, labelled = buffer.heads[entry].label_code, True
+                copy(labels[i], buffer.labels[entry])
+            if ids[i]:
+                entry = _keep(
+                    buffer, b.BOTH if labelled else b.FEATURES, records, i, s, heads[i].time
+                )
+                hashing.put(table, ids[i], entry)
+            elif labelled:
+                _label(samples, s, heads[i].label_code, labels[i])
+            s += 1
+        now = np.nan if rejected[i] else _advance(buffer, heads[i].time)
+        while _is_due(buffer, now, horizon) or registers[b.SIZE] > most:
+            entry = registers[b.OLDEST]
+            holds = entries[entry, b.HOLDS]
+            if holds == b.LABEL:
+                _expire_oldest(buffer)
+                continue
+            _learn_kept(buffer, entry, samples, s, i)
+            _label(samples, s, buffer.heads[entry].label_code, buffer.labels[entry])
+            fate = b.PAIRED if holds == b.BOTH else b.UNLABELLED
+            _depart(buffer, entries[entry, b.ID], fate, samples, s)
+            registers[b.EXPIRED] += holds == b.FEATURES
+            s += 1
     return s
 
 
@@ -200,6 +273,55 @@ def _keep(buffer: Buffer, holds: int, records: Incoming, i: int, sample: int, st
 
 
 @inlined
+def _keep_label(buffer: Buffer, records: Incoming, i: int) -> None:
+    entry = _keep(buffer, b.LABEL, records, i, b.NONE, records[2][i].time)
+    buffer.heads[entry].last = buffer.heads[entry].first
+    hashing.put(buffer.table, records[1][i], entry)
+
+
+@inlined
+def _depart(buffer: Buffer, identity: int, fate: int, samples: Outgoing, s: int) -> int:
+    """Remember the id with the label of sample s, and say where."""
+    place = b.remember(buffer.registers, buffer.table, buffer.departed, identity, fate)
+    buffer.departed[place, b.LABEL_CODE] = samples[0][s].label_code
+    copy(buffer.departed_labels[place], samples[3][s])
+    return place
+
+
+@inlined
+def _count_late(buffer: Buffer, place: int, code: int, label: Floats) -> None:
+    """A label for an id that has left. A state of format 1 kept no label to compare with."""
+    earlier = buffer.departed[place, b.LABEL_CODE]
+    if buffer.departed[place, b.FATE] == b.UNLABELLED:
+        buffer.registers[b.TOO_LATE] += 1
+    elif earlier and _differ(earlier, buffer.departed_labels[place], code, label):
+        buffer.registers[b.CORRECTED] += 1
+        buffer.departed[place, b.LABEL_CODE] = code
+        copy(buffer.departed_labels[place], label)
+    else:
+        buffer.registers[b.REPEATED] += 1
+
+
+@inlined
+def _count_again(buffer: Buffer, entry: int, records: Incoming, i: int) -> None:
+    """A label for an entry that has one. The first stands, as it would if it had been learned."""
+    _, _, heads, labels = records
+    code = buffer.heads[entry].label_code
+    differs = _differ(code, buffer.labels[entry], heads[i].label_code, labels[i])
+    buffer.registers[b.CORRECTED if differs else b.REPEATED] += 1
+
+
+@inlined
+def _differ(code: int, label: Floats, other_code: int, other: Floats) -> bool:
+    if np.isnan(label[0]):  # a class in words
+        return code >> CLASS_SHIFT != other_code >> CLASS_SHIFT
+    differences = 0
+    for t in range(len(label)):
+        differences += label[t] != other[t]
+    return differences > 0
+
+
+@inlined
 def _learn_kept(buffer: Buffer, entry: int, samples: Outgoing, s: int, i: int) -> None:
     """Take the entry out as a sample, with the prediction that was issued for it."""
     heads, rows, flags, _, origins, out, baseline = samples
@@ -245,23 +367,29 @@ def _note_label_signature(signatures: Ints, signature: int) -> None:
 
 
 @inlined
-def _advance(buffer: Buffer, now: float, horizon: float) -> None:
-    """Expire the entries that most recent records are past.
+def _advance(buffer: Buffer, now: float) -> float:
+    if not np.isnan(now):
+        buffer.clock[buffer.registers[b.TIMES_SEEN] % b.CLOCK] = now
+        buffer.registers[b.TIMES_SEEN] += 1
+        buffer.registers[b.OVERDUE] += 1
+    return now
+
+
+@inlined
+def _is_due(buffer: Buffer, now: float, horizon: float) -> bool:
+    """Whether most recent records are past the oldest entry's horizon.
 
     Wrong dates come in bursts, so a leap in time needs witnesses: as many records as are waiting,
     for each year that it leaps.
     """
     registers = buffer.registers
-    buffer.clock[registers[b.TIMES_SEEN] % b.CLOCK] = now
-    registers[b.TIMES_SEEN] += 1
-    registers[b.OVERDUE] += 1
+    if np.isnan(now):
+        return False
     overdue = _overdue(buffer, now, horizon)
-    while overdue > 0:
-        if registers[b.OVERDUE] < min(registers[b.SIZE] * overdue / _YEAR, _MOST_WITNESSES):
-            return
-        _expire_oldest(buffer)
-        overdue = _overdue(buffer, now, horizon)
-    registers[b.OVERDUE] = 0
+    if overdue <= 0:
+        registers[b.OVERDUE] = 0
+        return False
+    return registers[b.OVERDUE] >= min(registers[b.SIZE] * overdue / _YEAR, _MOST_WITNESSES)
 
 
 @inlined

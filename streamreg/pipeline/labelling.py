@@ -4,11 +4,12 @@ import numpy as np
 
 from streamreg import learners, limits, targets
 from streamreg.compiled import Bools, Ints
+from streamreg.data.column import Column
 from streamreg.errors import SettingsError, suggestion
 from streamreg.features.schema import BAD_FEATURES, UNUSABLE, Records
 from streamreg.settings import Settings
 from streamreg.targets import SETTLED, Target
-from streamreg.targets.labels import ANSWER, KINDS, NONE, WORD, coded, kind_of
+from streamreg.targets.labels import ANSWER, KINDS, NONE, WORD, coded, kind_of, read_column
 
 
 def declared_type(settings: Settings) -> type[Target] | None:
@@ -20,6 +21,18 @@ def declared_type(settings: Settings) -> type[Target] | None:
     if settings.model not in (None, learners.DEFAULT):
         return targets.BY_NAME[learners.named(settings.model).family]
     return targets.Number if len(settings.target) > 1 else None
+
+
+def require_fitting_default(settings: Settings) -> None:
+    if (default := settings.label_on_expiry) is not None:
+        kind, target = (
+            read_column(Column.of_values([default], {str}))[0][0],
+            declared_type(settings),
+        )
+        if kind == NONE:
+            raise SettingsError(f"--label-on-expiry {default!r} reads as missing: use another word")
+        if target and kind not in target.takes:
+            raise SettingsError(f"--label-on-expiry must be {target.expected}, not {default!r}")
 
 
 class Labelling:

@@ -147,7 +147,9 @@ def _waiting(
     fresh = join_buffer.nothing(targets, 1)
     return {"texts": texts}, fresh | arrays | {
         "entries": np.column_stack([ids, holds, ticks]),
-        "registers": np.insert(held["registers"], join_buffer.OVERDUE - join_buffer.TICKS, 0),
+        "registers": np.insert(
+            np.append(held["registers"], 0), join_buffer.OVERDUE - join_buffer.TICKS, 0
+        ),
         "departed": np.pad(held["departed"], ((0, 0), (0, 2))),
         "departed_labels": np.zeros((len(held["departed"]), targets)),
         **{name: held[name] for name in ("stamps", "labels", "clock")},

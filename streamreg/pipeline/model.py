@@ -22,7 +22,7 @@ from streamreg.learners.base import LEARN, PREDICT, Events, Learner, Weights
 from streamreg.pipeline import explanation, migrate, opening, saving, weights
 from streamreg.pipeline.engine import Engine
 from streamreg.pipeline.join import Reissue, at_once
-from streamreg.pipeline.labelling import Labelling, declared_type
+from streamreg.pipeline.labelling import Labelling, declared_type, require_fitting_default
 from streamreg.pipeline.model_store import ModelStore, part_name
 from streamreg.pipeline.opening import Opening
 from streamreg.pipeline.predictor import Predictor
@@ -77,6 +77,7 @@ class Model:
     @staticmethod
     def require_usable(settings: Settings) -> None:
         kind = declared_type(settings) or targets.Number
+        require_fitting_default(settings)
         learners.require_suited(settings, kind.family)
         learner = learners.chosen(settings, kind.family)
         learner(settings, Vocabulary(Schema(settings), learner).features)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from streamreg.compiled import Bools
-from streamreg.data.batch import TOMBSTONE, Batch
+from streamreg.data.batch import DELETE, TOMBSTONE, Batch
 from streamreg.features.schema import HAS_TARGET, Records
 from streamreg.learners.base import PREDICT
 from streamreg.pipeline.model import Model
@@ -23,11 +23,12 @@ class Rejection(NamedTuple):
 @dataclass
 class Results:
     records_before: int
-    # A row per prediction, in pieces that may have other fields. `id` and `key` hold integers, or
-    # JSON as text.
+    # A row per prediction, in pieces that may have other fields. `id`, `key` and `time` hold
+    # integers, or JSON as text.
     predictions: list[pl.DataFrame] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
     tombstones: int = 0
+    deletes: int = 0
     notices: list[str] = field(default_factory=list)  # for the user, each said once
 
     def add_predictions(self, records: Records, samples: Samples, model: Model) -> None:
@@ -39,6 +40,8 @@ class Results:
             columns["id"] = batch.column(settings.id).literals().gather(rows)
         if records.keys is not None:
             columns["key"] = records.keys.gather(rows)
+        if settings.time:
+            columns["time"] = _bounded(batch.column(settings.time).literals().gather(rows))
         if batch.places is None:
             columns["row"] = rows + (self.records_before + 1)
         else:
@@ -55,6 +58,8 @@ class Results:
         for row in (np.flatnonzero(rejected) + start).tolist():
             if batch.roles is not None and batch.roles[row] == TOMBSTONE:
                 self.tombstones += 1
+            elif batch.roles is not None and batch.roles[row] == DELETE:
+                self.deletes += 1
             else:
                 reason = records.faults.get(row) or _unjoinable(records, row)
                 self.rejections.append(
@@ -66,6 +71,11 @@ class Results:
             return batch.places.row(row, named=True)
         line = {} if batch.lines is None else {"line": int(batch.lines[row])}
         return {"row": self.records_before + row + 1} | line
+
+
+def _bounded(times: pl.Series) -> pl.Series:
+    """A time may have any number of digits, and a prediction must fit a message."""
+    return times.set(times.str.len_bytes() > 100, "null") if times.dtype == pl.String else times
 
 
 def _unjoinable(records: Records, row: int) -> str:

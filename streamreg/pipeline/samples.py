@@ -38,7 +38,13 @@ class Samples(NamedTuple):
 
     @classmethod
     def blank(cls, values: Values, size: int, targets: int, out_width: int) -> "Samples":
-        return cls.of(values, np.zeros(size, HEAD), 0, np.zeros((size, targets)), out_width)
+        """All zeros, which take no time until they are written: a join asks for ample room."""
+        rows, origins, versions = (np.zeros(size, np.int64) for _ in range(3))
+        labels, out, baseline = (
+            np.zeros((size, n)) for n in (targets, out_width, len(RULES) * targets)
+        )
+        heads, flags = np.zeros(size, HEAD), np.zeros(size, np.uint8)
+        return cls(values, heads, rows, flags, labels, origins, out, baseline, versions)
 
     @property
     def size(self) -> int:

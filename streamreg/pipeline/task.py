@@ -33,6 +33,7 @@ _OF_FEATURES = (
     "time_format",
     "timezone",
     "delay",
+    "label_on_expiry",
     "features",
     "ignore",
     "numeric",
@@ -75,7 +76,7 @@ class Task:
 
     def process(self, batch: Batch) -> Results:
         results, start = Results(self.counts["records"]), 0
-        records, predicted = self.model.schema.read(batch), np.zeros(batch.size, bool)
+        records, predicted = self.model.schema.read(batch, to_join=True), np.zeros(batch.size, bool)
         while start < batch.size:  # once, unless a label brings a class or another type
             stop, new_type = self.model.check_labels(records, start)
             if self.join:
@@ -177,7 +178,9 @@ class Task:
     def summary(self) -> dict[str, Any]:
         counts = self.counts | {"learned": self.metrics.learned}
         if self.join:
-            others = sum(counts[name] for name in ("predicted", "rejected", "tombstones"))
+            others = sum(
+                counts.get(n, 0) for n in ("predicted", "rejected", "tombstones", "deletes")
+            )
             counts |= {"labels": counts["records"] - others} | self.join.counts()
         about = {"model": self.model.name, "target": ",".join(self.settings.target)}
         return about | counts | self.metrics.summary(self.model) | {"fields": self.model.fields()}
@@ -191,7 +194,9 @@ class Task:
         self.counts["predicted"] += sum(piece.height for piece in results.predictions)
         self.counts["rejected"] += len(results.rejections)
         self.counts["tombstones"] += results.tombstones
-        self.warnings.observe(batch, batch.size - results.tombstones)
+        if self.settings.envelope == "debezium":
+            self.counts["deletes"] = self.counts.get("deletes", 0) + results.deletes
+        self.warnings.observe(batch, batch.size - results.tombstones - results.deletes)
 
     def _warnings(self, at_end: bool) -> Iterator[tuple[object, str]]:
         if self.warnings.are_due(at_end):

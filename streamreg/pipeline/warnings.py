@@ -77,7 +77,11 @@ class Warnings:
     ) -> list[str]:
         """Of how fields were read, and of those that have stopped coming."""
         # The time's unit is in doubt only at the start: a clock from zero passes the same values.
+        doubts: list[tuple[object, str]]
         doubts = [(("doubt", n), text) for n, text in records.doubts.items() if n or not before]
+        doubts += [(note, note) for note in records.batch.notes]
+        if "envelope" not in self._said and (hint := self._envelope_hint()):
+            doubts.append(("envelope", hint.removeprefix("; ")))
         return self.news(doubts) + self.attendance.take(records.batch, before, predicted, schema)
 
     def absences(self) -> Iterator[tuple[object, str]]:
@@ -87,7 +91,19 @@ class Warnings:
 
     def _absence(self, name: str) -> str:
         nearest = suggestion(name, self._names - self.unseen.keys())
-        return f"no record has had {name!r}, which --{self.unseen[name]} names{nearest}"
+        hint = self._envelope_hint() or nearest
+        return f"no record has had {name!r}, which --{self.unseen[name]} names{hint}"
+
+    def _envelope_hint(self) -> str:
+        """Only while some field is missing: an option may well name one inside an envelope."""
+        if not self.unseen:
+            return ""
+        outer = {name.removeprefix("payload.").partition(".")[0] for name in self._names}
+        if "op" in outer and outer & {"after", "before"}:
+            return "; the records look like Debezium's changes: add --envelope debezium"
+        if {"schema", "payload"} <= {name.partition(".")[0] for name in self._names}:
+            return "; the records look like Kafka Connect's: add --envelope connect"
+        return ""
 
 
 class _Field(msgspec.Struct, array_like=True):

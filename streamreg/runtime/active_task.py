@@ -6,15 +6,16 @@ from contextlib import ExitStack, closing
 
 from streamreg.brokers.protocol import Broker, Writer
 from streamreg.errors import StateError
-from streamreg.formats.encode import json_line
+from streamreg.formats.framing import Schemas
+from streamreg.formats.messages import Decoding
 from streamreg.message import Message, Outgoing, Partition
 from streamreg.runtime import commit_log
 from streamreg.runtime.changelog import Changelog, JournalEntry
 from streamreg.runtime.copartition import CopartitionCheck
 from streamreg.runtime.job import Job
 from streamreg.runtime.model_topic import ModelFollower, ModelPublisher, merge_models
-from streamreg.runtime.outputs import addressed, prediction_messages, rejections_of
-from streamreg.runtime.positions import after_recording
+from streamreg.runtime.outputs import addressed, prediction_messages, rejections_of, status_line
+from streamreg.runtime.positions import after_recording, at_time
 from streamreg.runtime.status import TaskMeter
 from streamreg.runtime.topics import Heartbeat, read_all
 from streamreg.settings import Runtime, Settings
@@ -35,7 +36,8 @@ class ActiveTask:
         self._resources = ExitStack()
         self._resources.callback(writer.close)
         self._store = self._resources.enter_context(closing(DiskStore()))
-        self.changelog = Changelog(self._own(self._topics.state), self._store)
+        self._room = self._topics.room(broker)
+        self.changelog = Changelog(self._own(self._topics.state), self._store, self._room)
         self._publisher: ModelPublisher
         self._origin: commit_log.Origin | None = None
         self._options: tuple[Settings, Runtime] | None = None
@@ -56,10 +58,11 @@ class ActiveTask:
             self._snapshot()
         elif self.changelog.has_new_options:
             self._options = task.settings, task.runtime
+        self._job.schemas.remember(self.changelog.schemas)
         self.meter.start(task)
         log.info("task %d starts at record %d", self._number, task.counts["records"] + 1)
         merged = self._tasks > 1 and task.settings.key is None
-        self._publisher = ModelPublisher(self._topics, self._number, merged=merged)
+        self._publisher = ModelPublisher(self._topics, self._number, self._room, merged=merged)
         if merged and self._number == 0:
             follower = ModelFollower(self._broker, self._job.name)
             self._follower = self._resources.enter_context(closing(follower))
@@ -75,14 +78,17 @@ class ActiveTask:
         """The work of once a second, whose messages go out with the next commit."""
         if report := self.meter.read(self.changelog.task, lag):
             about = {"name": self._job.name, "task": self._number, "tasks": self._tasks}
-            self._queued += addressed(self._own(self._topics.status), [json_line(about | report)])
+            line = status_line(about | report, self._room)
+            self._queued += addressed(self._own(self._topics.status), [line])
         if copartition:
             self._queued += copartition.count_samples(self._number, self.changelog.task.model)
             if keys := copartition.newly_at_home(self._number):
                 self.changelog.task.model.mark_unpublished(keys)
                 self._publisher.pending = True
         if self._follower and self._follower.catch_up(heartbeat, committed=committed):
-            self._merged, weights = merge_models(self._follower, self.changelog.head, self._topics)
+            self._merged, weights = merge_models(
+                self._follower, self.changelog.head, self._topics, self._room
+            )
             self._queued += weights
 
     def has_pending(self, *, flush: bool) -> bool:
@@ -101,29 +107,34 @@ class ActiveTask:
     ) -> list[Outgoing]:
         """Process the messages, and return all that must be committed with `positions`."""
         outgoing, self._queued = self._queued, []
+        schemas: Schemas = {}
         if messages:
-            outgoing += self._process(messages, copartition)
+            reads_keys = Decoding.of(self.changelog.task.model.schema).reads_keys
+            schemas = self._job.schemas.needed(messages, self.changelog.schemas, reads_keys)
+            outgoing += self._process(messages, schemas, copartition)
             self._publisher.pending = True
         task, sequence = self.changelog.task, self.changelog.head.sequence
         published, weights = self._publisher.publish(task, sequence, copartition, flush=flush)
-        outgoing += weights + self._log_commit(messages, published)
-        entry = JournalEntry(self._job.labels, messages, published)
+        outgoing += weights + self._log_commit(messages, schemas, published)
+        entry = JournalEntry(self._job.labels, messages, published, schemas)
         return outgoing + self.changelog.save(entry, positions, checkpoint=checkpoint)
 
     def close(self) -> None:
         self._resources.close()
 
     def _process(
-        self, messages: Sequence[Message], copartition: CopartitionCheck | None
+        self, messages: Sequence[Message], schemas: Schemas, copartition: CopartitionCheck | None
     ) -> list[Outgoing]:
         predictions, rejected = (
             self._own(self._topics.predictions),
             self._own(self._topics.rejected),
         )
         outgoing = []
-        for batch, results in self.changelog.process(messages, self._job.labels):
-            outgoing += prediction_messages(results, predictions, self._job.rows_per_message)
-            outgoing += addressed(rejected, rejections_of(results))
+        for batch, results in self.changelog.process(messages, self._job.labels, schemas):
+            outgoing += prediction_messages(
+                results, predictions, self._job.rows_per_message, self._room
+            )
+            outgoing += addressed(rejected, rejections_of(results, self._room))
             if copartition:
                 outgoing += copartition.add_batch(self._number, self.changelog.task, batch)
             if results.rejections and not self._has_rejected:
@@ -133,7 +144,9 @@ class ActiveTask:
                 log.warning("%s", notice)
         return outgoing
 
-    def _log_commit(self, messages: Sequence[Message], published: Sequence[int]) -> list[Outgoing]:
+    def _log_commit(
+        self, messages: Sequence[Message], schemas: Schemas, published: Sequence[int]
+    ) -> list[Outgoing]:
         head = self.changelog.head
         ids = dict(head.topic_ids.items() - self._logged_ids.items())
         if not (messages or published or self._merged or self._origin or self._options or ids):
@@ -150,6 +163,8 @@ class ActiveTask:
             self._merged,
             self._options,
             ids,
+            schemas,
+            self._room,
         )
         self._logged_ids |= ids
         head.sequence += 1
@@ -166,8 +181,12 @@ class ActiveTask:
                 )
         self.changelog.task = task = self._job.first_task(self._store)
         checksum = commit_log.checksum(self._store) if self._job.start_from else None
-        recorded = offsets.load(self._store)
-        self.changelog.positions = after_recording(self._broker, self._job, recorded, heartbeat)
+        if self._job.start_at is None:
+            recorded = offsets.load(self._store)
+            self.changelog.positions = after_recording(self._broker, self._job, recorded, heartbeat)
+        else:
+            partitions = self._job.tasks(self._broker.describe(self._job.sources))[self._number]
+            self.changelog.positions = at_time(self._broker, partitions, self._job.start_at)
         positions = [(*place, at) for place, at in self.changelog.positions.items()]
         self._origin = commit_log.Origin(task.settings, checksum, task.runtime, 0, positions)
 
@@ -180,7 +199,9 @@ class ActiveTask:
         self._origin = commit_log.Origin(
             task.settings, None, task.runtime, len(self._store), positions
         )
-        self._queued += commit_log.snapshot_messages(self._store, self._own(self._topics.commits))
+        self._queued += commit_log.snapshot_messages(
+            self._store, self._own(self._topics.commits), self._room
+        )
 
     def _own(self, topic: str) -> Partition:
         return Partition(topic, self._number)

@@ -12,10 +12,11 @@ from collections.abc import Collection, Iterable, Mapping, MutableMapping, Seque
 
 import msgspec
 
-from streamreg.brokers.protocol import Broker
+from streamreg.brokers.protocol import MESSAGE_BYTES, Broker
 from streamreg.data.batch import Batch
 from streamreg.errors import StateError
-from streamreg.formats.messages import decode
+from streamreg.formats.framing import Schemas
+from streamreg.formats.messages import Decoding, decode
 from streamreg.message import Message, Outgoing, Partition
 from streamreg.pipeline.results import Results
 from streamreg.pipeline.task import Task
@@ -23,7 +24,9 @@ from streamreg.runtime.chunks import ChunkAssembler, ChunkWriter, decompress
 from streamreg.runtime.input import payload_bytes
 from streamreg.runtime.topics import Heartbeat, Topics, count_tasks, read_all
 from streamreg.settings import Runtime, Settings
+from streamreg.state import serialization
 
+SCHEMAS = "schemas"  # the part that has the writers' schemas
 _KEY_BYTES = 32 << 20  # changed keys pile up without limit, and a transaction must not
 _STAGED_BYTES = 64 << 20
 _ENTRY_BYTES = 200  # what an entry costs beyond its messages: a header, a key, a tombstone
@@ -44,6 +47,7 @@ class JournalEntry(msgspec.Struct, array_like=True):
     labels: tuple[str, ...]
     messages: Sequence[Message]
     published: Sequence[int]
+    schemas: Schemas = {}  # that its messages were the first to need
 
 
 class DamagedState(StateError):
@@ -57,7 +61,9 @@ class Changelog:
         self,
         partition: Partition,
         store: MutableMapping[str, bytes],
+        room: int = MESSAGE_BYTES,
     ) -> None:
+        self.schemas: Schemas = {}
         self.head = ChangelogHead()
         self.positions: dict[Partition, int] = {}
         self.task: Task
@@ -65,7 +71,8 @@ class Changelog:
         self._partition = partition
         self._store = store
         self._is_stale = False  # the topic's checkpoint is of another format, or other options
-        self._writer = ChunkWriter(partition)
+        self._writer = ChunkWriter(partition, room)
+        self._has_new_schemas = False
         self._journal_bytes = 0
         self._rerun_seconds = 0.0
 
@@ -96,11 +103,12 @@ class Changelog:
             raise self._damaged(f"it has {len(self._store)} of {self.head.parts} parts")
         self.positions = {Partition(topic, n): offset for topic, n, offset in self.head.positions}
         self.task = Task(None, self._store, Runtime(max_keys=runtime.max_keys))
+        self.schemas = saved_schemas(self._store)
         for name in self._journal():
             if name not in rest:
                 raise self._damaged(f"{name} is missing")
             entry = msgspec.msgpack.decode(decompress(rest.pop(name)), type=JournalEntry)
-            self.process(entry.messages, entry.labels)
+            self.process(entry.messages, entry.labels, entry.schemas)
             self.task.model.mark_published(entry.published)
             self._journal_bytes += _entry_bytes(entry)
             if heartbeat:
@@ -110,10 +118,12 @@ class Changelog:
         self._is_stale = self.has_new_options or self.task.was_migrated
 
     def process(
-        self, messages: Sequence[Message], labels: Collection[str]
+        self, messages: Sequence[Message], labels: Collection[str], schemas: Schemas
     ) -> list[tuple[Batch, Results]]:
         began = time.perf_counter()
-        batches = decode(messages, labels, self.task.model.schema.wants)
+        if schemas:
+            self.schemas, self._has_new_schemas = {**self.schemas, **schemas}, True
+        batches = decode(messages, labels, Decoding.of(self.task.model.schema), self.schemas)
         results = [(batch, self.task.process(batch)) for batch in batches]
         self._rerun_seconds += time.perf_counter() - began
         return results
@@ -148,6 +158,9 @@ class Changelog:
 
     def _checkpoint(self) -> list[Outgoing]:
         changed = self.task.checkpoint(incremental=True)
+        if self._has_new_schemas:
+            self._store[SCHEMAS] = serialization.pack(self.schemas, {})
+            changed, self._has_new_schemas = [*changed, SCHEMAS], False
         saved = [chunk for name in self._journal() for chunk in self._writer.erase(name)]
         for name in list(self._store) if self.must_rewrite else changed:
             saved += self._writer.write(f"part/{name}", self._store[name])
@@ -185,6 +198,11 @@ class Changelog:
         return DamagedState(
             f"the state in {topic}[{number}] is damaged: {cause}; rebuild it under a new --name"
         )
+
+
+def saved_schemas(store: Mapping[str, bytes]) -> Schemas:
+    saved = serialization.unpack(store[SCHEMAS])[0] if SCHEMAS in store else {}
+    return msgspec.convert(saved, Schemas)
 
 
 def restore_live(

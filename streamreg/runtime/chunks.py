@@ -13,17 +13,23 @@ from streamreg.errors import StateError
 from streamreg.message import Message, Outgoing, Partition
 
 FORMAT = 1
-CHUNK_BYTES = MESSAGE_BYTES - 10_000  # leaves room for the key and the header
 _HEADER = struct.Struct(">2sHII")
 _MAGIC = b"SR"
 
 
-def split(partition: Partition, name: str, value: bytes) -> list[Outgoing]:
-    packed = zlib.compress(value, 1)
-    starts = range(0, len(packed), CHUNK_BYTES)
+def value_bytes(room: int) -> int:
+    """Of a message's `room`, what is left beside its key and any header."""
+    return room - min(10_000, room // 8)
+
+
+def split(
+    partition: Partition, name: str, value: bytes, room: int = MESSAGE_BYTES
+) -> list[Outgoing]:
+    packed, size = zlib.compress(value, 1), value_bytes(room)
+    starts = range(0, len(packed), size)
     header = _HEADER.pack(_MAGIC, FORMAT, len(starts), zlib.crc32(packed))
     return [
-        _chunk(partition, name, index, header + packed[start : start + CHUNK_BYTES])
+        _chunk(partition, name, index, header + packed[start : start + size])
         for index, start in enumerate(starts)
     ]
 
@@ -36,8 +42,8 @@ def decompress(packed: bytes) -> bytes:
 class ChunkWriter:
     """Writes values to a compacted partition, with a tombstone for each chunk that goes stale."""
 
-    def __init__(self, partition: Partition) -> None:
-        self._partition = partition
+    def __init__(self, partition: Partition, room: int = MESSAGE_BYTES) -> None:
+        self._partition, self._room = partition, room
         self._long: dict[str, int] = {}  # chunks of each value that has several
 
     def track(self, name: str, chunks: int) -> None:
@@ -48,7 +54,7 @@ class ChunkWriter:
             self._long.pop(name, None)
 
     def write(self, name: str, value: bytes) -> list[Outgoing]:
-        chunks = split(self._partition, name, value)
+        chunks = split(self._partition, name, value, self._room)
         return chunks + self._trim(name, len(chunks))
 
     def erase(self, name: str) -> list[Outgoing]:

@@ -13,8 +13,10 @@ from operator import attrgetter
 
 import msgspec
 
+from streamreg.brokers.protocol import MESSAGE_BYTES
 from streamreg.compiled import processor
 from streamreg.errors import StateError
+from streamreg.formats.framing import Schemas
 from streamreg.message import Message, Outgoing, Partition
 from streamreg.runtime.chunks import ChunkAssembler, decompress, split
 from streamreg.settings import Runtime, Settings
@@ -57,9 +59,11 @@ class Commit(msgspec.Struct, omit_defaults=True):
     merged: Sequence[int] = ()  # for merged weights, the sequence of each task's model, or -1
     options: tuple[Settings, Runtime] | None = None  # if they changed before this commit
     topic_ids: dict[str, str] = {}  # of the input, if they are new with this commit
+    schemas: Schemas = {}  # likewise
+    room: int = MESSAGE_BYTES  # in a message, to which its outputs were cut
 
     def to_messages(self, partition: Partition) -> list[Outgoing]:
-        return split(partition, "note", msgspec.msgpack.encode(self))
+        return split(partition, "note", msgspec.msgpack.encode(self), self.room)
 
 
 def describe_order(messages: Sequence[Message]) -> tuple[list[OffsetRange], list[int]]:
@@ -78,8 +82,10 @@ def describe_order(messages: Sequence[Message]) -> tuple[list[OffsetRange], list
     return spans, runs
 
 
-def snapshot_messages(parts: Mapping[str, bytes], partition: Partition) -> list[Outgoing]:
-    return [chunk for name in parts for chunk in split(partition, f"snapshot/{name}", parts[name])]
+def snapshot_messages(
+    parts: Mapping[str, bytes], partition: Partition, room: int
+) -> list[Outgoing]:
+    return [chunk for n in parts for chunk in split(partition, f"snapshot/{n}", parts[n], room)]
 
 
 def read_commits(messages: Iterable[Message], snapshot: Store) -> Iterator[Commit]:

@@ -42,7 +42,7 @@ class CopartitionCheck:
     """Every task's sample, of keys and of ids. Throw it away after a failed commit."""
 
     def __init__(self, broker: Broker, topic: str, tasks: int) -> None:
-        self._topic = topic
+        self._topic, self._room = topic, broker.message_bytes([topic])
         self._reader = TopicReader(broker, [Partition(topic, number) for number in range(tasks)])
         self._assemblers = [ChunkAssembler() for _ in range(tasks)]
         self._samples = {option: [_NONE] * tasks for option in ("key", "id")}
@@ -62,7 +62,9 @@ class CopartitionCheck:
                 slot = self._writes[option, number] % _DELTAS
                 self._writes[option, number] += 1
                 value = (fresh if slot else self._samples[option][number]).astype("<i8").tobytes()
-                outgoing += split(Partition(self._topic, number), f"{option}/{slot}", value)
+                outgoing += split(
+                    Partition(self._topic, number), f"{option}/{slot}", value, self._room
+                )
         return outgoing
 
     def at_home(self, number: int, model: Model, keys: list[int]) -> list[int]:
@@ -80,7 +82,7 @@ class CopartitionCheck:
             return []
         self._unsent.remove(number)
         counts = msgspec.msgpack.encode(self._learned[number])
-        return split(Partition(self._topic, number), "learned", counts)
+        return split(Partition(self._topic, number), "learned", counts, self._room)
 
     def newly_at_home(self, number: int) -> list[int]:
         """Split keys whose models may have been held back while their home was in doubt."""

@@ -6,10 +6,9 @@ from itertools import groupby
 from operator import attrgetter
 
 from streamreg.brokers.protocol import Broker
-from streamreg.data.times import IN_UTC, Clock
 from streamreg.message import Message, Partition
 from streamreg.runtime.batch_size import MOST_BYTES, BatchSize
-from streamreg.runtime.partition_queue import LOOKAHEAD, PartitionQueue, interleave
+from streamreg.runtime.partition_queue import LOOKAHEAD, Dating, PartitionQueue, interleave
 
 _BACKLOG_BYTES = 100_000  # a poll this large is probably followed by another
 _BACKLOG_SECONDS = 0.005
@@ -23,15 +22,13 @@ class InputReader:
         self,
         broker: Broker,
         positions: Mapping[int, Mapping[Partition, int]],
-        time_field: str | None,
-        clock: Clock = IN_UTC,
+        dating: Dating | None,
         timer: Callable[[], float] = time.monotonic,
     ) -> None:
         self._broker = broker
-        self._time_field = time_field
+        self._dating = dating
         self._tasks = {
-            n: {p: PartitionQueue(at, clock) for p, at in own.items()}
-            for n, own in positions.items()
+            n: {p: PartitionQueue(at) for p, at in own.items()} for n, own in positions.items()
         }
         self._queues = {p: queue for own in self._tasks.values() for p, queue in own.items()}
         self._reader = broker.reader({p: queue.position for p, queue in self._queues.items()})
@@ -115,7 +112,7 @@ class InputReader:
             busy = [n for n, own in self._tasks.items() if any(q.messages for q in own.values())]
             before, share = room, -(-room // max(1, len(busy)))
             for number in busy:
-                taken = interleave([*self._tasks[number].values()], self._time_field, share)
+                taken = interleave([*self._tasks[number].values()], self._dating, share)
                 batches[number] += taken
                 room, size = room - len(taken), size + payload_bytes(taken)
             if room == before:

@@ -1,7 +1,7 @@
 """What a worker is asked to do, and how that divides into tasks."""
 
 from collections.abc import Mapping, MutableMapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from streamreg.brokers.protocol import Broker, Topic
@@ -10,6 +10,7 @@ from streamreg.errors import InputError, SettingsError, StateError
 from streamreg.message import Partition
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.task import Task
+from streamreg.runtime.registry import SchemaSource
 from streamreg.runtime.topics import Topics
 from streamreg.settings import Runtime, Settings
 from streamreg.state.file import read_state
@@ -26,6 +27,8 @@ class Job:
     skip_gaps: bool
     start_from: Path | None
     runtime: Runtime
+    schemas: SchemaSource = field(default_factory=SchemaSource)
+    start_at: float | None = None  # a time, or infinity for the latest offsets
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -61,6 +64,7 @@ class Job:
         else:
             self.first_task({})
         self.topics.create(broker, tasks)
+        self.topics.room(broker)
         return sources
 
     def tasks(

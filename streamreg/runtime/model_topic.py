@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from streamreg.brokers.protocol import Broker
+from streamreg.brokers.protocol import MESSAGE_BYTES, Broker
 from streamreg.message import Message, Outgoing, Partition
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.task import Task
@@ -82,10 +82,12 @@ class ModelFollower:
 class ModelPublisher:
     """Publishes one task's changed models. `pending` says whether there may be any."""
 
-    def __init__(self, topics: Topics, number: int, *, merged: bool) -> None:
-        self.pending, self._number = True, number
+    def __init__(
+        self, topics: Topics, number: int, room: int = MESSAGE_BYTES, *, merged: bool
+    ) -> None:
+        self.pending, self._number, self._room = True, number, room
         self._weights = None if merged else Partition(topics.weights, number)
-        self._writer = ChunkWriter(Partition(topics.models, number))
+        self._writer = ChunkWriter(Partition(topics.models, number), room)
         self._models_per_second = 1
         self._due = 0.0
 
@@ -110,7 +112,9 @@ class ModelPublisher:
             self._writer, task.model.publication(keys), Seal(sequence, time.time())
         )
         if self._weights:
-            messages += weights_messages([*map(task.model.weights, keys)], self._weights)
+            messages += weights_messages(
+                [*map(task.model.weights, keys)], self._weights, self._room
+            )
         size = sum(len(message.value or b"") for message in messages)
         seconds = max(size / _BYTES_PER_SECOND, (time.monotonic() - began) / _SHARE_OF_TIME)
         self._models_per_second = max(1, int(len(keys) / seconds))
@@ -120,7 +124,7 @@ class ModelPublisher:
 
 
 def merge_models(
-    follower: ModelFollower, head: ChangelogHead, topics: Topics
+    follower: ModelFollower, head: ChangelogHead, topics: Topics, room: int
 ) -> tuple[list[int], list[Outgoing]]:
     """The tasks' committed models as one weights message, if that has learned anything new.
 
@@ -133,4 +137,4 @@ def merge_models(
         return [], []
     head.merged_version = weights["version"]
     sequences = [seal.sequence if seal else -1 for seal in follower.seals]
-    return sequences, weights_messages([weights], Partition(topics.weights, 0))
+    return sequences, weights_messages([weights], Partition(topics.weights, 0), room)

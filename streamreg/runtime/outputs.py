@@ -9,55 +9,69 @@ from streamreg.data.column import name_of
 from streamreg.formats.encode import json_line, prediction_keys, prediction_lines, rejection_line
 from streamreg.message import Outgoing, Partition
 from streamreg.pipeline.results import Results
+from streamreg.runtime.chunks import value_bytes
 
 _REJECTED_BYTES = 64 << 10
-_BULKY = ("covariance", "feature_means", "std", "weights")
-_VALUE_BYTES = MESSAGE_BYTES - 10_000  # leaves room for the key
+_BULKY = ("covariance", "feature_means", "std", "weights", "importance")
 
 
 def predictions_of(results: Results) -> list[bytes]:
     return prediction_lines(results).splitlines()
 
 
-def rejections_of(results: Results) -> list[bytes]:
-    return [rejection_line(one, _REJECTED_BYTES) for one in results.rejections]
+def rejections_of(results: Results, room: int) -> list[bytes]:
+    cut = min(_REJECTED_BYTES, room // 8)  # JSON may spell a byte in six
+    return [rejection_line(one, cut) for one in results.rejections]
 
 
-def prediction_messages(results: Results, partition: Partition, rows: int) -> list[Outgoing]:
+def prediction_messages(
+    results: Results, partition: Partition, rows: int, room: int
+) -> list[Outgoing]:
     """A message holds up to `rows` predictions, and has a key only if `rows` is 1."""
     lines = predictions_of(results)
     if rows == 1:
         return addressed(partition, lines, prediction_keys(results))
     groups = (lines[start : start + rows] for start in range(0, len(lines), rows))
-    return addressed(partition, (value for group in groups for value in _joined(group)))
+    return addressed(partition, (value for group in groups for value in _joined(group, room)))
 
 
-def weights_messages(weights: Sequence[dict[str, Any]], partition: Partition) -> list[Outgoing]:
+def weights_messages(
+    weights: Sequence[dict[str, Any]], partition: Partition, room: int
+) -> list[Outgoing]:
     names = (name_of(one.get("key")) for one in weights)
     keys = (None if name is None else name.encode() for name in names)
-    return addressed(partition, map(weights_line, weights), keys)
+    return addressed(partition, (weights_line(one, room) for one in weights), keys)
 
 
-def weights_line(weights: dict[str, Any]) -> bytes:
+def weights_line(weights: dict[str, Any], room: int = MESSAGE_BYTES) -> bytes:
     """The message, less its largest fields if they can't fit. It then lists them as `omitted`."""
-    while len(line := json_line(weights)) > _VALUE_BYTES:
+    while len(line := json_line(weights)) > value_bytes(room):
         largest = next(name for name in _BULKY if name in weights)
         kept = {name: value for name, value in weights.items() if name != largest}
         weights = kept | {"omitted": [*weights.get("omitted", ()), largest]}
     return line
 
 
+def status_line(status: dict[str, Any], room: int) -> bytes:
+    """The message, less what only the plots need if it can't fit."""
+    for name, nothing in ("samples", {}), ("confusions", []), ("fields", {}):
+        if len(json_line(status)) > value_bytes(room) and name in status["summary"]:
+            status = status | {"summary": status["summary"] | {name: nothing}}
+    return json_line(status)
+
+
 def addressed(
     partition: Partition, values: Iterable[bytes], keys: Iterable[bytes | None] = repeat(None)
 ) -> list[Outgoing]:
-    fields = zip(repeat(partition.topic), values, keys, repeat(partition.number), repeat(None))
+    topic, number = map(repeat, partition)
+    fields = zip(topic, values, keys, number, repeat(None), repeat(()), strict=False)
     # Outgoing(...) would run Python code for each one.
     return list(map(tuple.__new__, repeat(Outgoing), fields))
 
 
-def _joined(lines: list[bytes]) -> Iterator[bytes]:
-    if len(value := b"\n".join(lines)) <= _VALUE_BYTES or len(lines) == 1:
+def _joined(lines: list[bytes], room: int) -> Iterator[bytes]:
+    if len(value := b"\n".join(lines)) <= value_bytes(room) or len(lines) == 1:
         yield value
     else:
-        yield from _joined(lines[: len(lines) // 2])
-        yield from _joined(lines[len(lines) // 2 :])
+        yield from _joined(lines[: len(lines) // 2], room)
+        yield from _joined(lines[len(lines) // 2 :], room)

@@ -5,25 +5,24 @@ time if the task has one, else by the broker's timestamp; on a tie, the partitio
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 
 import numpy as np
 
 from streamreg.compiled import Floats
-from streamreg.data.times import IN_UTC, Clock
-from streamreg.formats.messages import event_times
 from streamreg.message import Message
 
 # A message is due no later than these many after it, so one dated 2099 holds up nothing.
 LOOKAHEAD = 8
 
+Dating = Callable[[Sequence[Message]], Floats]  # each message's event time, or NaN
+
 
 class PartitionQueue:
     """The messages of one partition that are fetched and not yet taken."""
 
-    def __init__(self, position: int, clock: Clock = IN_UTC) -> None:
-        self._clock = clock
+    def __init__(self, position: int) -> None:
         self.messages: list[Message] = []
         self.fetched = position  # the offset after them
         self.end = position  # of the partition's committed messages, when last asked
@@ -44,17 +43,17 @@ class PartitionQueue:
         self._stamps, self._times = self._stamps[count:], self._times[count:]
         return taken
 
-    def read_times(self, field: str | None) -> bool:
+    def read_times(self, dating: Dating | None) -> bool:
         """Date the new messages, and say whether this partition carries event times."""
         fresh = self.messages[len(self._stamps) :]
         if fresh:
             stamps = np.fromiter(map(attrgetter("timestamp"), fresh), float, len(fresh))
             self._stamps = np.append(self._stamps, stamps)
-        if fresh and field:
-            times = event_times(fresh, field, self._clock)
+        if fresh and dating:
+            times = dating(fresh)
             self._times = np.append(self._times, times)
             self._undated = self._undated + len(fresh) if np.isnan(times).all() else 0
-        return bool(field) and self._undated <= LOOKAHEAD
+        return bool(dating) and self._undated <= LOOKAHEAD
 
     def due(self, by_event_time: bool) -> Floats:
         """When each message that can be placed by now is due. The times never fall."""
@@ -72,11 +71,11 @@ class PartitionQueue:
 
 
 def interleave(
-    queues: Sequence[PartitionQueue], time_field: str | None, limit: int
+    queues: Sequence[PartitionQueue], dating: Dating | None, limit: int
 ) -> list[Message]:
     """Take up to `limit` messages, stopping where one that is yet to be fetched could be next."""
     # Two clocks can't be compared, so one partition without event times decides for all.
-    dated = [queue.read_times(time_field) for queue in queues]
+    dated = [queue.read_times(dating) for queue in queues]
     dues = [queue.due(all(dated)) for queue in queues]
     sources = np.repeat(np.arange(len(queues)), [len(due) for due in dues])
     sources = sources[np.argsort(np.concatenate(dues), kind="stable")][:limit]

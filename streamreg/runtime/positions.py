@@ -5,16 +5,20 @@ it was taken from: one that is deleted and made again has another id.
 """
 
 import logging
+import math
+import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 from streamreg.brokers.protocol import Broker, OffsetGone, Topic
-from streamreg.errors import StateError
-from streamreg.formats.messages import decode
+from streamreg.data.times import Clock
+from streamreg.errors import SettingsError, StateError
+from streamreg.formats.messages import PLAIN, decode
 from streamreg.message import Partition
 from streamreg.runtime.changelog import Changelog
 from streamreg.runtime.job import Job
 from streamreg.runtime.topics import Heartbeat, read_all
+from streamreg.settings import duration
 from streamreg.state import offsets
 from streamreg.state.offsets import LastRead
 
@@ -52,6 +56,28 @@ def skip_gap(job: Job, changelog: Changelog, gone: OffsetGone) -> None:
     changelog.positions[gone.partition] = gone.start
 
 
+def parse_start(text: str | None, timezone: str | None) -> float | None:
+    """`--from` as seconds since the epoch."""
+    if text in (None, "earliest", "latest"):
+        return math.inf if text == "latest" else None
+    with suppress(SettingsError):
+        return time.time() - duration("from", str(text))
+    if math.isnan(seconds := Clock(None, timezone).read_one(text)):
+        raise SettingsError(
+            f"--from is latest, a time such as 2026-01-31T09:30, or an age such as 6h: not {text!r}"
+        )
+    return seconds
+
+
+def at_time(
+    broker: Broker, partitions: Sequence[Partition], seconds: float
+) -> dict[Partition, int]:
+    """By the broker's timestamps."""
+    if seconds == math.inf:
+        return {p: end for p, (_, end) in broker.bounds(partitions, committed=True).items()}
+    return dict(broker.offsets_at(partitions, math.ceil(1000 * seconds)))
+
+
 def after_recording(
     broker: Broker, job: Job, recorded: Mapping[Partition, LastRead], heartbeat: Heartbeat
 ) -> dict[Partition, int]:
@@ -60,7 +86,7 @@ def after_recording(
     for name, topic in broker.describe(job.sources).items():
         own = {p: last for p, last in recorded.items() if p.topic == name}
         if all(
-            p.number < topic.partitions and _may_hold(broker, p, last, heartbeat)
+            p.number < topic.partitions and _may_hold(broker, job, p, last, heartbeat)
             for p, last in own.items()
         ):
             positions |= {p: last.offset + 1 for p, last in own.items()}
@@ -69,7 +95,9 @@ def after_recording(
     return positions
 
 
-def _may_hold(broker: Broker, partition: Partition, last: LastRead, heartbeat: Heartbeat) -> bool:
+def _may_hold(
+    broker: Broker, job: Job, partition: Partition, last: LastRead, heartbeat: Heartbeat
+) -> bool:
     """Whether the record is in its place, or else retention or compaction has removed it."""
     if last.offset >= broker.bounds([partition])[partition].end:
         return False
@@ -77,7 +105,8 @@ def _may_hold(broker: Broker, partition: Partition, last: LastRead, heartbeat: H
         message = next(messages, None)
     if message is None or message.offset > last.offset:
         return True
-    rows = [batch[row : row + 1] for batch in decode([message]) for row in range(batch.size)]
+    batches = decode([message], (), PLAIN, job.schemas.needed([message], {}, keys=False))
+    rows = [batch[row : row + 1] for batch in batches for row in range(batch.size)]
     if not rows[last.row - 1 :] or offsets.last_in(rows[last.row - 1])[partition] != last:
         return False
     if last.row < len(rows):

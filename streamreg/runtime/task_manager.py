@@ -5,7 +5,6 @@ from collections.abc import Collection
 from contextlib import closing, suppress
 
 from streamreg.brokers.protocol import Broker, BrokerError, OffsetGone, Unavailable
-from streamreg.data.times import Clock
 from streamreg.message import Message, Partition
 from streamreg.runtime import positions
 from streamreg.runtime.active_task import ActiveTask
@@ -127,7 +126,7 @@ class TaskManager:
             self.copartition = CopartitionCheck(
                 self._broker, self._job.topics.claims, len(self.partitions)
             )
-        return InputReader(self._broker, starts, settings.time, Clock.of(settings))
+        return InputReader(self._broker, starts, self._job.schemas.dating(settings))
 
     def _close_input(self) -> None:
         if self._input:

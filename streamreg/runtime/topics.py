@@ -11,6 +11,7 @@ from streamreg.message import Message, Partition
 _COMPACTED = ("models", "claims", "state")
 _POLL_SECONDS = 0.1
 _POLL_MESSAGES = 2000
+_LEAST_ROOM = 16_000
 
 # Called between the polls of a long read, which it may end by raising.
 Heartbeat = Callable[[], object]
@@ -39,6 +40,13 @@ class Topics(NamedTuple):
                     f"{topic} needs {tasks} partitions, one for each task, and has {counts[topic]}"
                 )
             broker.create(topic, tasks, compacted=suffix in _COMPACTED)
+
+    def room(self, broker: Broker) -> int:
+        """The most bytes that a message may have in all of them."""
+        for topic in (made := broker.describe(self)):
+            if broker.message_bytes([topic]) < _LEAST_ROOM:
+                raise BrokerError(f"raise the max.message.bytes of {topic} to 16,384 or more")
+        return broker.message_bytes(made)
 
 
 def count_tasks(broker: Broker, name: str) -> int:

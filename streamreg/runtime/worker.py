@@ -21,6 +21,8 @@ from streamreg.fork import require_polars_threads
 from streamreg.message import Message, Partition
 from streamreg.runtime.active_task import ActiveTask
 from streamreg.runtime.job import Job
+from streamreg.runtime.positions import parse_start
+from streamreg.runtime.registry import RegistryDown, SchemaSource
 from streamreg.runtime.status import Status, StatusTracker
 from streamreg.runtime.task_manager import TaskManager
 from streamreg.runtime.topics import read_all
@@ -58,6 +60,8 @@ class Worker:
         skip_gaps: bool = False,
         start_from: str | PathLike[str] | None = None,
         runtime: Runtime | None = None,
+        schemas: SchemaSource | None = None,
+        start_at: str | None = None,
     ) -> None:
         self._broker = broker
         self._job = Job(
@@ -70,6 +74,8 @@ class Worker:
             skip_gaps=skip_gaps,
             start_from=Path(start_from) if start_from else None,
             runtime=runtime or Runtime(),
+            schemas=schemas or SchemaSource(),
+            start_at=parse_start(start_at, settings.timezone if settings else None),
         )
         self._tracker = StatusTracker()
         self._stop: threading.Event
@@ -130,7 +136,8 @@ class Worker:
             except (Fenced, _Stopped) as error:
                 log.info("letting go: %s", error)
             except Unavailable as error:
-                self._tracker.enter("outage", f"the broker: {error}")
+                service = "schema registry" if isinstance(error, RegistryDown) else "broker"
+                self._tracker.enter("outage", f"the {service}: {error}")
             finally:
                 self._manager.keep(())  # rule 3
             self._stop.wait(self._pause)

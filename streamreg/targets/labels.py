@@ -15,7 +15,7 @@ from streamreg.data.column import Column
 NONE, ZERO, ONE, MINUS_ONE, WHOLE, NUMBER, ANSWER, QUANTITY, WORD = range(9)
 KINDS = WORD + 1
 NUMBERS: tuple[int, ...] = ZERO, ONE, MINUS_ONE, WHOLE, NUMBER
-_CLASS_SHIFT = 8  # a label's code has its kind, and above that 1 + the number of its class
+CLASS_SHIFT = 8  # a label's code has its kind, and above that 1 + the number of its class
 
 _QUANTITY = r"^\W{0,2}[0-9][0-9.,]*([.,][0-9]+ ?|\s)[^\s0-9]{1,3}$"
 _ANSWERS = {"yes": 1.0, "y": 1.0, "t": 1.0, "no": 0.0, "n": 0.0, "f": 0.0}
@@ -38,17 +38,23 @@ def read_labels(
     return kinds, np.column_stack([numbers for _, numbers in read])
 
 
+def opposite(label: str) -> str | None:
+    """Of a yes or a no."""
+    pairs = ("false", "true"), ("no", "yes"), ("0", "1")
+    return next((pair[pair[0] == label.lower()] for pair in pairs if label.lower() in pair), None)
+
+
 def kind_of(codes: Ints) -> Ints:
-    return codes & ((1 << _CLASS_SHIFT) - 1)
+    return codes & ((1 << CLASS_SHIFT) - 1)
 
 
 def class_of(codes: Ints) -> Ints:
     """−1 for a label that has none."""
-    return (codes >> _CLASS_SHIFT) - 1
+    return (codes >> CLASS_SHIFT) - 1
 
 
 def coded(kinds: Ints, classes: Ints) -> Ints:
-    return kinds | (classes + 1) << _CLASS_SHIFT
+    return kinds | (classes + 1) << CLASS_SHIFT
 
 
 def read_column(column: Column) -> tuple[Ints, Floats]:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import logging
+import os
 import re
 import socket
 import threading
@@ -27,12 +28,42 @@ _HEADERS = [
 ]
 
 
+class Listener:
+    """A socket that listens at `[HOST:]PORT`, where port 0 is any free one."""
+
+    def __init__(self, address: str) -> None:
+        if not (match := _ADDRESS.fullmatch(address)) or int(match["port"]) > 65535:
+            raise SettingsError(f"{address!r} is no place to listen: give PORT or HOST:PORT")
+        self._host = host = match["six"] or match["name"] or "127.0.0.1"
+        family = socket.AF_INET6 if match["six"] else socket.AF_INET
+        try:
+            self.socket = socket.create_server((host, int(match["port"])), family=family)
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise SettingsError(
+                f"cannot listen at {address}: {cause}; choose another address"
+            ) from None
+        bound, self.port = self.socket.getsockname()[:2]
+        self.is_private = _is_loopback(bound)
+        self.url = f"http://{f'[{host}]' if match['six'] else host}:{self.port}/"
+
+    def answers_to(self, host_header: str) -> bool:
+        """A web site can point a name of its own at loopback, and then read what answers there."""
+        match = _HOST_HEADER.fullmatch(host_header.lower())
+        host = (match["six"] or match["name"]) if match else ""
+        return (
+            not self.is_private or host in (self._host.lower(), "localhost") or _is_loopback(host)
+        )
+
+
 class _Server(ThreadingMixIn, WSGIServer):
     daemon_threads = True
 
-    def __init__(self, host: str, port: int) -> None:
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        super().__init__((host, port), _Handler)
+    def __init__(self, listener: Listener) -> None:
+        super().__init__(listener.socket.getsockname()[:2], _Handler, bind_and_activate=False)
+        self.socket.close()
+        self.socket, self.server_name, self.server_port = listener.socket, "", listener.port
+        self.setup_environ()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         log.debug("a connection failed", exc_info=True)  # such as one that sent nothing
@@ -47,22 +78,13 @@ class _Handler(WSGIRequestHandler):
 
 @contextmanager
 def serving(application: WSGIApplication, address: str) -> Iterator[str]:
-    """Listens at `[HOST:]PORT`, where port 0 is any free one, and yields the URL."""
-    if not (match := _ADDRESS.fullmatch(address)) or int(match["port"]) > 65535:
-        raise SettingsError(f"{address!r} is no place to listen: give PORT or HOST:PORT")
-    host = match["six"] or match["name"] or "127.0.0.1"
-    try:
-        server = _Server(host, int(match["port"]))
-    except OSError as error:
-        raise SettingsError(
-            f"cannot listen at {address}: {error.strerror}; choose another address"
-        ) from None
-    with server:
-        private = _is_loopback(str(server.server_address[0]))
-        server.set_app(_guarded(application, host.lower() if private else None))
+    """Yields the URL."""
+    listener = Listener(address)
+    with _Server(listener) as server:
+        server.set_app(_guarded(application, listener))
         threading.Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
         try:
-            yield f"http://{f'[{host}]' if match['six'] else host}:{server.server_port}/"
+            yield listener.url
         finally:
             server.shutdown()
 
@@ -75,12 +97,9 @@ def respond(
     return [body]
 
 
-def _guarded(application: WSGIApplication, private_host: str | None) -> WSGIApplication:
+def _guarded(application: WSGIApplication, listener: Listener) -> WSGIApplication:
     def guarded(request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
-        match = _HOST_HEADER.fullmatch(request.get("HTTP_HOST", "localhost").lower())
-        host = (match["six"] or match["name"]) if match else ""
-        # A web site can point a name of its own at loopback, and then read what answers there.
-        if private_host and host not in (private_host, "localhost") and not _is_loopback(host):
+        if not listener.answers_to(request.get("HTTP_HOST", "localhost")):
             return respond(start, HTTPStatus.FORBIDDEN, b"ask for this page as localhost\n")
         if request["REQUEST_METHOD"] != "GET":
             return respond(start, HTTPStatus.METHOD_NOT_ALLOWED, b"this server is read-only\n")

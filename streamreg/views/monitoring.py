@@ -25,9 +25,11 @@ _COUNTERS = {
     "learned": "Samples learned.",
     "rejected": "Records rejected.",
     "tombstones": "Tombstones skipped.",
+    "deletes": "Deletes of rows, skipped.",
     "expired": "Records whose label never came.",
     "replaced": "Waiting records replaced by newer features.",
     "labels_repeated": "Labels that came again.",
+    "labels_corrected": "Labels that came again with another value.",
     "labels_too_late": "Labels that came after their record had expired.",
     "labels_expired": "Labels whose features never came.",
 }

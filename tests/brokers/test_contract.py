@@ -10,7 +10,15 @@ import pytest
 from streamreg.brokers import partitions_of
 from streamreg.brokers.protocol import MESSAGE_BYTES, BrokerError, OffsetGone
 from streamreg.message import Message, Outgoing, Partition
-from tests.support.broker_tools import numbered, read_all, read_to, send, values
+from tests.support.broker_tools import (
+    eventually,
+    numbered,
+    read_all,
+    read_to,
+    send,
+    values,
+    writing,
+)
 
 
 def test_a_topic_is_created_once_and_keeps_its_partitions(broker, topic):
@@ -169,3 +177,23 @@ def test_a_position_past_the_end_is_reported_and_never_reset(broker, topic):
         for _ in range(2):
             with pytest.raises(OffsetGone, match=r"is 9, but the topic now holds offsets 0 to 3"):
                 reader.poll(5, 10)
+
+
+def test_headers_come_back_as_they_were_sent(broker, topic):
+    headers = [(), (("a", b"1"), ("a", b""), ("é", b"\xff")), ()]
+    broker.create(topic)
+    send(broker, [Outgoing(topic, b"v", headers=own) for own in headers])
+    assert [message.headers for message in read_all(broker, topic)] == headers
+
+
+def test_a_group_counts_its_members_and_can_be_deleted_with_its_topic(broker, topic):
+    broker.create(topic)
+    assert broker.members(topic) == 0
+    with writing(broker, topic) as writer:
+        writer.commit([Outgoing(topic, b"v")], {})
+        assert broker.members(topic) == 1
+    eventually(lambda: broker.members(topic) == 0)
+    for _ in range(2):
+        broker.delete_group(topic)
+        broker.delete(topic)
+        eventually(lambda: not broker.describe([topic]))

@@ -43,7 +43,7 @@ class Log:
             Message(*INPUT, at, 0, None, encoded(r)) for at, r in enumerate(records, self._read)
         ]
         self._read += len(batch)
-        self.state.process(batch, ())
+        self.state.process(batch, (), {})
         entry = JournalEntry((), batch, self.state.task.model.take_unpublished(publish))
         saved = self.state.save(entry, {INPUT: self._read}, checkpoint=checkpoint)
         self.messages += [Message(*PLACE, 0, 0, chunk.key, chunk.value) for chunk in saved]

@@ -30,7 +30,7 @@ def test_a_value_far_larger_than_a_message_comes_back_whole():
 
 @pytest.mark.parametrize("seed", range(30))
 def test_whatever_compaction_drops_the_latest_values_remain_and_nothing_else(monkeypatch, seed):
-    monkeypatch.setattr(chunks, "CHUNK_BYTES", 20)
+    monkeypatch.setattr(chunks, "value_bytes", lambda _: 20)
     draw, writer, sent, truth = random.Random(seed), chunks.ChunkWriter(PLACE), [], {}
     for _ in range(40):
         name = draw.choice("abc")
@@ -52,7 +52,7 @@ def test_whatever_compaction_drops_the_latest_values_remain_and_nothing_else(mon
 
 
 def test_a_flipped_bit_or_a_missing_chunk_is_not_hidden_by_an_older_value(monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK_BYTES", 20)
+    monkeypatch.setattr(chunks, "value_bytes", lambda _: 20)
     old, new = (as_read(chunks.split(PLACE, "a", random.Random(s).randbytes(50))) for s in (0, 1))
     flipped = new[-1]._replace(value=new[-1].value[:-1] + bytes([new[-1].value[-1] ^ 1]))
     for damaged in [*new[:-1], flipped], new[1:], new[:-1]:

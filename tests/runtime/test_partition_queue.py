@@ -5,6 +5,12 @@ import pytest
 
 from streamreg.message import Message
 from streamreg.runtime.partition_queue import LOOKAHEAD, PartitionQueue, interleave
+from streamreg.runtime.registry import SchemaSource
+from streamreg.settings import Settings
+
+
+def dating(field):
+    return SchemaSource().dating(Settings.of(target="y", time=field))
 
 
 def partition(topic, times, stamps=None):
@@ -23,7 +29,7 @@ def merged(partitions, field="t", seed=0):
         queue, messages = draw.choice(list(zip(queues, partitions, strict=True)))
         fetched = messages[queue.fetched : queue.fetched + draw.randrange(30)]
         queue.messages, queue.fetched = queue.messages + fetched, queue.fetched + len(fetched)
-        taken += interleave(queues, field, draw.randrange(1, 50))
+        taken += interleave(queues, dating(field), draw.randrange(1, 50))
         if len(taken) == sum(map(len, partitions)):
             return taken
     raise AssertionError("the merge is stuck")
@@ -58,7 +64,7 @@ def test_without_event_times_on_every_partition_the_brokers_timestamps_decide(fi
 def test_only_a_partition_with_committed_messages_left_is_waited_for():
     busy, quiet = PartitionQueue(0), PartitionQueue(0)
     busy.messages, busy.fetched, busy.end, quiet.end = partition("a", range(5)), 5, 4, 1
-    assert interleave([busy, quiet], "t", 100) == []
+    assert interleave([busy, quiet], dating("t"), 100) == []
     quiet.fetched = 1  # it was only a marker
-    assert [m.offset for m in interleave([busy, quiet], "t", 100)] == [0, 1, 2, 3]
+    assert [m.offset for m in interleave([busy, quiet], dating("t"), 100)] == [0, 1, 2, 3]
     assert busy.position == 4

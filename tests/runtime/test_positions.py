@@ -1,4 +1,5 @@
 import json
+import time
 from contextlib import closing
 
 import pytest
@@ -6,11 +7,12 @@ import pytest
 from streamreg.errors import StateError
 from streamreg.formats import recording
 from streamreg.history.verify import Unverifiable, verify
+from streamreg.message import Outgoing
 from streamreg.offline.replay import replay
 from streamreg.runtime.worker import Worker
 from streamreg.subscriber import follow
-from tests.support.broker_tools import eventually
-from tests.support.pipeline import linear
+from tests.support.broker_tools import eventually, send
+from tests.support.pipeline import encoded, linear
 from tests.support.workers import (
     bayes,
     delete_topic,
@@ -90,3 +92,22 @@ def test_what_expired_after_the_recording_is_a_gap(broker, broker_options, tmp_p
     with pytest.raises(StateError, match="offsets 100 to 129 were removed"):
         work(broker, "in", None, start_from=state)
     assert work(broker, "in", None, start_from=state, skip_gaps=True)["learned"] == 170
+
+
+@pytest.mark.parametrize(
+    ("start", "first"),
+    [("latest", 30), ("earliest", 0), ("15m", 16), ("2001-01-01", 0), ("2099-01-01", 30)],
+)
+def test_a_new_job_begins_at_a_time_and_an_old_one_goes_on(broker, topic, start, first):
+    now, records = int(1000 * time.time()), linear(40)
+    stamps = [now - 60_000 * (30 - n) - 30_000 for n in range(30)]
+    broker.create(topic)
+    send(
+        broker,
+        [Outgoing(topic, encoded(r), timestamp=t) for r, t in zip(records, stamps, strict=False)],
+    )
+    work(broker, topic, bayes(), start_at=start)
+    put(broker, topic, records[30:])
+    work(broker, topic, bayes(), start_at=start)
+    assert [p["offset"] for p in published(broker, f"{topic}-w.predictions")] == [*range(first, 40)]
+    assert verify(broker, f"{topic}-w").predictions == 40 - first

@@ -14,8 +14,8 @@ from streamreg.message import Outgoing
 PATIENCE = 60
 
 
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
+def eventually(condition, patience=PATIENCE):
+    deadline = time.monotonic() + patience
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never came true"
         time.sleep(0.01)

@@ -49,7 +49,8 @@ class KafkaServer:
 
     `tls_address` wants client.pem and client.key, from `folder`. `sasl_address` takes PLAIN or
     SCRAM over TLS, from alice, who may do anything, or guest, who has no permissions.
-    Both show a certificate for 127.0.0.1 that ca.pem signed.
+    Both show a certificate for 127.0.0.1 that ca.pem signed. That listener also takes unsigned
+    OAuth tokens and MSK's IAM, and topics are under the policies in kafka/plugins/Managed.java.
     """
 
     def __init__(self, *, secured=False):
@@ -57,7 +58,7 @@ class KafkaServer:
         self._process = None
 
     def __enter__(self):
-        _require("java")
+        require("java")
         self._jars = _jars()
         with ExitStack() as stack:
             self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kafka-")))
@@ -107,7 +108,7 @@ class KafkaServer:
     def _java(self, *arguments):
         # A short-lived broker beside the tests: a small heap, and only the quick compiler.
         options = ["-Xms128m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
-        return ["java", *options, "-cp", str(self._jars / "*"), *arguments]
+        return ["java", *options, "-cp", f"{self._jars / '*'}:plugins", *arguments]
 
     def _run(self, *command):
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
@@ -132,7 +133,7 @@ class KafkaServer:
         self._run(*self._java("kafka.tools.StorageTool", "format", *arguments))
 
     def _secure(self):
-        _require("openssl")
+        require("openssl")
         request = "openssl req -x509 -days 2 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1"
         signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE"
         for name, options in {
@@ -144,6 +145,9 @@ class KafkaServer:
             self._run(*f"{request} {files} {options}".split())
         parts = [(self.folder / name).read_text() for name in ("server.key", "server.pem")]
         (self.folder / "keystore.pem").write_text("".join(parts))
+        require("javac")
+        plugins = POM.with_name("plugins") / "Managed.java"
+        self._run("javac", "-proc:none", "-cp", str(self._jars / "*"), "-d", "plugins", plugins)
         security = "org.apache.kafka.common.security"
         scram = f"{security}.scram.ScramLoginModule required;"
         return {
@@ -152,7 +156,13 @@ class KafkaServer:
             "ssl.truststore.type": "PEM",
             "ssl.truststore.location": "ca.pem",
             "listener.name.ssl.ssl.client.auth": "required",
-            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER,AWS_MSK_IAM",
+            "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": (
+                f"{security}.oauthbearer.OAuthBearerLoginModule required"
+                ' unsecuredLoginStringClaim_sub="alice";'
+            ),
+            "listener.name.sasl_ssl.aws_msk_iam.sasl.jaas.config": "Managed$Iam required;",
+            "create.topic.policy.class.name": "Managed$Policy",
             "listener.name.sasl_ssl.plain.sasl.jaas.config": (
                 f"{security}.plain.PlainLoginModule required"
                 f' user_alice="{PASSWORD}" user_guest="{PASSWORD}";'
@@ -172,7 +182,7 @@ def free_addresses(count):
         return [f"127.0.0.1:{held.getsockname()[1]}" for held in sockets]
 
 
-def _require(program):
+def require(program):
     if not shutil.which(program):
         pytest.skip(f"starting Kafka needs {program} on the PATH (Java 17, Maven and OpenSSL 3)")
 
@@ -180,7 +190,7 @@ def _require(program):
 def _jars():
     jars = CACHE / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
     if not jars.exists():
-        _require("mvn")
+        require("mvn")
         CACHE.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
             shutil.copy(POM, scratch)

@@ -58,19 +58,23 @@ def published(task, limit=None):
 
 def run(records, batch=1000, restore_at=(), labels=(), incremental=False, **options):
     """Records are dicts, bytes or None. `labels` are the places of those on a labels topic."""
-    (settings, runtime), store = configure_job(**{"target": "y", **options}), {}
-    result = Result(Task(settings, store, runtime))
     sent = [
         Message("labels" if i in labels else "in", 0, i, 0, None, encoded(record))
         for i, record in enumerate(records)
     ]
+    return run_messages(sent, None, batch, restore_at, incremental, **options)
+
+
+def run_messages(sent, schemas=None, batch=1000, restore_at=(), incremental=False, **options):
+    (settings, runtime), store = configure_job(**{"target": "y", **options}), {}
+    result = Result(Task(settings, store, runtime))
     cuts = sorted({*range(0, len(sent), batch), *restore_at, len(sent)})
     for start, stop in pairwise(cuts):
         if start in restore_at:
             result.task.checkpoint(incremental)
             result.task = Task(settings, store := dict(store), runtime)
         for decoded in messages.decode(
-            sent[start:stop], ["labels"], result.task.model.schema.wants
+            sent[start:stop], ["labels"], messages.Decoding.of(result.task.model.schema), schemas
         ):
             outcome = result.task.process(decoded)
             result.lines += encode.prediction_lines(outcome)

@@ -8,9 +8,10 @@ from sqlite3 import Connection
 
 from streamreg.brokers.embedded import log
 from streamreg.brokers.embedded.database import Database
-from streamreg.brokers.embedded.group import EmbeddedMembership
+from streamreg.brokers.embedded.group import EmbeddedMembership, count_members, delete_group
 from streamreg.brokers.properties import COMPACTED_TOPIC, SESSION_TIMEOUT_MS, integer
 from streamreg.brokers.protocol import (
+    MESSAGE_BYTES,
     Bounds,
     BrokerError,
     Membership,
@@ -96,6 +97,23 @@ class EmbeddedBroker:
         with self._database.transaction() as db:
             logs = {partition: log.find(db, partition) for partition in partitions}
         return {partition: Bounds(found.start, found.end) for partition, found in logs.items()}
+
+    def offsets_at(self, partitions: Collection[Partition], time: int) -> Mapping[Partition, int]:
+        with self._database.transaction() as db:
+            return {partition: log.offset_at(db, partition, time) for partition in partitions}
+
+    def message_bytes(self, topics: Collection[str]) -> int:
+        return MESSAGE_BYTES
+
+    def members(self, group: str) -> int:
+        return count_members(self._database, group)
+
+    def delete(self, topic: str) -> None:
+        with self._database.transaction(write=True) as db:
+            log.delete(db, topic)
+
+    def delete_group(self, group: str) -> None:
+        delete_group(self._database, group)
 
     def sender(self) -> Sender:
         return EmbeddedSender(self._database, Router(self))

@@ -10,7 +10,7 @@ from pathlib import Path
 from streamreg.brokers.protocol import BrokerError, Unavailable
 
 APPLICATION_ID = int.from_bytes(b"SREG")
-FORMAT = 1
+FORMAT = 2  # a file of format 1 becomes one of 2 with its first message that has headers
 LOCK_SECONDS = 10.0
 
 SCHEMA = f"""

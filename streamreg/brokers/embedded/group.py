@@ -41,6 +41,27 @@ def assign_tasks(tasks: int, owners: Mapping[int, str], members: list[str]) -> d
         load.update({idlest: 1, busiest: -1})
 
 
+def count_members(database: Database, group: str) -> int:
+    """A frozen one counts, since it may thaw."""
+    with database.transaction() as db:
+        members = db.execute("SELECT id FROM members WHERE team = ?", (group,)).fetchall()
+    return sum(
+        _seconds_since_heartbeat(_file(database, member)) is not None for (member,) in members
+    )
+
+
+def delete_group(database: Database, group: str) -> None:
+    with database.transaction(write=True) as db:
+        for (member,) in db.execute("SELECT id FROM members WHERE team = ?", (group,)).fetchall():
+            _file(database, member).unlink(missing_ok=True)
+        for table in "members", "positions", "tasks":
+            db.execute(f"DELETE FROM {table} WHERE team = ?", (group,))
+
+
+def _file(database: Database, member: str) -> Path:
+    return Path(f"{database.path}.member-{uuid.UUID(member).hex}")
+
+
 class EmbeddedMembership:
     def __init__(
         self, database: Database, router: Router, group: str, tasks: int, timeout_ms: int
@@ -50,7 +71,7 @@ class EmbeddedMembership:
         self._owned: frozenset[int] = frozenset()
         self._next_review = 0.0
         with database.errors():
-            self._session = Session(self._file(self._id), timeout_ms / 1000)
+            self._session = Session(_file(database, self._id), timeout_ms / 1000)
         try:
             with database.transaction(write=True) as db:
                 db.execute("INSERT INTO members VALUES (?, ?, ?)", (self._id, group, timeout_ms))
@@ -84,9 +105,6 @@ class EmbeddedMembership:
         """Leaving is the same as dying, so it needs no write, which a full disk could refuse."""
         self._session.close()
 
-    def _file(self, member: str) -> Path:
-        return Path(f"{self._database.path}.member-{uuid.UUID(member).hex}")
-
     def _owners(self, db: Connection) -> dict[int, str]:
         return dict(db.execute("SELECT task, owner FROM tasks WHERE team = ?", (self._group,)))
 
@@ -96,7 +114,8 @@ class EmbeddedMembership:
         for member, timeout_ms in db.execute(
             "SELECT id, timeout_ms FROM members WHERE team = ? ORDER BY rowid", (self._group,)
         ).fetchall():
-            seconds = 0.0 if member == self._id else _seconds_since_heartbeat(self._file(member))
+            file = _file(self._database, member)
+            seconds = 0.0 if member == self._id else _seconds_since_heartbeat(file)
             if seconds is None:
                 dead.append(member)
             elif seconds * 1000 < timeout_ms:
@@ -109,7 +128,7 @@ class EmbeddedMembership:
         live, dead = self._members(db)
         for member in dead:
             db.execute("DELETE FROM members WHERE id = ?", (member,))
-            self._file(member).unlink(missing_ok=True)
+            _file(self._database, member).unlink(missing_ok=True)
         owners = assign_tasks(self._tasks, self._owners(db), live)
         db.executemany(
             "INSERT INTO tasks VALUES (?, ?, ?, 0) ON CONFLICT (team, task) DO UPDATE"
@@ -133,10 +152,10 @@ class EmbeddedWriter:
         self._spent = True
         routed = self._router.route(messages)
         with self._database.transaction(write=True) as db:
-            (epoch,) = db.execute(
+            epoch = db.execute(
                 "SELECT epoch FROM tasks WHERE team = ? AND task = ?", (self._group, self._task)
             ).fetchone()
-            if epoch != self._epoch:
+            if epoch != (self._epoch,):
                 raise Fenced(f"task {self._task} of {self._group!r} has passed to another worker")
             for partition, position in positions.items():
                 db.execute(

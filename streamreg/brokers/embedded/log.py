@@ -8,16 +8,24 @@ from typing import NamedTuple
 
 import msgspec
 
-from streamreg.brokers.embedded.database import now_ms
+from streamreg.brokers.embedded.database import FORMAT, now_ms
 from streamreg.brokers.protocol import BrokerError, Topic
 from streamreg.brokers.topics import Routed, check_exists
-from streamreg.message import Message, Outgoing, Partition
+from streamreg.message import Headers, Message, Outgoing, Partition
 
 BATCH_BYTES = 128 << 10
 MESSAGE_OVERHEAD = 12  # a timestamp and two lengths
 POSITION_MS = 30 * 86_400_000  # how long a group that commits nothing still holds its input
 
-_body = msgspec.msgpack.Decoder(tuple[list[int], list[bytes | None], list[bytes | None]])
+
+class _Body(msgspec.Struct, array_like=True):
+    times: list[int]
+    keys: list[bytes | None]
+    values: list[bytes | None]
+    headers: list[Headers] = []  # left out if no message has any
+
+
+_body = msgspec.msgpack.Decoder(_Body)
 
 
 class Log(NamedTuple):
@@ -71,11 +79,10 @@ def read(db: Connection, partition: Partition, log: Log, position: int, want: in
                 f"{partition.topic}[{partition.number}] is damaged before offset {end}:"
                 " restore the broker's file from a copy"
             )
-        times, keys, values = _body.decode(body)
+        times, keys, values, headers = msgspec.structs.astuple(_body.decode(body))
         offsets = range(end - len(times), end)
-        fields = zip(
-            repeat(partition.topic), repeat(partition.number), offsets, times, keys, values
-        )
+        place = repeat(partition.topic), repeat(partition.number), offsets
+        fields = zip(*place, times, keys, values, headers or repeat(()), strict=False)
         # Message(...) would run Python code for each one.
         batch = list(map(tuple.__new__, repeat(Message), fields))
         messages += batch[max(0, position - offsets.start) :]
@@ -84,6 +91,24 @@ def read(db: Connection, partition: Partition, log: Log, position: int, want: in
             break
     rows.close()
     return messages
+
+
+def offset_at(db: Connection, partition: Partition, time: int) -> int:
+    log = find(db, partition)
+    position = log.start
+    while messages := read(db, partition, log, position, 10_000):
+        if found := next((message for message in messages if message.timestamp >= time), None):
+            return found.offset
+        position = messages[-1].offset + 1
+    return log.end
+
+
+def delete(db: Connection, topic: str) -> None:
+    for table in "batches", "positions":
+        logs = "SELECT id FROM partitions WHERE topic = ?"
+        db.execute(f"DELETE FROM {table} WHERE log IN ({logs})", [topic])
+    db.execute("DELETE FROM partitions WHERE topic = ?", [topic])
+    db.execute("DELETE FROM topics WHERE name = ?", [topic])
 
 
 def append(db: Connection, routed: Routed, *, is_output: bool) -> None:
@@ -95,8 +120,12 @@ def append(db: Connection, routed: Routed, *, is_output: bool) -> None:
         end, size = log.end, log.size
         # Compaction deletes whole rows, so there each message has its own.
         for batch in _batches(messages, 0 if log.compacted else BATCH_BYTES):
-            _, values, keys, _, times = zip(*batch, strict=True)
-            body = msgspec.msgpack.encode(([now if t is None else t for t in times], keys, values))
+            _, values, keys, _, times, headers = zip(*batch, strict=True)
+            columns: list[object] = [[now if t is None else t for t in times], keys, values]
+            if any(headers):
+                columns.append(headers)
+                db.execute(f"PRAGMA user_version = {FORMAT}")
+            body = msgspec.msgpack.encode(columns)
             key, tombstone = (keys[0], values[0] is None) if log.compacted else (None, False)
             end += len(batch)
             size += len(body)
@@ -115,7 +144,7 @@ def append(db: Connection, routed: Routed, *, is_output: bool) -> None:
 
 def _batches(messages: list[Outgoing], most_bytes: int) -> Iterator[list[Outgoing]]:
     first = size = 0
-    for end, (_, value, key, _, _) in enumerate(messages, 1):
+    for end, (_, value, key, _, _, _) in enumerate(messages, 1):
         size += len(value or b"") + len(key or b"") + MESSAGE_OVERHEAD
         if size > most_bytes or end == len(messages):
             yield messages[first:end]

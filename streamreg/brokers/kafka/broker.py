@@ -3,13 +3,15 @@
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import TypeVar
 
 from streamreg.brokers.kafka.client import Admin, Client, Producer
-from streamreg.brokers.kafka.errors import OutOfRange
+from streamreg.brokers.kafka.errors import OutOfRange, RefusedConfig
 from streamreg.brokers.kafka.group import KafkaMembership
 from streamreg.brokers.kafka.settings import REACH_SECONDS, KafkaSettings
 from streamreg.brokers.protocol import (
+    MESSAGE_BYTES,
     Bounds,
     BrokerError,
     Membership,
@@ -30,6 +32,7 @@ from streamreg.brokers.topics import (
 from streamreg.message import Message, Outgoing, Partition
 
 T = TypeVar("T")
+_BATCH_OVERHEAD = 128  # bytes around one message's key and value
 
 
 class KafkaBroker:
@@ -39,6 +42,7 @@ class KafkaBroker:
         self._lock = threading.RLock()
         self._admin: Admin | None = None
         self._widths: dict[str, int] = {}
+        self._rooms: dict[str, int] = {}
 
     def __repr__(self) -> str:
         return f"KafkaBroker({self._settings.servers!r})"
@@ -55,13 +59,13 @@ class KafkaBroker:
 
     def create(self, topic: str, partitions: int = 1, *, compacted: bool = False) -> bool:
         check_new(topic, partitions)
-        config = self._settings.compacted_topic if compacted else self._settings.plain_topic
+        configs = self._settings.compacted_topics if compacted else [self._settings.plain_topic]
         created = False
         # Looking first lets a user without the permission to create use topics made for them.
         if not self.describe([topic]):
-            created = self._ask(lambda admin: admin.create(topic, partitions, config))
+            created = self._ask(lambda admin: _create(admin, topic, partitions, configs))
             self._ask(lambda admin: _await_leaders(admin, topic))
-        if compacted and not created and "delete" in self._ask(lambda a: a.cleanup_policy(topic)):
+        if compacted and not created and "delete" in self._config(topic, "cleanup.policy"):
             raise not_compacted(topic)
         return created
 
@@ -82,6 +86,36 @@ class KafkaBroker:
 
         return self._ask(ask) if partitions else {}
 
+    def offsets_at(self, partitions: Collection[Partition], time: int) -> Mapping[Partition, int]:
+        bounds = self.bounds(partitions, committed=True)  # first, so that no message is passed over
+        found = self._ask(lambda admin: admin.offsets(partitions, max(time, 0)))
+        return {p: end if found[p] < 0 else min(found[p], end) for p, (_, end) in bounds.items()}
+
+    def message_bytes(self, topics: Collection[str]) -> int:
+        """Also keeps later producers' batches within that."""
+        for topic in set(topics) - self._rooms.keys():
+            try:
+                most = self._config(topic, "max.message.bytes")
+            except Unavailable:
+                raise
+            except BrokerError:  # whoever may write a topic need not be allowed to see its settings
+                most = ""
+            self._rooms[topic] = int(most) - _BATCH_OVERHEAD if most else MESSAGE_BYTES
+        room = min(MESSAGE_BYTES, *map(self._rooms.__getitem__, topics))
+        self._settings.batch_bytes = min(self._settings.batch_bytes, room)
+        return room
+
+    def members(self, group: str) -> int:
+        return self._ask(lambda admin: admin.members(group))
+
+    def delete(self, topic: str) -> None:
+        self._ask(lambda admin: admin.delete(topic))
+        self._widths.pop(topic, None)
+        self._rooms.pop(topic, None)
+
+    def delete_group(self, group: str) -> None:
+        self._ask(lambda admin: admin.delete_group(group))
+
     def sender(self) -> Sender:
         return KafkaSender(self._client, Router(self))
 
@@ -98,6 +132,9 @@ class KafkaBroker:
             self._widths.clear()
             if admin is not None:
                 admin.close()
+
+    def _config(self, topic: str, name: str) -> str:
+        return self._ask(lambda admin: admin.config(topic, name)) or ""
 
     def _ask(self, question: Callable[[Admin], T]) -> T:
         """Ride out a change of leader. A client that has failed is never asked again."""
@@ -127,6 +164,14 @@ def _load(client: str, settings: KafkaSettings) -> Client:
             "the client 'confluent' is not installed: pip install 'streamreg[fast]'"
         ) from error
     return ConfluentClient(settings)
+
+
+def _create(admin: Admin, topic: str, partitions: int, configs: list[dict[str, str]]) -> bool:
+    """With the first of the settings that the cluster's policy allows."""
+    for config in configs[:-1]:
+        with suppress(RefusedConfig):
+            return admin.create(topic, partitions, config)
+    return admin.create(topic, partitions, configs[-1])
 
 
 def _width(admin: Admin, topic: str) -> int:

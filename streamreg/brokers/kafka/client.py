@@ -10,7 +10,7 @@ from streamreg.brokers.protocol import Reader, Topic
 from streamreg.brokers.topics import Routed
 from streamreg.message import Partition
 
-Edge = Literal["start", "end", "committed end"]
+Edge = Literal["start", "end", "committed end"] | int  # or a timestamp
 GroupMetadata = Any  # the client's own proof of membership: a member id and a generation
 # Told all the tasks held after each change, or None once the member has been evicted.
 OnAssignment = Callable[[frozenset[int] | None, GroupMetadata], None]
@@ -24,9 +24,17 @@ class Admin(Protocol):
 
     def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> bool: ...
 
-    def cleanup_policy(self, topic: str) -> str: ...
+    def config(self, topic: str, name: str) -> str | None:
+        """None if the cluster has no such setting."""
 
-    def offsets(self, partitions: Collection[Partition], edge: Edge) -> dict[Partition, int]: ...
+    def offsets(self, partitions: Collection[Partition], edge: Edge) -> dict[Partition, int]:
+        """−1 where no message is as late as the timestamp."""
+
+    def members(self, group: str) -> int: ...
+
+    def delete(self, topic: str) -> None: ...
+
+    def delete_group(self, group: str) -> None: ...
 
     def close(self) -> None: ...
 

@@ -14,6 +14,7 @@ _STALE_MEMBER = {22, 25}  # ILLEGAL_GENERATION, UNKNOWN_MEMBER_ID
 _FENCED = {47, 48, 49, 90}
 # UNKNOWN_SERVER_ERROR, OUT_OF_ORDER_SEQUENCE_NUMBER, UNKNOWN_PRODUCER_ID, TRANSACTION_ABORTABLE
 _CURED_BY_A_NEW_CLIENT = {-1, 45, 59, 120}
+_REFUSED_CONFIG = {40, 42, 44}  # INVALID_CONFIG, INVALID_REQUEST, POLICY_VIOLATION
 _REMEDIES = {
     10: "a message is larger than the topic's max.message.bytes",
     23: "the group has members that are not streamreg workers: use another name",
@@ -34,6 +35,10 @@ class StaleMember(Fenced):
     """The group has moved on to a generation that the commit did not name."""
 
 
+class RefusedConfig(BrokerError):
+    """The cluster does not allow a topic with these settings."""
+
+
 class OutOfRange(BrokerError):
     """Becomes OffsetGone, once the partition's bounds are known."""
 
@@ -51,6 +56,8 @@ def explain(
         return StaleMember(f"{start}: this worker has lost its place in the group")
     if code in _FENCED:
         return Fenced(f"{start}: another worker has the task, or the transaction timed out")
+    if code in _REFUSED_CONFIG:
+        return RefusedConfig(f"{start}: {detail}")
     if code in _REMEDIES:
         return BrokerError(f"{start}: {_REMEDIES[code]} ({detail})")
     if passing or code in _CURED_BY_A_NEW_CLIENT:

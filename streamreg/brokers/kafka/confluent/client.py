@@ -2,7 +2,8 @@
 
 import struct
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 
 from confluent_kafka import (
     IsolationLevel,
@@ -40,6 +41,16 @@ class ConfluentClient:
         return ConfluentMember(self._connector, group, topic, on_assignment)
 
 
+@contextmanager
+def _unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except KafkaException as error:
+        missing = KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError.GROUP_ID_NOT_FOUND
+        if error.args[0].code() not in missing:
+            raise
+
+
 class ConfluentAdmin:
     def __init__(self, connector: Connector) -> None:
         self._errors, self._timeout = connector.errors, connector.settings.timeout
@@ -69,21 +80,16 @@ class ConfluentAdmin:
         return {name: len(topic.partitions) for name, topic in topics.items()}
 
     def describe(self, topics: Collection[str]) -> dict[str, Topic]:
+        self._admin.poll(0)  # which also renews an OAuth token
         found = {}
         request = TopicCollection(list(topics))
         with self._errors("describe topics"):
             answers = self._admin.describe_topics(request, request_timeout=self._timeout)
         for name, answer in answers.items():
-            with self._errors(f"describe {name!r}"):
-                try:
-                    topic = answer.result()
-                except KafkaException as error:
-                    if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
-                        continue
-                    raise
-            uuid = topic.topic_id
-            halves = uuid.get_most_significant_bits(), uuid.get_least_significant_bits()
-            found[name] = Topic(len(topic.partitions), struct.pack(">qq", *halves).hex())
+            with self._errors(f"describe {name!r}"), _unless_missing():
+                uuid = (topic := answer.result()).topic_id
+                halves = uuid.get_most_significant_bits(), uuid.get_least_significant_bits()
+                found[name] = Topic(len(topic.partitions), struct.pack(">qq", *halves).hex())
         return found
 
     def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> bool:
@@ -97,16 +103,18 @@ class ConfluentAdmin:
                 raise
         return True
 
-    def cleanup_policy(self, topic: str) -> str:
+    def config(self, topic: str, name: str) -> str | None:
         resource = ConfigResource(ResourceType.TOPIC, topic)
         with self._errors(f"read the configuration of {topic!r}"):
             answers = self._admin.describe_configs([resource], request_timeout=self._timeout)
-            return answers[resource].result()["cleanup.policy"].value
+            found = answers[resource].result().get(name)
+        return found and found.value
 
     def offsets(self, partitions: Collection[Partition], edge: Edge) -> dict[Partition, int]:
         self._admin.poll(0)  # reports and log lines queue up until they are served
         self._reports.clear()
         spec = OffsetSpec.earliest() if edge == "start" else OffsetSpec.latest()
+        spec = OffsetSpec.for_timestamp(edge) if isinstance(edge, int) else spec
         committed = edge == "committed end"
         level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
         with self._errors("list offsets"):
@@ -116,9 +124,27 @@ class ConfluentAdmin:
                 request_timeout=self._timeout,
             )
             found = {Partition(p.topic, p.partition): a.result().offset for p, a in answers.items()}
-            if min(found.values()) < 0:  # a time-out is reported as success, at offset -1001
+            if min(found.values()) < -isinstance(
+                edge, int
+            ):  # a time-out is reported as success, at offset -1001
                 raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
         return found
+
+    def members(self, group: str) -> int:
+        with self._errors(f"describe the group {group!r}"), _unless_missing():
+            answers = self._admin.describe_consumer_groups([group], request_timeout=self._timeout)
+            return len(answers[group].result().members)
+        return 0
+
+    def delete(self, topic: str) -> None:
+        with self._errors(f"delete {topic!r}"), _unless_missing():
+            self._admin.delete_topics([topic], request_timeout=self._timeout)[topic].result()
+
+    def delete_group(self, group: str) -> None:
+        with self._errors(f"delete the group {group!r}"), _unless_missing():
+            self._admin.delete_consumer_groups([group], request_timeout=self._timeout)[
+                group
+            ].result()
 
     def close(self) -> None:
         del self._admin  # it has no other way to close

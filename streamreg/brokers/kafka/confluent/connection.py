@@ -67,6 +67,8 @@ class Connector:
             "socket.nagle.disable": True,
             "logger": self._log,
         }
+        if self.settings.oauth_callback:
+            config["oauth_cb"] = self.settings.oauth_callback
         try:
             return kind(config | dict(defaults) | self.settings.properties)
         except (KafkaException, TypeError, ValueError) as error:

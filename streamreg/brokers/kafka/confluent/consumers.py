@@ -11,7 +11,7 @@ from streamreg.brokers.kafka.client import OnAssignment
 from streamreg.brokers.kafka.confluent.connection import Connector
 from streamreg.brokers.kafka.errors import OutOfRange
 from streamreg.brokers.protocol import BrokerError, Unavailable
-from streamreg.message import Message, Partition
+from streamreg.message import Headers, Message, Partition
 
 _FIXED = {
     "enable.auto.commit": False,
@@ -67,7 +67,15 @@ class ConfluentReader:
         messages = [
             new(
                 Message,
-                (e.topic(), e.partition(), e.offset(), e.timestamp()[1], e.key(), e.value()),
+                (
+                    e.topic(),
+                    e.partition(),
+                    e.offset(),
+                    e.timestamp()[1],
+                    e.key(),
+                    e.value(),
+                    _headers(e),
+                ),
             )
             for e in events
             if e.error() is None
@@ -110,6 +118,13 @@ class ConfluentReader:
 
     def close(self) -> None:
         self._consumer.close()
+
+
+def _headers(event: Any) -> Headers:
+    try:
+        return tuple(event.headers() or ())
+    except (SystemError, UnicodeError):  # a name that is not UTF-8
+        return ()
 
 
 class ConfluentMember:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
@@ -23,7 +24,7 @@ class ConfluentProducer:
             "delivery.report.only.error": True,
             "on_delivery": lambda error, _: failures.append(error),
             "linger.ms": 50,  # each send ends in a flush, which does not linger
-            "batch.size": 256 << 10,
+            "batch.size": connector.settings.batch_bytes,
         }
         if transactional_id:
             # A transaction that closely follows another is told to retry, and waits this long.
@@ -47,14 +48,15 @@ class ConfluentProducer:
                 self._topics.add(topic)
             produce = self._producer.produce
             for (topic, number), messages in routed.items():
-                for _, value, key, _, time_ms in messages:
+                for _, value, key, _, time_ms, headers in messages:
                     # To this client, a timestamp of 0 means now.
                     timestamp = 0 if time_ms is None else time_ms or 1
+                    listed: Any = list(headers) if headers else None
                     try:
-                        produce(topic, value, key, number, None, None, timestamp)
+                        produce(topic, value, key, number, None, None, timestamp, listed)
                     except BufferError:
                         self._flush()
-                        produce(topic, value, key, number, None, None, timestamp)
+                        produce(topic, value, key, number, None, None, timestamp, listed)
             self._flush()
 
     def _flush(self) -> None:

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 
 from kafka import KafkaAdminClient, TopicPartition, errors
 from kafka.admin import ConfigResource
@@ -64,21 +65,39 @@ class PureAdmin:
                 raise error(result["error_message"])
             return error is errors.NoError
 
-    def cleanup_policy(self, topic: str) -> str:
+    def config(self, topic: str, name: str) -> str | None:
         with self._errors(f"read the configuration of {topic!r}"):
-            resource = ConfigResource("TOPIC", topic, ["cleanup.policy"])
+            resource = ConfigResource("TOPIC", topic)
             config = self._admin.describe_configs([resource], config_filter="all")["topic"][topic]
             if not config:  # the client drops the error code
                 raise errors.TopicAuthorizationFailedError("DescribeConfigs")
-            return config["cleanup.policy"]["value"]
+            return config.get(name, {}).get("value")
 
     def offsets(self, partitions: Collection[Partition], edge: Edge) -> dict[Partition, int]:
         spec = OffsetSpec.EARLIEST if edge == "start" else OffsetSpec.LATEST
+        spec = edge if isinstance(edge, int) else spec
         isolation = "read_committed" if edge == "committed end" else "read_uncommitted"
         with self._errors("list offsets"):
             request = {TopicPartition(*partition): spec for partition in partitions}
             found = self._admin.list_partition_offsets(request, isolation)
         return {Partition(*place): result.offset for place, result in found.items()}
+
+    def members(self, group: str) -> int:
+        with self._errors(f"describe the group {group!r}"):
+            found = self._admin.describe_groups([group])[group]
+            if found["error"] and errors.GroupIdNotFoundError.__name__ not in found["error"]:
+                raise errors.KafkaError(found["error"])
+            return len(found["members"])
+
+    def delete(self, topic: str) -> None:
+        with self._errors(f"delete {topic!r}"), suppress(errors.UnknownTopicOrPartitionError):
+            self._admin.delete_topics([topic])
+
+    def delete_group(self, group: str) -> None:
+        with self._errors(f"delete the group {group!r}"):
+            outcome = self._admin.delete_groups([group])[group]
+            if outcome not in ("OK", errors.GroupIdNotFoundError.__name__):
+                raise getattr(errors, outcome)()
 
     def close(self) -> None:
         self._admin.close()

@@ -1,12 +1,12 @@
 """Kafka's dotted properties, as kafka-python's keyword arguments."""
 
-import ssl
-from collections.abc import Mapping
 from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer
 
-from streamreg.brokers.kafka.settings import PASSWORD_MECHANISMS, RESERVED, KafkaSettings
+from streamreg.brokers import tls
+from streamreg.brokers.kafka.pure import sasl
+from streamreg.brokers.kafka.settings import MECHANISMS, RESERVED, KafkaSettings
 from streamreg.brokers.properties import integer
 from streamreg.brokers.protocol import BrokerError
 from streamreg.errors import suggestion
@@ -32,15 +32,7 @@ _ARGUMENTS = {
     "sasl.username": "sasl_plain_username",
     "sasl.password": "sasl_plain_password",
 }
-_TLS = {
-    "ssl.ca.location",
-    "ssl.certificate.location",
-    "ssl.cipher.suites",
-    "ssl.crl.location",
-    "ssl.endpoint.identification.algorithm",
-    "ssl.key.location",
-    "ssl.key.password",
-}
+_OUR_OWN = tls.PROPERTIES | sasl.PROPERTIES
 
 
 class _Secret(str):
@@ -55,10 +47,10 @@ def arguments(settings: KafkaSettings) -> dict[str, Any]:
     given = settings.properties
     found: dict[str, Any] = {}
     for name, value in given.items():
-        if name in _TLS:
+        if name in _OUR_OWN:
             continue
         if name not in _ARGUMENTS:
-            known = (_ARGUMENTS.keys() | _TLS) - RESERVED.keys()
+            known = (_ARGUMENTS.keys() | _OUR_OWN) - RESERVED.keys()
             raise BrokerError(f"kafka-python has no property {name!r}{suggestion(name, known)}")
         argument = _ARGUMENTS[name]
         if argument in _NUMBERS:
@@ -71,32 +63,12 @@ def arguments(settings: KafkaSettings) -> dict[str, Any]:
             found[argument] = _Secret(value)
         else:
             found[argument] = None if (name, value) == ("compression.type", "none") else value
-    if given.get("sasl.mechanism") not in (None, "GSSAPI", *PASSWORD_MECHANISMS):
-        raise BrokerError(
-            f"with kafka-python, sasl.mechanism is one of GSSAPI, {', '.join(PASSWORD_MECHANISMS)}"
-        )
+    if (mechanism := given.get("sasl.mechanism")) not in (None, *MECHANISMS):
+        raise BrokerError(f"with kafka-python, sasl.mechanism is one of {', '.join(MECHANISMS)}")
+    if mechanism == "OAUTHBEARER":
+        found["sasl_oauth_token_provider"] = sasl.TokenProvider(settings)
+    if mechanism == "AWS_MSK_IAM":
+        sasl.require_aws_identity()
     if given["security.protocol"].endswith("SSL"):
-        try:
-            found["ssl_context"] = _tls_context(given)
-        except OSError as error:
-            raise BrokerError(
-                "cannot load the TLS files: check that they are PEM, and ssl.key.password"
-                f" ({settings.redact(str(error))})"
-            ) from None
+        found["ssl_context"] = tls.context(given)
     return found
-
-
-def _tls_context(given: Mapping[str, str]) -> ssl.SSLContext:
-    """Built here, since the client would hide a bad file behind a time-out."""
-    context = ssl.create_default_context(cafile=given.get("ssl.ca.location"))
-    context.check_hostname = given.get("ssl.endpoint.identification.algorithm") != "none"
-    if certificate := given.get("ssl.certificate.location"):
-        # With no password at all, OpenSSL would prompt for one.
-        password = given.get("ssl.key.password", "")
-        context.load_cert_chain(certificate, given.get("ssl.key.location"), password)
-    if revoked := given.get("ssl.crl.location"):
-        context.load_verify_locations(revoked)
-        context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
-    if ciphers := given.get("ssl.cipher.suites"):
-        context.set_ciphers(ciphers)
-    return context

@@ -41,6 +41,8 @@ class Connector:
             "kafka_client": _net_client,
         }
         config |= defaults | self._given
+        if provider := self._given.get("sasl_oauth_token_provider"):
+            provider.tokens.current()  # here, where a failure can say why
         known = kind.DEFAULT_CONFIG  # type: ignore[attr-defined]
         try:
             return kind(**{name: value for name, value in config.items() if name in known})

@@ -2,8 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from itertools import chain, repeat
-from operator import attrgetter
+from itertools import chain
 from typing import Any
 
 from kafka import ConsumerRebalanceListener, KafkaConsumer, TopicPartition, errors
@@ -20,7 +19,6 @@ _FIXED = {
     "auto_offset_reset": "none",
     "isolation_level": "read_committed",
 }
-_fields = attrgetter(*Message._fields)
 
 
 class PureReader:
@@ -51,8 +49,14 @@ class PureReader:
         except (errors.KafkaError, RuntimeError) as error:
             raise self._connector.explain(self._doing, error) from None
         # Message(...) would run Python code for each one.
-        records = map(_fields, chain.from_iterable(fetched.values()))
-        return list(map(tuple.__new__, repeat(Message), records))
+        new = tuple.__new__
+        return [
+            new(
+                Message,
+                (r.topic, r.partition, r.offset, r.timestamp, r.key, r.value, (*r.headers,)),
+            )
+            for r in chain.from_iterable(fetched.values())
+        ]
 
     def positions(self) -> Mapping[Partition, int]:
         # position() goes to the network after a change of leader, and may swallow a truncation.

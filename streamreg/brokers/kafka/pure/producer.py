@@ -26,7 +26,7 @@ class PureProducer:
             transactional_id=transactional_id,
             enable_idempotence=True,
             max_block_ms=int(1000 * self._timeout),
-            batch_size=256 << 10,
+            batch_size=connector.settings.batch_bytes,
             linger_ms=50,  # each send ends in a flush, which does not linger
             # A transaction that closely follows another is told to retry, and sleeps this long.
             retry_backoff_ms=2 if transactional_id else 100,
@@ -61,8 +61,10 @@ class PureProducer:
         if self._manager.is_transactional():
             self._manager.maybe_add_partition_to_transaction(place)
         append, now = self._producer._accumulator.append, time.monotonic()
-        for _, value, key, _, timestamp in messages:
-            future, _, is_new_batch, _ = append(place, timestamp, key, value, (), now)
+        for _, value, key, _, timestamp, headers in messages:
+            if headers:  # the client cannot send a null one
+                headers = tuple((name, content or b"") for name, content in headers)
+            future, _, is_new_batch, _ = append(place, timestamp, key, value, headers, now)
             if is_new_batch:
                 sender.wakeup()
                 now = time.monotonic()

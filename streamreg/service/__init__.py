@@ -1,0 +1,1 @@
+"""`streamreg serve`: a job's live model behind HTTP."""

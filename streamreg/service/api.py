@@ -1,0 +1,198 @@
+"""The routes. openapi.json describes them."""
+
+import hmac
+import json
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from functools import lru_cache, partial
+from http import HTTPStatus
+from importlib import metadata, resources
+from typing import Any
+
+import msgspec
+import prometheus_client as prometheus
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from streamreg import limits
+from streamreg.client import LiveModel
+from streamreg.errors import InputError
+
+Answer = Callable[[dict[str, Any]], dict[str, Any]]
+
+MOST_BYTES = 8 * limits.RECORD_BYTES
+MOST_RECORDS = {"/predict": 10_000, "/explain": 100}
+_AT_ONCE = {"/predict": 16, "/explain": 0}  # more go to a thread, so as to hold up no one else
+_IN_TOUCH_SECONDS = 15
+_MOST_UNKNOWN = 20
+
+
+class Api(Collector):
+    def __init__(
+        self, model: LiveModel, token: str | None, answers_to: Callable[[str], bool]
+    ) -> None:
+        self._model, self._token = model, token and f"Bearer {token}".encode()
+        self._answers_to = lru_cache(maxsize=64)(answers_to)
+        self._requests, self._records = Counter[tuple[str, int]](), Counter[str]()
+        self._seconds, self._unknown = dict.fromkeys(MOST_RECORDS, 0.0), 0
+        self._registry = prometheus.CollectorRegistry()
+        self._registry.register(self)
+        prometheus.ProcessCollector(registry=self._registry)
+        routes = [
+            Route("/predict", self._posted("/predict", self._prediction), methods=["POST"]),
+            Route("/explain", self._posted("/explain", self._explanation), methods=["POST"]),
+            Route("/health", self._health),
+            Route("/metrics", self._metrics),
+            Route("/openapi.json", self._description),
+        ]
+        self.application = Starlette(routes=routes, exception_handlers={HTTPException: _refusal})
+
+    def collect(self) -> Iterator[Metric]:
+        name, model = self._model.name, self._model
+        for metric, text, value in (
+            ("model_age_seconds", "Since the worker published this model.", model.age),
+            ("staleness_seconds", "Since it was last known to be the latest.", model.staleness),
+        ):
+            gauge = GaugeMetricFamily(f"streamreg_serve_{metric}", text, labels=["name"])
+            gauge.add_metric([name], value)
+            yield gauge
+        counters: list[tuple[str, str, list[str], dict[Any, Any]]] = [
+            ("requests", "Requests answered.", ["path", "status"], self._requests),
+            ("records", "Records answered.", ["path"], {(p,): n for p, n in self._records.items()}),
+            (
+                "seconds",
+                "Time spent answering.",
+                ["path"],
+                {(p,): s for p, s in self._seconds.items()},
+            ),
+            (
+                "unknown",
+                "Records with a field that the model does not know.",
+                [],
+                {(): self._unknown},
+            ),
+        ]
+        for metric, text, labels, counts in counters:
+            counter = CounterMetricFamily(
+                f"streamreg_serve_{metric}", text, labels=["name", *labels]
+            )
+            for values, count in list(counts.items()):
+                counter.add_metric([name, *map(str, values)], count)
+            yield counter
+
+    def _posted(self, path: str, answer: Answer) -> Callable[[Request], Awaitable[Response]]:
+        async def respond(request: Request) -> Response:
+            status = HTTPStatus.OK.value
+            try:
+                self._admit(request)
+                asked, began = _parsed(await _body(request), path), time.perf_counter()
+                count = len(asked) if isinstance(asked, list) else 1
+                work = partial(_answered, answer, asked)
+                answers = work() if count <= _AT_ONCE[path] else await run_in_threadpool(work)
+                self._records[path] += count
+                self._seconds[path] += time.perf_counter() - began
+                return _json(answers)
+            except HTTPException as refusal:
+                status = int(refusal.status_code)
+                raise
+            finally:
+                self._requests[path, status] += 1
+
+        return respond
+
+    def _prediction(self, record: dict[str, Any]) -> dict[str, Any]:
+        answer = self._model.predict(record)
+        answer["model_age"] = round(self._model.age, 3)
+        if unknown := self._model.unknown_fields(record):
+            answer["unknown_fields"] = unknown[:_MOST_UNKNOWN]
+            self._unknown += 1
+        return answer
+
+    def _explanation(self, record: dict[str, Any]) -> dict[str, Any]:
+        with self._model.held():
+            return self._prediction(record) | {"contributions": self._model.explain(record)}
+
+    async def _health(self, request: Request) -> Response:
+        """It passes during an outage, since the last model still answers. Probes need no token."""
+        model = self._model
+        ages = {"model_age": round(model.age, 3), "staleness": round(model.staleness, 3)}
+        return _json({"healthy": True, "following": model.staleness < _IN_TOUCH_SECONDS} | ages)
+
+    async def _metrics(self, request: Request) -> Response:
+        self._admit(request)
+        text = prometheus.generate_latest(self._registry)
+        return Response(text, media_type=prometheus.CONTENT_TYPE_LATEST)
+
+    async def _description(self, request: Request) -> Response:
+        described = json.loads((resources.files(__package__) / "openapi.json").read_bytes())
+        described["info"]["version"] = metadata.version("streamreg")
+        return _json(described)
+
+    def _admit(self, request: Request) -> None:
+        headers = dict(request.scope["headers"])
+        if self._token:
+            if not hmac.compare_digest(headers.get(b"authorization", b""), self._token):
+                reason = "send the token in the header Authorization: Bearer TOKEN"
+                raise HTTPException(HTTPStatus.UNAUTHORIZED, reason, {"WWW-Authenticate": "Bearer"})
+        elif not self._answers_to(headers.get(b"host", b"localhost").decode("latin-1")):
+            raise HTTPException(HTTPStatus.FORBIDDEN, "ask for this service as localhost")
+        if int(headers.get(b"content-length", 0)) > MOST_BYTES:
+            raise _too_large()
+
+
+async def _body(request: Request) -> bytes:
+    body = b""
+    try:
+        async for piece in request.stream():
+            if len(body := body + piece) > MOST_BYTES:
+                raise _too_large()
+    except ClientDisconnect:
+        raise HTTPException(HTTPStatus.BAD_REQUEST, "the request was cut short") from None
+    return body
+
+
+def _too_large() -> HTTPException:
+    return HTTPException(413, f"the request is larger than {MOST_BYTES >> 20} MiB")
+
+
+def _parsed(body: bytes, path: str) -> Any:
+    try:
+        asked = msgspec.json.decode(body)
+    except (msgspec.DecodeError, RecursionError, ValueError) as error:
+        raise HTTPException(
+            HTTPStatus.BAD_REQUEST, f"the body is not valid JSON: {error}"
+        ) from None
+    if isinstance(asked, list) and len(asked) > MOST_RECORDS[path]:
+        raise HTTPException(413, f"{path} takes at most {MOST_RECORDS[path]:,} records at a time")
+    if not isinstance(asked, list) and len(body) > limits.RECORD_BYTES:
+        raise HTTPException(413, f"the record is larger than {limits.RECORD_BYTES >> 20} MiB")
+    return asked
+
+
+def _answered(answer: Answer, asked: Any) -> Any:
+    answers: list[dict[str, Any]] = []
+    try:
+        for record in asked if isinstance(asked, list) else [asked]:
+            if not isinstance(record, dict):
+                raise InputError("the record is not a JSON object")
+            answers.append(answer(record))
+    except InputError as error:
+        place = f"at index {len(answers)}, " if isinstance(asked, list) else ""
+        raise HTTPException(422, f"{place}{error}") from None
+    return answers if isinstance(asked, list) else answers[0]
+
+
+async def _refusal(request: Request, refusal: Any) -> Response:
+    hint = ": see /openapi.json" if refusal.status_code in (404, 405) else ""
+    return _json({"error": refusal.detail + hint}, refusal.status_code, refusal.headers)
+
+
+def _json(value: Any, status: int = HTTPStatus.OK, headers: Any = None) -> Response:
+    return Response(msgspec.json.encode(value), int(status), headers, "application/json")

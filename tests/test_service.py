@@ -1,0 +1,173 @@
+"""`streamreg serve`, over real HTTP."""
+
+import http.client
+import json
+import threading
+from contextlib import closing, contextmanager
+from unittest import mock
+
+import jsonschema
+import openapi_spec_validator
+import pytest
+
+from streamreg import LiveModel
+from streamreg.brokers import connect
+from streamreg.brokers.protocol import Unavailable
+from streamreg.configure import configure
+from streamreg.errors import SettingsError
+from streamreg.runtime.model_topic import ModelFollower
+from streamreg.service import api, server
+from tests.support.broker_tools import eventually
+from tests.support.kafka_server import free_addresses
+from tests.support.pipeline import curved, features_of
+from tests.support.workers import published, put, work
+
+RECORDS, TOKEN = curved(320), "sixteen-characters"
+ASKED = [features_of(record) for record in RECORDS[300:]]
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    address = str(tmp_path_factory.mktemp("served") / "broker.db")
+    with closing(connect(address)) as broker:
+        put(broker, "in", RECORDS[:300] + ASKED)
+        work(broker, "in", configure(target="y", key="shop", time="t", numeric="a"), "w")
+    return address
+
+
+@contextmanager
+def serving(address, **options):
+    listen, stop = free_addresses(1)[0], threading.Event()
+    arguments = (lambda timeout: LiveModel("w", address, timeout=timeout)), listen, stop
+    (thread := threading.Thread(target=server.serve, args=arguments, kwargs=options)).start()
+    try:
+        eventually(lambda: is_up(listen))
+        yield listen
+    finally:
+        stop.set()
+        thread.join()
+
+
+def is_up(listen):
+    try:
+        return ask(listen, "/health")[0] == 200
+    except ConnectionError:
+        return False
+
+
+@pytest.fixture(scope="module")
+def listen(address):
+    with serving(address) as listen:
+        yield listen
+
+
+def ask(listen, path, body=None, **headers):
+    body = json.dumps(body) if isinstance(body, dict | list) else body
+    with closing(http.client.HTTPConnection(listen, timeout=120)) as http_:
+        http_.request("GET" if body is None else "POST", path, body, headers)
+        content = (response := http_.getresponse()).read().decode()
+    is_json = response.headers["Content-Type"] == "application/json"
+    return response.status, json.loads(content) if is_json else content
+
+
+def test_it_gives_the_workers_own_answers(address, listen):
+    with closing(connect(address)) as broker:
+        workers = published(broker, "w.predictions")[300:]
+    status, answers = ask(listen, "/predict", ASKED)
+    assert status == 200 and len(answers) == len(workers) == 20
+    for answer, own in zip(
+        [*answers, ask(listen, "/predict", ASKED[0])[1]], [*workers, workers[0]], strict=True
+    ):
+        assert answer.pop("model_age") >= 0 and answer.items() <= own.items() and answer["upper"]
+
+
+def test_contributions_add_up_and_unknown_fields_are_named(listen):
+    record = ASKED[0] | {"Colour": "c1", "extra": {"n": 1}, "nothing": None, "y": 3}
+    _, answer = ask(listen, "/explain", record)
+    assert sum(answer["contributions"].values()) == pytest.approx(answer["mean"])
+    assert answer["unknown_fields"] == ["Colour", "extra.n"]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "cause"),
+    [
+        ("/predict", "{", 400, "not valid JSON"),
+        ("/predict", b'{"a": "\xff"}', 400, "not valid JSON"),
+        ("/predict", "[" * 100_000, 400, "not valid JSON"),
+        ("/predict", "3", 422, "not a JSON object"),
+        ("/predict", {"a": 1}, 422, "no 'shop'"),
+        ("/predict", [ASKED[0], ASKED[0] | {"a": "x"}], 422, "at index 1, 'a' is not a number"),
+        ("/predict", {"shop": 1, "t": "soon"}, 422, "'t' is not a time"),
+        ("/predict", '{"shop": 1, "n":' + "[" * 50 + "]" * 50 + "}", 422, "nested"),
+        ("/predict", {"text": "x" * (1 << 20)}, 413, "larger than 1 MiB"),
+        ("/predict", [{}] * 10_001, 413, "at most 10,000"),
+        ("/explain", [{}] * 101, 413, "at most 100"),
+        ("/predict", None, 405, "openapi.json"),
+        ("/", None, 404, "openapi.json"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_request_gets_its_cause(listen, path, body, status, cause):
+    found, answer = ask(listen, path, body)
+    assert found == status and cause in answer["error"]
+
+
+def test_an_oversized_request_is_refused_unread_or_as_it_grows(listen, monkeypatch):
+    assert ask(listen, "/predict", "", **{"Content-Length": str(10**12)})[0] == 413
+    monkeypatch.setattr(api, "MOST_BYTES", 10)
+    assert ask(listen, "/predict", iter([b" " * 8] * 2))[0] == 413
+
+
+def test_its_description_is_valid_and_true(listen):
+    _, description = ask(listen, "/openapi.json")
+    openapi_spec_validator.validate(description)
+    for name, path, body in (
+        ("Prediction", "/predict", ASKED[0] | {"new": 1}),
+        ("Explanation", "/explain", ASKED[0]),
+        ("Health", "/health", None),
+        ("Error", "/predict", "{"),
+    ):
+        answer, schemas = ask(listen, path, body)[1], description["components"]["schemas"]
+        jsonschema.validate(answer, description | {"$ref": f"#/components/schemas/{name}"})
+        assert name == "Explanation" or answer.keys() <= schemas[name]["properties"].keys()
+
+
+def test_metrics_count_requests_and_give_the_models_age(listen):
+    ask(listen, "/explain", "{")
+    text = ask(listen, "/metrics")[1]
+    assert 'streamreg_serve_requests_total{name="w",path="/explain",status="400"} 1.0' in text
+    assert 'streamreg_serve_model_age_seconds{name="w"}' in text
+
+
+def test_it_answers_through_an_outage_and_says_so(address, monkeypatch):
+    monkeypatch.setattr(api, "_IN_TOUCH_SECONDS", 1.5)
+    with serving(address) as listen:
+        before = ask(listen, "/predict", ASKED[0])[1]["mean"]
+        with mock.patch.object(ModelFollower, "catch_up", side_effect=Unavailable("down")):
+            eventually(lambda: not ask(listen, "/health")[1]["following"])
+            assert ask(listen, "/predict", ASKED[0])[1]["mean"] == before
+        eventually(lambda: ask(listen, "/health")[1]["following"])
+
+
+def test_a_token_guards_all_but_the_probes(address):
+    with serving(address, token=TOKEN) as listen:
+        for path, body in ("/predict", ASKED[0]), ("/explain", ASKED[0]), ("/metrics", None):
+            assert ask(listen, path, body, Authorization=f"Bearer {TOKEN}")[0] == 200
+            assert ask(listen, path, body, Authorization=f"Bearer {TOKEN}x")[0] == 401
+            assert ask(listen, path, body)[0] == 401
+
+
+def test_without_a_token_it_answers_only_to_its_own_name(listen):
+    assert ask(listen, "/predict", ASKED[0], Host="rebound.example")[0] == 403
+
+
+def test_beyond_loopback_it_needs_a_token_or_leave_to_have_none(monkeypatch):
+    monkeypatch.setattr("streamreg.views.http_server._is_loopback", lambda _: False)
+    (stop := threading.Event()).set()
+    with pytest.raises(SettingsError, match="--no-token"):
+        server.serve(None, "0", stop)
+    for allowed in {"token": TOKEN}, {"is_open": True}:
+        assert server.serve(None, "0", stop, **allowed) is None
+    monkeypatch.setenv("STREAMREG_TOKEN", "short")
+    with pytest.raises(SettingsError, match="16 characters"):
+        server.read_token(None)
