@@ -61,7 +61,8 @@ def _replay(name: str, about: dict[str, Any], labels: pl.Series, loss: str) -> d
         summary = streamreg.replay(SUITE / f"{name}.csv.gz", out=folder, target="y", **options)
         seconds = time.process_time() - start
         lines = Path(folder, "predictions.jsonl").read_text().splitlines()
-    said, labels = [json.loads(line) for line in lines[UNSCORED:]], labels[UNSCORED:]
+    by_row = {prediction["row"]: prediction for prediction in map(json.loads, lines)}
+    said, labels = [by_row[row + 1] for row in range(UNSCORED, len(labels))], labels[UNSCORED:]
     found = {"seconds": seconds, "baseline": summary["baseline"][loss]}
     if loss == "log_loss":
         return found | {"ours": _log_loss(list(map(_probability_of, said, labels)))}

@@ -216,9 +216,13 @@ class LiveModel:
                 shared = {
                     n: follower.parts[task][n] for n in saving.PARTS if n in follower.parts[task]
                 }
+                gone = {name for name in names if name not in follower.parts[task]}
                 latest = Model.open(ChainMap(shared, self._parts[task]))
                 with self._lock:
-                    self._parts[task].update({name: follower.parts[task][name] for name in names})
+                    for name in names - gone:
+                        self._parts[task][name] = follower.parts[task][name]
+                    for name in gone:
+                        self._parts[task].pop(name, None)
                     self._tasks[task] = latest  # which may read those parts
                     self.settings = latest.settings
                     self._published = max(self._published, seal.time)

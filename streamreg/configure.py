@@ -1,12 +1,14 @@
 """Options, from the command line or from Python, as validated settings."""
 
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
 
+from streamreg.errors import SettingsError, suggestion
 from streamreg.formats.priors import read_prior
 from streamreg.pipeline.model import Model
-from streamreg.settings import KEY, TIMESTAMP, Runtime, Settings, declared
+from streamreg.settings import KEY, TIMESTAMP, Prior, Runtime, Settings, declared
 
 
 def configure(prior: Any = None, **options: Any) -> Settings:
@@ -16,7 +18,8 @@ def configure(prior: Any = None, **options: Any) -> Settings:
         implied["time"] = TIMESTAMP
     settings = Settings.of(**options | {n: options.get(n) or implied[n] for n in implied})
     if prior is not None:
-        settings = msgspec.structs.replace(settings, prior=read_prior(prior, len(settings.target)))
+        prior = prior if isinstance(prior, Prior) else read_prior(prior, len(settings.target))
+        settings = msgspec.structs.replace(settings, prior=prior)
     Model.require_usable(settings)
     return settings
 
@@ -29,3 +32,16 @@ def configure_job(**options: Any) -> tuple[Settings | None, Runtime]:
         return None, runtime
     runtime.require_usable(settings := configure(**given))
     return settings, runtime
+
+
+def reconfigure(
+    settings: Settings, runtime: Runtime, unset: Collection[str], **options: Any
+) -> tuple[Settings, Runtime]:
+    """A job's options, less those that are `unset`, and with those that are given."""
+    kept = msgspec.structs.asdict(settings) | msgspec.structs.asdict(runtime)
+    for name in (each.lstrip("-").replace("-", "_") for each in unset):
+        if name not in kept:
+            raise SettingsError(f"--unset names no option {name!r}{suggestion(name, kept)}")
+        kept[name] = None
+    changed, runtime = configure_job(**kept | {n: v for n, v in options.items() if v is not None})
+    return changed or configure(), runtime

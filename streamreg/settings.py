@@ -105,6 +105,9 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
     label_on_expiry: Annotated[
         str | None, Option("VALUE", "The label of a record whose own never comes, such as false.")
     ] = None
+    skip: Annotated[
+        Fields, Option("FROM..TO", "Learn nothing from this stretch of time. Repeats.")
+    ] = ()
     envelope: Annotated[
         str | None, Option("KIND", "Each record is inside one: debezium or connect.")
     ] = None
@@ -205,7 +208,7 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Runtime(_Options, frozen=True, kw_only=True, omit_defaults=True):
-    """Bounds on what a job keeps. One that is not given stays as the state has it."""
+    """What a job keeps and publishes. One that is not given stays as the state has it."""
 
     expire_after: Annotated[
         str | None, Option("DURATION", "How long a record waits, by --time.", default="7d")
@@ -218,6 +221,9 @@ class Runtime(_Options, frozen=True, kw_only=True, omit_defaults=True):
         Option(
             "N", "The most models in memory; the rest wait on disk.", (1, 1e9), limits.LIVE_KEYS
         ),
+    ] = None
+    scored: Annotated[
+        bool | None, Option(None, "Also publish each label beside its prediction. [no]")
     ] = None
 
     def over(self, saved: "Runtime") -> "Runtime":

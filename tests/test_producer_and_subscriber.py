@@ -128,7 +128,7 @@ def test_a_recording_holds_every_byte_and_can_be_produced_again(tmp_path, addres
 
 
 def test_a_recording_from_a_newer_release_is_refused(tmp_path):
-    (tmp_path / "r").write_text('{"streamreg_recording":2}\n')
+    (tmp_path / "r").write_text('{"streamreg_recording":3}\n')
     with pytest.raises(InputError, match="newer streamreg"):
         replay(tmp_path / "r", tmp_path, target="y")
 

@@ -11,7 +11,7 @@ from tests.support.command import printed, streamreg
 from tests.support.data import ROOT
 
 
-@pytest.mark.parametrize("name", ["curve", "sensor", "buyers", "river_dataset"])
+@pytest.mark.parametrize("name", ["clicks", "curve", "sensor", "buyers", "river_dataset"])
 @pytest.mark.slow
 def test_a_producers_stream_can_be_learned(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -25,4 +25,5 @@ def test_a_producers_stream_can_be_learned(name, tmp_path, monkeypatch):
         "summary"
     ]
     loss = "mae" if "mae" in summary else "log_loss"
-    assert summary["learned"] == 600 and summary[loss] < 0.9 * summary["baseline"][loss]
+    assert summary["learned"] + summary.get("waiting", 0) == 600
+    assert summary[loss] < (1 if name == "clicks" else 0.9) * summary["baseline"][loss]

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from streamreg.cli import jobs, offline, topics
+from streamreg.cli import jobs, offline, topics, upkeep
 from streamreg.cli.terminal import printable
 from streamreg.errors import StreamregError
 
@@ -23,6 +23,9 @@ for command in (
     topics.record,
     jobs.inspect,
     jobs.verify,
+    upkeep.rebuild,
+    upkeep.jobs,
+    upkeep.delete,
     offline.report,
     jobs.dashboard,
 ):

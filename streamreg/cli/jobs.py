@@ -167,7 +167,7 @@ def inspect(
             found = inspection(Task(None, store), of_key)
         elif name:
             with connected(broker) as live:
-                found = inspection(restore_live(live, name, store, task), of_key)
+                found = inspection(restore_live(live, name, store, task).task, of_key)
         else:
             raise SettingsError("give a saved state, or a worker's --name")
     if as_json:

@@ -1,4 +1,4 @@
-"""The commands that need no broker: replay, fit and report."""
+"""The commands that work on files: replay, fit and report."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,14 +7,17 @@ import typer
 
 from streamreg.cli.options import (
     BACKTEST,
+    BROKER,
     MODEL,
     READING,
     InputFile,
     Overwrite,
     Values,
+    connected,
     with_options,
 )
 from streamreg.cli.terminal import progress_bar, say, summary_lines, working
+from streamreg.errors import SettingsError
 
 
 @with_options(model=BACKTEST, reading=READING)
@@ -86,23 +89,37 @@ def fit(
         say("stopped early: the state has only the records above, and perhaps only one pass")
 
 
-@with_options()
+@with_options(broker=BROKER)
 def report(
-    folders: Annotated[list[Path], typer.Argument(help="A replay's folder; several to compare.")],
+    folders: Annotated[
+        list[Path] | None, typer.Argument(help="A replay's folder; several to compare.")
+    ] = None,
+    names: Annotated[
+        list[str] | None, typer.Option("--name", metavar="JOB", help="A live job instead. Repeats.")
+    ] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The page.")] = Path("report.html"),
     of_key: Annotated[
         list[str] | None, typer.Option(metavar="KEY", help="Show its model too. Repeats.")
     ] = None,
     overwrite: Overwrite = False,
+    *,
+    broker: Values,
 ) -> None:
-    """Plot a replay's results on one page that needs no network.
+    """Plot the results of replays or of live jobs, on one page that needs no network.
 
     \b
     Examples:
       streamreg report backtest --out report.html
       streamreg report adaptive bayes ridge --out compared.html
+      streamreg report --name eta --name eta-by-zone
     """
-    from streamreg.views.report import report
+    from streamreg.views.report import report, report_jobs
 
-    report(folders, out, keys=of_key or (), overwrite=overwrite)
+    if folders:  # and then any name is from a --config that other commands share
+        report(folders, out, keys=of_key or (), overwrite=overwrite)
+    elif names:
+        with working(), connected(broker) as live:
+            report_jobs(live, names, out, keys=of_key or (), overwrite=overwrite)
+    else:
+        raise SettingsError("give a replay's folder, or a job's --name")
     say(f"wrote {out}")

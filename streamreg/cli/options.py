@@ -36,12 +36,13 @@ def _declared(group: type[Settings | Runtime], *left_out: str) -> Group:
         text = option.help.format(models=", ".join(learners.MODELS), types=_TARGET_TYPES)
         text += "" if option.default is None else f" [{option.default}]"
         simple = list[str] if kind == Fields else str if name == "prior" else kind
-        flags = [f"{flag(name)}/{flag(f'no_{name}')}"] if kind is bool else []
+        flags = [f"{flag(name)}/{flag(f'no_{name}')}"] if kind in (bool, bool | None) else []
         options[name] = _option(simple, option.metavar, text, *flags)
     return {name: option for name, option in options.items() if name not in left_out}
 
 
-MODEL: Group = {**_declared(Settings, "delay"), **_declared(Runtime)}
+MODEL: Group = {**_declared(Settings, "delay", "skip"), **_declared(Runtime)}
+REBUILT: Group = {**_declared(Settings, "delay"), **_declared(Runtime, "max_keys", "scored")}
 BACKTEST: Group = {**_declared(Settings), **_declared(Runtime)}
 BROKER: Group = {
     "broker": _option(

@@ -20,6 +20,7 @@ _COUNTS = {
     "rejected": "rejected",
     "tombstones": "tombstones",
     "deletes": "deletes",
+    "skipped": "skipped",
     "waiting": "waiting for a label",
     "expired": "expired unlabelled",
     "replaced": "replaced by newer features",
@@ -29,7 +30,7 @@ _COUNTS = {
     "labels_too_late": "labels too late",
     "labels_expired": "labels without features",
 }
-_SCORES = {"log_loss": "log loss", "accuracy": "accuracy", "rmse": "RMSE", "mae": "MAE"}
+SCORES = {"log_loss": "log loss", "accuracy": "accuracy", "rmse": "RMSE", "mae": "MAE"}
 _FIELDS_SHOWN = 12
 _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
@@ -118,7 +119,7 @@ def summary_lines(summary: Mapping[str, Any]) -> list[str]:
         targets = summary["target"].split(",")
         for target in targets:
             lines += _score_lines(summary, target, several=len(targets) > 1)
-    return lines
+    return lines + [f"open alert: {alert['message']}" for alert in summary.get("alerts", ())]
 
 
 def _field_lines(kinds: Mapping[str, str]) -> list[str]:
@@ -137,7 +138,7 @@ def _score_lines(summary: Mapping[str, Any], target: str, several: bool) -> list
         return value[target] if several and value else value
 
     # A task that has had no label adds scores without values to a pooled summary.
-    labels = {name: label for name, label in _SCORES.items() if own(summary.get(name)) is not None}
+    labels = {name: label for name, label in SCORES.items() if own(summary.get(name)) is not None}
     if not labels:
         return []
     scores = [

@@ -232,3 +232,18 @@ def _date(text: str, pattern: str) -> date | None:
         with contextlib.suppress(ValueError):
             readings.append(datetime.strptime(words, form).date())
     return readings[0] if readings and (stated or len(set(readings)) == 1) else None
+
+
+def spelt(seconds: float) -> str | None:
+    """In ISO 8601, to the second. None for what no calendar holds."""
+    low, high = _CALENDAR_SECONDS
+    if not low < seconds < high:
+        return None
+    return (_EPOCH + timedelta(seconds=math.floor(seconds))).isoformat() + "Z"
+
+
+def as_datetimes(seconds: Floats) -> pl.Series:
+    """In UTC, to the microsecond. Null for what no calendar holds."""
+    low, high = _CALENDAR_SECONDS
+    micros = np.where((low < seconds) & (seconds < high), np.round(seconds * 1e6), np.nan)
+    return pl.Series(micros, nan_to_null=True).cast(pl.Int64).cast(pl.Datetime("us"))

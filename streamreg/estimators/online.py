@@ -19,7 +19,7 @@ from streamreg.pipeline.samples import Samples
 from streamreg.settings import Settings, declared
 
 TARGET = "<target>"  # no feature's name, so that a feature may be called y
-_OF_STREAMS = "target", "id", "key", "delay", "envelope", "label_on_expiry"
+_OF_STREAMS = "target", "id", "key", "delay", "envelope", "label_on_expiry", "skip"
 
 
 class Online:

@@ -35,6 +35,7 @@ from streamreg.targets.labels import NONE, opposite, read_labels
 # Bits of `Records.status`. A record with BAD_FEATURES may still serve as a label.
 # The last two are for a table's row whose source says that it had this label before, or another.
 UNUSABLE, BAD_FEATURES, HAS_FEATURES, HAS_TARGET, REPEATS, CORRECTS = (1 << bit for bit in range(6))
+SKIPPED = CORRECTS << 1  # by --skip: it is predicted, and leaves no trace
 _OF_ROLE = np.zeros(CORRECTION + 1, np.uint8)
 _OF_ROLE[[TOMBSTONE, DELETE, REPEAT, CORRECTION]] = UNUSABLE, UNUSABLE, REPEATS, CORRECTS
 _PANDAS_INDEX = re.compile(r"Unnamed: [0-9.]+|__index_level_[0-9]+__")
@@ -51,16 +52,26 @@ class Records:
     faults: dict[int, str]
     keys: pl.Series | None  # as JSON
     doubts: dict[str, str]  # by field: how it was read, where the user may have meant otherwise
+    moments: Floats  # the event time, or else the broker's
 
     def refuse(self, row: int, reason: str) -> None:
         self.status[row] |= UNUSABLE
         self.faults[row] = reason
+
+    def reason(self, row: int) -> str:
+        """Why the record was rejected."""
+        if row in self.faults:
+            return self.faults[row]
+        if self.status[row] & HAS_TARGET:
+            return "a label needs the --id field"
+        return "the id is waiting for its label, and the record has no target"
 
 
 class Schema:
     def __init__(self, settings: Settings) -> None:
         self.settings, self._roles = settings, settings.roles
         self.clock = Clock.of(settings)
+        self.skips = [stretch(text, self.clock) for text in settings.skip]
         self.terms = bases.parse(settings.basis)
         self.basis_fields: dict[str, Field] = {}
         for term in self.terms:
@@ -90,7 +101,9 @@ class Schema:
         ids = self._read_names(batch, settings.id, faults)
         keys = self._read_keys(batch, heads, reading)
         heads["time"] = self._read_times(batch, reading.faults)
-        presumed = np.zeros(batch.size, bool)
+        moments, presumed = heads["time"], np.zeros(batch.size, bool)
+        if batch.timestamps is not None:
+            moments = np.where(np.isnan(moments), batch.timestamps, moments)
         if to_join and settings.label_on_expiry is not None:
             batch, presumed = self._presume_labels(batch, ids != 0, settings.label_on_expiry)
         kinds, labels = read_labels(batch, settings.target, faults)
@@ -106,11 +119,17 @@ class Schema:
             reason = "the record is a label alone, and --delay is for rows that hold their own"
             blame(faults, labelled & ~featured, reason)
         status |= featured * np.uint8(HAS_FEATURES) | labelled * np.uint8(HAS_TARGET)
+        for start, stop in self.skips if to_join else ():
+            skipped = (start <= moments) & (moments < stop)
+            status[skipped] = status[skipped] & UNUSABLE | np.where(
+                featured[skipped], SKIPPED | HAS_FEATURES, SKIPPED | UNUSABLE
+            )
+            ids[skipped], heads["label_code"][skipped] = 0, NONE
         status[list(faults)] |= UNUSABLE
         status[list(reading.faults)] |= BAD_FEATURES
         values = _as_values(reading, heads)
         faults, doubts = reading.faults | faults, reading.doubts | self._doubt_unit(heads["time"])
-        return Records(batch, status, ids, heads, labels, values, faults, keys, doubts)
+        return Records(batch, status, ids, heads, labels, values, faults, keys, doubts, moments)
 
     def read_roles(self, record: Record) -> tuple[int, float]:
         """One record's key and time. Raises where `read` would find a fault."""
@@ -224,6 +243,16 @@ class Schema:
         if not (field := self.settings.time):
             return np.nan
         return read_times(field, batch.column(field), self.clock, faults)
+
+
+def stretch(text: str, clock: Clock) -> tuple[float, float]:
+    """`FROM..TO` in seconds."""
+    start, stop = (clock.read_one(end.strip()) for end in text.partition("..")[::2])
+    if not start < stop:
+        raise SettingsError(
+            f"--skip is FROM..TO, as in 2026-01-31T09:00..2026-01-31T10:00: not {text!r}"
+        )
+    return start, stop
 
 
 def names_in(batch: Batch, field: str | None) -> tuple[Ints, Ints]:

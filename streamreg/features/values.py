@@ -26,6 +26,7 @@ HEAD = np.dtype(
         ("key_spelling", np.int64),
         ("label_code", np.int64),
         ("time", np.float64),
+        ("record", np.int64),  # its number in the stream
     ]
 )
 Heads = np.ndarray

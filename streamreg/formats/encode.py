@@ -1,38 +1,22 @@
 """Outputs as strict JSON, with floats that round-trip. NaN and infinity become null."""
 
 import base64
-import io
 
 import msgspec
 import polars as pl
 
-from streamreg.pipeline.results import Rejection, Results
-
-_ALREADY_JSON = ("id", "key", "time")
+from streamreg.pipeline.results import Rejection, Results, as_lines
 
 json_line = msgspec.json.encode
 
 
 def prediction_lines(results: Results) -> bytes:
-    return b"".join(map(_lines, results.predictions))
+    return b"".join(map(as_lines, results.predictions))
 
 
 def prediction_keys(results: Results) -> list[bytes | None]:
     """A message key for each prediction: its key, else its id."""
     return [key for frame in results.predictions for key in _keys(frame)]
-
-
-def _lines(frame: pl.DataFrame) -> bytes:
-    written = io.BytesIO()
-    spelt = [name for name in _ALREADY_JSON if name in frame.columns]
-    if any(frame[name].dtype == pl.String for name in spelt):
-        leading = [piece for n in spelt for piece in (pl.lit(f'"{n}":'), pl.col(n), pl.lit(","))]
-        rest = pl.struct(pl.exclude(spelt)).struct.json_encode().str.strip_prefix("{")
-        lines = frame.select(pl.concat_str(pl.lit("{"), *leading, rest))
-        lines.write_csv(written, include_header=False, quote_style="never")
-    else:
-        frame.write_ndjson(written)
-    return written.getvalue()
 
 
 def _keys(frame: pl.DataFrame) -> list[bytes | None]:

@@ -11,10 +11,9 @@ from os import PathLike
 from pathlib import Path
 
 from streamreg.brokers.protocol import Broker
-from streamreg.brokers.topics import existing
 from streamreg.formats.framing import Schemas
 from streamreg.formats.messages import Decoding, decode
-from streamreg.history.cursors import Difference, InputCursor, OutputCursor, Unverifiable
+from streamreg.history.output_cursor import OutputCursor
 from streamreg.message import Message, Partition
 from streamreg.pipeline import migrate
 from streamreg.pipeline.model import Model
@@ -22,14 +21,13 @@ from streamreg.pipeline.task import Task
 from streamreg.runtime import commit_log
 from streamreg.runtime.commit_log import Commit
 from streamreg.runtime.input import payload_bytes
-from streamreg.runtime.outputs import predictions_of, rejections_of, weights_line
+from streamreg.runtime.outputs import alerts_of, predictions_of, rejections_of, weights_line
+from streamreg.runtime.past import BATCH_BYTES, CommittedInput, Difference, Past, Unverifiable
 from streamreg.runtime.topics import Topics, count_tasks, read_all
 from streamreg.state.file import read_state
 from streamreg.state.store import DiskStore
 
 __all__ = ["Unverifiable", "Verdict", "verify"]
-
-_BATCH_BYTES = 2 << 20
 
 
 @dataclass
@@ -41,6 +39,8 @@ class Verdict:
     predictions: int = 0
     rejections: int = 0
     weights: int = 0
+    alerts: int = 0
+    revision: int = 0
     expired: int = 0  # outputs that retention has removed, and so are not checked
     first: int = 0  # the commit from which the state was migrated, or the latest such of any task
     other_build: str | None = None  # from its first commit on, rounding is allowed
@@ -53,6 +53,10 @@ class Verdict:
             f" {self.predictions:,} predictions, {self.rejections:,} rejections"
             f" and {self.weights:,} weights messages, from {self.records:,} records"
         ]
+        if self.revision:
+            lines.append(
+                f"through revision {self.revision}, which was learned again from its input"
+            )
         if self.first:
             lines.append(
                 f"from commit {self.first:,} on: the earlier ones followed another release's rules"
@@ -88,6 +92,8 @@ def verify(
         verdict.predictions += verifier.predictions.confirmed
         verdict.rejections += verifier.rejections.confirmed
         verdict.weights += verifier.weights.confirmed
+        verdict.alerts += verifier.alerts.confirmed
+        verdict.revision = max(verdict.revision, verifier.revision)
         verdict.expired += sum(output.expired for output in verifier.outputs)
         verdict.first = max(verdict.first, verifier.first or 0)
         verdict.other_build = verdict.other_build or verifier.other_build
@@ -110,25 +116,30 @@ class TaskVerifier:
         peers: list["TaskVerifier"],
         start_from: str | PathLike[str] | None,
     ) -> None:
-        self.records = 0
+        self.records = self.revision = 0
         self.other_build: str | None = None
         self._broker, self._peers = broker, peers
         self._start_from = start_from
         # Their ends are asked before the commit log's, so each output before them is in the log.
-        published = topics.predictions, topics.rejected, topics.weights
-        self.outputs = [OutputCursor(broker, Partition(topic, number)) for topic in published]
-        self.predictions, self.rejections, self.weights = self.outputs
-        self._store = DiskStore()
+        published = (
+            topics.predictions,
+            topics.rejected,
+            topics.weights,
+            topics.alerts,
+            topics.scored,
+        )
+        made = broker.describe(published)
+        self.outputs = [OutputCursor(broker, Partition(t, number), t in made) for t in published]
+        self.predictions, self.rejections, self.weights, self.alerts, self.scored = self.outputs
+        self._store, self._given = DiskStore(), DiskStore()
         self._log_partition = Partition(topics.commits, number)
         self._name = f"{topics.commits}[{number}]"
         self._messages = read_all(broker, self._log_partition, committed=False)
         self._commits = commit_log.read_commits(self._messages, self._store)
-        self._inputs: dict[Partition, InputCursor] = {}
+        self._input = CommittedInput(broker, {})
         self._task: Task
         self.first: int | None = None  # the first commit that can be recomputed
         self._sequence = 0
-        self._positions: dict[Partition, int] = {}
-        self._topic_ids: dict[str, str] = {}  # of the input, as the worker knew them
         self._pending: list[Message] = []
         self._pending_bytes = 0
         self._is_of_format_1 = False
@@ -175,10 +186,12 @@ class TaskVerifier:
         return self._models[sequence]
 
     def close(self) -> None:
-        for cursor in (*self._inputs.values(), *self.outputs):
-            cursor.close()
+        for output in self.outputs:
+            output.close()
+        self._input.close()
         self._messages.close()
         self._store.close()
+        self._given.close()
 
     def _check_commit(self, commit: Commit) -> None:
         if self.first is None and not self._begin(commit):
@@ -200,9 +213,10 @@ class TaskVerifier:
         if commit.options:
             self._process()
             self._task.adopt(*commit.options)
-        self._topic_ids |= commit.topic_ids
+        if commit.rebuilt:
+            self._rebuild(commit.rebuilt, commit.sequence)
         self._take_input(commit)
-        if commit.published or commit.merged or self._pending_bytes >= _BATCH_BYTES:
+        if commit.published or commit.merged or self._pending_bytes >= BATCH_BYTES:
             self._process()
             self._check_weights(commit)
 
@@ -222,40 +236,39 @@ class TaskVerifier:
         elif len(self._store) != origin.parts:
             raise self._expired()
         self._task = Task(origin.settings, self._store, origin.runtime)
+        if self._store:
+            self._task.checkpoint()
+            self._given.update(self._store)
         self.first = self._sequence = commit.sequence
-        self._positions = {Partition(topic, number): at for topic, number, at in origin.positions}
+        positions = {Partition(topic, number): at for topic, number, at in origin.positions}
+        self._input = CommittedInput(self._broker, {}, positions)
         for output in self.outputs:
-            output.seek(self._positions.get(output.partition, 0))
+            output.seek(positions.get(output.partition, 0))
         return True
 
     def _take_input(self, commit: Commit) -> None:
-        taken = []
-        for span in commit.spans:
-            partition = Partition(span.topic, span.partition)
-            if partition not in self._inputs:
-                self._require_same(span.topic)
-                self._inputs[partition] = InputCursor(
-                    self._broker, partition, self._positions.get(partition, 0)
-                )
-            try:
-                taken.append(iter(self._inputs[partition].take(span)))
-            except (Difference, Unverifiable):
-                self._process()  # an earlier difference comes first
-                raise
-        messages = [
-            message
-            for index, count in zip(commit.runs[::2], commit.runs[1::2], strict=True)
-            for message in islice(taken[index], count)
-        ]
+        try:
+            messages = self._input.take(commit)
+        except (Difference, Unverifiable):
+            self._process()  # an earlier difference comes first
+            raise
         self._pending += messages
         self._pending_bytes += payload_bytes(messages)
 
-    def _require_same(self, topic: str) -> None:
-        now = existing(self._broker, [topic])[topic].id
-        if self._topic_ids.get(topic, now) != now:
-            raise Unverifiable(
-                f"too little is left to check: {topic} was deleted and made again after it was read"
-            )
+    def _rebuild(self, rebuilt: commit_log.Rebuilt, sequence: int) -> None:
+        """From its base: neither the rebuild's work nor any snapshot is taken on trust."""
+        self._process()
+        store = self._given.copy() if rebuilt.base.kind == "given" else DiskStore()
+        replaced, self._store = self._store, store
+        with closing(replaced):
+            past = Past(rebuilt.base, rebuilt.skip, store, rebuilt.base.mark)
+            lenient = rebuilt.base.kind == "left"
+            past.advance(self._broker, self._log_partition, sequence, lenient=lenient)
+            if lenient and past.task.counts["records"] != rebuilt.records:
+                raise Unverifiable("retention has left too little: the rebuild had more input")
+            alerts, self._task = past.task.succeed(self._task, rebuilt.revision), past.task
+        self.revision = rebuilt.revision
+        self.alerts.expect(alerts_of(alerts), exact=self._is_exact)
 
     def _process(self) -> None:
         messages, self._pending, self._pending_bytes = self._pending, [], 0
@@ -266,6 +279,8 @@ class TaskVerifier:
             results = self._task.process(batch)
             self.predictions.expect(predictions_of(results), exact=self._is_exact)
             self.rejections.expect(rejections_of(results, self._room), exact=self._is_exact)
+            self.alerts.expect(alerts_of(results.alerts), exact=self._is_exact)
+            self.scored.expect(results.scored, exact=self._is_exact)
             self.records += batch.size
 
     def _check_weights(self, commit: Commit) -> None:

@@ -26,8 +26,9 @@ log = logging.getLogger(__name__)
 PREDICTIONS, REJECTED = "predictions.jsonl", "rejected.jsonl"
 WEIGHTS, HISTORY = "weights.jsonl", "history.jsonl"
 SUMMARY, STATE = "summary.json", "state"
-STREAMS = (PREDICTIONS, REJECTED, WEIGHTS, HISTORY)
-_FILES = (*STREAMS, STATE, SUMMARY)
+ALERTS, SCORED = "alerts.jsonl", "scored.jsonl"
+STREAMS = (PREDICTIONS, REJECTED, WEIGHTS, HISTORY, ALERTS)
+_FILES = (*STREAMS, SCORED, STATE, SUMMARY)
 _PART = "folder"
 _UNFINISHED, _SUCCEEDED = "unfinished-", "unfinished-done"
 _INPUT = "input"  # in an unfinished run's folder: the path of the file that it reads
@@ -56,7 +57,8 @@ class Folder:
         self, out: Path, streams: Collection[str], task: Task, file: Path, state: Path | None = None
     ) -> None:
         """If the task's `state` came from this folder, its streams are continued."""
-        self.out, self._streams, self._task = out, streams, task
+        self.out, self._task = out, task
+        self._streams = (*streams, SCORED) if task.runtime.scored else streams
         out.mkdir(parents=True, exist_ok=True)
         _replace_results(out)
         own = {(run / STATE).resolve(): run for run in (out, *_unfinished(out))}
@@ -88,6 +90,8 @@ class Folder:
             self._write(PREDICTIONS, encode.prediction_lines(results))
         lines = [encode.rejection_line(rejection) + b"\n" for rejection in results.rejections]
         self._write(REJECTED, b"".join(lines))
+        self.append(ALERTS, results.alerts)
+        self._write(SCORED, b"".join(line + b"\n" for line in results.scored))
 
     def report(self, weights: Iterable[Mapping[str, Any]], progress: Mapping[str, Any]) -> None:
         self.append(WEIGHTS, weights)

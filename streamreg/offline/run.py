@@ -99,8 +99,7 @@ class Run:
                     size = due - task.counts["records"]
                     results, batch = task.process(batch[:size]), batch[min(size, batch.size) :]
                     writer.call(self.folder.add, results)
-                    for notice in results.notices:
-                        log.warning("%s", notice)
+                    results.tell(log)
                     if results.rejections and not self._first_reason:
                         self._first_reason = results.rejections[0].reason
                     if task.counts["records"] == due:
@@ -138,7 +137,7 @@ class Run:
         # and is cut off when the folder is continued.
         if task.settings.delay and self._has_samples and not (task.metrics.learned or is_stopped):
             log.warning("no label came due before the end: --delay is longer than the input")
-        task.release_delayed()
+        self.folder.add(task.release_delayed())
         while self._publish(figures or {}):
             if is_stopped := is_stopped or self._stop.is_set():
                 break

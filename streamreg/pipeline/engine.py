@@ -47,6 +47,7 @@ class Engine:
             store,
         )
         self.clock, self.lags = schema.clock, history.blank_lags(len(schema.settings.target))
+        self.revision = 0  # how often the job has been rebuilt
         self.on_step: Callable[[Heads, Events], None] | None = None
         self._terms = (
             Terms.of(schema.terms, vocabulary.terms, vocabulary.fields) if schema.terms else None

@@ -67,6 +67,10 @@ class Join:
         labels = int(np.count_nonzero(self._buffer.entries[:, b.HOLDS] == b.LABEL))
         return {"waiting": self.size - labels, **counts, "labels_waiting": labels}
 
+    def waiting_records(self) -> list[int]:
+        """Their numbers in the stream."""
+        return self._buffer.heads["record"][self._buffer.entries[:, b.HOLDS] != b.NOTHING].tolist()
+
     def pair(self, records: Records, run: slice, runtime: Runtime) -> tuple[Samples, Bools]:
         """As `at_once`. Call `keep_predictions` once the samples have been run."""
         settings, size, most = self.settings, run.stop - run.start, runtime.value("max_waiting")

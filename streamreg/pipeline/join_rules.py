@@ -13,6 +13,7 @@ from streamreg.features.schema import (
     HAS_FEATURES,
     HAS_TARGET,
     REPEATS,
+    SKIPPED,
     UNUSABLE,
 )
 from streamreg.features.values import Heads
@@ -105,7 +106,7 @@ def by_id(
                 registers[b.REPLACED] += holds == b.FEATURES
                 hashing.put(table, ids[i], _keep(buffer, b.FEATURES, records, i, s, heads[i].time))
             s += 1
-        now = np.nan if rejected[i] else _advance(buffer, heads[i].time)
+        now = np.nan if rejected[i] or status[i] & SKIPPED else _advance(buffer, heads[i].time)
         while _is_due(buffer, now, horizon):
             _expire_oldest(buffer)
         while registers[b.SIZE] > most:
@@ -165,7 +166,7 @@ def until_expiry(
             elif labelled:
                 _label(samples, s, heads[i].label_code, labels[i])
             s += 1
-        now = np.nan if rejected[i] else _advance(buffer, heads[i].time)
+        now = np.nan if rejected[i] or status[i] & SKIPPED else _advance(buffer, heads[i].time)
         while _is_due(buffer, now, horizon) or registers[b.SIZE] > most:
             entry = registers[b.OLDEST]
             holds = entries[entry, b.HOLDS]
@@ -203,6 +204,10 @@ def delayed(
     for i in range(len(status)):
         if status[i] & (UNUSABLE | BAD_FEATURES):
             rejected[i] = True
+            continue
+        if status[i] & SKIPPED:
+            _predict(records, i, samples, s)
+            s += 1
             continue
         # A leap in time counts only from the next record on, so a stray date frees no label.
         time = heads[i].time

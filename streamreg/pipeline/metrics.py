@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from streamreg.learners.base import LEARN
 from streamreg.pipeline import examples
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.samples import Samples
+from streamreg.targets import Outputs
 
 # A measure has, for us and then each rule, and for each target, a count and a total: over all
 # samples, and then over the recent ones.
@@ -24,6 +25,17 @@ _RECENT_DECAY = 1 - 1 / 500
 _PLOTTED, _PLOTTED_INPUTS, _PAIRS = 128, 2, 400
 
 
+class Lesson(NamedTuple):
+    """The samples that were just learned, and how well they had been predicted."""
+
+    records: Ints
+    labels: Floats
+    outputs: Outputs
+    measures: tuple[str, ...]
+    ours: Floats  # measures × samples × targets
+    rules: Floats  # the same for each simple rule
+
+
 class Metrics:
     def __init__(self, learned: int, sums: Mapping[str, Floats]) -> None:
         self.learned = learned
@@ -31,17 +43,18 @@ class Metrics:
         self.sums = {"reliability": np.zeros((BINS, 3)), **sums}
         self.latest: dict[str, list[Any]] = {}  # no part of the state
 
-    def add(self, samples: Samples, model: Model) -> None:
+    def add(self, samples: Samples, model: Model) -> Lesson | None:
         learned, target = samples.where(LEARN), model.target
         heads = samples.heads[learned]
         if not len(labels := target.encode(samples.labels[learned], heads["label_code"])):
-            return
+            return None
         origins = samples.origins[learned]
         issued = slice(len(labels)) if (origins == np.arange(len(origins))).all() else origins
         fields = target.fields(outputs := model.split(samples.out[issued]))
         rules = samples.baseline[issued].reshape(len(labels), len(RULES), -1).swapaxes(0, 1)
         by_rule = target.score_rules(rules[: self._rules(model)], labels, self.sums)
-        for m, ours in enumerate(target.score({**outputs, **fields}, labels)):
+        scored = target.score({**outputs, **fields}, labels)
+        for m, ours in enumerate(scored):
             sums = self._sums(target.measures[m], model)
             for whose, scores in enumerate([ours, *by_rule[:, m]]):
                 _accumulate(sums[whose], np.ascontiguousarray(scores))
@@ -55,6 +68,7 @@ class Metrics:
             self._confuse(labels[:, 0], fields["class"][:, 0])
         self.learned += len(labels)
         self._keep_latest(samples, heads[-_PLOTTED:], labels, fields, model)
+        return Lesson(heads["record"], labels, outputs, target.measures, scored, by_rule)
 
     def summary(self, model: Model) -> dict[str, Any]:
         """The baseline is the rule that is best by each measure, in hindsight."""

@@ -63,6 +63,7 @@ class Model:
         )
         self._engine = Engine(self.schema, target, known, models)
         saving.restore(self._engine, arrays)
+        self.revision = header.get("revision", 0)
         self._saved, self._published = DeltaWriter(), DeltaWriter()
         self._predictor: Predictor | None = None
         self._keeps_samples = self._is_young
@@ -89,6 +90,14 @@ class Model:
     @property
     def name(self) -> str:
         return self.settings.model or learners.DEFAULT
+
+    @property
+    def revision(self) -> int:
+        return self._engine.revision
+
+    @revision.setter
+    def revision(self, revision: int) -> None:
+        self._engine.revision = revision
 
     @property
     def may_change(self) -> bool:
@@ -170,8 +179,9 @@ class Model:
         self._opening.drop_stray_fields()
         return self._learn_again(kind)
 
-    def read_times_as(self, time_format: str | None) -> None:
-        self.settings = msgspec.structs.replace(self.settings, time_format=time_format)
+    def read_by(self, **options: Any) -> None:
+        """Change options that bear only on how later records are read."""
+        self.settings = msgspec.structs.replace(self.settings, **options)
         self.schema, self._predictor = Schema(self.settings), None
         self._engine.settings, self._engine.clock = self.settings, self.schema.clock
 
@@ -229,10 +239,11 @@ class Model:
         else:
             self.run(samples := self._read([record]))
             out, version = samples.out[0].tolist(), int(samples.versions[0])
+        stamp = weights.versioned(self._engine, version)
         if self.settings.target[1:] or self.target.has_classes:
-            return {"version": version} | self.target.prediction(self.split(np.array([out])))
+            return stamp | self.target.prediction(self.split(np.array([out])))
         fields = self.target.fields(dict(zip(self._engine.learner.outputs, out, strict=False)))
-        return {"version": version} | {n: float(v) if v == v else None for n, v in fields.items()}
+        return stamp | {n: float(v) if v == v else None for n, v in fields.items()}
 
     def predict_first(self, record: Record) -> float:
         """Just the learner's first output, for a model of one target."""
@@ -409,7 +420,7 @@ class Model:
         self._engine = Engine(
             self.schema, target, known, before.store.anew(learner, len(known.fields))
         )
-        self._engine.on_step, self._predictor = before.on_step, None
+        self._engine.on_step, self.revision, self._predictor = before.on_step, before.revision, None
         reissue = self.reissue()
         self._engine.run(self._opening.samples(PREDICT | LEARN, self.out_width))
         return reissue

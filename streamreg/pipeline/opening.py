@@ -40,7 +40,8 @@ class Opening:
 
     def add(self, samples: Samples) -> None:
         heads, labels = samples.learned()
-        heads, own = heads[-SETTLED:], samples.values
+        heads, own = heads[-SETTLED:].copy(), samples.values
+        heads["record"] = 0  # or records that were only predicted would leave a trace
         if len(heads):
             kept = own.take(heads) if len(own.codes) > _FEW_CELLS else (heads, own)
             self._added.append((*kept, labels[-SETTLED:].copy()))

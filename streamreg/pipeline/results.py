@@ -1,17 +1,25 @@
 """What a Task makes of a batch."""
 
+import io
+import logging
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from streamreg.compiled import Bools
+from streamreg.compiled import Bools, Flags, Floats
 from streamreg.data.batch import DELETE, TOMBSTONE, Batch
-from streamreg.features.schema import HAS_TARGET, Records
+from streamreg.data.times import as_datetimes, spelt
+from streamreg.features.schema import HAS_TARGET, SKIPPED, Records
 from streamreg.learners.base import PREDICT
+from streamreg.pipeline.alerts.watch import LABELLED, PLAIN, REJECTED, UNWATCHED
+from streamreg.pipeline.alerts.wording import Alert
+from streamreg.pipeline.metrics import Lesson
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.samples import Samples
+
+_ALREADY_JSON = "id", "key"
 
 
 class Rejection(NamedTuple):
@@ -23,48 +31,76 @@ class Rejection(NamedTuple):
 @dataclass
 class Results:
     records_before: int
-    # A row per prediction, in pieces that may have other fields. `id`, `key` and `time` hold
-    # integers, or JSON as text.
+    moments: Floats  # of the records
+    # A row per prediction, in pieces that may have other fields. `id` and `key` hold integers, or
+    # JSON as text.
     predictions: list[pl.DataFrame] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
+    alerts: list[Alert] = field(default_factory=list)
+    scored: list[bytes] = field(default_factory=list)
+    lessons: list[Lesson] = field(default_factory=list)
     tombstones: int = 0
     deletes: int = 0
+    skipped: int = 0
     notices: list[str] = field(default_factory=list)  # for the user, each said once
 
-    def add_predictions(self, records: Records, samples: Samples, model: Model) -> None:
+    def add_predictions(
+        self, records: Records, samples: Samples, model: Model
+    ) -> list[pl.DataFrame]:
+        """Returns the new pieces."""
         batch, settings, predicted = records.batch, model.settings, samples.where(PREDICT)
         if not len(rows := samples.rows[predicted]):
-            return
+            return []
         columns: dict[str, Any] = {}
         if settings.id:
             columns["id"] = batch.column(settings.id).literals().gather(rows)
         if records.keys is not None:
             columns["key"] = records.keys.gather(rows)
         if settings.time:
-            columns["time"] = _bounded(batch.column(settings.time).literals().gather(rows))
+            columns["time"] = as_datetimes(records.heads["time"][rows])
         if batch.places is None:
             columns["row"] = rows + (self.records_before + 1)
         else:
             columns |= batch.places[rows].to_dict()
         columns["version"] = samples.versions[predicted]
-        places = pl.DataFrame(columns)
-        for stretch, fields in model.target.columns(model.split(samples.out[predicted])):
-            self.predictions.append(
-                places[stretch].with_columns(**{n: pl.Series(v) for n, v in fields.items()})
-            )
+        if model.revision:
+            columns["revision"] = np.full(len(rows), model.revision)
+        pieces = [
+            pl.DataFrame({name: column[stretch] for name, column in columns.items()} | fields)
+            for stretch, fields in model.target.columns(model.split(samples.out[predicted]))
+        ]
+        self.predictions += pieces
+        return pieces
 
-    def add_rejections(self, records: Records, start: int, rejected: Bools) -> None:
-        batch = records.batch
+    def add_rejections(self, records: Records, start: int, rejected: Bools) -> Flags:
+        """Returns what became of each record of the run, as the alerts count it."""
+        batch, status = records.batch, records.status[start : start + len(rejected)]
+        fates = np.where(status & HAS_TARGET, np.uint8(LABELLED), np.uint8(PLAIN))
         for row in (np.flatnonzero(rejected) + start).tolist():
-            if batch.roles is not None and batch.roles[row] == TOMBSTONE:
-                self.tombstones += 1
-            elif batch.roles is not None and batch.roles[row] == DELETE:
-                self.deletes += 1
+            role = None if batch.roles is None else batch.roles[row]
+            self.tombstones += int(role == TOMBSTONE)
+            self.deletes += int(role == DELETE)
+            if role in (TOMBSTONE, DELETE) or (
+                records.status[row] & SKIPPED and row not in records.faults
+            ):
+                fates[row - start] = UNWATCHED
             else:
-                reason = records.faults.get(row) or _unjoinable(records, row)
-                self.rejections.append(
-                    Rejection(self._place(batch, row), reason, batch.source(row))
-                )
+                fates[row - start] = REJECTED
+                place = self._place(batch, row)
+                self.rejections.append(Rejection(place, records.reason(row), batch.source(row)))
+        fates[skipped := status & SKIPPED != 0] = UNWATCHED
+        self.skipped += int(np.count_nonzero(skipped))
+        return fates
+
+    def add_alert(self, records: Records, row: int, alert: Alert, revision: int) -> None:
+        time = spelt(records.heads["time"][row])
+        more = ({"time": time} if time else {}) | ({"revision": revision} if revision else {})
+        self.alerts.append(alert | self._place(records.batch, row) | more)
+
+    def tell(self, log: logging.Logger) -> None:
+        for notice in self.notices:
+            log.warning("%s", notice)
+        tell_alerts(self.alerts, log)
 
     def _place(self, batch: Batch, row: int) -> dict[str, Any]:
         if batch.places is not None:
@@ -73,12 +109,26 @@ class Results:
         return {"row": self.records_before + row + 1} | line
 
 
-def _bounded(times: pl.Series) -> pl.Series:
-    """A time may have any number of digits, and a prediction must fit a message."""
-    return times.set(times.str.len_bytes() > 100, "null") if times.dtype == pl.String else times
+def tell_alerts(alerts: list[Alert], log: logging.Logger) -> None:
+    for alert in alerts:
+        since = f" since {alert['since']}" if "since" in alert else ""
+        if alert["state"] == "raised":
+            log.warning("%s alert%s: %s", alert["kind"], since, alert["message"])
+        else:
+            log.info("%s alert cleared: %s", alert["kind"], alert["message"])
 
 
-def _unjoinable(records: Records, row: int) -> str:
-    if records.status[row] & HAS_TARGET:
-        return "a label needs the --id field"
-    return "the id is waiting for its label, and the record has no target"
+def as_lines(predictions: pl.DataFrame) -> bytes:
+    """Strict JSON Lines, with floats that round-trip. NaN and infinity become null."""
+    written = io.BytesIO()
+    if "time" in predictions.columns:
+        predictions = predictions.with_columns(pl.col("time").dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ"))
+    given = [name for name in _ALREADY_JSON if name in predictions.columns]
+    if any(predictions[name].dtype == pl.String for name in given):
+        leading = [piece for n in given for piece in (pl.lit(f'"{n}":'), pl.col(n), pl.lit(","))]
+        rest = pl.struct(pl.exclude(given)).struct.json_encode().str.strip_prefix("{")
+        lines = predictions.select(pl.concat_str(pl.lit("{"), *leading, rest))
+        lines.write_csv(written, include_header=False, quote_style="never")
+    else:
+        predictions.write_ndjson(written)
+    return written.getvalue()

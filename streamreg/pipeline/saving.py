@@ -21,6 +21,7 @@ def pack(engine: Engine, *, to_learn: bool, writer: DeltaWriter | None = None) -
     arrays, parts = {**own, **_arrays(engine, to_learn)}, dict[str, bytes]()
     header = {"settings": engine.settings, "type": engine.target.name, "vocabulary": known}
     header |= {"generation": engine.store.generation, "classes": engine.target.classes}
+    header |= {"revision": engine.revision} if engine.revision else {}
     large = [name for name, a in arrays.items() if a.nbytes > _LARGE_BYTES and a.itemsize == 8]
     if writer and large:
         header["deltas"], parts = writer.write({name: arrays.pop(name) for name in large})

@@ -10,36 +10,35 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import polars as pl
 
+from streamreg.compiled import Bools
 from streamreg.data.batch import Batch
 from streamreg.errors import InputError, SettingsError, StateError
+from streamreg.features.schema import Records
 from streamreg.learners.base import PREDICT
-from streamreg.pipeline import join, migrate, saving
+from streamreg.pipeline import join, migrate, saving, scoring
+from streamreg.pipeline.alerts import monitor
+from streamreg.pipeline.alerts.monitor import Monitor
+from streamreg.pipeline.alerts.wording import Alert
 from streamreg.pipeline.join import Join
-from streamreg.pipeline.metrics import Metrics
+from streamreg.pipeline.metrics import Lesson, Metrics
 from streamreg.pipeline.model import Model
-from streamreg.pipeline.results import Results
+from streamreg.pipeline.results import Results, as_lines
+from streamreg.pipeline.samples import Samples
+from streamreg.pipeline.scoring import Scorer
 from streamreg.pipeline.warnings import LABELS_OF_ONE_CLASS, Warnings, one_class
 from streamreg.settings import Runtime, Settings
 from streamreg.state import serialization
 from streamreg.state.serialization import Store
+from streamreg.targets import Target
 
 PART = "task"
+_MOST_ALERTS, _MOST_EARLIER, _SPARE_PREDICTIONS = 50, 32, 10_000
 # How waiting features were read and found, and waiting labels.
 _OF_FEATURES = (
-    "id",
-    "key",
-    "time",
-    "time_format",
-    "timezone",
-    "delay",
-    "label_on_expiry",
-    "features",
-    "ignore",
-    "numeric",
-    "categorical",
-    "text",
-    "basis",
+    *("id", "key", "time", "time_format", "timezone", "delay", "label_on_expiry"),
+    *("features", "ignore", "numeric", "categorical", "text", "basis"),
 )
 _OF_LABELS = "id", "target"
 
@@ -68,6 +67,10 @@ class Task:
         self.metrics = Metrics(header.get("learned", 0), arrays)
         self.warnings = Warnings(*header.get("warnings", (self.model.schema.named_fields(), 0)))
         self.join = self._join(store.get(join.PART))
+        targets = len(self.settings.target)
+        self.monitor = Monitor(targets, store.get(monitor.PART))
+        self._scorer = Scorer(targets, store.get(scoring.PART)) if self.runtime.scored else None
+        self._earlier = msgspec.convert(header.get("earlier", []), list[Settings])
         self.adopt(settings, runtime)
 
     @property
@@ -75,33 +78,28 @@ class Task:
         return self.model.settings
 
     def process(self, batch: Batch) -> Results:
-        results, start = Results(self.counts["records"]), 0
-        records, predicted = self.model.schema.read(batch, to_join=True), np.zeros(batch.size, bool)
+        records, start = self.model.schema.read(batch, to_join=True), 0
+        results = Results(self.counts["records"], records.moments)
+        records.heads["record"] = np.arange(batch.size) + (results.records_before + 1)
         while start < batch.size:  # once, unless a label brings a class or another type
             stop, new_type = self.model.check_labels(records, start)
-            if self.join:
-                self.join.widen(self.model.out_width)
-                samples, rejected = self.join.pair(records, slice(start, stop), self.runtime)
-            else:
-                samples, rejected = join.at_once(records, slice(start, stop), self.model.out_width)
+            samples, rejected = self._pair(records, slice(start, stop))
             self.model.run(samples, deciding=new_type is not None)
             if self.join:
                 self.join.keep_predictions(samples)
-            results.add_predictions(records, samples, self.model)
-            results.add_rejections(records, start, rejected)
-            predicted[samples.rows[samples.where(PREDICT)]] = True
+            predictions = results.add_predictions(records, samples, self.model)
+            fates = results.add_rejections(records, start, rejected)
             if new_type:
-                reissue = self.model.change_type(new_type)
-                out, baseline = reissue(samples.out, samples.baseline)
-                samples = samples._replace(out=out, baseline=baseline)
-                if self.join:
-                    self.join.reissue(reissue)
-            self.metrics.add(samples, self.model)
+                samples = self._change_type(new_type, samples)
+            lesson = self._score(samples, predictions, results)
+            for row, alert in self.monitor.observe(
+                records, start, fates, samples, lesson, self.model
+            ):
+                results.add_alert(records, row, alert, self.model.revision)
             start = stop
         self._count(batch, results)
-        results.notices = self.notices(at_end=False) + self.warnings.of_records(
-            records, results.records_before, predicted, self.model.schema
-        )
+        results.notices = self.notices(at_end=False)
+        results.notices += self.warnings.of_records(records, results.records_before)
         return results
 
     def adopt(self, settings: Settings | None, runtime: Runtime) -> bool:
@@ -109,13 +107,12 @@ class Task:
 
         Model options may change only while nothing has been learned, as after a misspelt target.
         """
-        running = msgspec.structs.replace(
-            self.settings,
-            model=self.model.name,
-            target_type=self.model.target.name
-            if self.settings.target_type
-            else self.model.target.family,
-        )
+        running = self._resolved_settings()
+        if settings and not settings.skip:
+            settings = msgspec.structs.replace(settings, skip=running.skip)
+        if settings and (rebuilt := settings.difference(running)) and self._had(settings):
+            self.model.notices.append(f"the job has been rebuilt, and goes on with {rebuilt}")
+            settings = None
         # A job that has met dates which it cannot read must be able to learn their form.
         if is_told := bool(settings and settings.time_format and not running.time_format):
             running = msgspec.structs.replace(
@@ -126,11 +123,11 @@ class Task:
             if self.metrics.learned or self._would_strand_waiting(settings):
                 raise StateError(
                     f"the state was made with {difference}:"
-                    " to change a setting, start anew (a worker needs a new --name)"
+                    " to change a setting, start anew, or for a worker use `streamreg rebuild`"
                 )
             self._start_anew(settings)
         elif is_told:
-            self.model.read_times_as(running.time_format)
+            self.model.read_by(time_format=running.time_format)
         before, self.runtime = (
             self.runtime,
             msgspec.structs.replace(runtime.over(self.runtime), max_keys=None),
@@ -138,13 +135,26 @@ class Task:
         if not (self.settings.id and self.settings.time) and not runtime.expire_after:
             self.runtime = msgspec.structs.replace(self.runtime, expire_after=None)
         self.runtime.require_usable(self.settings)
+        if not self.runtime.scored:
+            self._scorer = None
+        elif not self._scorer:
+            self._scorer = Scorer(len(self.settings.target), None)
         return bool(difference) or is_told or self.runtime != before
 
-    def release_delayed(self) -> None:
+    def succeed(self, old: "Task", revision: int) -> list[Alert]:
+        """Take the place of a job's task. Returns the alerts that this raises and clears."""
+        self.model.revision = revision
+        self._earlier = [*old._earlier, old._resolved_settings()][-_MOST_EARLIER:]
+        changes = Monitor.changes(old.monitor.open, self.monitor.open)
+        return [alert | {"revision": revision} for alert in changes]
+
+    def release_delayed(self) -> Results:
         """Deliver the labels that `--delay` still holds, as the end of the input would."""
+        results = Results(self.counts["records"], np.zeros(0))
         if self.join and self.settings.delay and self.join.size:
             self.model.run(samples := self.join.release())
-            self.metrics.add(samples, self.model)
+            self._score(samples, [], results)
+        return results
 
     def require_sound(self) -> None:
         """At the end of a stream, raise for a mistake in the options that only then is certain."""
@@ -167,11 +177,16 @@ class Task:
             "counts": self.counts,
             "learned": self.metrics.learned,
             "warnings": self.warnings.saved(),
+            "earlier": self._earlier,
         }
         unpublished = {"unpublished": np.array(self.model.unpublished(), np.int64)}
         changed = {PART: serialization.pack(header, self.metrics.saved() | unpublished)}
+        changed[monitor.PART] = self.monitor.pack()
         if self.join:
             changed[join.PART] = self.join.pack()
+        if self._scorer:
+            self._scorer.keep_only(self.join.waiting_records() if self.join else ())
+            changed[scoring.PART] = self._scorer.pack()
         self.store.update(changed)
         return [*changed, *self.model.checkpoint(incremental)]
 
@@ -182,12 +197,57 @@ class Task:
                 counts.get(n, 0) for n in ("predicted", "rejected", "tombstones", "deletes")
             )
             counts |= {"labels": counts["records"] - others} | self.join.counts()
-        about = {"model": self.model.name, "target": ",".join(self.settings.target)}
-        return about | counts | self.metrics.summary(self.model) | {"fields": self.model.fields()}
+        about: dict[str, Any] = {"model": self.model.name, "target": ",".join(self.settings.target)}
+        about |= {"revision": self.model.revision} if self.model.revision else {}
+        rest = {"alerts": self.monitor.open[:_MOST_ALERTS], "fields": self.model.fields()}
+        return about | counts | self.metrics.summary(self.model) | rest
 
     def progress(self) -> dict[str, Any]:
         """The summary, with what plots need: the latest samples since the last call."""
         return self.summary() | self.metrics.plots(self.model)
+
+    def _pair(self, records: Records, run: slice) -> tuple[Samples, Bools]:
+        if not self.join:
+            return join.at_once(records, run, self.model.out_width)
+        self.join.widen(self.model.out_width)
+        return self.join.pair(records, run, self.runtime)
+
+    def _change_type(self, kind: type[Target], samples: Samples) -> Samples:
+        if kind.family != self.model.target.family:
+            self.monitor.forget_labels()
+            if self._scorer:
+                self._scorer.forget_misses()
+        reissue = self.model.change_type(kind)
+        if self.join:
+            self.join.reissue(reissue)
+        out, baseline = reissue(samples.out, samples.baseline)
+        return samples._replace(out=out, baseline=baseline)
+
+    def _score(
+        self, samples: Samples, predictions: list[pl.DataFrame], results: Results
+    ) -> Lesson | None:
+        if lesson := self.metrics.add(samples, self.model):
+            results.lessons.append(lesson)
+        if scorer := self._scorer:
+            numbers = samples.heads["record"][samples.where(PREDICT)].tolist()
+            scorer.keep(numbers, b"".join(map(as_lines, predictions)).split(b"\n")[:-1])
+            results.scored += scorer.score(lesson, self.model) if lesson else []
+            if scorer.size > 2 * (self.join.size if self.join else 0) + _SPARE_PREDICTIONS:
+                scorer.keep_only(self.join.waiting_records() if self.join else ())
+        return lesson
+
+    def _resolved_settings(self) -> Settings:
+        """With the model and the type that were left to their defaults."""
+        target = self.model.target
+        kind = target.name if self.settings.target_type else target.family
+        return msgspec.structs.replace(self.settings, model=self.model.name, target_type=kind)
+
+    def _had(self, settings: Settings) -> bool:
+        """Whether the job ran under these options before it was rebuilt."""
+        return any(
+            not msgspec.structs.replace(settings, skip=earlier.skip).difference(earlier)
+            for earlier in self._earlier
+        )
 
     def _count(self, batch: Batch, results: Results) -> None:
         self.counts["records"] += batch.size
@@ -196,6 +256,8 @@ class Task:
         self.counts["tombstones"] += results.tombstones
         if self.settings.envelope == "debezium":
             self.counts["deletes"] = self.counts.get("deletes", 0) + results.deletes
+        if results.skipped:
+            self.counts["skipped"] = self.counts.get("skipped", 0) + results.skipped
         self.warnings.observe(batch, batch.size - results.tombstones - results.deletes)
 
     def _warnings(self, at_end: bool) -> Iterator[tuple[object, str]]:
@@ -229,6 +291,7 @@ class Task:
     def _start_anew(self, settings: Settings) -> None:
         """With a blank model. The counts and the waiting records stay."""
         self.model = self.model.replaced(settings)
+        self.monitor, self._scorer = Monitor(len(settings.target), None), None
         self.warnings = Warnings(self.model.schema.named_fields(), 0)
         if self.join and self.join.size:
             self.join.settings = settings

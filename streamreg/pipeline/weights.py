@@ -30,12 +30,21 @@ def named(engine: Engine, key: int) -> tuple[list[str], Weights]:
     )
 
 
+def versioned(engine: Engine, version: Any) -> dict[str, Any]:
+    """What says which model it was."""
+    return (
+        {"version": version, "revision": engine.revision}
+        if engine.revision
+        else {"version": version}
+    )
+
+
 def message(engine: Engine, key: int) -> dict[str, Any]:
     names, weights = named(engine, key)
     store, slot, keyed = engine.store, engine.store.slot(key), engine.settings.key
     version, loss = store.tallies[slot, [VERSION, LOSS]].tolist()
     found = {"key": msgspec.json.decode(store.literals[slot] or "null")} if keyed else {}
-    found |= {"version": int(version)} | _described(names, weights, _rows(engine, weights))
+    found |= versioned(engine, int(version)) | _described(names, weights, _rows(engine, weights))
     found["feature_means"] = _feature_means(engine, slot, weights)
     if weights.importance is not None:
         found["importance"] = _importance(engine, weights.importance)
@@ -56,7 +65,9 @@ def merged(engines: Sequence[Engine]) -> dict[str, Any]:
         learner.absorb(total, 0, engine.store.models, slot, columns)
         version += int(engine.store.tallies[slot, VERSION])
     weights = learner.weights(total, learner.blank_shared(), 0)
-    return {"version": version} | _described(list(features), weights, learner.settings.target)
+    return versioned(engines[0], version) | _described(
+        list(features), weights, learner.settings.target
+    )
 
 
 def draw(engine: Engine, key: int, events: Events, random: np.random.Generator) -> Floats:

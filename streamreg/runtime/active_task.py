@@ -1,24 +1,29 @@
 """A task that this worker owns, and what goes into each of its commits."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
+from typing import Any
 
-from streamreg.brokers.protocol import Broker, Writer
-from streamreg.errors import StateError
+import msgspec
+
+from streamreg.brokers.protocol import Broker, BrokerError, Writer
+from streamreg.errors import StateError, StreamregError
 from streamreg.formats.framing import Schemas
 from streamreg.formats.messages import Decoding
 from streamreg.message import Message, Outgoing, Partition
-from streamreg.runtime import commit_log
+from streamreg.pipeline.results import tell_alerts
+from streamreg.runtime import commit_log, handover, outputs, snapshots
 from streamreg.runtime.changelog import Changelog, JournalEntry
+from streamreg.runtime.commit_log import Commit, Origin, Rebuilt
 from streamreg.runtime.copartition import CopartitionCheck
 from streamreg.runtime.job import Job
+from streamreg.runtime.lineage import Base, Mark
 from streamreg.runtime.model_topic import ModelFollower, ModelPublisher, merge_models
-from streamreg.runtime.outputs import addressed, prediction_messages, rejections_of, status_line
+from streamreg.runtime.past import Difference, Past
 from streamreg.runtime.positions import after_recording, at_time
 from streamreg.runtime.status import TaskMeter
 from streamreg.runtime.topics import Heartbeat, read_all
-from streamreg.settings import Runtime, Settings
 from streamreg.state import offsets
 from streamreg.state.store import DiskStore
 
@@ -29,25 +34,24 @@ class ActiveTask:
     """From `prepare` until the commit it is ahead of the broker: after a failure, only close it."""
 
     def __init__(self, broker: Broker, job: Job, number: int, tasks: int, writer: Writer) -> None:
-        self.writer = writer
-        self.meter = TaskMeter()
+        self.writer, self.meter = writer, TaskMeter()
         self._broker, self._job, self._topics = broker, job, job.topics
         self._number, self._tasks = number, tasks
         self._resources = ExitStack()
         self._resources.callback(writer.close)
-        self._store = self._resources.enter_context(closing(DiskStore()))
-        self._room = self._topics.room(broker)
-        self.changelog = Changelog(self._own(self._topics.state), self._store, self._room)
-        self._publisher: ModelPublisher
-        self._origin: commit_log.Origin | None = None
-        self._options: tuple[Settings, Runtime] | None = None
+        self._store = DiskStore()
         self._follower: ModelFollower | None = None
-        self._merged: Sequence[int] = ()
         self._logged_ids: dict[str, str] = {}
         self._has_rejected = False
-        self._queued: list[Outgoing] = []  # by `review`
+        # For the next commit: messages, and fields of its entry in the commit log.
+        self._queued: list[Outgoing] = []
+        self._noted: dict[str, Any] = {}
 
-    def restore(self, saved: Iterable[Message], heartbeat: Heartbeat) -> None:
+    def restore(self, heartbeat: Heartbeat) -> None:
+        self._room, state = self._topics.room(self._broker), self._own(self._topics.state)
+        self.changelog = Changelog(state, self._store, self._room)
+        # To the uncommitted end: a fenced writer's last commit may still be landing (KAFKA-10167).
+        saved = read_all(self._broker, state, committed=False, heartbeat=heartbeat)
         self.changelog.restore(saved, self._job.settings, self._job.runtime, heartbeat)
         if self.changelog.is_new:
             self._begin(heartbeat)
@@ -55,14 +59,20 @@ class ActiveTask:
             log.info("there is a state on the broker now, so %s is not read", self._job.start_from)
         task, self._logged_ids = self.changelog.task, dict(self.changelog.head.topic_ids)
         if task.was_migrated and not self.changelog.is_new:
-            self._snapshot()
+            self._begin_after_migration()
         elif self.changelog.has_new_options:
-            self._options = task.settings, task.runtime
+            self._noted["options"] = task.settings, task.runtime
+        if task.runtime.scored:
+            self._broker.create(self._topics.scored, self._tasks)
         self._job.schemas.remember(self.changelog.schemas)
         self.meter.start(task)
         log.info("task %d starts at record %d", self._number, task.counts["records"] + 1)
+        while task.model.notices:
+            log.warning("%s", task.model.notices.pop(0))
         merged = self._tasks > 1 and task.settings.key is None
         self._publisher = ModelPublisher(self._topics, self._number, self._room, merged=merged)
+        keeper = snapshots.Keeper(self._broker, self._topics, self._number, self._room)
+        self._snapshots = self._resources.enter_context(closing(keeper))
         if merged and self._number == 0:
             follower = ModelFollower(self._broker, self._job.name)
             self._follower = self._resources.enter_context(closing(follower))
@@ -78,24 +88,44 @@ class ActiveTask:
         """The work of once a second, whose messages go out with the next commit."""
         if report := self.meter.read(self.changelog.task, lag):
             about = {"name": self._job.name, "task": self._number, "tasks": self._tasks}
-            line = status_line(about | report, self._room)
-            self._queued += addressed(self._own(self._topics.status), [line])
+            self._queued += self._to(
+                self._topics.status, [outputs.status_line(about | report, self._room)]
+            )
         if copartition:
             self._queued += copartition.count_samples(self._number, self.changelog.task.model)
             if keys := copartition.newly_at_home(self._number):
                 self.changelog.task.model.mark_unpublished(keys)
                 self._publisher.pending = True
         if self._follower and self._follower.catch_up(heartbeat, committed=committed):
-            self._merged, weights = merge_models(
-                self._follower, self.changelog.head, self._topics, self._room
-            )
+            merged, weights = merge_models(self._follower, self.changelog, self._topics, self._room)
+            self._noted |= {"merged": merged} if merged else {}
             self._queued += weights
+
+    def consider(self, requests: Mapping[int, handover.Request], heartbeat: Heartbeat) -> bool:
+        """Deal with the next request for a rebuild, and say whether it has taken over."""
+        lineage = self.changelog.lineage
+        at = min((at for at in requests if at > lineage.answered), default=None)
+        if at is None or self._noted:
+            return False
+        lineage.answered, request, store = at, requests[at], DiskStore()
+        try:
+            past = self._caught_up(request, store, heartbeat)
+        except BaseException as error:
+            store.close()
+            if isinstance(error, BrokerError) or not isinstance(error, Difference | StreamregError):
+                raise
+            log.warning("task %d keeps its model, in spite of a rebuild: %s", self._number, error)
+            self._noted["declined"] = request.id, str(error)
+            return False
+        self._take_over(request, past)
+        self._store.close()
+        self._store = store
+        return True
 
     def has_pending(self, *, flush: bool) -> bool:
         """Whether there is something to commit even without input."""
-        return (
-            self.changelog.must_rewrite or bool(self._queued) or self._publisher.is_due(flush=flush)
-        )
+        has_news = self.changelog.must_rewrite or bool(self._queued or self._noted)
+        return has_news or self._snapshots.is_busy or self._publisher.is_due(flush=flush)
 
     def prepare(
         self,
@@ -106,69 +136,58 @@ class ActiveTask:
         checkpoint: bool,
     ) -> list[Outgoing]:
         """Process the messages, and return all that must be committed with `positions`."""
-        outgoing, self._queued = self._queued, []
+        changelog, outgoing, self._queued = self.changelog, self._queued, []
+        outgoing += self._snapshots.go_on(changelog, self._store)
         schemas: Schemas = {}
         if messages:
-            reads_keys = Decoding.of(self.changelog.task.model.schema).reads_keys
-            schemas = self._job.schemas.needed(messages, self.changelog.schemas, reads_keys)
+            reads_keys = Decoding.of(changelog.task.model.schema).reads_keys
+            schemas = self._job.schemas.needed(messages, changelog.schemas, reads_keys)
             outgoing += self._process(messages, schemas, copartition)
             self._publisher.pending = True
-        task, sequence = self.changelog.task, self.changelog.head.sequence
+        task, sequence = changelog.task, changelog.head.sequence
         published, weights = self._publisher.publish(task, sequence, copartition, flush=flush)
         outgoing += weights + self._log_commit(messages, schemas, published)
         entry = JournalEntry(self._job.labels, messages, published, schemas)
-        return outgoing + self.changelog.save(entry, positions, checkpoint=checkpoint)
+        return outgoing + changelog.save(entry, positions, checkpoint=checkpoint)
 
     def close(self) -> None:
         self._resources.close()
+        self._store.close()
 
     def _process(
         self, messages: Sequence[Message], schemas: Schemas, copartition: CopartitionCheck | None
     ) -> list[Outgoing]:
-        predictions, rejected = (
-            self._own(self._topics.predictions),
-            self._own(self._topics.rejected),
-        )
-        outgoing = []
+        topics, room, outgoing = self._topics, self._room, []
+        predictions, rows = self._own(topics.predictions), self._job.rows_per_message
         for batch, results in self.changelog.process(messages, self._job.labels, schemas):
-            outgoing += prediction_messages(
-                results, predictions, self._job.rows_per_message, self._room
+            outgoing += outputs.prediction_messages(results, predictions, rows, room)
+            outgoing += self._to(topics.rejected, outputs.rejections_of(results, room))
+            outgoing += self._to(topics.alerts, outputs.alerts_of(results.alerts))
+            outgoing += outputs.packed_messages(
+                results.scored, self._own(topics.scored), rows, room
             )
-            outgoing += addressed(rejected, rejections_of(results, self._room))
             if copartition:
                 outgoing += copartition.add_batch(self._number, self.changelog.task, batch)
             if results.rejections and not self._has_rejected:
                 self._has_rejected, reason = True, results.rejections[0].reason
-                log.warning("see %s; the first rejection: %s", rejected.topic, reason)
-            for notice in results.notices:
-                log.warning("%s", notice)
+                log.warning("see %s; the first rejection: %s", topics.rejected, reason)
+            results.tell(log)
         return outgoing
 
     def _log_commit(
         self, messages: Sequence[Message], schemas: Schemas, published: Sequence[int]
     ) -> list[Outgoing]:
-        head = self.changelog.head
+        head, noted, self._noted = self.changelog.head, self._noted, {}
         ids = dict(head.topic_ids.items() - self._logged_ids.items())
-        if not (messages or published or self._merged or self._origin or self._options or ids):
+        if not (messages or published or noted or ids):
             return []
-        spans, runs = commit_log.describe_order(messages)
-        commit = commit_log.Commit(
-            head.sequence,
-            commit_log.build(),
-            self._origin,
-            self._job.labels,
-            spans,
-            runs,
-            published,
-            self._merged,
-            self._options,
-            ids,
-            schemas,
-            self._room,
+        noted["spans"], noted["runs"] = commit_log.describe_order(messages)
+        noted |= {"labels": self._job.labels, "published": published, "topic_ids": ids}
+        commit = Commit(
+            head.sequence, commit_log.build(), schemas=schemas, room=self._room, **noted
         )
         self._logged_ids |= ids
         head.sequence += 1
-        self._origin, self._merged, self._options = None, (), None
         return commit.to_messages(self._own(self._topics.commits))
 
     def _begin(self, heartbeat: Heartbeat) -> None:
@@ -177,7 +196,7 @@ class ActiveTask:
             if next(past, None):
                 raise StateError(
                     f"{self._topics.state} is empty, but {self._job.name!r} has published before:"
-                    " to start again, use a new --name or delete all of its topics"
+                    " to start again, use a new --name or `streamreg delete`"
                 )
         self.changelog.task = task = self._job.first_task(self._store)
         checksum = commit_log.checksum(self._store) if self._job.start_from else None
@@ -188,20 +207,54 @@ class ActiveTask:
             partitions = self._job.tasks(self._broker.describe(self._job.sources))[self._number]
             self.changelog.positions = at_time(self._broker, partitions, self._job.start_at)
         positions = [(*place, at) for place, at in self.changelog.positions.items()]
-        self._origin = commit_log.Origin(task.settings, checksum, task.runtime, 0, positions)
+        self._originate(Origin(task.settings, checksum, task.runtime, 0, positions))
 
-    def _snapshot(self) -> None:
+    def _begin_after_migration(self) -> None:
         """Earlier commits followed other rules, so `verify` needs the state as it is now."""
         (task := self.changelog.task).checkpoint()
-        outputs = self._topics.predictions, self._topics.rejected, self._topics.weights
-        ends = {p: end for p, (_, end) in self._broker.bounds([*map(self._own, outputs)]).items()}
+        checked = self._topics.predictions, self._topics.rejected, self._topics.weights
+        ends = {p: end for p, (_, end) in self._broker.bounds([*map(self._own, checked)]).items()}
         positions = [(*place, at) for place, at in (self.changelog.positions | ends).items()]
-        self._origin = commit_log.Origin(
-            task.settings, None, task.runtime, len(self._store), positions
+        self._originate(Origin(task.settings, None, task.runtime, len(self._store), positions))
+        commits = self._own(self._topics.commits)
+        self._queued += commit_log.snapshot_messages(self._store, commits, self._room)
+
+    def _originate(self, origin: Origin) -> None:
+        task, self._noted["origin"] = self.changelog.task, origin
+        kind: Any = "given" if origin.parts or origin.start_checksum is not None else "blank"
+        settings = msgspec.structs.replace(task.settings, skip=())
+        self.changelog.lineage.base = Base(
+            kind, Mark(self.changelog.head.sequence), settings, task.runtime
         )
-        self._queued += commit_log.snapshot_messages(
-            self._store, self._own(self._topics.commits), self._room
+
+    def _caught_up(self, request: handover.Request, store: DiskStore, heartbeat: Heartbeat) -> Past:
+        if request.revision <= self.changelog.task.model.revision:
+            raise StateError("another rebuild has taken over since this one began")
+        state = request.states[self._number]
+        snapshots.load(self._broker, handover.staging(self._topics), state, store, heartbeat)
+        past = Past(
+            state.base, state.skip, store, state.mark, state.seen, self._job.runtime.max_keys
         )
+        commits, sequence = self._own(self._topics.commits), self.changelog.head.sequence
+        past.advance(self._broker, commits, sequence, heartbeat=heartbeat)
+        return past
+
+    def _take_over(self, request: handover.Request, past: Past) -> None:
+        task = past.task
+        alerts = task.succeed(self.changelog.task, request.revision)
+        self._publisher.start_over(task, self.changelog.replace(task, past.seen))
+        self.changelog.lineage.base = past.base
+        self._queued += self._to(self._topics.alerts, outputs.alerts_of(alerts))
+        records = task.counts["records"]
+        self._noted["rebuilt"] = Rebuilt(
+            request.id, request.revision, past.base, past.skip, records
+        )
+        self.meter.start(task)
+        log.info("task %d goes on as revision %d", self._number, request.revision)
+        tell_alerts(alerts, log)
 
     def _own(self, topic: str) -> Partition:
         return Partition(topic, self._number)
+
+    def _to(self, topic: str, lines: Sequence[bytes]) -> list[Outgoing]:
+        return outputs.addressed(self._own(topic), lines)

@@ -2,6 +2,7 @@
 
     part/NAME    the parts of the Task, as of the last checkpoint
     journal/I    the I-th commit since: its input, and the models whose weights it published
+    lineage      where the Task came from, and its snapshots
     head         the positions in the input, and how many parts and entries there must be
 
 A checkpoint, with the journal rerun on it, is the Task as of the head. No input topic is needed.
@@ -22,6 +23,7 @@ from streamreg.pipeline.results import Results
 from streamreg.pipeline.task import Task
 from streamreg.runtime.chunks import ChunkAssembler, ChunkWriter, decompress
 from streamreg.runtime.input import payload_bytes
+from streamreg.runtime.lineage import Lineage, Stretches, widened
 from streamreg.runtime.topics import Heartbeat, Topics, count_tasks, read_all
 from streamreg.settings import Runtime, Settings
 from streamreg.state import serialization
@@ -41,6 +43,7 @@ class ChangelogHead(msgspec.Struct):
     entries: int = 0
     sequence: int = 0  # of the next commit in the commit log
     merged_version: int = -1  # of the last merged weights that this task published
+    seen: Stretches = ()  # the times of the records so far
 
 
 class JournalEntry(msgspec.Struct, array_like=True):
@@ -64,7 +67,7 @@ class Changelog:
         room: int = MESSAGE_BYTES,
     ) -> None:
         self.schemas: Schemas = {}
-        self.head = ChangelogHead()
+        self.head, self.lineage = ChangelogHead(), Lineage()
         self.positions: dict[Partition, int] = {}
         self.task: Task
         self.has_new_options = False
@@ -73,6 +76,9 @@ class Changelog:
         self._is_stale = False  # the topic's checkpoint is of another format, or other options
         self._writer = ChunkWriter(partition, room)
         self._has_new_schemas = False
+        self._unsent: dict[str, None] = {}  # parts that are newer in the store than in the topic
+        self._saved_lineage = msgspec.msgpack.encode(self.lineage)
+        self._replaced: Collection[str] = ()  # the parts of a Task that a rebuild has succeeded
         self._journal_bytes = 0
         self._rerun_seconds = 0.0
 
@@ -99,6 +105,9 @@ class Changelog:
         if "head" not in rest:
             raise self._damaged("its head is missing")
         self.head = msgspec.json.decode(decompress(rest["head"]), type=ChangelogHead)
+        if "lineage" in rest:
+            self._saved_lineage = decompress(rest["lineage"])
+            self.lineage = msgspec.msgpack.decode(self._saved_lineage, type=Lineage)
         if len(self._store) != self.head.parts:
             raise self._damaged(f"it has {len(self._store)} of {self.head.parts} parts")
         self.positions = {Partition(topic, n): offset for topic, n, offset in self.head.positions}
@@ -125,8 +134,31 @@ class Changelog:
             self.schemas, self._has_new_schemas = {**self.schemas, **schemas}, True
         batches = decode(messages, labels, Decoding.of(self.task.model.schema), self.schemas)
         results = [(batch, self.task.process(batch)) for batch in batches]
+        for _, each in results:
+            self.head.seen = widened(self.head.seen, each.moments)
         self._rerun_seconds += time.perf_counter() - began
         return results
+
+    def replace(self, task: Task, seen: Stretches) -> Collection[str]:
+        """Go on with a rebuilt Task. Returns the parts that only the old one had."""
+        self.bring_store_up_to_date()
+        task.checkpoint()
+        self._replaced = sorted(set(self._store) - set(task.store) - {SCHEMAS})
+        self.task, self._store, self.head.seen, self.head.merged_version = (
+            task,
+            task.store,
+            seen,
+            -1,
+        )
+        self._is_stale = self._has_new_schemas = True
+        return self._replaced
+
+    def bring_store_up_to_date(self) -> None:
+        """The topic follows at the next checkpoint."""
+        self._unsent |= dict.fromkeys(self.task.checkpoint(incremental=True))
+        if self._has_new_schemas:
+            save_schemas(self._store, self.schemas)
+            self._unsent[SCHEMAS], self._has_new_schemas = None, False
 
     def save(
         self, entry: JournalEntry, positions: Mapping[Partition, int], *, checkpoint: bool = False
@@ -143,6 +175,8 @@ class Changelog:
             saved = []
         self.positions.update(positions)
         self.head.positions = [(*place, offset) for place, offset in self.positions.items()]
+        if (lineage := msgspec.msgpack.encode(self.lineage)) != self._saved_lineage:
+            saved, self._saved_lineage = saved + self._writer.write("lineage", lineage), lineage
         return saved + self._writer.write("head", msgspec.json.encode(self.head))
 
     def _checkpoint_is_due(self) -> bool:
@@ -157,11 +191,10 @@ class Changelog:
         )
 
     def _checkpoint(self) -> list[Outgoing]:
-        changed = self.task.checkpoint(incremental=True)
-        if self._has_new_schemas:
-            self._store[SCHEMAS] = serialization.pack(self.schemas, {})
-            changed, self._has_new_schemas = [*changed, SCHEMAS], False
-        saved = [chunk for name in self._journal() for chunk in self._writer.erase(name)]
+        self.bring_store_up_to_date()
+        changed, self._unsent = self._unsent, {}
+        gone, self._replaced = [f"part/{n}" for n in self._replaced if n not in self._store], ()
+        saved = [chunk for name in self._journal() + gone for chunk in self._writer.erase(name)]
         for name in list(self._store) if self.must_rewrite else changed:
             saved += self._writer.write(f"part/{name}", self._store[name])
         self.head.parts, self.head.entries = len(self._store), 0
@@ -181,6 +214,8 @@ class Changelog:
             if packed is not None:
                 latest[name] = packed
                 staged += len(packed)
+            elif name.startswith("part/"):
+                self._store.pop(name.removeprefix("part/"), None)
             if staged > _STAGED_BYTES:
                 self._store_parts(latest)
                 staged = 0
@@ -196,7 +231,7 @@ class Changelog:
     def _damaged(self, cause: str) -> DamagedState:
         topic, number = self._partition
         return DamagedState(
-            f"the state in {topic}[{number}] is damaged: {cause}; rebuild it under a new --name"
+            f"the state in {topic}[{number}] is damaged: {cause}; learn it again under a new --name"
         )
 
 
@@ -205,13 +240,17 @@ def saved_schemas(store: Mapping[str, bytes]) -> Schemas:
     return msgspec.convert(saved, Schemas)
 
 
+def save_schemas(store: MutableMapping[str, bytes], schemas: Schemas) -> None:
+    store[SCHEMAS] = serialization.pack(schemas, {})
+
+
 def restore_live(
     broker: Broker,
     name: str,
     store: MutableMapping[str, bytes],
     task: int = 0,
-) -> Task:
-    """A worker's Task as of its last commit, in the empty `store`. The worker is not disturbed."""
+) -> Changelog:
+    """A worker's state as of its last commit, in the empty `store`. The worker is not disturbed."""
     if not 0 <= task < (tasks := count_tasks(broker, name)):
         raise StateError(f"{name!r} has tasks 0 to {tasks - 1}, not {task}")
     partition = Partition(Topics.of(name).state, task)
@@ -226,7 +265,7 @@ def restore_live(
             store.clear()
     if changelog.is_new:
         raise StateError(f"{name!r} has committed no state yet")
-    return changelog.task
+    return changelog
 
 
 def _entry_bytes(entry: JournalEntry) -> int:

@@ -34,6 +34,10 @@ def split(
     ]
 
 
+def is_chunk(value: bytes) -> bool:
+    return len(value) >= _HEADER.size and value.startswith(_MAGIC)
+
+
 def decompress(packed: bytes) -> bytes:
     """The value that `Assembler.add` returned still compressed."""
     return zlib.decompress(packed)
@@ -103,7 +107,7 @@ def _chunk(partition: Partition, name: str, index: int, value: bytes | None) -> 
 
 
 def _read_header(header: bytes, message: Message) -> tuple[int, int]:
-    if len(header) < _HEADER.size or not header.startswith(_MAGIC):
+    if not is_chunk(header):
         raise StateError(
             f"offset {message.offset} of {message.topic} was not written by streamreg:"
             " use another --name"

@@ -19,6 +19,7 @@ from streamreg.errors import StateError
 from streamreg.formats.framing import Schemas
 from streamreg.message import Message, Outgoing, Partition
 from streamreg.runtime.chunks import ChunkAssembler, decompress, split
+from streamreg.runtime.lineage import Base
 from streamreg.settings import Runtime, Settings
 from streamreg.state.serialization import Store
 
@@ -46,6 +47,16 @@ class Origin(msgspec.Struct):
     positions: Sequence[tuple[str, int, int]] = ()
 
 
+class Rebuilt(msgspec.Struct):
+    """From this commit on, the task is the one that follows from this base with these skips."""
+
+    id: str
+    revision: int
+    base: Base
+    skip: tuple[str, ...]
+    records: int  # that it had read
+
+
 class Commit(msgspec.Struct, omit_defaults=True):
     """One entry of the log. Its fields are stored by name."""
 
@@ -61,6 +72,8 @@ class Commit(msgspec.Struct, omit_defaults=True):
     topic_ids: dict[str, str] = {}  # of the input, if they are new with this commit
     schemas: Schemas = {}  # likewise
     room: int = MESSAGE_BYTES  # in a message, to which its outputs were cut
+    rebuilt: Rebuilt | None = None
+    declined: tuple[str, str] | None = None  # a rebuild's id, and why it did not take over
 
     def to_messages(self, partition: Partition) -> list[Outgoing]:
         return split(partition, "note", msgspec.msgpack.encode(self), self.room)
@@ -88,13 +101,13 @@ def snapshot_messages(
     return [chunk for n in parts for chunk in split(partition, f"snapshot/{n}", parts[n], room)]
 
 
-def read_commits(messages: Iterable[Message], snapshot: Store) -> Iterator[Commit]:
+def read_commits(messages: Iterable[Message], snapshot: Store | None) -> Iterator[Commit]:
     """The parts of a snapshot are put into `snapshot` as they pass."""
     assembler = ChunkAssembler()
     for name, packed, _ in filter(None, map(assembler.add, messages)):
         if packed and name == "note":
             yield msgspec.msgpack.decode(decompress(packed), type=Commit)
-        elif packed:
+        elif packed and snapshot is not None:
             snapshot[name.removeprefix("snapshot/")] = decompress(packed)
     if assembler.broken:
         raise StateError("the last entry of the commit log fails its checksum")

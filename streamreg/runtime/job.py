@@ -45,7 +45,7 @@ class Job:
         if self.partitioned and self.start_from:
             raise SettingsError("--start-from can't be used with --partitioned: it holds one task")
         if self.settings:
-            self._require_usable(self.settings)
+            self.require_usable(self.settings)
 
     @property
     def topics(self) -> Topics:
@@ -92,11 +92,11 @@ class Job:
         elif self.settings is None:
             raise SettingsError(f"{self.name!r} has no state yet, so --target must name a field")
         task = Task(self.settings, store, self.runtime)
-        self._require_usable(task.settings)
+        self.require_usable(task.settings)
         task.model.mark_unpublished(sorted(task.model.saved_keys()))  # readers have seen none
         return task
 
-    def _require_usable(self, settings: Settings) -> None:
+    def require_usable(self, settings: Settings) -> None:
         if self.labels and not settings.id:
             raise SettingsError("--labels needs --id, the field that joins a label to its features")
         if settings.delay:

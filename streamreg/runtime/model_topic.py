@@ -5,15 +5,17 @@ weights go out about once a second, within a budget of traffic and of time.
 """
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import msgspec
 
 from streamreg.brokers.protocol import MESSAGE_BYTES, Broker
+from streamreg.features.values import UNKEYED
 from streamreg.message import Message, Outgoing, Partition
 from streamreg.pipeline.model import Model
+from streamreg.pipeline.model_store import part_name
 from streamreg.pipeline.task import Task
-from streamreg.runtime.changelog import ChangelogHead
+from streamreg.runtime.changelog import Changelog
 from streamreg.runtime.chunks import ChunkAssembler, ChunkWriter, decompress
 from streamreg.runtime.copartition import CopartitionCheck
 from streamreg.runtime.outputs import weights_messages
@@ -27,6 +29,7 @@ _FLUSH_SECONDS = 8  # a flush ignores the pace, and takes this much of the budge
 class Seal(msgspec.Struct, frozen=True):
     sequence: int  # of its commit in the commit log
     time: float  # seconds since the epoch
+    revision: int = 0
 
 
 def model_messages(writer: ChunkWriter, parts: Mapping[str, bytes], seal: Seal) -> list[Outgoing]:
@@ -45,7 +48,7 @@ class ModelFollower:
         tasks = range(count_tasks(broker, name))
         self.parts: list[dict[str, bytes]] = [{} for _ in tasks]
         self.seals: list[Seal | None] = [None for _ in tasks]
-        self._staged: list[dict[str, bytes]] = [{} for _ in tasks]
+        self._staged: list[dict[str, bytes | None]] = [{} for _ in tasks]
         self._assemblers = [ChunkAssembler() for _ in tasks]
         self._reader = TopicReader(
             broker, [Partition(Topics.of(name).models, task) for task in tasks]
@@ -71,10 +74,14 @@ class ModelFollower:
             name, packed, _ = self._assemblers[task].add(message) or ("", None, 0)
             if packed and name == "seal":
                 staged, self._staged[task] = self._staged[task], {}
-                self.parts[task].update({name: decompress(part) for name, part in staged.items()})
+                for part, content in staged.items():
+                    if content:
+                        self.parts[task][part] = decompress(content)
+                    else:
+                        self.parts[task].pop(part, None)
                 self.seals[task] = msgspec.json.decode(decompress(packed), type=Seal)
                 changed.setdefault(task, set()).update(staged)
-            elif packed:
+            elif name.startswith("part/"):
                 self._staged[task][name.removeprefix("part/")] = packed
         return changed
 
@@ -90,6 +97,14 @@ class ModelPublisher:
         self._writer = ChunkWriter(Partition(topics.models, number), room)
         self._models_per_second = 1
         self._due = 0.0
+        self._gone: Collection[str] | None = None
+
+    def start_over(self, task: Task, gone: Collection[str]) -> None:
+        """For a rebuilt Task. Every key's model goes out at once, lest a reader mix old and new."""
+        task.model.mark_unpublished(
+            sorted(task.model.saved_keys()) if task.settings.key else [UNKEYED]
+        )
+        self.pending, self._due, self._gone = True, 0.0, gone
 
     def is_due(self, *, flush: bool) -> bool:
         return self.pending and (flush or time.monotonic() >= self._due)
@@ -106,11 +121,15 @@ class ModelPublisher:
         self.pending = len(keys) == limit and task.settings.key is not None
         if copartition:
             keys = copartition.at_home(self._number, task.model, keys)
-        if not keys:
+        if not keys and self._gone is None:
             return [], []
-        messages = model_messages(
-            self._writer, task.model.publication(keys), Seal(sequence, time.time())
-        )
+        messages, parts = [], task.model.publication(keys)
+        if self._gone is not None:
+            messages = [chunk for n in self._gone for chunk in self._writer.erase(f"part/{n}")]
+            names = map(part_name, task.model.saved_keys())
+            parts, self._gone = parts | {n: task.store[n] for n in names if n not in parts}, None
+        seal = Seal(sequence, time.time(), task.model.revision)
+        messages += model_messages(self._writer, parts, seal)
         if self._weights:
             messages += weights_messages(
                 [*map(task.model.weights, keys)], self._weights, self._room
@@ -124,13 +143,14 @@ class ModelPublisher:
 
 
 def merge_models(
-    follower: ModelFollower, head: ChangelogHead, topics: Topics, room: int
+    follower: ModelFollower, changelog: Changelog, topics: Topics, room: int
 ) -> tuple[list[int], list[Outgoing]]:
     """The tasks' committed models as one weights message, if that has learned anything new.
 
     Each task's samples only grow, and the head remembers their sum, so versions rise.
     """
-    if not any(follower.parts):
+    head, revisions = changelog.head, {seal.revision for seal in follower.seals if seal}
+    if revisions != {changelog.task.model.revision}:
         return [], []
     weights = Model.merged_weights([parts for parts in follower.parts if parts])
     if weights["version"] <= head.merged_version:

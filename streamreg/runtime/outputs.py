@@ -19,6 +19,10 @@ def predictions_of(results: Results) -> list[bytes]:
     return prediction_lines(results).splitlines()
 
 
+def alerts_of(alerts: Iterable[dict[str, Any]]) -> list[bytes]:
+    return list(map(json_line, alerts))
+
+
 def rejections_of(results: Results, room: int) -> list[bytes]:
     cut = min(_REJECTED_BYTES, room // 8)  # JSON may spell a byte in six
     return [rejection_line(one, cut) for one in results.rejections]
@@ -31,6 +35,12 @@ def prediction_messages(
     lines = predictions_of(results)
     if rows == 1:
         return addressed(partition, lines, prediction_keys(results))
+    return packed_messages(lines, partition, rows, room)
+
+
+def packed_messages(
+    lines: list[bytes], partition: Partition, rows: int, room: int
+) -> list[Outgoing]:
     groups = (lines[start : start + rows] for start in range(0, len(lines), rows))
     return addressed(partition, (value for group in groups for value in _joined(group, room)))
 
@@ -54,7 +64,7 @@ def weights_line(weights: dict[str, Any], room: int = MESSAGE_BYTES) -> bytes:
 
 def status_line(status: dict[str, Any], room: int) -> bytes:
     """The message, less what only the plots need if it can't fit."""
-    for name, nothing in ("samples", {}), ("confusions", []), ("fields", {}):
+    for name, nothing in ("samples", {}), ("confusions", []), ("fields", {}), ("alerts", []):
         if len(json_line(status)) > value_bytes(room) and name in status["summary"]:
             status = status | {"summary": status["summary"] | {name: nothing}}
     return json_line(status)

@@ -115,7 +115,9 @@ def pooled(summaries: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
     Of names, such as that of the baseline's rule, it has the one that holds for most samples.
     """
-    return _pool([(summary, summary["learned"]) for summary in summaries], power=1)
+    together = _pool([(summary, summary["learned"]) for summary in summaries], power=1)
+    revision = max(summary.get("revision", 0) for summary in summaries)
+    return together | ({"revision": revision} if revision else {})
 
 
 def _pool(weighted: Sequence[tuple[Any, int]], power: int) -> Any:
@@ -127,6 +129,8 @@ def _pool(weighted: Sequence[tuple[Any, int]], power: int) -> Any:
             name: _pool([(v.get(name), w) for v, w in known], 2 if name == "rmse" else power)
             for name in names
         }
+    if isinstance(first, list):
+        return [item for value, _ in known for item in value]
     if isinstance(first, str):
         samples = Counter[str]()
         for value, weight in known:

@@ -10,6 +10,7 @@ from streamreg.runtime import positions
 from streamreg.runtime.active_task import ActiveTask
 from streamreg.runtime.changelog import Changelog, DamagedState
 from streamreg.runtime.copartition import CopartitionCheck
+from streamreg.runtime.handover import Requests
 from streamreg.runtime.input import InputReader
 from streamreg.runtime.job import Job
 from streamreg.runtime.topics import Heartbeat, read_all
@@ -29,6 +30,7 @@ class TaskManager:
         self._broker, self._job = broker, job
         self._input: InputReader | None = None
         self._is_validated = False
+        self._requests = Requests(broker, job.topics)
 
     @property
     def input(self) -> InputReader:
@@ -95,6 +97,9 @@ class TaskManager:
     def review(self, heartbeat: Heartbeat, *, committed: bool = True) -> None:
         """The work of once a second. Unless `committed`, it waits for open transactions."""
         self.follow_partitions()
+        requests = self._requests.so_far()
+        if [number for number, task in self.tasks.items() if task.consider(requests, heartbeat)]:
+            self._close_input()  # its order may now go by another time
         self.input.refresh_ends()
         if self.copartition:
             self.copartition.check(heartbeat, committed=committed)

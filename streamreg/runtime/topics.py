@@ -8,7 +8,7 @@ from streamreg.brokers.protocol import Broker, BrokerError, OffsetGone, Unavaila
 from streamreg.errors import suggestion
 from streamreg.message import Message, Partition
 
-_COMPACTED = ("models", "claims", "state")
+_COMPACTED = ("models", "claims", "snapshots", "state")
 _POLL_SECONDS = 0.1
 _POLL_MESSAGES = 2000
 _LEAST_ROOM = 16_000
@@ -22,7 +22,11 @@ class Topics(NamedTuple):
     weights: str
     rejected: str
     status: str
+    alerts: str
+    scored: str  # made when --scored first needs it
     commits: str
+    snapshots: str
+    rebuilds: str  # of two partitions, whatever the tasks
     models: str
     claims: str  # for the co-partition check
     state: str  # last, so that a worker whose state topic exists has all the others
@@ -33,13 +37,15 @@ class Topics(NamedTuple):
 
     def create(self, broker: Broker, tasks: int) -> None:
         needed = {k: v for k, v in self._asdict().items() if k != "claims" or tasks > 1}
+        del needed["scored"]
         counts = {name: t.partitions for name, t in broker.describe(needed.values()).items()}
         for suffix, topic in needed.items():
-            if counts.get(topic, tasks) < tasks:
+            wanted, why = (2, "") if suffix == "rebuilds" else (tasks, ", one for each task")
+            if counts.get(topic, wanted) < wanted:
                 raise BrokerError(
-                    f"{topic} needs {tasks} partitions, one for each task, and has {counts[topic]}"
+                    f"{topic} needs {wanted} partitions{why}, and has {counts[topic]}"
                 )
-            broker.create(topic, tasks, compacted=suffix in _COMPACTED)
+            broker.create(topic, wanted, compacted=suffix in _COMPACTED)
 
     def room(self, broker: Broker) -> int:
         """The most bytes that a message may have in all of them."""

@@ -18,14 +18,13 @@ from typing import Any
 
 from streamreg.brokers.protocol import Broker, Fenced, Membership, Unavailable
 from streamreg.fork import require_polars_threads
-from streamreg.message import Message, Partition
+from streamreg.message import Message
 from streamreg.runtime.active_task import ActiveTask
 from streamreg.runtime.job import Job
 from streamreg.runtime.positions import parse_start
 from streamreg.runtime.registry import RegistryDown, SchemaSource
 from streamreg.runtime.status import Status, StatusTracker
 from streamreg.runtime.task_manager import TaskManager
-from streamreg.runtime.topics import read_all
 from streamreg.settings import Runtime, Settings
 
 log = logging.getLogger("streamreg.worker")
@@ -108,12 +107,7 @@ class Worker:
         writer = self._group.claim(number)  # rule 1
         task = ActiveTask(self._broker, self._job, number, len(self._manager.partitions), writer)
         self._manager.add(number, task)
-        # To the uncommitted end: a fenced writer's last commit may still be landing (KAFKA-10167).
-        state = Partition(self._job.topics.state, number)
-        task.restore(
-            read_all(self._broker, state, committed=False, heartbeat=self._heartbeat),
-            self._heartbeat,
-        )
+        task.restore(self._heartbeat)
 
     def _commit(
         self,

@@ -36,6 +36,10 @@ class DiskStore(MutableMapping[str, bytes]):
     def __len__(self) -> int:
         return self._run("SELECT count(*) FROM parts").fetchone()[0]
 
+    def copy(self) -> "DiskStore":
+        self._db.backup((other := DiskStore())._db)
+        return other
+
     def close(self) -> None:
         self._db.close()
 

@@ -29,6 +29,7 @@ class Target(ABC):
     expected: ClassVar[str]  # those, in words
     measures: ClassVar[tuple[str, ...]]  # the scores of a summary, in order
     loss: ClassVar[str] = "log_loss"  # the one that `recent` and a key's weights show
+    watched: ClassVar[tuple[str, str]] = ("log_loss", "log_loss")  # the losses that alerts read
     is_provisional: ClassVar[bool] = False  # whether it may change at any age
     has_classes: ClassVar[bool] = False
 
@@ -77,6 +78,20 @@ class Target(ABC):
     def explained(self, outputs: Outputs) -> Floats:
         """What the fields' contributions add up to, samples × targets."""
         return outputs["mean"]
+
+    def misses(self, outputs: Outputs, labels: Floats) -> Floats:
+        """How far each label is from its prediction, in any measure that ranks them."""
+        return np.ascontiguousarray(self.score(outputs, labels)[0])
+
+    def spelt(self, labels: Floats) -> list[Any]:
+        """Encoded labels as JSON's values."""
+        return self.by_target(labels)
+
+    def by_target(self, values: Floats) -> list[Any]:
+        names = self.settings.target
+        if not names[1:]:
+            return values[:, 0].tolist()
+        return [dict(zip(names, row, strict=True)) for row in values.tolist()]
 
     @abstractmethod
     def score(self, outputs: Outputs, labels: Floats) -> Floats:

@@ -37,6 +37,9 @@ class Classes(Target):
     def encode(self, labels: Floats, codes: Ints) -> Floats:
         return np.maximum(class_of(codes), 0).astype(np.float64)[:, None]
 
+    def spelt(self, labels: Floats) -> list[Any]:
+        return [self.classes[int(number)] for number in labels[:, 0].tolist()]
+
     def columns(self, outputs: Outputs) -> Iterator[tuple[slice, dict[str, Any]]]:
         """A class is in a prediction from its first sample on, and so pieces differ in fields."""
         probabilities, names = outputs["probabilities"], pl.Series(self.classes, dtype=pl.String)

@@ -15,6 +15,16 @@ class Number(Target):
     takes = NUMBERS
     expected = "a number"
     measures, loss = ("rmse", "mae"), "mae"
+    watched = ("mae", "rmse")
+
+    def misses(self, outputs: Outputs, labels: Floats) -> Floats:
+        """In units of the interval on that side, where there is one."""
+        error = labels - outputs["mean"]
+        if "lower" not in outputs:
+            return np.abs(error)
+        reach = np.where(error > 0, outputs["upper"], outputs["lower"]) - outputs["mean"]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.nan_to_num(np.abs(error / reach))
 
     def score(self, outputs: Outputs, labels: Floats) -> Floats:
         return errors(outputs["mean"], labels)

@@ -1,6 +1,6 @@
 """Yes or no; and zeros and ones, which may be that or the start of a stream of numbers."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,6 +21,9 @@ class YesNo(Target):
 
     def encode(self, labels: Floats, codes: Ints) -> Floats:
         return (labels == 1).astype(np.float64)
+
+    def spelt(self, labels: Floats) -> list[Any]:
+        return self.by_target(labels if self.is_provisional else labels == 1)
 
     def explained(self, outputs: Outputs) -> Floats:
         """The log of the odds."""

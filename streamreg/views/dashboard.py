@@ -10,14 +10,14 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 import msgspec
 
-from streamreg.brokers.protocol import Broker
+from streamreg.brokers.protocol import Broker, BrokerError
 from streamreg.errors import nearest
 from streamreg.formats.encode import json_line
 from streamreg.message import Message
 from streamreg.runtime.topics import Topics, count_tasks
 from streamreg.settings import Settings
 from streamreg.views.followers import DiskModelFollower, TopicFollower
-from streamreg.views.history import NO_KEY, RejectionCounts, WeightsHistory, key_name
+from streamreg.views.history import NO_KEY, AlertHistory, RejectionCounts, WeightsHistory, key_name
 from streamreg.views.http_server import respond, serving
 from streamreg.views.page import compose, document
 from streamreg.views.run import WORST_KEYS, FittedModel, Run, Throughput, key_hash
@@ -60,7 +60,8 @@ class LiveRun:
         self._models = DiskModelFollower()
         self._hint: tuple[str, str | None] = NO_KEY, None  # an unknown key, and the nearest
         self._forget_outputs()
-        outputs = self._topics.status, self._topics.weights, self._topics.rejected
+        outputs = [self._topics.status, self._topics.weights, self._topics.rejected]
+        outputs += broker.describe([self._topics.alerts])
         # Apart, so that scores need not wait for a great many models to be read.
         self._followers = [
             TopicFollower(
@@ -93,7 +94,15 @@ class LiveRun:
                 throughput=throughput,
                 records=self._statuses.records(),
                 confusions=self._statuses.confusions(),
+                alerts=list(self._alerts.latest),
             )
+
+    def catch_up(self) -> None:
+        """Wait until all that had been published at the start has been read."""
+        for follower in self._followers:
+            while not follower.has_caught_up.wait(0.1):
+                if follower.fault:
+                    raise BrokerError(follower.fault)
 
     def close(self) -> None:
         for follower in self._followers:
@@ -130,6 +139,7 @@ class LiveRun:
                 self._topics.status: self._statuses.add,
                 self._topics.weights: self._weights.add,
                 self._topics.rejected: self._reasons.add,
+                self._topics.alerts: self._alerts.add,
             }
             for message in messages:
                 # Anyone may write to a topic, and what is not the worker's is passed over.
@@ -143,11 +153,8 @@ class LiveRun:
 
     def _forget_outputs(self) -> None:
         with self._lock:
-            self._statuses, self._weights, self._reasons = (
-                StatusHistory(),
-                WeightsHistory(),
-                RejectionCounts(),
-            )
+            self._statuses, self._weights = StatusHistory(), WeightsHistory()
+            self._reasons, self._alerts = RejectionCounts(), AlertHistory()
 
     def _forget_models(self) -> None:
         with self._lock:

@@ -44,7 +44,7 @@ class TopicFollower:
         take: Callable[[list[Message]], None],
         forget: Callable[[], None],
     ) -> None:
-        self.fault = ""
+        self.fault, self.has_caught_up = "", threading.Event()
         self._broker, self._name, self._topics, self._recent = broker, name, topics, recent
         self._take, self._forget = take, forget
         self._positions: dict[Partition, int] = {}
@@ -68,6 +68,7 @@ class TopicFollower:
 
     def _follow(self) -> None:
         starts, due = self._starts(), 0.0
+        ends = self._broker.bounds(starts, committed=True)
         with closing(self._broker.reader(starts)) as reader:
             while not self._closed.is_set():
                 if time.monotonic() >= due:  # polls are silent about an outage, and this is not
@@ -79,6 +80,8 @@ class TopicFollower:
                 self._take(messages)
                 self.fault = ""
                 self._positions |= {Partition(m.topic, m.partition): m.offset + 1 for m in messages}
+                if all(at >= ends[p].end for p, at in reader.positions().items()):
+                    self.has_caught_up.set()
 
     def _starts(self) -> dict[Partition, int]:
         tasks = count_tasks(self._broker, self._name)
@@ -107,7 +110,10 @@ class DiskModelFollower:
 
     def add(self, message: Message) -> None:
         name, packed, _ = self._assemblers[message.partition].add(message) or ("", None, 0)
-        if not packed or not name.startswith("part/"):
+        if not name.startswith("part/"):
+            return
+        if not packed:  # a key that a rebuild has left without a model
+            self._store.pop(f"{message.partition}/{name}", None)
             return
         self._store[f"{message.partition}/{name}"] = packed
         if name.removeprefix("part/") not in saving.PARTS:

@@ -1,4 +1,4 @@
-"""What is remembered of a run of any length, in bounded memory: scores, weights and rejections."""
+"""What is remembered of a run of any length, in bounded memory: scores, weights and so on."""
 
 import heapq
 import math
@@ -28,7 +28,7 @@ _OVERHEAD_BYTES = 300  # of Python's objects, for each message
 _UNPLOTTED = ("covariance", "feature_means")
 FAIR_SAMPLES = 10  # with fewer, a key's error is mostly the price of starting
 _MOST_KEYS = 50_000
-_MOST_REASONS = 500
+_MOST_REASONS, _ALERTS = 500, 100
 _EXAMPLE_LENGTH = 240
 
 
@@ -181,6 +181,25 @@ class KeyScores:
 
     def busiest(self, count: int) -> list[KeyScore]:
         return heapq.nlargest(count, self._scores.values(), lambda score: score.samples)
+
+
+class Alert(msgspec.Struct):
+    kind: str
+    state: str
+    message: str
+    field: str = ""
+    time: str = ""
+    offset: int | None = None
+    row: int | None = None
+    revision: int = 0
+
+
+class AlertHistory:
+    def __init__(self) -> None:
+        self.latest = deque[Alert](maxlen=_ALERTS)
+
+    def add(self, line: bytes) -> None:
+        self.latest.append(msgspec.json.decode(line, type=Alert))
 
 
 class _Rejected(msgspec.Struct):

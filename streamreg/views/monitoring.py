@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
@@ -13,6 +14,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from streamreg.pipeline.alerts.wording import KINDS
 from streamreg.runtime.status import Phase, Status
 from streamreg.views.http_server import respond, serving
 
@@ -26,6 +28,7 @@ _COUNTERS = {
     "rejected": "Records rejected.",
     "tombstones": "Tombstones skipped.",
     "deletes": "Deletes of rows, skipped.",
+    "skipped": "Records in a stretch of --skip.",
     "expired": "Records whose label never came.",
     "replaced": "Waiting records replaced by newer features.",
     "labels_repeated": "Labels that came again.",
@@ -101,6 +104,12 @@ class _WorkerCollector(Collector):
         )
         if counts := summary.get("label_counts"):
             yield self._by("class", "labels_of_class", "Labels learned of each class.", counts)
+        open_alerts = Counter(alert["kind"] for alert in summary.get("alerts", ()))
+        by_kind = {kind: float(open_alerts[kind]) for kind in KINDS}
+        yield self._by("kind", "open_alerts", "Alerts that are raised now.", by_kind)
+        yield self._gauge(
+            "revision", "How often the job has been rebuilt.", summary.get("revision", 0)
+        )
         yield self._gauge("lag_offsets", "Offsets of input left to process.", status.lag)
         yield self._gauge("commit_seconds", "The mean of recent commits.", status.commit_seconds)
         if status.last_label:

@@ -23,13 +23,15 @@ MOST_RUNS = len(PALETTE)
 _MOST_TARGETS = 4
 
 
-def compose(runs: Sequence[Run]) -> Page:
+def compose(runs: Sequence[Run], comparison: Sequence[Section] | None = None) -> Page:
     title = runs[0].name if len(runs) == 1 else f"{len(runs)} runs compared"
-    return Page(title, [_run(run) for run in runs], _comparison(runs) if runs[1:] else ())
+    comparison = _comparison(runs) if comparison is None else _full(comparison)
+    return Page(title, [_run(run) for run in runs], comparison if runs[1:] else ())
 
 
 def _run(run: Run) -> RunView:
-    lists = Section("", present([tables.worst_keys(run), tables.rejected(run)]), size="wide")
+    listed = [tables.worst_keys(run), tables.rejected(run), tables.past_alerts(run)]
+    lists = Section("", present(listed), size="wide")
     if not run.summaries:
         return RunView(run.name, "", run.notice or "Nothing has been reported.", (), _full([lists]))
     about = f"Predicting {', '.join(run.targets)}"
@@ -37,10 +39,15 @@ def _run(run: Run) -> RunView:
         about += f" with the {run.summary['model']} model"
     if run.settings and run.settings.key:
         about += f", for each {run.settings.key}"
+    if revision := run.summary.get("revision"):
+        about += f" (revision {revision})"
     keeping_up = Section("", scores.throughput(run.throughput), size="low")
+    alerts = Section("", present([tables.open_alerts(run)]), size="wide")
     if not run.summary["learned"]:
         notice = run.notice or "No sample has been learned, so there are no scores to plot."
-        return RunView(run.name, about, notice, tables.tiles(run), _full([keeping_up, lists]))
+        return RunView(
+            run.name, about, notice, tables.tiles(run), _full([alerts, keeping_up, lists])
+        )
     first, *others = run.targets[:_MOST_TARGETS]
     alone = scores.alone(run)
     panels = [scores.error(alone, first), samples.predictions(run, run.samples)]
@@ -49,7 +56,7 @@ def _run(run: Run) -> RunView:
     panels += [plot(alone, target) for target in others for plot in (scores.error, scores.honesty)]
     shown = present(panels)
     confused = Section("", present([classes.confusions(run), classes.mistakes(run)]), size="wide")
-    sections = [keeping_up, Section("", shown[:2]), Section("", shown[2:], size="third")]
+    sections = [alerts, keeping_up, Section("", shown[:2]), Section("", shown[2:], size="third")]
     sections += [confused, lists]
     models = [_model(run, fitted) for fitted in run.models]
     notice = run.notice or sentence(one_class(run.summary))

@@ -1,23 +1,32 @@
-"""Replays' folders as one page that needs no network.
+"""Replays' folders, or live jobs, as one page that needs no network.
 
 Files are read a line at a time, and predictions not at all.
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
-from streamreg.errors import InputError, SettingsError, StreamregError, suggestion
+from streamreg.brokers.protocol import Broker
+from streamreg.errors import InputError, SettingsError, StateError, StreamregError, suggestion
+from streamreg.history.compare import Comparison, compare_jobs
 from streamreg.offline import folder
 from streamreg.pipeline import saving
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.model_store import part_name
 from streamreg.pipeline.warnings import one_class
+from streamreg.runtime.past import Unverifiable
 from streamreg.state.file import read_state
+from streamreg.views.dashboard import LiveRun
+from streamreg.views.figures import tables
 from streamreg.views.history import (
     NO_KEY,
+    AlertHistory,
     KeyScore,
     KeyScores,
     ProgressHistory,
@@ -27,7 +36,7 @@ from streamreg.views.history import (
     key_name,
     weights_header,
 )
-from streamreg.views.layout import sentence
+from streamreg.views.layout import Page, Section, sentence
 from streamreg.views.page import MOST_RUNS, compose, document
 from streamreg.views.run import WORST_KEYS, FittedModel, Run, key_hash
 
@@ -38,10 +47,7 @@ def report(
     folders: Sequence[Path], out: Path, *, keys: Sequence[str] = (), overwrite: bool = False
 ) -> None:
     """The page offers the models of `keys`, then of the busiest key and of the worst."""
-    if not 1 <= len(folders) <= MOST_RUNS:
-        raise SettingsError(f"a report takes 1 to {MOST_RUNS} folders, not {len(folders)}")
-    if out.exists() and not overwrite:
-        raise StreamregError(f"{out} exists: choose another --out, or --overwrite")
+    _require_possible(len(folders), "folders", out, overwrite)
     offered = (1 + WORST_KEYS) // len(folders)  # which bounds the page's size
     names = [Path(os.path.normpath(folder.absolute())).name for folder in folders]
     if len(set(names)) < len(names):
@@ -53,7 +59,47 @@ def report(
         if not any(key_name(key) in run.keys for run in runs):
             nearest = suggestion(key, _key_scores(folders[0] / folder.WEIGHTS).names())
             raise InputError(f"no weights were written for the key {key!r} of --of-key{nearest}")
-    content = document(compose(runs))
+    _write(compose(runs), out, overwrite)
+
+
+def report_jobs(
+    broker: Broker,
+    names: Sequence[str],
+    out: Path,
+    *,
+    keys: Sequence[str] = (),
+    overwrite: bool = False,
+) -> None:
+    """Jobs began at different times, so they are ranked on the input that all have read."""
+    _require_possible(len(names), "jobs", out, overwrite)
+    runs, alike = [], defaultdict(list)
+    for name in names:
+        with closing(LiveRun(broker, name)) as live:
+            live.catch_up()
+            first, *others = (live.snapshot(key) for key in keys or [NO_KEY])
+        models = [model for run in (first, *others) for model in run.models]
+        runs.append(replace(first, models=models, keys=[m.key for m in models if m.key]))
+        if first.is_scored:
+            alike[first.targets[0], first.loss].append(first)
+    panels = []
+    for (target, _), group in alike.items() if names[1:] else ():
+        try:
+            found: Comparison | str = compare_jobs(broker, [run.name for run in group])
+        except (StateError, Unverifiable) as error:
+            found = str(error)
+        panels.append(tables.on_the_same_samples(group, target, found))
+    _write(compose(runs, [Section("", panels, size="wide")]), out, overwrite)
+
+
+def _require_possible(count: int, what: str, out: Path, overwrite: bool) -> None:
+    if not 1 <= count <= MOST_RUNS:
+        raise SettingsError(f"a report takes 1 to {MOST_RUNS} {what}, not {count}")
+    if out.exists() and not overwrite:
+        raise StreamregError(f"{out} exists: choose another --out, or --overwrite")
+
+
+def _write(page: Page, out: Path, overwrite: bool) -> None:
+    content = document(page)
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("wb" if overwrite else "xb") as file:
         file.write(content)
@@ -67,6 +113,7 @@ def read_folder(path: Path, name: str, wanted: Sequence[str], offered: int) -> R
     history, reasons = ProgressHistory(), RejectionCounts()
     _each_line(path / folder.HISTORY, lambda line: history.add(msgspec.json.decode(line)))
     _each_line(path / folder.REJECTED, reasons.add)
+    _each_line(path / folder.ALERTS, (alerts := AlertHistory()).add)
     # Until the summary is written, any state in the folder may be that of an earlier run.
     if finished := (path / folder.SUMMARY).exists():
         whole = (path / folder.SUMMARY).read_bytes()
@@ -90,6 +137,7 @@ def read_folder(path: Path, name: str, wanted: Sequence[str], offered: int) -> R
         models=[FittedModel(key, messages, latest) for key, messages in weights.items()],
         records=list(history.records),
         confusions=history.confusions,
+        alerts=list(alerts.latest),
     )
 
 

@@ -10,7 +10,7 @@ from streamreg.hashing import hash_name
 from streamreg.pipeline.model import Model
 from streamreg.pipeline.warnings import one_class
 from streamreg.settings import Settings
-from streamreg.views.history import Confusions, KeyScore, RejectionCount, Sample, Summary
+from streamreg.views.history import Alert, Confusions, KeyScore, RejectionCount, Sample, Summary
 
 WORST_KEYS = 10
 
@@ -54,6 +54,7 @@ class Run:
     throughput: Sequence[Throughput] = ()
     records: Sequence[dict[str, Any]] = ()  # recent ones, without keys, labels and free text
     confusions: Confusions = field(default_factory=dict)
+    alerts: Sequence[Alert] = ()  # the latest that were raised or cleared, oldest first
 
     @property
     def summary(self) -> Summary:

@@ -87,7 +87,7 @@ def test_the_sample_of_format_1_is_read_and_written(broker, path):
     [
         (lambda path: path.write_text("my notes\n" * 100), "not a streamreg broker"),
         (lambda path: sql(path, "CREATE TABLE mine (x)"), "not a streamreg broker"),
-        (lambda path: sql(shutil.copy(SAMPLE, path), "PRAGMA user_version = 2"), "format 2"),
+        (lambda path: sql(shutil.copy(SAMPLE, path), "PRAGMA user_version = 3"), "format 3"),
         (lambda path: path.write_bytes(SAMPLE.read_bytes()[:9000]), "damaged"),
     ],
 )

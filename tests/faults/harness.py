@@ -5,16 +5,17 @@ import random
 import signal
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 
 import psutil
 
 from streamreg.brokers import connect
 from streamreg.brokers.protocol import Unavailable
+from streamreg.history.rebuild import Rebuild
 from tests.faults import oracle
 from tests.faults.scenario import Source
-from tests.faults.victim import COMMIT_STEPS, RESTORE_STEPS, Victim
+from tests.faults.victim import COMMIT_STEPS, REBUILD_STEPS, RESTORE_STEPS, Victim
 
 PATIENCE = 90  # seconds, for what should take a few
 HURRIED = {
@@ -67,6 +68,7 @@ class Harness:
             "kill -9": self._kill,
             **{f"die once {step}": partial(self._die, step) for step in steps},
             **{f"die restoring: {s}": partial(self._die_restoring, s) for s in RESTORE_STEPS},
+            **{f"rebuild, and die {s}": partial(self._rebuild, s) for s in REBUILD_STEPS},
             "freeze once prepared": partial(self._freeze, "prepared"),
             "two start at once": self._twins,
             "one joins, one leaves": self._join_and_leave,
@@ -136,6 +138,14 @@ class Harness:
         heir = self.start()
         self._strike(heir, step, "die", grace=0)
         self.bury(heir, -signal.SIGKILL)
+
+    def _rebuild(self, step, owner):
+        """With nothing changed, so that the output must still be that of an undisturbed run."""
+        owner.arm(step, "die")
+        with closing(connect(client="confluent", **self._options)) as broker:
+            assert Rebuild(broker, self.scenario.name).run().has_taken_over
+        owner.process.kill()
+        self.bury(owner, -signal.SIGKILL)
 
     def _freeze(self, step, owner):
         """Thaw it once another has taken over, and give it the chance to do harm."""

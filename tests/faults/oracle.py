@@ -1,6 +1,7 @@
 """What an undisturbed run gives: one Task that is never saved, fed each input message once."""
 
 import json
+import re
 from collections import Counter
 from itertools import islice
 
@@ -69,20 +70,25 @@ def _in_order(broker, partitions, commits):
         yield from rest
 
 
+def _unrevised(line):
+    return re.sub(rb',"revision":[0-9]+', b"", line)
+
+
 def _expect(published, kind, lines):
     for expected in lines:
-        if (found := next(published[kind], None)) != expected:
+        if (found := _unrevised(next(published[kind], b""))) != expected:
             raise Violation(f"{kind}: found {found}, expected {expected}")
 
 
 def _expect_weights(lines, task):
     """A model's last message has its last version, and that version's weights."""
-    last = {}
+    last, versions = {}, {}
     for line in lines:
         weights = json.loads(line)
-        if weights["version"] <= last.get(weights.get("key"), {"version": -1})["version"]:
+        version = weights.pop("revision", 0), weights["version"]
+        if version <= versions.get(key := weights.get("key"), (0, -1)):
             raise Violation(f"weights: the version does not rise at {line[:100]}")
-        last[weights.get("key")] = weights
+        last[key], versions[key] = weights, version
     final = {w.get("key"): json.loads(json_line(w)) for w in latest_weights(task)}
     for key in final.keys() | last.keys():
         if last.get(key) != final.get(key):

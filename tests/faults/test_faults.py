@@ -39,6 +39,7 @@ def test_every_fault_leaves_the_output_of_an_undisturbed_run(harness_of, client,
         verdict = verify(harness.broker, harness.scenario.name)
     assert counts["records"] >= harness.source.records
     assert min(counts["learned"], counts["waiting"], counts["rejected"]) > 0
+    assert verdict.revision == 2
     assert (verdict.difference, verdict.records) == (None, counts["records"])
 
 

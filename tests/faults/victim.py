@@ -17,9 +17,11 @@ from streamreg.brokers.protocol import Unavailable
 from streamreg.brokers.topics import Router
 from streamreg.learners.auto import refit
 from streamreg.learners.auto.learner import Auto
+from streamreg.pipeline.task import Task
 from streamreg.runtime.worker import Worker
 
 RESTORE_STEPS = ("claimed", "reading the state", "state read")
+REBUILD_STEPS = "about to take over", "taken over"
 REFIT_STEPS = ("fitting", "committed before the adoption")
 COMMIT_STEPS = {
     "embedded": ("prepared", "sent", "committed"),
@@ -94,6 +96,7 @@ class _Broker(_Wrapper):
         self.panel, self.sabotage, self.predicting = panel, sabotage, False
         self.fits = set()  # that have started, and are yet to be adopted
         self._watch_refits()
+        self._watch_rebuilds()
         self.client = getattr(inner, "_client", None)
         if self.client:
             make = self.client.producer
@@ -111,6 +114,15 @@ class _Broker(_Wrapper):
             return SimpleNamespace(result=lambda: (self.fits.remove(future), future.result())[1])
 
         Auto._start_fit = watched
+
+    def _watch_rebuilds(self):
+        succeed, self.is_taking_over = Task.succeed, False
+
+        def watched(*arguments):
+            self.is_taking_over = True
+            return succeed(*arguments)
+
+        Task.succeed = watched
 
     def step(self, name):
         if self.panel.step != name.encode():
@@ -158,6 +170,9 @@ class _Writer(_Wrapper):
         broker = self._broker
         broker.predicting = any(m.topic.endswith(".predictions") for m in messages)
         broker.commit_step("prepared")
+        is_taking_over, broker.is_taking_over = broker.is_taking_over, False
+        if is_taking_over:
+            broker.step("about to take over")
         if broker.sabotage == "no transactions":
             self._commit_in_halves(messages, positions)
         elif broker.sabotage == "no fencing":
@@ -165,6 +180,8 @@ class _Writer(_Wrapper):
         else:
             self._inner.commit(messages, positions)
         broker.commit_step("committed")
+        if is_taking_over:
+            broker.step("taken over")
         if broker.fits:
             broker.commit_step("committed before the adoption")
         broker.panel.commits += broker.predicting

@@ -149,6 +149,6 @@ def test_metadata_serves_wherever_a_field_is_named_and_a_records_own_field_wins(
     options = {"id": "_key", "time": "_timestamp", "key": "_header.shop", "model": "bayes"}
     found = run_messages(outside, **options)
     assert found.lines == run_messages(inside, **options).lines
-    first = {"id": "k0", "key": "s0", "time": 1_700_000_000_000}
+    first = {"id": "k0", "key": "s0", "time": "2023-11-14T22:13:20Z"}
     assert first.items() <= found.predictions[0].items()
     assert list(run_messages(outside[:5], model="bayes").summary["fields"]) == ["a", "b"]

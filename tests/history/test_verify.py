@@ -7,7 +7,7 @@ from streamreg.brokers.protocol import BrokerError
 from streamreg.history.verify import Unverifiable, verify
 from streamreg.message import Outgoing
 from streamreg.offline.replay import replay
-from streamreg.runtime import active_task, commit_log, outputs
+from streamreg.runtime import commit_log, outputs
 from streamreg.runtime.input import InputReader
 from streamreg.runtime.worker import Worker
 from tests.support.broker_tools import eventually, read_all, send
@@ -26,7 +26,7 @@ def distort(monkeypatch, change):
         messages = honest(*arguments)
         return [messages[0]._replace(value=line) for line in change([m.value for m in messages])]
 
-    monkeypatch.setattr(active_task, "prediction_messages", dishonest)
+    monkeypatch.setattr(outputs, "prediction_messages", dishonest)
 
 
 def nudge(by):
@@ -114,7 +114,7 @@ def test_it_says_when_retention_has_left_too_little(broker, broker_options, trim
     put(broker, "in", linear(200))
     work(broker, "in", bayes(), "w")
     trim(broker_options, trimmed, 1)
-    with pytest.raises(Unverifiable, match=f"too little to check.*{trimmed}"):
+    with pytest.raises(Unverifiable, match=f"too little.*{trimmed}"):
         verify(broker, "w")
 
 

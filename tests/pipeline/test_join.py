@@ -19,7 +19,7 @@ def test_labels_that_come_late_twice_first_or_never_are_all_counted():
     records += [{"id": "B", "y": 4}, {"id": "A", "y": 2}, {"id": "A", "y": 99}, {"id": "D", "y": 8}]
     records += [{"id": "D", "x": 4, "t": 1}] + [{"x": 0, "t": 8 * DAY}] * 5
     result = run(records, id="id", time="t", **EXACT)
-    assert counts(result, "learned", "labels_repeated", "expired", "waiting") == [3, 1, 1, 0]
+    assert counts(result, "learned", "labels_corrected", "expired", "waiting") == [3, 1, 1, 0]
     assert [p["id"] for p in result.predictions[:4]] == list("ABCD")
     assert result.weights()[None]["weights"]["x"] == pytest.approx((8 + 2 + 32) / (1 + 4 + 1 + 16))
 
@@ -83,12 +83,12 @@ def by_the_book(records, most):
         i, held = record["id"], waiting.get(record["id"], {})
         if "y" in record and "x" in held:
             learned.append((waiting.pop(i)["x"], record["y"]))
-            left[i] = "labels_repeated"
+            left[i] = "labels_corrected"
         elif "y" in record and (i in left or held):
-            tally[left.get(i, "labels_repeated")] += 1
+            tally[left.get(i, "labels_corrected")] += 1
         elif "y" in held:
             learned.append((record["x"], waiting.pop(i)["y"]))
-            left[i] = "labels_repeated"
+            left[i] = "labels_corrected"
         else:
             tally["replaced"] += bool(waiting.pop(i, None))
             left.pop(i, None)

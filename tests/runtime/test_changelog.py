@@ -204,6 +204,6 @@ def test_the_live_state_is_read_without_disturbing_the_worker(broker):
     worker = Worker(broker, "w", "in", bayes())
     with running(worker):
         eventually(lambda: worker.status.summary.get("records") == 100)
-        assert restore_live(broker, "w", {}).summary() == worker.status.summary
+        assert restore_live(broker, "w", {}).task.summary() == worker.status.summary
         with pytest.raises(StateError, match="has tasks 0 to 0, not 1"):
             restore_live(broker, "w", {}, task=1)

@@ -31,6 +31,8 @@ class Result:
     lines: bytes = b""
     rejected: list = field(default_factory=list)
     notices: list = field(default_factory=list)
+    alerts: list = field(default_factory=list)
+    scored: list = field(default_factory=list)
 
     @property
     def predictions(self):
@@ -80,6 +82,8 @@ def run_messages(sent, schemas=None, batch=1000, restore_at=(), incremental=Fals
             result.lines += encode.prediction_lines(outcome)
             result.rejected += [json.loads(encode.rejection_line(r)) for r in outcome.rejections]
             result.notices += outcome.notices
+            result.alerts += outcome.alerts
+            result.scored += map(json.loads, outcome.scored)
     return result
 
 
@@ -162,4 +166,5 @@ def with_late_labels(records, lag):
 def everything(result):
     weights = result.weights()
     result.task.checkpoint()
-    return result.lines, result.rejected, result.summary, repr(weights), result.task.store
+    outputs = result.lines, result.rejected, result.alerts, result.scored
+    return *outputs, result.summary, repr(weights), result.task.store

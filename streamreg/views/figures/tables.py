@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from streamreg.history.compare import Comparison
 from streamreg.pipeline.warnings import one_class
-from streamreg.views.history import FAIR_SAMPLES
-from streamreg.views.layout import Panel, Table, TableColumn, Tile, number, percent
+from streamreg.views.history import FAIR_SAMPLES, Alert
+from streamreg.views.layout import Panel, Table, TableColumn, Tile, number, percent, sentence
 from streamreg.views.run import Run, score
 
 _REASONS = 20
@@ -67,6 +68,51 @@ def comparison(runs: Sequence[Run], target: str) -> Panel:
     unequal = len({run.summary["learned"] for run in runs}) > 1
     note = "They learned different numbers of samples, so compare with care." if unequal else ""
     return Panel(f"Scores on {target}", note, table=Table(columns, rows))
+
+
+def on_the_same_samples(runs: Sequence[Run], target: str, found: Comparison | str) -> Panel:
+    """`found` may say why there are no scores."""
+    if isinstance(found, str) or not found.samples:
+        cause = found if isinstance(found, str) else "they have learned no samples in common"
+        return Panel(f"Scores on {target}", f"The jobs cannot be compared: {cause}.")
+    titles = _scores(runs[0])
+    ranked = sorted(
+        zip(runs, found.scores, strict=True), key=lambda pair: pair[1][next(iter(titles))]
+    )
+    rows = [
+        [
+            run.name,
+            run.summary["model"],
+            *((percent if n == "accuracy" else number)(own[n]) for n in titles),
+        ]
+        for run, own in ranked
+    ]
+    columns = [TableColumn("Job"), TableColumn("Model")]
+    columns += [TableColumn(title, "number") for title in titles.values()]
+    note = f"On the latest {found.samples:,} samples that all of them have learned."
+    return Panel(f"Scores on {target}", note, table=Table(columns, rows))
+
+
+def open_alerts(run: Run) -> Panel | None:
+    if not (alerts := run.summary.get("alerts")):
+        return None
+    rows = [[sentence(a["message"]), a["kind"], a.get("since", "")] for a in alerts]
+    columns = [TableColumn("What has changed"), TableColumn("Kind"), TableColumn("Since")]
+    return Panel("Open alerts", "Each clears by itself.", table=Table(columns, rows))
+
+
+def past_alerts(run: Run) -> Panel | None:
+    def place(alert: Alert) -> str:
+        if alert.row is None:
+            return f"revision {alert.revision}"
+        return alert.time or (
+            f"row {alert.row:,}" if alert.offset is None else f"offset {alert.offset:,}"
+        )
+
+    if not (rows := [[sentence(a.message), a.state, place(a)] for a in reversed(run.alerts)]):
+        return None
+    columns = [TableColumn("Alert"), TableColumn("State"), TableColumn("At")]
+    return Panel("Alerts", "The latest first.", table=Table(columns, rows))
 
 
 def unranked(runs: Sequence[Run]) -> Panel | None:

@@ -1,0 +1,89 @@
+"""A job as another process sees it: each task's state, and ways to learn its past again."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+import msgspec
+
+from streamreg.brokers.protocol import Bounds, Broker
+from streamreg.errors import StateError
+from streamreg.features.schema import Schema
+from streamreg.message import Partition
+from streamreg.runtime import lineage, snapshots
+from streamreg.runtime.changelog import restore_live
+from streamreg.runtime.lineage import Base, Snapshot
+from streamreg.runtime.past import Past, Unverifiable
+from streamreg.runtime.topics import Topics, count_tasks
+from streamreg.state.store import DiskStore
+
+
+class TaskState:
+    """What a rebuild needs to know of one task, as of its last commit."""
+
+    def __init__(self, broker: Broker, name: str, number: int) -> None:
+        self._broker, topics = broker, Topics.of(name)
+        self.log, self._kept = (Partition(t, number) for t in (topics.commits, topics.snapshots))
+        with closing(DiskStore()) as store:
+            live = restore_live(broker, name, store, number)
+            task = live.task
+            self.settings, self.runtime, self.summary = task.settings, task.runtime, task.summary()
+            self.revision = task.model.revision
+        if not live.lineage.base:
+            raise StateError(
+                f"{name!r} was last run by an older release: run its worker under this one"
+            )
+        self.base, self.snapshots = live.lineage.base, live.lineage.snapshots
+        self.sequence, self.positions, self.schemas = (
+            live.head.sequence,
+            live.positions,
+            live.schemas,
+        )
+
+    @classmethod
+    def all_of(cls, broker: Broker, name: str) -> list["TaskState"]:
+        return [cls(broker, name, number) for number in range(count_tasks(broker, name))]
+
+    @contextmanager
+    def past(self, base: Base, skip: tuple[str, ...], read: float) -> Iterator[Past]:
+        """From the latest state that is on the way to such a one, and has `read` no further."""
+        with ExitStack() as stack:
+            store = stack.enter_context(closing(DiskStore()))
+            for snapshot in sorted(
+                self._usable(base, skip), key=lambda s: (s.read > read, abs(s.read - read))
+            ):
+                if snapshot.read <= read or base.kind != "blank" or self._is_trimmed():
+                    with suppress(StateError):  # the worker has just dropped it
+                        snapshots.load(self._broker, self._kept, snapshot, store, None)
+                        break
+                    store.clear()
+            if store:
+                yield Past(base, skip, store, snapshot.mark, snapshot.seen)
+            elif base.kind == "given":
+                raise Unverifiable("the job began from a saved state, and has no snapshot so early")
+            else:
+                yield Past(base, skip, store, base.mark)
+
+    def snapshots_with_input(self) -> list[Snapshot]:
+        """Those from which retention has left all that came after."""
+        bounds = self._bounds()
+
+        def is_left(snapshot: Snapshot) -> bool:
+            needed = [*snapshot.positions, (*self.log, snapshot.mark.offset)]
+            return all(at >= bounds.get(Partition(t, n), (0,))[0] for t, n, at in needed)
+
+        return list(filter(is_left, self.snapshots))
+
+    def _usable(self, base: Base, skip: tuple[str, ...]) -> Iterator[Snapshot]:
+        """Those that have seen no record which they skipped and should not have, or the reverse."""
+        for snapshot in self.snapshots_with_input():
+            changed = tuple(set(skip) ^ set(snapshot.skip))
+            stretches = Schema(msgspec.structs.replace(self.settings, skip=changed)).skips
+            if snapshot.base == base and not lineage.overlap(stretches, snapshot.seen):
+                yield snapshot
+
+    def _bounds(self) -> Mapping[Partition, Bounds]:
+        inputs = self._broker.describe({partition.topic for partition in self.positions})
+        return self._broker.bounds([self.log, *(p for p in self.positions if p.topic in inputs)])
+
+    def _is_trimmed(self) -> bool:
+        return any(start for start, _ in self._bounds().values())

@@ -1,0 +1,125 @@
+"""A gauge watches the mean of some quantity, window by window, against all its earlier windows.
+
+It knows the band in which those means have lain, so a stream that has seasons and spells is allowed
+them, and one that has none is held to its noise. While it is raised it learns nothing, so a fault
+does not become the norm before it has lasted.
+"""
+
+import math
+
+from streamreg.compiled import Floats, inlined, lean_kernel
+from streamreg.learners.adaptive.kalman import Record, record_type
+
+WINDOW = 64
+# `value` is the latest window's mean. `strikes` and `raised` are above 0 for too high a one.
+# A usual window is held back until the next is usual too, since it may hold the start of a fault.
+GAUGE = record_type(
+    *("count", "mean", "variance", "low", "high", "value", "strikes", "raised", "calm", "lasted"),
+    *("raises", "peak", "is_held", "held_mean", "held_square"),
+)
+# The windows that it learns from before it judges; the least change that counts, as such and as a
+# share of the mean; the share of a window that must be out of the band; and ±1 for one side only.
+Rule = tuple[float, float, float, float, float]
+
+STRIKES, CALM = 2, 3  # windows in a row, to be raised and to be cleared
+_LEAST_VALUES = 8
+_HABIT = 3  # times raised, after which a passing change is usual
+_REACH = 6.0  # standard deviations past the band, for which one value can count
+
+
+@lean_kernel
+def watch_values(gauge: Record, values: Floats, rule: Rule, patience: float) -> None:
+    reach = _REACH * max(math.sqrt(gauge.variance), rule[1]) + gauge.high - gauge.low
+    least, most = gauge.low - reach, gauge.high + reach
+    if gauge.count < STRIKES:
+        least, most = _inner_range(values)
+    elif not reach:
+        least, most = -math.inf, math.inf
+    low, high, centre = gauge.low, gauge.high, gauge.mean if gauge.count else least
+    raw, total, squares, above, below = 0.0, 0.0, 0.0, 0, 0
+    for value in values:
+        gap = min(max(value, least), most) - centre
+        raw, total, squares = raw + value, total + gap, squares + gap * gap
+        above, below = above + (value > high), below + (value < low)
+    count = max(len(values), 1)
+    variance = max(squares / count - (total / count) ** 2, 0.0)
+    _judge(gauge, (len(values), above, below), centre + total / count, variance, rule, patience)
+    gauge.value = raw / count
+
+
+@lean_kernel
+def watch_share(gauge: Record, some: int, count: int, rule: Rule, patience: float) -> None:
+    gauge.value = share = some / max(count, 1)
+    outside = some * (gauge.high < 1), (count - some) * (gauge.low > 0)
+    _judge(gauge, (count, *outside), share, share * (1 - share), rule, patience)
+
+
+@inlined
+def _inner_range(values: Floats) -> tuple[float, float]:
+    """Without the least and the greatest, so that one absurd value does not set the scale."""
+    if len(values) < _LEAST_VALUES:
+        return 0.0, 0.0
+    lowest, low, high, highest = math.inf, math.inf, -math.inf, -math.inf
+    for value in values:
+        low, lowest = min(low, max(lowest, value)), min(lowest, value)
+        high, highest = max(high, min(highest, value)), max(highest, value)
+    return low, high
+
+
+@lean_kernel
+def _judge(
+    gauge: Record,
+    counts: tuple[int, int, int],
+    mean: float,
+    variance: float,
+    rule: Rule,
+    patience: float,
+) -> None:
+    count, above, below = counts
+    warm_up, least, relative, share, sides = rule
+    side = 0.0
+    if count >= _LEAST_VALUES and gauge.count >= warm_up:
+        noise = math.sqrt(gauge.variance) * max(0.5, 4 / math.sqrt(count))
+        wander = (0.5 + 16 / max(gauge.count, 8.0)) * (gauge.high - gauge.low)
+        margin = max(max(noise, wander), max(least, relative * abs(gauge.mean)))
+        if sides >= 0 and mean > gauge.high + margin and above >= share * count:
+            side = 1.0
+        elif sides <= 0 and mean < gauge.low - margin and below >= share * count:
+            side = -1.0
+    gauge.strikes = side + gauge.strikes * (side * gauge.strikes > 0)
+    gauge.peak = mean if side else gauge.peak
+    if gauge.raised:
+        _wait(gauge, side, patience)
+    elif side:
+        gauge.is_held = 0.0
+        if abs(gauge.strikes) >= STRIKES:
+            gauge.raised, gauge.calm, gauge.lasted = side, 0.0, 0.0
+            gauge.raises += 1
+    elif count >= _LEAST_VALUES:
+        if gauge.is_held:
+            _learn(gauge, gauge.held_mean, gauge.held_square)
+        gauge.is_held, gauge.held_mean, gauge.held_square = 1.0, mean, variance
+
+
+@inlined
+def _wait(gauge: Record, side: float, patience: float) -> None:
+    gauge.calm, gauge.lasted = 0.0 if side else gauge.calm + 1, gauge.lasted + 1
+    if gauge.lasted >= patience:  # it is the norm now
+        gauge.raised = gauge.strikes = gauge.count = gauge.variance = 0.0
+    elif gauge.calm >= CALM:
+        gauge.raised = 0.0
+        if gauge.raises >= _HABIT and patience < math.inf:
+            gauge.low, gauge.high = min(gauge.low, gauge.peak), max(gauge.high, gauge.peak)
+
+
+@inlined
+def _learn(gauge: Record, mean: float, variance: float) -> None:
+    if not gauge.count:
+        gauge.mean = gauge.low = gauge.high = mean
+    gauge.count += 1
+    rate = max(1 / gauge.count, 1 / 1024)
+    gauge.variance += rate * (variance + (mean - gauge.mean) ** 2 - gauge.variance)
+    gauge.mean += rate * (mean - gauge.mean)
+    # The band narrows as a power of the stream's age, so a yearly season is still remembered.
+    gauge.low = min(gauge.low + (gauge.mean - gauge.low) / (4 * gauge.count), mean)
+    gauge.high = max(gauge.high + (gauge.mean - gauge.high) / (4 * gauge.count), mean)

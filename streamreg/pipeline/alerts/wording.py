@@ -1,0 +1,143 @@
+"""From raised gauges to alerts, each of which says what has changed and what to do."""
+
+import difflib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from streamreg.data.times import spelt
+from streamreg.learners.adaptive.kalman import Records
+from streamreg.pipeline.alerts import fields as f
+from streamreg.pipeline.alerts import watch as w
+from streamreg.pipeline.alerts.gauge import STRIKES, WINDOW
+from streamreg.pipeline.model import Model
+
+Alert = dict[str, Any]
+Finding = tuple[str, str | None, str]  # its kind, its field and its message
+
+KINDS = (
+    *("error", "baseline", "shift", "unit", "kind", "missing", "renamed"),
+    *("labels_stopped", "one_class", "rejections"),
+)
+_OF_A_FIELD = "shift", "unit", "kind", "missing", "renamed"
+_UNDO = "if that is a mistake upstream, mend it and then undo it with `streamreg rebuild --skip`"
+_UNIT = math.log2(2.5)
+_ALIKE = 0.6  # of two names, by difflib's ratio
+_CLEARED = {
+    "error": "the error on {} is no longer unusual",
+    "baseline": "the model of {} is ahead of the baseline again",
+    "labels_stopped": "labels for {} are coming again",
+    "one_class": "the labels of {} vary again",
+    "rejections": "rejections have fallen back",
+}
+
+
+def subject(alert: Alert) -> tuple[str, str | None]:
+    """What stays the same for as long as an alert is open."""
+    return "field" if alert["kind"] in _OF_A_FIELD else alert["kind"], alert.get("field")
+
+
+def cleared(alert: Alert) -> Alert:
+    text = _CLEARED.get(alert["kind"], "{} is as it was, or has stayed so long enough to be usual")
+    return alert | {"state": "cleared", "message": text.format(repr(alert.get("field")))}
+
+
+def conditions(
+    watch: w.Watch, names: Mapping[int, str], reason: str, model: Model, known: Sequence[Alert]
+) -> list[Alert]:
+    """All that should be open now. One that is `known` keeps the words with which it was raised."""
+    earlier, alerts = {subject(alert): alert for alert in known}, []
+    for kind, field, message in _findings(watch, names, reason, model):
+        alert: Alert = {"kind": kind, "state": "raised", "message": message}
+        alert |= {"field": field} if field else {}
+        run = {"labels_stopped": w.GAP, "one_class": w.SAME}.get(kind)
+        began = watch.stream[0]["earlier"] if run is None else watch.runs[run]["time"]
+        if model.settings.time and (since := spelt(began)):
+            alert["since"] = since
+        alerts.append(earlier.get(subject(alert), alert))
+    return alerts
+
+
+def _findings(
+    watch: w.Watch, names: Mapping[int, str], reason: str, model: Model
+) -> Iterator[Finding]:
+    panel, targets = watch.features, model.settings.target
+    codes = panel.fields[: panel.registers[f.COUNT], f.CODE].tolist()
+    for row in np.flatnonzero(panel.gauges["raised"][: len(codes)].any(axis=1)).tolist():
+        name = names[codes[row]]
+        if panel.gauges[row, f.PRESENCE]["raised"]:
+            yield _absence(name, panel.gauges[row], _heir(name, panel, names, STRIKES + 1))
+        else:
+            yield _change(name, repr(name), panel.gauges[row])
+    for t, target in enumerate(targets):
+        if watch.labels.gauges["raised"][t].any():
+            yield _change(target, f"the label {target!r}", watch.labels.gauges[t])
+        if watch.errors[t]["raised"]:
+            usual, now = watch.errors[t][["mean", "value"]].tolist()
+            text = f"the error on {target!r} is up from {usual:.3g} to {now:.3g}"
+            yield "error", target, f"{text}: look for a change in the input, and {_UNDO}"
+        if watch.duels[t]["is_slow"] or watch.duels[t]["is_sudden"]:
+            text = f"the model of {target!r} is doing no better than the best simple rule"
+            yield "baseline", target, f"{text}: check that the features still bear on the label"
+    if (gap := watch.runs[w.GAP])["raised"]:
+        heir = _heir(targets[0], panel, names, gap["length"] / WINDOW + 1)
+        cause = f"if {heir!r} is its new name, have it renamed" if heir else "check what sends them"
+        text = f"no label for {targets[0]!r} has come in the last {gap['length']:,.0f} records"
+        yield "labels_stopped", targets[0], f"{text}, so the model is not learning: {cause}"
+    if (same := watch.runs[w.SAME])["raised"]:
+        text = f"the last {same['length'] + 1:,.0f} labels of {targets[0]!r} are all the same"
+        yield "one_class", targets[0], f"{text}, and the model is learning just that: {_UNDO}"
+    if (rejections := watch.rejections[0])["raised"]:
+        text = (
+            f"{rejections['value']:.0%} of records are being rejected, the latest because {reason}"
+        )
+        yield "rejections", None, f"{text}: see the rejected records, and mend what sends them"
+
+
+def _absence(name: str, gauges: Records, heir: str | None) -> Finding:
+    if heir:
+        text = f"{name!r} has stopped coming, and {heir!r} has begun"
+        return (
+            "renamed",
+            name,
+            f"{text}: a new name is a new field to the model, so keep the old one",
+        )
+    now, usual = gauges[f.PRESENCE]["value"], gauges[f.PRESENCE]["mean"]
+    text = f"{name!r} is in {now:.0%} of records, and used to be in {usual:.0%}"
+    return "missing", name, f"{text}: check what sends it"
+
+
+def _change(field: str, name: str, gauges: Records) -> Finding:
+    numeric, level, size = gauges[f.NUMERIC], gauges[f.LEVEL], gauges[f.SIZE]
+    growth = size["value"] - size["mean"]
+    if numeric["raised"]:
+        now, then = ("numbers", "text") if numeric["raised"] > 0 else ("text", "numbers")
+        return "kind", field, f"{name} has {now} where it had {then}: {_UNDO}"
+    if gauges[f.REPEATS]["raised"]:
+        return "shift", field, f"{name} is stuck on one value: {_UNDO}"
+    if (size["raised"] or level["raised"]) and size["value"] and abs(growth) >= _UNIT:
+        factor = float(f"{2 ** min(abs(growth), 900):.2g}")
+        text = (
+            f"{name} is about {factor:,g} times {'larger' if growth > 0 else 'smaller'} than usual"
+        )
+        return "unit", field, f"{text}, as if its unit had changed: {_UNDO}"
+    if level["raised"] or size["raised"]:
+        text = f"the mean of {name} has moved from {level['mean']:.4g} to {level['value']:.4g}"
+        return "shift", field, f"{text}: {_UNDO}"
+    return "shift", field, f"{name} has other values than it used to: {_UNDO}"
+
+
+def _heir(name: str, panel: f.Panel, names: Mapping[int, str], windows: float) -> str | None:
+    """Of the common fields that began in those last windows, the one of the nearest name."""
+    count, now = panel.registers[[f.COUNT, f.WINDOWS]]
+    born, shares = panel.fields[:count, f.BORN], panel.gauges["value"][:count, f.PRESENCE]
+    is_new = (born >= max(now - windows, 1)) & (shares >= 0.25)
+    new = [names[code] for code in panel.fields[:count, f.CODE][is_new].tolist()]
+
+    def likeness(other: str) -> float:
+        return difflib.SequenceMatcher(None, name.casefold(), other.casefold()).ratio()
+
+    best = max(sorted(new), key=likeness, default=None)
+    return best if best and (len(new) == 1 or likeness(best) >= _ALIKE) else None
