@@ -91,7 +91,9 @@ class Column:
         return (self.marks <= BOOLEAN) | (self.marks >= TEXT)
 
     def __getitem__(self, rows: "slice | Ints") -> "Column":
-        texts = None if self.texts is None else self.texts[rows]
+        texts = self.texts
+        if texts is not None:
+            texts = _sliced(texts, rows) if isinstance(rows, slice) else texts.gather(rows)
         quoted = None if self.quoted is None else self.quoted[rows]
         return Column(self.numbers[rows], self.marks[rows], texts, quoted, self.categorical)
 
@@ -192,6 +194,12 @@ def name_of(value: object) -> str | None:
             return re.sub(_WHOLE_WITH_POINT, r"\1", name)
         return None if mark == ABSENT else name.lower() if mark == BOOLEAN else name
     return None if value is None else Column.of_values([value], {type(value)}).names().item()
+
+
+def _sliced(texts: pl.Series, rows: slice) -> pl.Series:
+    """Many times faster than `texts[rows]`."""
+    start, stop, _ = rows.indices(len(texts))
+    return texts.slice(start, stop - start)
 
 
 def _floats(texts: pl.Series) -> pl.Series:

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from operator import length_hint
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -27,10 +28,8 @@ _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 def decode(rows: Sequence[Row], shell: Batch, wanted: Wanted) -> Iterator[Batch]:
     """`shell` says where the rows came from, and gets their columns and faults."""
-    is_worthwhile = len(rows) >= _WORTH_A_SHAPE and set(map(type, rows)) == {bytes}
-    if is_worthwhile and (batch := _by_shape(cast(Sequence[bytes], rows), shell, wanted)):
-        return iter([batch])
-    return _one_by_one(rows, shell, wanted)
+    batch = _by_shape(rows, shell, wanted) if len(rows) >= _WORTH_A_SHAPE else None
+    return iter([batch]) if batch else _one_by_one(rows, shell, wanted)
 
 
 def _one_by_one(rows: Sequence[Row], shell: Batch, wanted: Wanted) -> Iterator[Batch]:
@@ -38,18 +37,16 @@ def _one_by_one(rows: Sequence[Row], shell: Batch, wanted: Wanted) -> Iterator[B
     return replace(shell, faults=faults | dict(shell.faults)).holding(records, wanted)
 
 
-def _by_shape(texts: Sequence[bytes], shell: Batch, wanted: Wanted) -> Batch | None:
+def _by_shape(rows: Sequence[Row], shell: Batch, wanted: Wanted) -> Batch | None:
     """None if the records differ too much for that."""
-    shape = shape_of(sample := _parse_each(texts[:: len(texts) // _SAMPLE | 1])[0])
-    if not shape or max(map(len, texts)) > limits.RECORD_BYTES:
+    found = shape_of(_parse_each(rows[:: len(rows) // _SAMPLE | 1])[0], wanted)
+    if not found or max(map(length_hint, rows)) > limits.RECORD_BYTES:
         return None
-    most = 4 * sorted(map(len, sample))[len(sample) // 2] + 8  # columns, or most cells are gaps
-    if len(shape.numbers + shape.others) > most:
-        return None
-    columns, misfits = shape.read(texts)
+    shape, most = found
+    columns, misfits = shape.read(rows)
     if not misfits:
         return replace(shell, columns=columns)
-    rest = next(_one_by_one([texts[row] for row in misfits], Batch(len(misfits), {}), wanted))
+    rest = next(_one_by_one([rows[row] for row in misfits], Batch(len(misfits), {}), wanted))
     if rest.size < len(misfits) or len(columns.keys() | rest.columns) > most:
         return None
     for name, column in rest.columns.items():
