@@ -49,6 +49,11 @@ def lean_kernel(function: Function) -> Function:
     return _cached(numba.njit(function, **_LEAN))
 
 
+def subroutine(function: Function) -> Function:
+    """A lean kernel that only other kernels can use, and that compiles the faster for it."""
+    return _cached(numba.njit(function, no_cpython_wrapper=True, **_LEAN))
+
+
 def inlined(function: Function) -> Function:
     """A lean kernel too small to be worth a call, and that only other kernels can use."""
     return cast(Function, numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_LEAN))

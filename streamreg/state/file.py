@@ -11,6 +11,7 @@ from streamreg.errors import StateError
 from streamreg.state.serialization import FORMAT, Store
 
 _MARK = b"streamreg state "
+_MOST_DEFLATED = 1 << 20
 
 
 @contextmanager
@@ -31,9 +32,10 @@ def write_state(path: Path, store: Mapping[str, bytes]) -> None:
             with zipfile.ZipFile(file, "w") as archive:
                 archive.comment = _MARK + b"%d" % FORMAT
                 for name in sorted(store):
-                    # Keys' models are small and many, and hardly shrink.
-                    method = zipfile.ZIP_STORED if "/" in name else zipfile.ZIP_DEFLATED
-                    archive.writestr(zipfile.ZipInfo(name), store[name], method, compresslevel=1)
+                    # Keys' models hardly shrink, and a large part would take seconds.
+                    is_stored = len(part := store[name]) > _MOST_DEFLATED or "/" in name
+                    method = zipfile.ZIP_STORED if is_stored else zipfile.ZIP_DEFLATED
+                    archive.writestr(zipfile.ZipInfo(name), part, method, compresslevel=1)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

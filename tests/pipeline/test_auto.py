@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from streamreg.learners.auto import refit
+from streamreg.learners.auto import boosting, refit
 from tests.support.pipeline import TARGETS, curved, everything, run, with_late_labels
 
 STREAMS = {
@@ -32,12 +32,12 @@ def stream(kind, route, count=200):
 def test_batching_and_restarts_change_no_byte(kind, route, fits):
     records, options = stream(kind, route), STREAMS[route] | TARGETS[kind]
     whole = everything(run(records, **options))
-    assert whole[2]["model"] == "auto" and whole[2]["learned"] >= 190 and len(set(fits)) > 3
+    assert whole[4]["model"] == "auto" and whole[4]["learned"] >= 190 and len(set(fits)) > 3
     assert everything(run(records, batch=3, **options)) == whole
     first_fits = fits.count(refit.FIRST_FIT) // 2
     fits.clear()
     restarts = range(0, len(records), 4)  # fewer labels apart than the shortest fit lasts
-    assert everything(run(records, 13, restarts, **options))[:4] == whole[:4]
+    assert everything(run(records, 13, restarts, **options))[:6] == whole[:6]
     assert fits.count(refit.FIRST_FIT) > first_fits > 0
 
 
@@ -47,7 +47,33 @@ def test_restarts_from_deltas_change_no_byte(kind):
     records, options = with_late_labels(records, 7), STREAMS["late"] | TARGETS[kind]
     restarted = run(records, 300, range(0, 5000, 450), incremental=True, **options)
     assert "delta-0" in restarted.task.store
-    assert everything(restarted)[:4] == everything(run(records, **options))[:4]
+    assert everything(restarted)[:6] == everything(run(records, **options))[:6]
+
+
+@pytest.mark.parametrize("incremental", [False, True])
+def test_an_old_stream_keeps_only_the_rows_of_its_next_fit(monkeypatch, fits, incremental):
+    monkeypatch.setattr(refit, "MOST_ROWS", 64)
+    monkeypatch.setattr(refit, "REVIEW", 32)
+    records, kept = curved(1500), []
+    for count in 700, 800, 900:
+        store = run(records[:count]).task.model._engine.store
+        kept.append(len(store.learner.saved_shared(store.shared, to_learn=True)["inputs"]))
+    assert min(kept) == 0 and min(fits) >= 16
+    restarted = run(records, 50, range(0, 1500, 100), incremental=incremental)
+    assert restarted.lines == run(records).lines
+
+
+def test_whoever_waits_for_a_fit_takes_on_part_of_it(monkeypatch):
+    fit, threads, both = boosting.fit, set(), threading.Barrier(2)
+
+    def together(*arguments):
+        threads.add(threading.get_ident())
+        both.wait(20)
+        return fit(*arguments)
+
+    expected = run(records := curved(70)).lines
+    monkeypatch.setattr(boosting, "fit", together)
+    assert run(records).lines == expected and threading.get_ident() in threads
 
 
 def test_a_slow_fit_holds_up_no_label_before_its_adoption(monkeypatch):
@@ -56,7 +82,7 @@ def test_a_slow_fit_holds_up_no_label_before_its_adoption(monkeypatch):
     monkeypatch.setattr(refit, "fit_forests", lambda *a: (may_end.wait(20), fit(*a))[1])
     try:
         early = run(records[: refit.FIRST_FIT + 3])
-        assert not early.task.model._engine.store.shared["fit"].done()
+        assert not early.task.model._engine.store.shared["fit"].future.done()
     finally:
         may_end.set()
     assert expected.startswith(early.lines)

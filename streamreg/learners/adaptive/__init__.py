@@ -1,1 +1,1 @@
-"""The default models, and the parts that they share. docs/adaptive.md gives the design."""
+"""The adaptive models, and the parts that they share. docs/adaptive.md gives the design."""

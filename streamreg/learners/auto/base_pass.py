@@ -2,7 +2,7 @@
 
 import math
 
-from streamreg.compiled import Floats, Ints, inlined, lean_kernel
+from streamreg.compiled import Floats, Ints, inlined, subroutine
 from streamreg.learners.adaptive.kalman import Record, clip
 from streamreg.learners.adaptive.noise import learn_spread, spread_at, tame
 from streamreg.learners.adaptive.quarantine import is_stuck
@@ -10,10 +10,11 @@ from streamreg.learners.adaptive.scaler import ABSURD, WILD, settle
 from streamreg.learners.auto import layout as at
 from streamreg.learners.auto import screen, summaries
 from streamreg.learners.auto.blend import learn_mix, mix
+from streamreg.learners.auto.layout import Layout
 from streamreg.learners.auto.likelihood import GAUSSIAN, SOFTMAX, expect
 from streamreg.learners.auto.linear import forecast_filters, learn_filters
 from streamreg.learners.auto.sparse import correct, learn_correction, slowed
-from streamreg.learners.auto.state import Work
+from streamreg.learners.auto.state import Base, Block, Keys
 from streamreg.learners.base import LEARN, PREDICT, SOURCE_SHIFT, Events, Kind
 from streamreg.learners.simd import scratch
 from streamreg.learners.vectors import clear, copy
@@ -29,17 +30,25 @@ EFFECT_RATE, STREAM_ERROR_RATE = 0.002, 0.02
 REACH, REACH_ROWS = 0.25, 100.0
 
 
-@lean_kernel
-def run_base(work: Work, events: Events, i: int, r: int) -> None:
+@subroutine
+def run_base(
+    family: int,
+    layout: Layout,
+    stream: Record,
+    keys: Keys,
+    base: Base,
+    block: Block,
+    events: Events,
+    i: int,
+    r: int,
+) -> None:
     """Event i is row r of the block."""
-    family, layout, base = work.family, work.layout, work.base
-    block, stream = work.block, work.stream[0]
     cells, identities, times, lags = events.sparse  # type: ignore[misc]
     slot, phi, time, y = events.slots[i], events.phi[i], times[i], events.targets[i, 0]
-    key, previous = work.keys.records[slot], work.keys.previous[slot]
-    slopes = work.keys.slopes[slot]
+    key, previous = keys.records[slot], keys.previous[slot]
+    slopes = keys.slopes[slot]
     if key.world != stream.world:
-        _forget(work, slot)
+        _forget(key, slopes, stream.world)
     # As in `adaptive`, a prediction older than most of what has been learned is made again.
     issued = events.out[events.origins[i]]
     is_fresh = events.flags[i] & PREDICT != 0 or stream.clock + stream.born > 2 * issued[at.CLOCK]
@@ -66,7 +75,7 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
     weight = forecast_filters(base.plain, family, active, now)
     recalls, recall_weight = _is_ordered(layout.timed, stream) and family != SOFTMAX, 1.0
     if recalls:
-        _recalling_inputs(work, key, note)
+        _recalling_inputs(layout.history, stream, key, note, base.plain.x, base.recalling.x)
         recall_weight = forecast_filters(base.recalling, family, active, now[at.RECALLING :])
     else:
         copy(now[at.RECALLING], now[at.PLAIN])
@@ -86,7 +95,7 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
     # Each correction: its weights, which rows of them, their values, and how they learn.
     tokens = base.values.rows, block.tokens.rows[:count], block.tokens.values
     own = len(base.plain.z) if layout.keyed and family != SOFTMAX else 0
-    wide = _standardise(work, phi) if len(base.wide) else 0
+    wide = _standardise(layout.kinds, base.moments, phi, block.z) if len(base.wide) else 0
     tame(base.plain.z, block.z[len(phi) :])
     corrections = (
         (*tokens, (summaries.WEIGHTS, 4, CAUTIOUS_PRIOR[family], CAUTIOUS_DRIFT)),
@@ -106,7 +115,12 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
     if is_anew:
         mix(base.base_mix, said[at.LINEAR : at.BASE], said[at.BASE, :active])
     if is_fresh and family == GAUSSIAN:
-        _note_spread(work, len(phi), weight, note)
+        usual = base.noise[0].variance * note[at.UNIT] ** 2
+        note[at.ROW_NOISE] = usual * spread_at(base.spread, block.z[len(phi) :])
+        note[at.DOUBT] = usual * base.plain.leverages[0]
+        if weight < (WILD / ABSURD) ** 2:  # a feature was set aside, so any label may come
+            note[at.DOUBT] += (stream.high - stream.low) ** 2 / 4
+        note[at.HELD] = min(base.screen.quarantine[0].length, 1.0)
     if is_fresh and family != SOFTMAX:
         for e in range(at.BASE + 1):
             note[at.NOTED_EXPERTS + e] = said[e, 0]
@@ -116,7 +130,10 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
 
     block.delays[r] = delay = stream.clock - note[at.CLOCK]
     stream.clock += 1
-    belief, error = _weigh(work, key, y, said[at.BASE, 0], note), y - said[at.BASE, 0]
+    belief, error = 1.0, y - said[at.BASE, 0]
+    if family == GAUSSIAN:
+        means = base.plain.m, base.recalling.m
+        belief = _weigh(base.screen, stream, base.noise[0], means, y, error, note)
     believed = y if belief == 1 else said[at.BASE, 0] + max(belief, 0.0) * error
     block.beliefs[r], block.labels[r] = belief, believed
     if belief < 0:
@@ -139,7 +156,9 @@ def run_base(work: Work, events: Events, i: int, r: int) -> None:
         scores, doubts = now[e, :active], block.doubts[e]
         layer = slowed(layer, delay)
         learn_correction(weights, rows, values, layer, family, unit, scores, doubts, believed)
-    _learn_effects(work, cells[i], count, active, unit)
+    if stream.count % 4 == 0:  # a sample of rows is enough
+        found = base.values.rows, block.tokens.rows[:count]
+        _learn_effects(base.effects, base.base_mix, *found, cells[i], stream.count, active, unit)
     if wide:
         _learn_moments(base.moments, phi)
     recent = y
@@ -173,13 +192,12 @@ def _restrained(stream: Record, corrected: float, linear: float) -> float:
     return min(max(corrected, low), max(screen.clamp(stream, math.inf, screen.SPAN_MARGIN), linear))
 
 
-@lean_kernel
-def _forget(work: Work, slot: int) -> None:
+@inlined
+def _forget(key: Record, slopes: Floats, world: float) -> None:
     """A key that is new to this world. Its errors begin afresh too."""
-    key = work.keys.records[slot]
-    key.world = work.stream[0].world
+    key.world = world
     key.count = key.residual = key.error = key.last_level = key.slow_level = key.recent_error = 0.0
-    for weight in work.keys.slopes[slot]:
+    for weight in slopes:
         clear(weight)
 
 
@@ -210,18 +228,20 @@ def _learn_order(stream: Record, key: Record, y: float, last: float) -> None:
         stream.apart += rate * ((y - key.mean) ** 2 - stream.apart)
 
 
-@lean_kernel
-def _recalling_inputs(work: Work, key: Record, note: Floats) -> None:
+@inlined
+def _recalling_inputs(
+    size: int, stream: Record, key: Record, note: Floats, plain: Floats, x: Floats
+) -> None:
     """Levels go in as their gaps from the last label, since they are nearly all the same."""
-    x, history, stream = work.base.recalling.x, note[at.NOTED_HISTORY :], work.stream[0]
+    history = note[at.NOTED_HISTORY :]
     usual = summaries.shrunk(key.count, key.mean, stream.mean, 1.0)
     x[1] = usual if math.isnan(history[at.LAG1]) else history[at.LAG1]
-    for j in range(1, work.layout.history):
+    for j in range(1, size):
         x[1 + j] = history[j]
         if j < at.LEVELS:
             x[1 + j] = (usual if math.isnan(history[j]) else history[j]) - x[1]
-    copy(x[1 + work.layout.history :], note[at.NOTED_CHANGES : at.NOTED_EXPERTS])
-    copy(x[1 + work.layout.history + at.CHANGES :], work.base.plain.x[1:])
+    copy(x[1 + size :], note[at.NOTED_CHANGES : at.NOTED_EXPERTS])
+    copy(x[1 + size + at.CHANGES :], plain[1:])
 
 
 @inlined
@@ -240,57 +260,50 @@ def _tree_inputs(family: int, base: Floats, note: Floats, tree: Floats) -> None:
         tree[at.T_GAPS + j] = (history[j] - base[0]) / note[at.UNIT]
 
 
-@lean_kernel
-def _note_spread(work: Work, features: int, weight: float, note: Floats) -> None:
-    base, stream = work.base, work.stream[0]
-    usual = base.noise[0].variance * note[at.UNIT] ** 2
-    note[at.ROW_NOISE] = usual * spread_at(base.spread, work.block.z[features:])
-    note[at.DOUBT] = usual * base.plain.leverages[0]
-    if weight < (WILD / ABSURD) ** 2:  # a feature was set aside, so any label may come
-        note[at.DOUBT] += (stream.high - stream.low) ** 2 / 4
-    note[at.HELD] = min(base.screen.quarantine[0].length, 1.0)
-
-
-@lean_kernel
-def _weigh(work: Work, key: Record, y: float, base: float, note: Floats) -> float:
-    """The label's weight, or why it has none."""
-    stream, start = work.stream[0], work.base.screen.start[0]
-    if work.family != GAUSSIAN:
-        return 1.0
+@inlined
+def _weigh(
+    sieve: screen.Screen,
+    stream: Record,
+    noise: Record,
+    means: tuple[Floats, Floats],
+    y: float,
+    error: float,
+    note: Floats,
+) -> float:
+    """The weight of a number, or why it has none. The first few set the filters' level."""
+    start = sieve.start[0]
     if start.scale == 0:
         settle(start, y)
-        is_stuck(work.base.screen.quarantine[0], y, 0.0)
+        is_stuck(sieve.quarantine[0], y, 0.0)
         stream.mean = stream.low = stream.high = start.centre
         stream.variance = start.scale**2
-        for filters in work.base.plain, work.base.recalling:
-            for m in filters.m:
+        for filters in means:
+            for m in filters:
                 m[0, 0] = start.centre
-        work.base.noise[0].variance = work.base.screen.noise[0].variance = 1.0 * (start.scale > 0)
+        noise.variance = sieve.noise[0].variance = 1.0 * (start.scale > 0)
         return screen.IGNORED
     if not note[at.ROW_NOISE] > 0:
         return screen.IGNORED
-    belief = screen.judge(work.base.screen, stream, y, y - base, note[at.UNIT])
+    belief = screen.judge(sieve, stream, y, error, note[at.UNIT])
     stream.has_ended = belief == screen.NEW_WORLD
     return belief
 
 
-@lean_kernel
-def _standardise(work: Work, phi: Floats) -> int:
+@subroutine
+def _standardise(kinds: Ints, moments: Floats, phi: Floats, z: Floats) -> int:
     """The numbers that the filters have no room for."""
     for j in range(len(phi)):
-        count, mean, variance = work.base.moments[j]
-        is_used = j > at.MOST_LINEAR and work.layout.kinds[j] != Kind.CATEGORY
+        count, mean, variance = moments[j, 0], moments[j, 1], moments[j, 2]
+        is_used = j > at.MOST_LINEAR and kinds[j] != Kind.CATEGORY
         is_known = variance > 0 and count > 2 and not math.isnan(phi[j])
-        work.block.z[j] = (
-            clip((phi[j] - mean) / math.sqrt(variance), 5.0) if is_used and is_known else 0.0
-        )
+        z[j] = clip((phi[j] - mean) / math.sqrt(variance), 5.0) if is_used and is_known else 0.0
     return len(phi)
 
 
-@lean_kernel
+@subroutine
 def _learn_moments(moments: Floats, phi: Floats) -> None:
     for j in range(at.MOST_LINEAR + 1, len(phi)):
-        count, mean, variance = moments[j]
+        count, mean, variance = moments[j, 0], moments[j, 1], moments[j, 2]
         if not math.isnan(phi[j]):
             gap = (
                 clip(phi[j] - mean, WILD * math.sqrt(variance))
@@ -302,20 +315,26 @@ def _learn_moments(moments: Floats, phi: Floats) -> None:
             moments[j, 2] = (1 - rate) * (variance + rate * gap**2)
 
 
-@lean_kernel
-def _learn_effects(work: Work, cells: Ints, count: int, active: int, unit: float) -> None:
-    """How much each field's categories and words move the scores. A sample of rows is enough."""
-    if work.stream[0].count % 4:
-        return
-    effects, mixed, rows = work.base.effects, work.base.base_mix, work.block.tokens.rows
+@subroutine
+def _learn_effects(
+    effects: Floats,
+    mixed: Floats,
+    table: Floats,
+    rows: Ints,
+    cells: Ints,
+    age: float,
+    active: int,
+    unit: float,
+) -> None:
+    """How much each field's categories and words move the scores. Theirs are the last `rows`."""
     used = 0
     while used < min(len(cells), summaries.MOST_TOKENS) and cells[used]:
         used += 1
-    rate = max(4 / (work.stream[0].count + 4), 4 * EFFECT_RATE)
+    rate = max(4 / (age + 4), 4 * EFFECT_RATE)
     for j in range(len(effects) if used else 0):
         effects[j] *= 1 - rate
     for c in range(used):
-        row = work.base.values.rows[rows[count - used + c]]
+        row = table[rows[len(rows) - used + c]]
         for k in range(active):
             weights = row[summaries.WEIGHTS + 4 * k :]
             shift = (

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from streamreg.compiled import Floats, lean_kernel
+from streamreg.compiled import Floats, subroutine
 from streamreg.learners.auto.likelihood import expect, outcome
 from streamreg.learners.simd import scratch
 
@@ -19,7 +19,7 @@ def blank_mix(experts: int) -> Floats:
     return np.r_[np.full(experts, 1 / experts), 0.0]
 
 
-@lean_kernel
+@subroutine
 def mix(state: Floats, said: Floats, scores: Floats) -> None:
     """`said` is experts × scores."""
     for k in range(len(scores)):
@@ -28,7 +28,7 @@ def mix(state: Floats, said: Floats, scores: Floats) -> None:
             scores[k] += state[e] * (said[e, k] - said[0, k])
 
 
-@lean_kernel
+@subroutine
 def learn_mix(
     state: Floats, said: Floats, active: int, family: int, unit: float, y: float, delay: float
 ) -> None:

@@ -9,8 +9,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from streamreg.compiled import Flags, Floats, Ints, kernel, lean_kernel
+from streamreg.compiled import Flags, Floats, Ints, inlined, kernel, lean_kernel
 from streamreg.learners.adaptive.kalman import clip
 from streamreg.learners.auto.likelihood import GAUSSIAN, SOFTMAX, expect, outcome
 
@@ -22,6 +23,10 @@ SEARCH_ROWS = 12_000  # that choose a tree's questions. All of them give its lea
 HELD_OUT = 6  # one row in so many says when to stop
 SKETCH = 4  # for classes, the questions are chosen by so many random mixes of the gradients
 MOST_WEIGHTS = 1 << 20
+
+# Precise enough to choose a question, and twice as many fit the cache.
+Single = np.float32
+Singles = NDArray[Single]
 
 
 class Forest(NamedTuple):
@@ -44,22 +49,39 @@ def depth_for(rows: int) -> int:
 
 def bin_columns(inputs: Floats) -> Binned:
     """By quantiles. A missing value is lowest of all, or the median if it was seldom missing."""
-    rows, width = inputs.shape
-    most = 128 if rows > 2000 else 32
+    (rows, width), columns = inputs.shape, np.ascontiguousarray(inputs.T)
+    edges = np.full((width, 127 if rows > 2000 else 31), np.inf)
     bins, fill = np.zeros((width, rows), np.uint8), np.zeros(width)
-    edges = np.full((width, most - 1), np.inf)
-    for j, column in enumerate(inputs.T):
-        known = np.sort(column[:: rows // 8192 + 1])
-        if not len(known := known[: np.searchsorted(known, np.nan)]):
-            continue
-        missing = np.isnan(column)
-        fill[j] = -np.inf if missing.mean() > 0.02 else known[len(known) // 2]
-        if len(cuts := np.unique(known)) > most - 2:
-            cuts = np.unique(known[np.arange(1, most - 1) * len(known) // (most - 1)])
-        cuts = np.r_[[-np.inf] * (fill[j] == -np.inf).item(), cuts[cuts < known[-1]]]
-        edges[j, : len(cuts)] = cuts
-        bins[j] = np.searchsorted(cuts, np.where(missing, fill[j], column))
+    ranked, gaps = np.sort(columns[:, :: rows // 8192 + 1]), np.isnan(columns).mean(axis=1)
+    for j, known in enumerate(np.count_nonzero(ranked == ranked, axis=1).tolist()):
+        if known:
+            fill[j] = -np.inf if gaps[j] > 0.02 else ranked[j, known // 2]
+            _find_edges(ranked[j, :known], edges[j, int(gaps[j] > 0.02) :], len(edges[j]))
+            edges[j, 0] = -np.inf if gaps[j] > 0.02 else edges[j, 0]
+            _find_bins(columns[j], fill[j], edges[j], bins[j])
     return Binned(bins, edges, fill)
+
+
+@lean_kernel
+def _find_edges(ranked: Floats, edges: Floats, parts: int) -> None:
+    """Each distinct value but the highest; or if there are too many, the ends of equal parts."""
+    distinct, found = 1, 0
+    for r in range(1, len(ranked)):
+        distinct += ranked[r] > ranked[r - 1]
+    for n in range(len(ranked) if distinct < parts else parts - 1):
+        value = ranked[n if distinct < parts else (n + 1) * len(ranked) // parts]
+        if value < ranked[-1] and (not found or value > edges[found - 1]):
+            edges[found], found = value, found + 1
+
+
+@lean_kernel
+def _find_bins(column: Floats, fill: float, edges: Floats, bins: Flags) -> None:
+    """Counting the edges below takes vector instructions, and beats a binary search's branches."""
+    for r in range(len(column)):
+        value, below = fill if math.isnan(column[r]) else column[r], 0
+        for e in range(len(edges)):
+            below += edges[e] < value
+        bins[r] = below
 
 
 def fit(binned: Binned, usable: Ints, family: int, labels: Floats, start: Floats) -> Forest:
@@ -111,9 +133,9 @@ def fit(binned: Binned, usable: Ints, family: int, labels: Floats, start: Floats
 
 
 @kernel
-def _sketch(gradients: Floats, curvatures: Floats, mixes: Floats) -> Floats:
+def _sketch(gradients: Floats, curvatures: Floats, mixes: Floats) -> Singles:
     """For each row, its mixes of the gradients and then its mean curvature."""
-    sums = np.zeros((len(gradients), len(mixes) + 1))
+    sums = np.zeros((len(gradients), len(mixes) + 1), Single)
     for r in range(len(sums)):
         for k in range(gradients.shape[1]):
             for m in range(len(mixes)):
@@ -128,7 +150,7 @@ def _search(
     counts: Ints,
     chosen: Ints,
     first: int,
-    sums: Floats,
+    sums: Singles,
     lanes: tuple[int, ...],
     penalty: float,
     columns: Ints,
@@ -140,14 +162,13 @@ def _search(
     `lanes` is as long as a row of `sums`, which the compiler then knows.
     """
     rows, width, flat = len(sums), len(lanes), sums.ravel()
-    leaves, histogram = np.zeros(rows, np.uint32), np.empty((128 << len(columns) - 1) * width)
-    by_cut, below = np.empty(128), np.empty(width)
+    leaves = np.zeros(rows, np.uint32)
+    histogram = np.zeros((128 << len(columns) - 1) * width, Single)
+    by_cut, below = np.empty(128, Single), np.empty((2, 128), Single)
     for d in range(len(columns)):
         best = -1.0
         for j in chosen:
             count, column = np.uint32(counts[j]), bins[j, first : first + rows]
-            for h in range((int(count) << d) * width):
-                histogram[h] = 0.0
             for r in range(rows):
                 place = np.uint64(leaves[r] * count + column[r]) * np.uint64(width)
                 for w in range(width):
@@ -156,19 +177,7 @@ def _search(
                 by_cut[b] = 0.0
             for leaf in range(1 << d):
                 own = histogram[leaf * int(count) * width : (leaf + 1) * int(count) * width]
-                for h in range(width, len(own)):
-                    own[h] += own[np.uint64(h - width)]
-                for w in range(width):
-                    below[w] = own[len(own) - width + w]
-                for b in range(count if below[width - 1] else 0):
-                    left, right = 0.0, 0.0
-                    for w in range(width - 1):
-                        part = own[np.uint64(b * width + w)]
-                        left, right = left + part**2, right + (below[w] - part) ** 2
-                    weight = own[np.uint64(b * width + width - 1)]
-                    by_cut[b] += left / (weight + penalty) + right / (
-                        below[width - 1] - weight + penalty
-                    )
+                _add_gains(own, width, Single(penalty), below, by_cut[:count])
             for b in range(count - 1):
                 if by_cut[b] > best:
                     best, columns[d], cuts[d] = by_cut[b], j, b
@@ -176,6 +185,23 @@ def _search(
         column, cut = bins[columns[d], first : first + rows], np.uint8(cuts[d])
         for r in range(rows):
             leaves[r] = 2 * leaves[r] + (column[r] > cut)
+
+
+@inlined
+def _add_gains(own: Singles, width: int, penalty: Single, below: Singles, by_cut: Singles) -> None:
+    """What each cut would gain in one leaf, whose histogram is then cleared."""
+    for w in range(width - 1):
+        total, weight = Single(0), Single(0)
+        for b in range(len(by_cut)):
+            total += own[np.uint64(b * width + w)]
+            weight += own[np.uint64(b * width + width - 1)]
+            below[0, b], below[1, b] = total, weight
+        for b in range(len(by_cut) if weight else 0):
+            left, right = below[0, b], total - below[0, b]
+            on_left, on_right = below[1, b] + penalty, weight - below[1, b] + penalty
+            by_cut[b] += (left * left * on_right + right * right * on_left) / (on_left * on_right)
+    for h in range(len(own)):
+        own[h] = 0
 
 
 @kernel

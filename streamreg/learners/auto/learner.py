@@ -1,13 +1,12 @@
 """`auto` as a learner: its arrays, and the loop that takes events through its layers."""
 
 from collections.abc import Sequence
-from concurrent.futures import Future
 from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
-from streamreg.compiled import Floats, direct, in_background, lean_kernel
+from streamreg.compiled import Floats, direct, lean_kernel
 from streamreg.errors import SettingsError
 from streamreg.learners.adaptive.calibration import LABELS, blank_calibration, open_calibration
 from streamreg.learners.adaptive.kalman import Record, blank_records, records
@@ -174,7 +173,14 @@ class Auto(Learner):
         return partial(step)
 
     def weights(self, models: Arrays, shared: Shared, slot: int) -> Weights:
-        return reading.weights(self.work(models, shared, 1), slot)
+        """Keys differ only in the intercept, so the rest is kept until the model changes."""
+        moment = self, shared["arrays"], (stream := _stream(shared))["clock"]
+        if shared.get("line", [None])[0] != moment:
+            shared["line"] = moment, reading.line(self.work(models, shared, 1))
+        line, key = shared["line"][1], records(models["records"], KEY)[slot]
+        if self.layout.keyed and self.likelihood != SOFTMAX and key["world"] == stream["world"]:
+            return line.at(summaries.key_input(self.likelihood, stream, key))
+        return line.weights
 
     def draw(
         self, models: Arrays, shared: Shared, events: Events, random: np.random.Generator
@@ -238,14 +244,14 @@ class Auto(Learner):
         )
 
     def _make_ready(self, shared: Shared) -> None:
-        """Before learning: room in the window up to the next stop, and any fit that is due."""
+        """Before learning: room in the window up to the next fit, and any fit that is due."""
         if shared["is_ready"]:
             return
         stream, schedule = _stream(shared), _schedule(shared)
-        recorded = max(stream["due"] - max(stream["count"], stream["recording_from"]), 0)
+        recorded = max(schedule["start"] - max(stream["count"], stream["recording_from"]), 0)
         if (rows := int(stream["window_rows"] + recorded)) > len(shared["inputs"]):
             for name in _WINDOW:
-                roomy = np.zeros((min(2 * rows, rows + 4 * refit.REVIEW), shared[name].shape[1]))
+                roomy = np.zeros((rows, shared[name].shape[1]))
                 roomy[: len(shared[name])], shared[name] = shared[name], roomy
         if schedule["adoption"] and "fit" not in shared:
             shared["fit"] = self._start_fit(shared)
@@ -288,20 +294,24 @@ class Auto(Learner):
             schedule["start"] = schedule["adopted"] + refit.wait_after(
                 schedule["adopted"], self._window, is_idle=True
             )
-            schedule["start"] = max(schedule["start"], count)
+            schedule["start"] = max(schedule["start"], count + refit.FIRST_FIT)
 
     def _plan(self, shared: Shared) -> None:
         stream, schedule = _stream(shared), _schedule(shared)
         review = (stream["count"] // refit.REVIEW + 1) * refit.REVIEW
         stream["due"] = min(schedule["start"], schedule["adoption"] or np.inf, review)
         stream["recording_from"] = schedule["start"] - self._window
+        if stream["recording_from"] > stream["count"] and not schedule["adoption"]:
+            # The next fit will use none of these rows, and they are most of the state.
+            shared |= {name: shared[name][:0].copy() for name in _WINDOW}
+            stream["window_rows"] = 0
         shared["is_ready"], shared["arrays"] = False, object()
 
-    def _start_fit(self, shared: Shared) -> "Future[Forests]":
+    def _start_fit(self, shared: Shared) -> refit.Fit:
         """From rows that nothing writes to: the window only grows until the next fit."""
         rows, columns, scores = (int(_schedule(shared)[n]) for n in ("rows", "columns", "scores"))
         window = shared["inputs"][:rows, :columns], shared["outcomes"][:rows, : 2 + scores]
-        return in_background(partial(refit.fit_forests, self.likelihood, *window))
+        return refit.Fit(self.likelihood, *window)
 
     def _begin_new_world(self, shared: Shared) -> None:
         before, fresh = _stream(shared), self.blank_shared()
@@ -345,28 +355,25 @@ def _widened(rows: Floats, width: int, blank: float = 0.0) -> Floats:
 
 
 @lean_kernel
-def _must_stop(work: Work) -> bool:
-    stream, base = work.stream[0], work.base
-    return (
-        stream.count >= stream.due
-        or stream.has_ended > 0
-        or is_tight(base.values)
-        or is_tight(base.seasons)
-    )
-
-
-@lean_kernel
 def _walk(work: Work, events: Events, start: int) -> tuple[int, bool]:
-    """From `start` to the end, or until a label leaves something to attend to: where, and which."""
-    while start < len(events.flags):
-        rows, stops = 0, False
-        while rows < len(work.block.notes) and start + rows < len(events.flags) and not stops:
-            run_base(work, events, start + rows, rows)
-            rows, stops = rows + 1, _must_stop(work)
-        find_leaves(work.top.forests, work.block, rows)
-        for r in range(rows):
-            run_top(work, events, start + r, r)
-        start += rows
-        if stops:
-            return start, True
-    return start, False
+    """From `start` to the end, or until a label leaves something to attend to: where, and which.
+
+    Each layer gets only its own arrays: numba passes every field of a tuple as an argument.
+    """
+    family, layout, streams, keys, base, top, block = work
+    stream, stops = streams[0], False
+    while start < len(events.flags) and not stops:
+        end = min(start + len(block.notes), len(events.flags))
+        for i in range(start, end):
+            run_base(family, layout, stream, keys, base, block, events, i, i - start)
+            stops = stream.count >= stream.due or stream.has_ended > 0
+            stops = stops or is_tight(base.values) or is_tight(base.seasons)
+            if stops:
+                end = i + 1
+                break
+        find_leaves(top.forests, block.inputs[: end - start], block.by_column, block.leaves)
+        for i in range(start, end):
+            key = keys.records[events.slots[i]]
+            run_top(family, layout.keyed, stream, key, top, block, events, i, i - start)
+        start = end
+    return start, stops

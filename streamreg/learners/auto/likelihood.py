@@ -2,7 +2,7 @@
 
 import math
 
-from streamreg.compiled import Floats, inlined, lean_kernel
+from streamreg.compiled import Floats, inlined, lean_kernel, subroutine
 from streamreg.learners.adaptive.kalman import clip
 
 GAUSSIAN, LOGISTIC, SOFTMAX = range(3)
@@ -38,7 +38,7 @@ def outcome(family: int, y: float, k: int) -> float:
     return 1.0 * (y == k) if family == SOFTMAX else y
 
 
-@lean_kernel
+@subroutine
 def match(
     family: int,
     scores: Floats,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Bools, Floats, lean_kernel
+from streamreg.compiled import Bools, Floats, subroutine
 from streamreg.learners.adaptive.kalman import (
     Records,
     blank_records,
@@ -62,7 +62,7 @@ def open_filters(name: str, rates: Floats, arrays: Arrays) -> Filters:
     )
 
 
-@lean_kernel
+@subroutine
 def forecast_filters(f: Filters, family: int, active: int, said: Floats) -> float:
     """Each filter's scores for the inputs in `x`. Returns the row's weight."""
     weight = standardise(f.columns, f.numbers, f.x, f.z)
@@ -74,7 +74,7 @@ def forecast_filters(f: Filters, family: int, active: int, said: Floats) -> floa
     return weight
 
 
-@lean_kernel
+@subroutine
 def learn_filters(
     f: Filters, family: int, active: int, said: Floats, y: float, weight: float
 ) -> None:

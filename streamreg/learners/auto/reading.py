@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,7 +27,25 @@ def tree_share(work: Work) -> float:
     return rich_share(work) * (1 - work.top.mix[0])
 
 
-def weights(work: Work, slot: int) -> Weights:
+class Line(NamedTuple):
+    """The weights of a usual key, and how their intercept moves with the key's mean label."""
+
+    weights: Weights
+    usual: float
+    slope: Floats  # for each score, as are these two
+    slope_variance: Floats
+    covariance: Floats  # of the slope and the intercept
+
+    def at(self, key_input: float) -> Weights:
+        assert self.weights.variance is not None
+        mean, variance = self.weights.mean.copy(), self.weights.variance.copy()
+        gap = key_input - self.usual
+        mean[:, 0] += gap * self.slope
+        variance[:, 0] += gap * (2 * self.covariance + gap * self.slope_variance)
+        return replace(self.weights, mean=mean, variance=variance)
+
+
+def line(work: Work) -> Line:
     """The steady filter's, with the key and the calendar in the intercept.
 
     A category's weight is on its value's mean label. Numbers past the filter's width are the
@@ -36,11 +56,11 @@ def weights(work: Work, slot: int) -> Weights:
     mean = plain.m[0, :scores].copy()
     covariance = np.repeat(_noise(work) * plain.p[:1], scores, axis=0)
     unscale(plain.columns, plain.numbers, mean, covariance)
-    usual, key = typical(plain.columns[:, None].view(np.float64)), work.keys.records[slot]
-    if layout.keyed and work.family != SOFTMAX and key["world"] == stream["world"]:
-        usual[1] = summaries.key_input(work.family, stream, key)
+    usual = typical(plain.columns[:, None].view(np.float64))
     fold = np.eye(len(usual))[np.r_[0, layout.head : len(usual)]]
     fold[0, 1 : layout.head] = usual[1 : layout.head]
+    k = int(layout.keyed)  # the key's input
+    of_key = usual[k], mean[:, k], covariance[:, k, k], (covariance[:, k] * fold[0]).sum(axis=1)
     mean = (mean[:, None] * fold).sum(axis=2)
     variance = np.einsum("ij,kjl,il->ki", fold, covariance, fold)
     usual = np.r_[1.0, usual[layout.head :]]
@@ -52,7 +72,8 @@ def weights(work: Work, slot: int) -> Weights:
         mean, usual = np.hstack([mean, rest]), np.r_[usual, centres]
         variance = np.hstack([variance, np.full_like(rest, np.nan)])
     figures = {"tree_share": tree_share(work) * bool(work.top.forests.about[:, TREES].any())}
-    return Weights(mean, None, figures, variance, usual, importance=_importance(work, scores))
+    weights = Weights(mean, None, figures, variance, usual, importance=_importance(work, scores))
+    return Line(weights, *of_key)
 
 
 def _noise(work: Work) -> float:
@@ -66,7 +87,7 @@ def _wide_unit(work: Work) -> float:
 
 def _importance(work: Work, scores: int) -> dict[int | str, float]:
     """The variance of the scores that is due to each feature, or role, summed over the layers."""
-    layout, forests, rich = work.layout, work.top.forests, rich_share(work)
+    layout, forests, rich, trees = work.layout, work.top.forests, rich_share(work), tree_share(work)
     found: dict[int | str, float] = defaultdict(float)
     owners: list[int | str] = [0, *["key"] * layout.keyed, *["time"] * (at.CALENDAR * layout.timed)]
     owners += range(1, len(layout.kinds))
@@ -80,15 +101,12 @@ def _importance(work: Work, scores: int) -> dict[int | str, float]:
         (work.base.recalling, recalling, recalled),
     ):
         for owner, square in zip(own, (filters.m[0, :scores] ** 2).mean(axis=0), strict=False):
-            found[owner] += (1 - tree_share(work) / 2) * share * square
+            found[owner] += (1 - trees / 2) * share * square
     for j, effect in enumerate(work.base.effects):
         found[j] += rich * effect
-    for j, weight in enumerate(work.base.wide):
-        found[j] += (
-            (_wide_unit(work) * weight[::2][:scores]).var()
-            if scores > 1
-            else (_wide_unit(work) * weight[0]) ** 2
-        )
+    wide = _wide_unit(work) * work.base.wide[:, ::2][:, :scores]
+    for j, size in enumerate(wide.var(axis=1) if scores > 1 else wide[:, 0] ** 2):
+        found[j] += size
     columns: list[int | str] = [0, "target", "key", "key", *["time"] * (2 * at.CALENDAR)]
     columns += [
         *["target"] * (at.T_CHANGES - at.T_HISTORY),
@@ -96,7 +114,7 @@ def _importance(work: Work, scores: int) -> dict[int | str, float]:
     ]
     columns += np.repeat(np.arange(len(layout.kinds)), np.diff(layout.tree_columns)).tolist()
     for owner, gain in zip(columns, forests.gains.sum(axis=0), strict=False):
-        found[owner] += tree_share(work) * gain
+        found[owner] += trees * gain
     return {owner: float(size) for owner, size in found.items() if owner != 0}
 
 

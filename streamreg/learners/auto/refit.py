@@ -6,10 +6,14 @@ after a restart in between it is simply fitted again.
 """
 
 import math
+import threading
+from collections.abc import Callable
+from functools import cache, partial
+from queue import SimpleQueue
 
 import numpy as np
 
-from streamreg.compiled import Floats
+from streamreg.compiled import Floats, in_background
 from streamreg.learners.adaptive.kalman import Record, record_type
 from streamreg.learners.auto import boosting
 from streamreg.learners.auto import layout as at
@@ -24,7 +28,7 @@ SCHEDULE = record_type("start", "adoption", "rows", "columns", "scores", "adopte
 # get slower and matter less.
 FIRST_FIT, GROWTH, LAG, AGEING = 60, 0.25, 0.02, 4e-6
 MOST_ROWS, MOST_CELLS = 65_536, 1 << 22
-LONGEST_WAIT, LONGEST_IDLE_WAIT = 4, 64  # in windows: while trees earn a share, and while not
+LONGEST_WAIT, LONGEST_IDLE_WAIT = 16, 64  # in windows: while trees earn a share, and while not
 REVIEW = 4096  # labels between looks at whether they do, and at drift
 LEAST_SHARE, DRIFT = 0.03, 1.5
 EVIDENCE = 3.5  # standard errors, for a column of history to be of use
@@ -55,8 +59,24 @@ def no_forests(scores: int) -> Forests:
     )
 
 
-def fit_forests(family: int, inputs: Floats, outcomes: Floats) -> Forests:
-    """One forest on what the base gets wrong, and one on the label itself."""
+class Fit:
+    """Under way on a thread. Whoever has to wait for it fits its second forest meanwhile."""
+
+    def __init__(self, family: int, inputs: Floats, outcomes: Floats) -> None:
+        spare = self._spare = SimpleQueue[Callable[[], object] | None]()
+        self.future = in_background(partial(fit_forests, family, inputs, outcomes, spare.put))
+        self.future.add_done_callback(lambda _: spare.put(None))
+
+    def result(self) -> Forests:
+        while work := self._spare.get():
+            work()
+        return self.future.result()
+
+
+def fit_forests(
+    family: int, inputs: Floats, outcomes: Floats, offer: Callable[[Callable[[], object]], object]
+) -> Forests:
+    """One forest on what the base gets wrong, and one on the label, which is offered to others."""
     order = np.random.RandomState(len(inputs)).permutation(len(inputs))
     inputs, labels, units, base = inputs[order], *outcomes[order, :2].T.copy(), outcomes[order, 2:]
     binned, start, unit = boosting.bin_columns(inputs), 0.0, 1.0
@@ -75,8 +95,13 @@ def fit_forests(family: int, inputs: Floats, outcomes: Floats) -> Forests:
     elif family == LOGISTIC:
         start = math.log((labels.sum() + 1) / (len(labels) - labels.sum() + 1))
     first = np.full_like(base, start if family == LOGISTIC else 0.0)
+    offer(
+        second := _once(
+            partial(boosting.fit, binned, np.flatnonzero(direct), family, labels, first)
+        )
+    )
     on_base = boosting.fit(binned, np.flatnonzero(usable), family, residuals, base.copy())
-    on_label = boosting.fit(binned, np.flatnonzero(direct), family, labels, first)
+    on_label = second()
     # A leaf learns in units of its forest's own errors.
     noise = math.sqrt(max(on_label.loss, 1e-12)) if family == GAUSSIAN else 1.0
     values = np.concatenate([on_base.values, on_label.values / noise]).reshape(-1, base.shape[1])
@@ -89,6 +114,17 @@ def fit_forests(family: int, inputs: Floats, outcomes: Floats) -> Forests:
         np.array([[len(on_base.columns), 1, 0], [len(on_label.columns), unit * noise, start]]),
         np.array([on_base.gains * spread**2, on_label.gains * unit**2]),
     )
+
+
+def _once(work: Callable[[], boosting.Forest]) -> Callable[[], boosting.Forest]:
+    """The first thread to call it does the work, and any other waits for that result."""
+    lock, cached = threading.Lock(), cache(work)
+
+    def result() -> boosting.Forest:
+        with lock:
+            return cached()
+
+    return result
 
 
 def _is_ordered(inputs: Floats, labels: Floats) -> bool:

@@ -7,7 +7,7 @@ row of weights has a pair for each score, so that a blank row is zeros.
 
 from numpy import uintp  # an unsigned index needs no check for negatives
 
-from streamreg.compiled import Floats, Ints, inlined, lean_kernel
+from streamreg.compiled import Floats, Ints, inlined, subroutine
 from streamreg.learners.adaptive.kalman import clip
 from streamreg.learners.auto.likelihood import WILDEST, match, temper
 from streamreg.learners.simd import scratch
@@ -24,7 +24,7 @@ def slowed(layer: Layer, delay: float) -> Layer:
     return first, stride, prior, drift / (1 + delay)
 
 
-@lean_kernel
+@subroutine
 def correct(
     weights: Floats,
     rows: Ints,
@@ -57,7 +57,7 @@ def correct(
         scores[k] *= temper(family, doubts[k])
 
 
-@lean_kernel
+@subroutine
 def learn_correction(
     weights: Floats,
     rows: Ints,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg import hashing
-from streamreg.compiled import Floats, Ints, inlined, lean_kernel
+from streamreg.compiled import Floats, Ints, inlined, lean_kernel, subroutine
 from streamreg.learners.adaptive.kalman import Record, record_type
 from streamreg.learners.auto import layout as at
 from streamreg.learners.auto.layout import Layout
@@ -80,7 +80,7 @@ def key_input(family: int, stream: Record, key: Record) -> float:
     return link(family, shrunk(key.count, key.mean, stream.mean, 1.0))
 
 
-@lean_kernel
+@subroutine
 def recall(
     layout: Layout,
     seasons: Table,
@@ -115,7 +115,7 @@ def recall(
             history[at.USUAL + n] = row[MEAN]
 
 
-@lean_kernel
+@subroutine
 def recall_errors(layout: Layout, values: Table, phi: Floats, note: Floats) -> None:
     """In the place of a change, each category has the recent error on its value."""
     for c, j in enumerate(layout.changing):
@@ -124,14 +124,14 @@ def recall_errors(layout: Layout, values: Table, phi: Floats, note: Floats) -> N
             note[at.NOTED_CHANGES + c] = row[RECENT_ERROR] * note[at.UNIT]
 
 
-@lean_kernel
+@subroutine
 def learn_errors(values: Table, tokens: Tokens, count: int, missed: float) -> None:
     for j in range(count):
         row = values.rows[tokens.rows[j]]
         row[RECENT_ERROR] += ERROR_RATE * (missed - row[RECENT_ERROR])
 
 
-@lean_kernel
+@subroutine
 def list_tokens(
     layout: Layout,
     values: Table,
@@ -164,7 +164,7 @@ def list_tokens(
     return count
 
 
-@lean_kernel
+@subroutine
 def describe(
     layout: Layout,
     values: Table,
@@ -213,7 +213,7 @@ def describe(
             x[layout.head + j - 1] = value
 
 
-@lean_kernel
+@subroutine
 def learn_means(values: Table, tokens: Tokens, count: int, y: float) -> None:
     """Also gives each new token a row."""
     for j in range(count):
@@ -224,7 +224,7 @@ def learn_means(values: Table, tokens: Tokens, count: int, y: float) -> None:
         row[MEAN] += max(1 / row[COUNT], MEAN_RATE / 4) * (y - row[MEAN])
 
 
-@lean_kernel
+@subroutine
 def learn_history(
     layout: Layout,
     seasons: Table,

@@ -4,10 +4,11 @@ Each leaf is a basis function, whose weight goes on learning row by row. So refi
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Floats, inlined, lean_kernel
+from streamreg.compiled import Flags, Floats, inlined, lean_kernel, subroutine
 from streamreg.learners.adaptive import calibration as c
 from streamreg.learners.adaptive.expert_weights import AGES, age_of
 from streamreg.learners.adaptive.kalman import Record, clip
@@ -16,7 +17,7 @@ from streamreg.learners.auto import screen
 from streamreg.learners.auto.blend import learn_mix, mix
 from streamreg.learners.auto.likelihood import GAUSSIAN, LOGISTIC, SOFTMAX, expect, outcome
 from streamreg.learners.auto.sparse import correct, learn_correction, slowed
-from streamreg.learners.auto.state import Block, Forests, Work
+from streamreg.learners.auto.state import Block, Forests, Top
 from streamreg.learners.base import LEARN, PREDICT, Events
 from streamreg.learners.simd import scratch
 from streamreg.learners.vectors import copy
@@ -31,27 +32,49 @@ TIER_SHARE, TIER_ROWS, TIER_AGE, TIER_RATE = 0.12, 300, 4, 0.03
 QUICK_RATE, LONG_RATE = 1e-3, 5e-5
 
 
-@lean_kernel
-def find_leaves(forests: Forests, block: Block, rows: int) -> None:
+class Row(NamedTuple):
+    """What the answer for a number needs of one row of a block."""
+
+    is_fresh: bool
+    age: int  # of its key, as a tier
+    labels: float  # learned before it
+    belief: float
+    believed: float
+    seen: Record
+    note: Floats
+
+
+@subroutine
+def find_leaves(forests: Forests, inputs: Floats, by_column: Floats, found: Flags) -> None:
     """Each question is put to all of the rows at once."""
+    rows = len(inputs)
     for j in range(len(forests.fill) if len(forests.columns) else 0):
         for r in range(rows):
-            value = block.inputs[r, j]
-            block.by_column[j, r] = forests.fill[j] if math.isnan(value) else value
+            value = inputs[r, j]
+            by_column[j, r] = forests.fill[j] if math.isnan(value) else value
     for t in range(len(forests.columns)):
-        leaves = block.leaves[t, :rows]
+        leaves = found[t, :rows]
         for r in range(rows):
             leaves[r] = 0
         for d in range(forests.columns.shape[1]):
-            values, threshold = block.by_column[forests.columns[t, d]], forests.thresholds[t, d]
+            values, threshold = by_column[forests.columns[t, d]], forests.thresholds[t, d]
             for r in range(rows):
                 leaves[r] = np.uint8(2) * leaves[r] + np.uint8(values[r] > threshold)
 
 
-@lean_kernel
-def run_top(work: Work, events: Events, i: int, r: int) -> None:
-    family, top, block, stream = work.family, work.top, work.block, work.stream[0]
-    forests, key, active = top.forests, work.keys.records[events.slots[i]], block.active[r]
+@subroutine
+def run_top(
+    family: int,
+    keyed: bool,
+    stream: Record,
+    key: Record,
+    top: Top,
+    block: Block,
+    events: Events,
+    i: int,
+    r: int,
+) -> None:
+    forests, active = top.forests, block.active[r]
     note, said, now, y = events.out[block.notes[r]], block.said[r], block.now, block.labels[r]
     is_anew = block.fresh[r] or family == SOFTMAX
     learns = events.flags[i] & LEARN != 0 and block.beliefs[r] >= 0
@@ -86,7 +109,11 @@ def run_top(work: Work, events: Events, i: int, r: int) -> None:
     mix(top.mix, said[at.BASE :], scores)
 
     if family == GAUSSIAN:
-        _answer_number(work, events, i, r, scores[0])
+        age = age_of(note[at.AGE]) if keyed else AGES - 1
+        row = Row(block.fresh[r], age, block.counts[r], block.beliefs[r], y, block.ranges[r], note)
+        answering = top.calibration, top.seen[0], top.level
+        event = events.flags[i], events.targets[i, 0], events.out[i]
+        _answer_number(stream, key, row, answering, event, scores[0], said[at.PLAIN, 0])
     else:
         for k in range(active):
             scores[k] *= 1 + stream.sharpness
@@ -107,11 +134,11 @@ def run_top(work: Work, events: Events, i: int, r: int) -> None:
     stream.quick_loss += max(1 / (block.counts[r] + 1), QUICK_RATE) * (loss - stream.quick_loss)
     stream.long_loss += max(1 / (block.counts[r] + 1), LONG_RATE) * (loss - stream.long_loss)
     if block.counts[r] >= stream.recording_from:
-        row = int(stream.window_rows)
+        kept = int(stream.window_rows)
         stream.window_rows += 1
-        copy(top.inputs[row], block.inputs[r])
-        top.outcomes[row, 0], top.outcomes[row, 1] = y, note[at.UNIT]
-        copy(top.outcomes[row, 2:], said[at.BASE, :active])
+        copy(top.inputs[kept], block.inputs[r])
+        top.outcomes[kept, 0], top.outcomes[kept, 1] = y, note[at.UNIT]
+        copy(top.outcomes[kept, 2:], said[at.BASE, :active])
 
 
 @inlined
@@ -156,42 +183,45 @@ def _answer_classes(family: int, scores: Floats, out: Floats) -> None:
             out[0] = k
 
 
-@lean_kernel
-def _answer_number(work: Work, events: Events, i: int, r: int, mixed: float) -> None:
+@subroutine
+def _answer_number(
+    stream: Record,
+    key: Record,
+    row: Row,
+    answering: tuple[c.Calibration, Record, float],
+    event: tuple[int, float, Floats],
+    mixed: float,
+    plain: float,
+) -> None:
     """While the plain line does as well as the mix, it answers: only a line can extrapolate."""
-    top, block, stream = work.top, work.block, work.stream[0]
-    key = work.keys.records[events.slots[i]]
-    note, plain, y = events.out[block.notes[r]], block.said[r, at.PLAIN, 0], events.targets[i, 0]
+    (calibration, labels, level), (flags, y, out), note = answering, event, row.note
     forecast = scratch(c.FORECAST)
     forecast[c.RAW_MEAN] = mean = mixed + plain_share(stream) * (plain - mixed)
-    if block.fresh[r]:
-        age = age_of(note[at.AGE]) if work.layout.keyed else AGES - 1
-        note[at.KEY_ERROR], note[at.TIER] = key.error, _tier(stream, age, block.counts[r], mean)
+    if row.is_fresh:
+        note[at.KEY_ERROR], note[at.TIER] = key.error, _tier(stream, row.age, row.labels, mean)
     forecast[c.ROW_NOISE], forecast[c.DOUBT] = note[at.ROW_NOISE], note[at.DOUBT]
     forecast[c.USUAL], forecast[c.KEY_ERROR] = note[at.UNIT] ** 2, note[at.KEY_ERROR]
     tier = int(note[at.TIER])
-    own = top.calibration.quantiles[tier], top.calibration.corrections[tier], top.seen[0]
-    if events.flags[i] & PREDICT:
+    own = calibration.quantiles[tier], calibration.corrections[tier], labels
+    if flags & PREDICT:
         if note[at.HELD] and not math.isnan(key.held):  # the latest labels are all that is of use
             forecast[c.RAW_MEAN], forecast[c.DOUBT] = (
                 key.last_held if stream.held_lead > 0 else key.held,
                 stream.held_variance,
             )
             forecast[c.USUAL] = 0.0
-        c.answer(*own, forecast, events.out[i], 0, 1)
-    if not events.flags[i] & LEARN:
+        c.answer(*own, forecast, out, 0, 1)
+    if not flags & LEARN:
         return
-    belief = block.beliefs[r]
+    belief = row.belief
     if belief >= 0:
         if not note[at.HELD]:
-            c.calibrate(*own, forecast, y, belief, top.level)
-        _learn_tiers(stream, block.counts[r], block.ranges[r], mean)
-        believed = block.labels[r]
+            c.calibrate(*own, forecast, y, belief, level)
+        _learn_tiers(stream, row.labels, row.seen, mean)
+        believed = row.believed
         rate = max(1 / (note[at.AGE] + 0.4), ERROR_RATE) if note[at.AGE] else 1.0
         key.error += rate * (abs(believed - forecast[c.RAW_MEAN]) - key.error)
-        gain = ((believed - mixed) ** 2 - (believed - plain) ** 2) / (
-            2 * block.ranges[r].overall ** 2
-        )
+        gain = ((believed - mixed) ** 2 - (believed - plain) ** 2) / (2 * row.seen.overall**2)
         stream.lead = (1 - LEAD_RATE) * stream.lead + clip(gain, 10.0)
         key.held, stream.held_variance = math.nan, 0.0
     elif math.isnan(key.held):
@@ -202,7 +232,7 @@ def _answer_number(work: Work, events: Events, i: int, r: int, mixed: float) -> 
             abs(y - key.held) - abs(y - key.last_held) - stream.held_lead
         )
         key.held, key.last_held = key.held + HELD_RATE * (y - key.held), y
-    c.see_label(top.seen[0], y)
+    c.see_label(labels, y)
 
 
 @inlined
