@@ -89,6 +89,11 @@ class Schema:
             named |= dict.fromkeys(getattr(self.settings, option), option)
         return {**self._roles} | {k: v for k, v in named.items() if k not in self._roles}
 
+    def expected_fields(self) -> dict[str, str]:
+        """Those that some record should have. A click need not name its target."""
+        implied = self.settings.target if self.settings.label_on_expiry is not None else ()
+        return {name: option for name, option in self.named_fields().items() if name not in implied}
+
     def read(self, batch: Batch, to_join: bool = False) -> Records:
         settings, faults, reading = self.settings, dict(batch.faults), Reading()
         featured = np.zeros(batch.size, bool)

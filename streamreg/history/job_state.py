@@ -48,9 +48,10 @@ class TaskState:
         """From the latest state that is on the way to such a one, and has `read` no further."""
         with ExitStack() as stack:
             store = stack.enter_context(closing(DiskStore()))
-            for snapshot in sorted(
-                self._usable(base, skip), key=lambda s: (s.read > read, abs(s.read - read))
-            ):
+            # One from before the first commit has no positions, to show whether its input is left.
+            usable = list(self._usable(base, skip))
+            usable.sort(key=lambda s: (not s.positions, s.read > read, abs(s.read - read)))
+            for snapshot in usable:
                 if snapshot.read <= read or base.kind != "blank" or self._is_trimmed():
                     with suppress(StateError):  # the worker has just dropped it
                         snapshots.load(self._broker, self._kept, snapshot, store, None)

@@ -1,6 +1,6 @@
 """Kernels that turn records into samples, pairing each label with its features.
 
-docs/input.md gives the rules of `by_id`, case by case. Each kernel returns the number of samples.
+docs/labels.md gives the rules of `by_id`, case by case. Each kernel returns the number of samples.
 """
 
 import numpy as np

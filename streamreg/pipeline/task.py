@@ -65,7 +65,7 @@ class Task:
         nothing = dict.fromkeys(("records", "predicted", "rejected", "tombstones"), 0)
         self.counts: dict[str, int] = header.get("counts", nothing)
         self.metrics = Metrics(header.get("learned", 0), arrays)
-        self.warnings = Warnings(*header.get("warnings", (self.model.schema.named_fields(), 0)))
+        self.warnings = Warnings(*header.get("warnings", (self.model.schema.expected_fields(), 0)))
         self.join = self._join(store.get(join.PART))
         targets = len(self.settings.target)
         self.monitor = Monitor(targets, store.get(monitor.PART))
@@ -292,7 +292,7 @@ class Task:
         """With a blank model. The counts and the waiting records stay."""
         self.model = self.model.replaced(settings)
         self.monitor, self._scorer = Monitor(len(settings.target), None), None
-        self.warnings = Warnings(self.model.schema.named_fields(), 0)
+        self.warnings = Warnings(self.model.schema.expected_fields(), 0)
         if self.join and self.join.size:
             self.join.settings = settings
             self.join.reissue(self.model.reissue())

@@ -153,7 +153,7 @@ def test_a_message_that_the_broker_refuses_fails_the_commit_and_its_positions(br
 
 def test_a_topics_own_limit_on_size_is_named(broker, admin, topic):
     admin.create_topics({topic: {"configs": {"max.message.bytes": "1000"}}}, wait_for_metadata=True)
-    with pytest.raises(BrokerError, match=r"larger than the topic's max\.message\.bytes"):
+    with pytest.raises(BrokerError, match=r"has 2,000 bytes.* the topic's max\.message\.bytes"):
         send(broker, [Outgoing(topic, b"x" * 2000)])
 
 

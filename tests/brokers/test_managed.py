@@ -52,14 +52,13 @@ def test_a_setting_of_the_users_that_is_refused_is_named(kafka_server, client, t
 @each_client
 def test_everything_is_cut_to_fit_small_messages(kafka_server, client, topic):
     admin, name = AdminClient({"bootstrap.servers": kafka_server.address}), f"{topic}-w"
-    small = {"max.message.bytes": "20000", "cleanup.policy": "compact"}
+    small, own = {"max.message.bytes": "20000"}, Topics.of(name)
+    compact = dict.fromkeys(
+        (own.state, own.models, own.snapshots), small | {"cleanup.policy": "compact"}
+    )
     made = [
-        NewTopic(
-            each,
-            1,
-            config=small if each.endswith(("state", "models")) else dict([*small.items()][:1]),
-        )
-        for each in (topic, *Topics.of(name))
+        NewTopic(each, 1 + (each == own.rebuilds), config=compact.get(each, small))
+        for each in (topic, *own)
     ]
     for done in admin.create_topics(made).values():
         done.result()

@@ -12,6 +12,8 @@ import psutil
 
 from streamreg.brokers import connect
 from streamreg.brokers.protocol import Unavailable
+from streamreg.errors import StateError
+from streamreg.history.job_state import TaskState
 from streamreg.history.rebuild import Rebuild
 from tests.faults import oracle
 from tests.faults.scenario import Source
@@ -24,6 +26,13 @@ HURRIED = {
     "segment.bytes": str(1 << 20),  # so that the state topic is compacted all the while
     "retention.bytes": "-1",
 }
+
+
+def _has_state(broker, name):
+    try:
+        return TaskState.all_of(broker, name)
+    except StateError:
+        return False
 
 
 class Harness:
@@ -141,8 +150,9 @@ class Harness:
 
     def _rebuild(self, step, owner):
         """With nothing changed, so that the output must still be that of an undisturbed run."""
-        owner.arm(step, "die")
         with closing(connect(client="confluent", **self._options)) as broker:
+            self.wait("each task's first commit", partial(_has_state, broker, self.scenario.name))
+            owner.arm(step, "die")
             assert Rebuild(broker, self.scenario.name).run().has_taken_over
         owner.process.kill()
         self.bury(owner, -signal.SIGKILL)

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from streamreg import replay
+from streamreg.data.times import spelt
 from tests.support.data import data_file
 from tests.support.pipeline import everything, read_lines, run, with_late_labels, write_lines
 from tests.support.workers import bayes, embedded_only, published, put, work
@@ -177,3 +178,11 @@ def test_a_replay_and_a_restarted_worker_publish_and_log_the_same(
         (a["message"], a["offset"] + 1) for a in both[1]
     ]
     assert caplog.text.count("renamed alert: 'km' has stopped coming, and 'how far' has") == 2
+
+
+@pytest.mark.parametrize("fault", ["unit", "label's unit", "noisy labels"])
+def test_since_is_shortly_before_the_fault_when_labels_come_late(fault):
+    records = spoiled(steady(START + LENGTH), FAULTS[fault][0])
+    alerts = run(with_late_labels(records, 5), model="bayes", id="id", time="t").alerts
+    first = next(a for a in alerts if a["kind"] == FAULTS[fault][1])
+    assert spelt(records[START - 200]["t"]) < first["since"] <= spelt(records[START + 5]["t"])

@@ -19,9 +19,9 @@ def test_batching_and_restoring_change_no_byte(model, keyed):
     records, options = messy(200, binary=is_binary(model)), {"model": model, **JOINED, **keyed}
     options |= {"hash_bits": 12} if model == "sparse-bpm" else {}
     whole = everything(run(records, batch=500, **options))
-    assert whole[2]["learned"] > 100 and whole[2]["rejected"] > 0
+    assert whole[4]["learned"] > 100 and whole[4]["rejected"] > 0
     assert everything(run(records, batch=1, **options)) == whole
-    assert everything(run(records, batch=7, restore_at=(0, 1, 77), **options))[:4] == whole[:4]
+    assert everything(run(records, batch=7, restore_at=(0, 1, 77), **options))[:6] == whole[:6]
 
 
 @pytest.mark.parametrize("model", ["auto", "adaptive", "bayes", "adaptive-bpm"])
@@ -29,7 +29,7 @@ def test_a_key_that_goes_cold_and_returns_has_lost_nothing(model):
     records, options = messy(300, 1, is_binary(model)), {"model": model, "key": "shop", **JOINED}
     cramped = run(records, max_keys=2, **options)
     assert sum(name.startswith("key/") for name in cramped.task.store) > 2
-    assert everything(cramped)[:4] == everything(run(records, **options))[:4]
+    assert everything(cramped)[:6] == everything(run(records, **options))[:6]
 
 
 @pytest.mark.parametrize("delay", ["5", "10m"])

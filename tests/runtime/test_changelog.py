@@ -162,11 +162,12 @@ def test_a_compacted_state_topic_that_ends_in_a_marker_is_read_to_its_end(
         broker_options["properties"] = {"segment.bytes": "1", "delete.retention.ms": "0"}
     with closing(connect(**broker_options)) as broker:
         put(broker, topic, linear(5))
-        worker = Worker(broker, name := f"{topic}-w", topic, bayes())
+        worker, offsets = Worker(broker, name := f"{topic}-w", topic, bayes()), set()
 
         def is_compacted():
             put(broker, topic, linear(5))
-            return any(first.offset > 5 for first in read_all(broker, f"{name}.state")[:1])
+            offsets.update(now := {m.offset for m in read_all(broker, f"{name}.state")})
+            return offsets != now
 
         with running(worker):
             eventually(lambda: worker.status.tasks)

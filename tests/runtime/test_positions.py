@@ -43,7 +43,7 @@ def test_a_topic_made_again_is_a_gap_even_once_it_has_grown(broker, broker_optio
         work(broker, topic, bayes())
     assert work(broker, topic, bayes(), skip_gaps=True)["learned"] == 400
     assert work(broker, topic, bayes())["learned"] == 400
-    with pytest.raises(Unverifiable, match="deleted and made again"):
+    with pytest.raises(Unverifiable, match="deleted after it was read"):
         verify(broker, f"{topic}-w")
 
 

@@ -1,1 +1,1 @@
-"""Alerts: what has changed in a stream or in its errors. docs/monitoring.md has the rules."""
+"""Alerts: what has changed in a stream or in its errors. docs/alerts.md has the rules."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg import hashing
-from streamreg.compiled import Floats, Ints, inlined, lean_kernel
+from streamreg.compiled import Floats, Ints, inlined, subroutine
 from streamreg.features.values import CATEGORY, KIND, NUMBER, UNKNOWN
 from streamreg.learners.adaptive.kalman import Records
 from streamreg.pipeline.alerts.gauge import WINDOW, watch_share, watch_values
@@ -50,7 +50,7 @@ def add_cells(panel: Panel, codes: Ints, numbers: Floats) -> None:
             )
 
 
-@lean_kernel
+@subroutine
 def _admit(panel: Panel, code: int) -> int:
     field, registers = panel.registers[COUNT], panel.registers
     registers[COUNT], registers[ADMITTED] = field + 1, registers[ADMITTED] + 1
@@ -59,7 +59,7 @@ def _admit(panel: Panel, code: int) -> int:
     return field
 
 
-@lean_kernel
+@subroutine
 def close_window(panel: Panel, patience: float) -> int:
     """Returns a number that changes whenever the set of raised gauges does."""
     registers, mark = panel.registers, 0
@@ -112,7 +112,7 @@ def _watch(panel: Panel, field: int, patience: float) -> int:
     return present
 
 
-@lean_kernel
+@subroutine
 def _evict(panel: Panel, field: int) -> None:
     """The last takes its place. Its window has been closed, and the evicted one has no past."""
     last = panel.registers[COUNT] - 1

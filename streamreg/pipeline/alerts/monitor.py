@@ -13,7 +13,7 @@ from streamreg.learners.adaptive.kalman import blank_records, records
 from streamreg.pipeline.alerts import fields as f
 from streamreg.pipeline.alerts import watch as w
 from streamreg.pipeline.alerts import wording
-from streamreg.pipeline.alerts.gauge import GAUGE, WINDOW
+from streamreg.pipeline.alerts.gauge import GAUGE, STRIKES, WINDOW
 from streamreg.pipeline.alerts.wording import Alert
 from streamreg.pipeline.metrics import Lesson
 from streamreg.pipeline.model import Model
@@ -121,6 +121,7 @@ def _taught(samples: Samples, start: int, lesson: Lesson | None, model: Model) -
 def _blank(targets: int) -> Arrays:
     arrays = {
         "stream": blank_records(w.STREAM, 1),
+        "began": np.full((3, STRIKES + 1), np.nan),
         "rejections": blank_records(GAUGE, 1),
         "runs": blank_records(w.RUN, 2),
         "errors": blank_records(GAUGE, targets),
@@ -141,7 +142,7 @@ def _blank(targets: int) -> Arrays:
     arrays["labels.registers"][f.COUNT] = targets
     arrays["labels.fields"][:, f.CODE] = 1000 * np.arange(1, targets + 1)
     stream = records(arrays["stream"], w.STREAM)
-    for name in "time", "began", "before", "earlier", "first_time", "last_label":
+    for name in "time", "first_time", "last_label":
         stream[name] = np.nan
     return arrays
 
@@ -163,4 +164,5 @@ def _opened(arrays: Mapping[str, Any]) -> w.Watch:
     }
     opened: dict[str, Any] = {name: records(arrays[name], kind) for name, kind in kinds.items()}
     panels: dict[str, Any] = {"features": panel("features"), "labels": panel("labels")}
-    return w.Watch(**opened, **panels, window=arrays["window"], losses=arrays["losses"])
+    plain = {name: arrays[name] for name in ("began", "window", "losses")}
+    return w.Watch(**opened, **panels, **plain)

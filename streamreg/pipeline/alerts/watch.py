@@ -3,21 +3,21 @@
 import math
 from typing import NamedTuple
 
-from streamreg.compiled import Flags, Floats, Ints, inlined, lean_kernel
+from streamreg.compiled import Flags, Floats, Ints, inlined, lean_kernel, subroutine
 from streamreg.features.values import Heads
 from streamreg.learners.adaptive.kalman import Record, Records, record_type
 from streamreg.learners.base import LEARN, PREDICT
+from streamreg.learners.vectors import copy
 from streamreg.pipeline.alerts import fields as f
 from streamreg.pipeline.alerts.fields import Panel
 from streamreg.pipeline.alerts.gauge import CALM, STRIKES, WINDOW, watch_share, watch_values
 
 UNWATCHED, PLAIN, LABELLED, REJECTED = range(4)  # what became of a record
-# `time` is the latest event time, and `began`, `before` and `earlier` those at which the last three
-# windows of records began. The marks stand for the sets of gauges that are raised.
+# `time` is the latest event time. The marks stand for the sets of gauges that are raised.
 STREAM = record_type(
-    *("records", "rejected", "time", "began", "before", "earlier", "first_time", "last_label"),
-    *("feature_mark", "label_mark"),
+    "records", "rejected", "time", "first_time", "last_label", "feature_mark", "label_mark"
 )
+OF_RECORDS, OF_FEATURES, OF_LABELS = range(3)  # windows: with late labels, each kind has its pace
 # Something that goes on for a while: records without a label, or samples with one and the same.
 RUN = record_type("length", "longest", "ends", "raised", "time")
 GAP, SAME = range(2)
@@ -31,6 +31,7 @@ _YOUNG_WINDOWS, _DUEL_WINDOWS = 4, 32
 
 class Watch(NamedTuple):
     stream: Records
+    began: Floats  # when the last windows of each kind did, the earliest first
     features: Panel
     labels: Panel  # a field for each target
     rejections: Records
@@ -69,6 +70,8 @@ def advance(watch: Watch, fates: Flags, times: Floats, taught: Taught, at: Ints)
             at[1] += 1
             if flags & PREDICT and fates[i] != UNWATCHED:
                 cells = slice(head.first, head.last)
+                if features.registers[f.ROW] == 0:
+                    _begin_window(watch.began[OF_FEATURES], stream.time)
                 f.add_cells(features, taught.codes[cells], taught.numbers[cells])
                 features.registers[f.ROW] += 1
                 if features.registers[f.ROW] == WINDOW:
@@ -79,6 +82,12 @@ def advance(watch: Watch, fates: Flags, times: Floats, taught: Taught, at: Ints)
                 has_changed |= _count_label(watch, taught, at[2])
                 at[2] += 1
     return has_changed
+
+
+@inlined
+def _begin_window(began: Floats, time: float) -> None:
+    copy(began, began[1:])
+    began[-1] = time
 
 
 @inlined
@@ -95,7 +104,7 @@ def _count_record(watch: Watch, fate: int, time: float) -> bool:
         stream.time = time
         stream.first_time = time if math.isnan(stream.first_time) else stream.first_time
     if stream.records % WINDOW == 0:
-        stream.earlier, stream.before, stream.began = stream.before, stream.began, stream.time
+        _begin_window(watch.began[OF_RECORDS], stream.time)
     stream.records, stream.rejected = stream.records + 1, stream.rejected + (fate == REJECTED)
     before = gauge.raised, gap.raised
     if stream.records % WINDOW == 0:
@@ -117,10 +126,12 @@ def _extend(run: Record, goes_on: bool, first_limit: float, time: float) -> None
         run.length, run.raised, run.time = 0.0, 0.0, time
 
 
-@lean_kernel
+@subroutine
 def _count_label(watch: Watch, taught: Taught, n: int) -> bool:
     stream, panel, same = watch.stream[0], watch.labels, watch.runs[SAME]
     row, was_same = panel.registers[f.ROW], same.raised
+    if row == 0:
+        _begin_window(watch.began[OF_LABELS], stream.time)
     _extend(same, taught.labels[n, 0] == stream.last_label, _FIRST_RUN, stream.time)
     stream.last_label = taught.labels[n, 0]
     for t in range(len(watch.errors)):

@@ -53,7 +53,9 @@ def conditions(
         alert: Alert = {"kind": kind, "state": "raised", "message": message}
         alert |= {"field": field} if field else {}
         run = {"labels_stopped": w.GAP, "one_class": w.SAME}.get(kind)
-        began = watch.stream[0]["earlier"] if run is None else watch.runs[run]["time"]
+        windows = w.OF_LABELS if field in model.settings.target else w.OF_FEATURES
+        earliest = watch.began[windows if field else w.OF_RECORDS, 0]
+        began = earliest if run is None else watch.runs[run]["time"]
         if model.settings.time and (since := spelt(began)):
             alert["since"] = since
         alerts.append(earlier.get(subject(alert), alert))
