@@ -2,21 +2,27 @@
 
 import argparse
 import importlib
+import inspect
+import logging
 
 from rich.console import Console
 
 from benchmarks.figures import lines
 
-NAMES = "suite", "accuracy", "files", "load", "costs", "arrays", "dicts", "startup", "kafka"
-NAMES += ("recovery",)
+NAMES = "suite", "late", "accuracy", "files", "inputs", "load", "costs", "arrays", "dicts"
+NAMES += "startup", "kafka", "serve", "recovery"
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=", ".join(NAMES))
-    for name in parser.parse_args().names or NAMES:
+    parser.add_argument("--once", action="store_true", help="take one turn, and not several")
+    arguments = parser.parse_args()
+    logging.getLogger("streamreg").setLevel(logging.ERROR)
+    for name in arguments.names or NAMES:
         benchmark = importlib.import_module(f"benchmarks.{name}")
         print(f"\n{name}: {benchmark.__doc__.splitlines()[0]}", flush=True)
-        figures = benchmark.measure()
+        takes_turns = "repeats" in inspect.signature(benchmark.measure).parameters
+        figures = benchmark.measure(**{"repeats": 1} if arguments.once and takes_turns else {})
         if hasattr(benchmark, "table"):
             Console(width=120).print(benchmark.table(figures))
         else:

@@ -1,4 +1,4 @@
-"""One record at a time in Python, against River's Bayesian regression."""
+"""The estimators and `LiveModel` in Python, against River's Bayesian regression and its forest."""
 
 import tempfile
 import time
@@ -8,7 +8,8 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
-from river import linear_model
+import polars as pl
+from river import forest, linear_model
 
 from benchmarks import synthetic
 from benchmarks.figures import ratio, spread
@@ -18,7 +19,7 @@ from streamreg.configure import configure
 from streamreg.estimators import Regressor
 from streamreg.runtime.worker import Worker
 
-ROWS = 10_000
+ROWS, FOREST_ROWS, FRAME_ROWS = 10_000, 500, 300_000
 
 
 def measure(repeats: int = 5) -> dict[str, Any]:
@@ -29,16 +30,17 @@ def measure(repeats: int = 5) -> dict[str, Any]:
     def rate(
         predict: Callable[[Any], float], learn: Callable[..., Any] = lambda x, y: None
     ) -> float:
-        means, began = [], time.thread_time()
+        means, began = [], time.process_time()
         for x, y in zip(rows, labels, strict=True):
             means.append(predict(x))
             learn(x, y)
-        seconds = time.thread_time() - began
+        seconds = time.process_time() - began
         if not np.std(np.subtract(means, labels)[ROWS // 2 :]) < 1.25 * synthetic.NOISE:
             raise AssertionError("the predictions are wrong")
         return ROWS / seconds
 
-    rates = defaultdict(list)
+    rates, plain = defaultdict(list), synthetic.table(FRAME_ROWS)
+    frames = {"a frame": plain, "with a category": synthetic.with_categories(plain, 1, 100)}
     with tempfile.TemporaryDirectory() as folder:
         with (
             Producer("in", address := f"{folder}/b.db") as producer,
@@ -51,10 +53,34 @@ def measure(repeats: int = 5) -> dict[str, Any]:
                 river, ours = linear_model.BayesianLinearRegression(beta=4), Regressor("bayes")
                 rates["bayes"].append(rate(ours.predict_one, ours.learn_one))
                 rates["River"].append(rate(river.predict_one, river.learn_one))
+                rates["auto"].append(rate((auto := Regressor()).predict_one, auto.learn_one))
+                rates["River's forest"].append(_forest_rate(rows, labels))
+                for name, frame in frames.items():
+                    rates[name].append(_frame_rate(frame))
                 rates["LiveModel"].append(rate(lambda x: live.predict(x)["mean"]))
                 rates["River, predicting"].append(rate(lambda x, m=river: m.predict_dist_one(x).mu))
     warm = {name: values[1:] for name, values in rates.items()}
     return {name: spread(values) for name, values in warm.items()} | {
         "bayes / River": ratio(warm["bayes"], warm["River"], 3),
+        "auto / River's forest": ratio(warm["auto"], warm["River's forest"], 50),
+        "with a category / a frame": ratio(warm["with a category"], warm["a frame"], 0.5),
         "LiveModel / River, predicting": ratio(warm["LiveModel"], warm["River, predicting"], 1),
     }
+
+
+def _forest_rate(rows: list[dict[str, float]], labels: list[float]) -> float:
+    """While its trees are small, which flatters it."""
+    model, began = forest.ARFRegressor(seed=0), time.process_time()
+    for x, y in zip(rows[:FOREST_ROWS], labels, strict=False):
+        model.predict_one(x)
+        model.learn_one(x, y)
+    return FOREST_ROWS / (time.process_time() - began)
+
+
+def _frame_rate(frame: pl.DataFrame) -> float:
+    began = time.process_time()
+    issued = Regressor().learn_many(frame.drop("y"), frame["y"])
+    seconds, errors = time.process_time() - began, issued["mean"] - frame["y"].to_numpy()
+    if not np.std(errors[len(frame) // 2 :]) < 1.25 * synthetic.NOISE:
+        raise AssertionError("the predictions are wrong")
+    return len(frame) / seconds

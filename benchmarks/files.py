@@ -8,12 +8,12 @@ import polars as pl
 
 from benchmarks import synthetic
 from benchmarks.figures import ratio
-from benchmarks.processes import in_turn, python, replay
+from benchmarks.processes import in_turn, python, replay, vw
 from benchmarks.synthetic import check, written
 from tests.support.data import DATA
 
 ROWS, RIVER_ROWS = 5_000_000, 100_000
-TARGETS = {"lms": 2, "bayes": 2, "adaptive": 1.3}
+TARGETS = {"lms": 4, "bayes": 4, "adaptive": 2.5, "auto": 1.5}
 DECODER = "import sys, polars as pl; pl.scan_csv(sys.argv[1]).sum().collect(engine='streaming')"
 RIVER = """
 import csv, sys
@@ -33,12 +33,6 @@ def measure(repeats: int = 3) -> dict[str, Any]:
         return _synthetic(Path(name), repeats) | {"flights": _flights(Path(name), repeats)}
 
 
-def _vw(data: Path, *flags: str) -> list[str]:
-    return python(
-        "-m", "vowpalwabbit", "--quiet", "-d", data, "-p", data.with_suffix(".out"), *flags
-    )
-
-
 def _synthetic(folder: Path, repeats: int) -> dict[str, Any]:
     records = synthetic.table(ROWS)
     large, small = (
@@ -47,7 +41,7 @@ def _synthetic(folder: Path, repeats: int) -> dict[str, Any]:
     )
     in_turn({model: replay(small, folder / model, f"--model {model}") for model in TARGETS}, 1)
     commands = {model: replay(large, folder / model, f"--model {model}") for model in TARGETS}
-    commands["Vowpal Wabbit"] = _vw(written(records, folder / "a.vw"))
+    commands["Vowpal Wabbit"] = vw(written(records, folder / "a.vw"))
     commands["polars, decoding alone"] = python("-c", DECODER, large)
     commands["River Bayesian"] = python("-c", RIVER, small, folder / "river.out")
     costs = in_turn(commands, repeats)
@@ -82,7 +76,7 @@ def _flights(folder: Path, repeats: int) -> dict[str, Any]:
     options = "--target arr_delay --ignore late --id id --time time --model"
     commands = {model: replay(path, folder / model, f"{options} {model}") for model in TARGETS}
     in_turn(commands, 1)
-    costs = in_turn(commands | {"Vowpal Wabbit": _vw(folder / "flights.vw", "--coin")}, repeats)
+    costs = in_turn(commands | {"Vowpal Wabbit": vw(folder / "flights.vw", "--coin")}, repeats)
     for out in (
         folder / "flights.out",
         *(folder / model / "predictions.jsonl" for model in TARGETS),

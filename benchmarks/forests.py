@@ -58,8 +58,10 @@ def refitted_lightgbm(features: pl.DataFrame, y: np.ndarray, classes: int) -> np
 def adaptive_forest(features: pl.DataFrame, y: np.ndarray, classes: int) -> np.ndarray:
     """River's adaptive random forest. Its probabilities are kept off 0, which flatters it."""
     categories = features.select(pl.col(pl.String)).columns
+    # The regressor's usual leaves are linear models, which take no categories.
+    leaves = {"leaf_prediction": "mean"} if categories and not classes else {}
     model = (forest.ARFClassifier if classes else forest.ARFRegressor)(
-        seed=0, nominal_attributes=categories
+        seed=0, nominal_attributes=categories, **leaves
     )
     said = _so_far(y, classes)
     for i, row in enumerate(features.iter_rows(named=True)):

@@ -1,10 +1,13 @@
 """The worker on real Kafka, against bare transactional copy loops and a River consumer.
 
-The default model, exactly once, on 16 numeric features.
+Exactly once, on 16 numeric features. Latency is measured while `auto` is young, and refits most.
 """
 
+import base64
 import io
+import json
 import multiprocessing
+import tempfile
 import threading
 import time
 import uuid
@@ -13,20 +16,25 @@ from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import confluent_kafka
+import fastavro
 import numpy as np
 import polars as pl
+from google.protobuf import descriptor_pb2, message_factory
 
 from benchmarks import kafka_loops as loops
 from benchmarks.figures import ratio, spread
 from streamreg.brokers import connect
+from streamreg.formats import protobuf
 from streamreg.message import Outgoing, Partition
 from streamreg.runtime.topics import read_all
 from tests.support.kafka_server import KafkaServer
 
 FEATURES, NOISE, BUNDLE = 16, 0.5, 500
+NAMES = [*(f"x{j}" for j in range(FEATURES)), "y"]
 RATE, LIVE_SECONDS, SETTLING_SECONDS = 1000, 4, 1
 
 
@@ -35,24 +43,31 @@ class Contender(NamedTuple):
     rows: int  # a few seconds' worth
     bundle: int = 1  # rows a message
     copies: bool = False
+    format: str = "json"
 
 
-PURE, FAST = partial(loops.worker, client="kafka-python"), partial(loops.worker, client="confluent")
+PURE = partial(loops.worker, client="kafka-python", model="auto")
+FAST = partial(loops.worker, client="confluent", model="auto")
+LINEAR = partial(FAST, model="adaptive")
 CONTENDERS = {
-    "river": Contender(loops.river, 20_000),
+    "river": Contender(loops.river, 15_000),
     "bare kafka-python": Contender(loops.bare_kafka_python, 60_000, copies=True),
     "kafka-python": Contender(PURE, 60_000),
     "bare confluent": Contender(loops.bare_confluent, 300_000, copies=True),
     "confluent": Contender(FAST, 300_000),
-    "kafka-python, 500 rows": Contender(partial(PURE, rows=BUNDLE), 600_000, BUNDLE),
-    "confluent, 500 rows": Contender(partial(FAST, rows=BUNDLE), 600_000, BUNDLE),
+    "confluent, Avro": Contender(FAST, 300_000, format="avsc"),
+    "confluent, Protobuf": Contender(FAST, 300_000, format="proto"),
+    "confluent, adaptive": Contender(LINEAR, 300_000),
+    "confluent, adaptive, 500 rows": Contender(partial(LINEAR, rows=BUNDLE), 600_000, BUNDLE),
 }
 SPEED_TARGETS = [  # at least
-    ("kafka-python", "bare kafka-python", 0.8),
-    ("confluent", "river", 8),
-    ("confluent", "bare confluent", None),
-    ("kafka-python, 500 rows", "river", 20),
-    ("confluent, 500 rows", "river", 20),
+    ("kafka-python", "bare kafka-python", 1),
+    ("confluent", "bare confluent", 0.25),
+    ("confluent, adaptive", "bare confluent", 0.5),
+    ("confluent, Avro", "confluent", 0.7),
+    ("confluent, Protobuf", "confluent", 0.7),
+    ("confluent, adaptive", "river", 8),
+    ("confluent, adaptive, 500 rows", "river", 20),
 ]
 LATENCY_TARGETS = [  # at most
     ("kafka-python", "bare kafka-python", 1.5),
@@ -89,21 +104,50 @@ def _compared(figures: dict[str, list[float]], targets: list[Any]) -> dict[str, 
     return {name: spread(values) for name, values in figures.items()} | ratios
 
 
+def _avro(path: Path) -> Callable[[dict[str, float]], bytes]:
+    """Writes the schema, and returns its encoder."""
+    fields = [{"name": name, "type": "double"} for name in NAMES]
+    path.write_text(json.dumps(schema := {"type": "record", "name": "Row", "fields": fields}))
+    parsed = fastavro.parse_schema(schema)
+
+    def encode(record: dict[str, float]) -> bytes:
+        fastavro.schemaless_writer(stream := io.BytesIO(), parsed, record)
+        return stream.getvalue()
+
+    return encode
+
+
+def _protobuf(path: Path) -> Callable[[dict[str, float]], bytes]:
+    fields = "".join(f"double {name} = {number};" for number, name in enumerate(NAMES, 1))
+    path.write_text(f'syntax = "proto3"; message Row {{ {fields} }}')
+    compiled = base64.b64decode(protobuf.bundle(protobuf.sources_of(path)))
+    files = descriptor_pb2.FileDescriptorSet.FromString(compiled).file
+    row = message_factory.GetMessages(files)["Row"]
+    return lambda record: row(**record).SerializeToString()
+
+
+ENCODERS = {"avsc": _avro, "proto": _protobuf}
+
+
 class Bench:
     def __init__(self, address: str) -> None:
         self._address, self._broker = address, connect(address, client="confluent")
         self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        random = np.random.default_rng(0)
+        self._folder, random = tempfile.TemporaryDirectory(), np.random.default_rng(0)
         x = random.normal(size=(max(c.rows for c in CONTENDERS.values()), FEATURES)).round(4)
         self._truth = x @ random.normal(size=FEATURES)
         y = (self._truth + random.normal(0, NOISE, len(x))).round(4)
-        table = pl.DataFrame(x, [f"x{j}" for j in range(FEATURES)]).with_columns(y=y)
+        table = pl.DataFrame(x, NAMES[:-1]).with_columns(y=y)
         self._rows = table.write_ndjson().encode().splitlines()
 
     def throughput(self, contender: Contender) -> list[float]:
         rows, bundle = contender.rows, contender.bundle
-        if self._broker.create(topic := f"in-{rows}-{bundle}"):
-            values = (b"\n".join(self._rows[i : i + bundle]) for i in range(0, rows, bundle))
+        values = (b"\n".join(self._rows[i : i + bundle]) for i in range(0, rows, bundle))
+        if contender.format in ENCODERS:
+            schema = Path(self._folder.name, f"row.{contender.format}")
+            values = map(ENCODERS[contender.format](schema), map(json.loads, values))
+            contender = contender._replace(loop=partial(contender.loop, schema=str(schema)))
+        if self._broker.create(topic := f"in-{rows}-{bundle}-{contender.format}"):
             with closing(self._broker.sender()) as sender:
                 sender.send([Outgoing(topic, value) for value in values])
         out, running = self._start(contender, topic, rows // bundle)
@@ -134,6 +178,7 @@ class Bench:
 
     def close(self) -> None:
         self._pool.shutdown()
+        self._folder.cleanup()
         self._broker.close()
 
     def _start(self, contender: Contender, topic: str, count: int) -> tuple[Partition, Future[Any]]:

@@ -15,6 +15,7 @@ from river import linear_model
 
 from streamreg.brokers import connect
 from streamreg.configure import configure
+from streamreg.runtime.registry import SchemaSource
 from streamreg.runtime.worker import Worker
 from tests.support.workers import after_each_commit
 
@@ -45,7 +46,16 @@ class Clock:
         return messages / wall, messages / cpu
 
 
-def worker(address: str, topic: str, name: str, count: int, client: str, rows: int = 1) -> Clock:
+def worker(
+    address: str,
+    topic: str,
+    name: str,
+    count: int,
+    client: str,
+    model: str,
+    rows: int = 1,
+    schema: str | None = None,
+) -> Clock:
     clock, stop = Clock(count), threading.Event()
 
     def mark(_: object, positions: dict[tuple[str, int], int]) -> None:
@@ -54,7 +64,8 @@ def worker(address: str, topic: str, name: str, count: int, client: str, rows: i
             stop.set()
 
     with closing(connect(address, client=client)) as broker, after_each_commit(broker, mark):
-        Worker(broker, name, topic, configure(target="y"), rows_per_message=rows).run(stop)
+        settings, schemas = configure(target="y", model=model), SchemaSource(file=schema)
+        Worker(broker, name, topic, settings, rows_per_message=rows, schemas=schemas).run(stop)
     return clock
 
 

@@ -11,13 +11,13 @@ import polars as pl
 from benchmarks import synthetic
 from benchmarks.figures import ratio
 from benchmarks.processes import in_turn, replay
-from benchmarks.synthetic import check, with_keys, with_late_labels, written
+from benchmarks.synthetic import check, with_keys, with_late_labels, with_times, written
 from streamreg.learners import MODELS
 from tests.support.learners import is_binary
 
-ROWS, KEYS, LAG = 5_000_000, 10_000, 10_000
+ROWS, KEYS, LAG = 2_000_000, 10_000, 10_000
 SHORT = {"lwr": 100_000}  # rows; the others take 300,000
-FULL_KEYS, FULL_WAITING = 100_000, 1_000_000
+FULL_KEYS, FULL_WAITING, MOST_KEYS = 100_000, 1_000_000, 1_000_000
 
 
 def measure(repeats: int = 3) -> dict[str, Any]:
@@ -26,6 +26,7 @@ def measure(repeats: int = 3) -> dict[str, Any]:
             "speed against the plain stream": _burdens(Path(name), repeats),
             "ten times the rows": _longer(Path(name)),
             "keys and waiting labels": _capacity(Path(name)),
+            "keys and three categories": _many_keys(Path(name)),
         }
 
 
@@ -39,14 +40,15 @@ def _burdens(folder: Path, repeats: int) -> dict[str, Any]:
         "plain": (records, ""),
         "10,000 keys": (with_keys(records, KEYS), "--key key"),
         "every label late": (with_late_labels(records, LAG), "--id id"),
-        "1% bad records": (spoilt, ""),
+        "1% bad records": (spoilt, "--numeric x3"),
+        "ISO times": (with_times(records), "--time at"),
     }
     files = {
         name: written(frame, folder / f"{n}.csv")
         for n, (name, (frame, _)) in enumerate(streams.items())
     }
     figures = {}
-    for model in "adaptive", "bayes":
+    for model in "auto", "adaptive", "bayes":
         commands = {
             name: replay(files[name], files[name].with_suffix(""), f"--model {model} {options}")
             for name, (_, options) in streams.items()
@@ -57,7 +59,10 @@ def _burdens(folder: Path, repeats: int) -> dict[str, Any]:
                 file.with_suffix(""), records["y"].filter(~bad) if "bad" in name else records["y"]
             )
         plain = costs.pop("plain").seconds
-        figures[model] = {name: ratio(plain, cost.seconds, 0.5) for name, cost in costs.items()}
+        figures[model] = {
+            name: ratio(plain, cost.seconds, 0.8 if "ISO" in name else 0.5)
+            for name, cost in costs.items()
+        }
     return figures
 
 
@@ -95,4 +100,14 @@ def _capacity(folder: Path) -> dict[str, Any]:
         if json.loads((folder / "out" / "summary.json").read_text())["learned"] != len(records):
             raise AssertionError("some labels were not joined")
         figures[f"{keys:,} keys, {waiting:,} waiting"] = cost.figures()
+    return figures
+
+
+def _many_keys(folder: Path) -> dict[str, Any]:
+    """Two rows a key. Time should grow no faster than the keys, and memory stay under 2 GiB."""
+    figures = {}
+    for keys in MOST_KEYS // 10, MOST_KEYS:
+        records = with_keys(synthetic.with_categories(synthetic.table(2 * keys, 4), 3, 50), keys)
+        command = replay(written(records, folder / "keys.csv"), folder / "out", "--key key")
+        figures[f"{keys:,} keys"] = in_turn({"all": command}, 1)["all"].figures()
     return figures

@@ -39,6 +39,11 @@ def replay(file: Path, out: Path, options: str = "") -> list[str]:
     return python("-m", "streamreg", "replay", file, "--out", out, "--overwrite", *flags)
 
 
+def vw(data: Path, *flags: str) -> list[str]:
+    out = data.with_suffix(".out")
+    return python("-m", "vowpalwabbit", "--quiet", "-d", data, "-p", out, *flags)
+
+
 def in_turn(commands: Mapping[str, list[str]], repeats: int, **environment: str) -> dict[str, Cost]:
     costs: defaultdict[str, Cost] = defaultdict(lambda: Cost([], [], []))
     for _ in range(repeats):

@@ -20,7 +20,7 @@ def measure(repeats: int = 5) -> dict[str, Any]:
         in_turn(commands, 1)
         river, helped, warm = (cost.seconds for cost in in_turn(commands, repeats).values())
         first = {}
-        for model in "adaptive", "bayes", "lms":
+        for model in "auto", "adaptive", "bayes", "lms":
             command = {model: replay(path, out, f"--model {model}")}
             first[model] = in_turn(command, 1, NUMBA_CACHE_DIR=f"{name}/{model}")[model].seconds[0]
     return {

@@ -61,9 +61,11 @@ def _replay(name: str, about: dict[str, Any], labels: pl.Series, loss: str) -> d
         summary = streamreg.replay(SUITE / f"{name}.csv.gz", out=folder, target="y", **options)
         seconds = time.process_time() - start
         lines = Path(folder, "predictions.jsonl").read_text().splitlines()
+        alerts = map(json.loads, Path(folder, "alerts.jsonl").read_text().splitlines())
+    changes = [a["kind"] for a in alerts if a["state"] == "raised" and a["kind"] != "baseline"]
     by_row = {prediction["row"]: prediction for prediction in map(json.loads, lines)}
     said, labels = [by_row[row + 1] for row in range(UNSCORED, len(labels))], labels[UNSCORED:]
-    found = {"seconds": seconds, "baseline": summary["baseline"][loss]}
+    found = {"seconds": seconds, "baseline": summary["baseline"][loss], "alerts": changes}
     if loss == "log_loss":
         return found | {"ours": _log_loss(list(map(_probability_of, said, labels)))}
     mean, lower, upper = (np.array([p[n] for p in said], float) for n in ("mean", "lower", "upper"))
@@ -141,7 +143,13 @@ def table(results: dict[str, dict[str, Any]]) -> Group:
     if timed := [found for found in results.values() if "lightgbm" in found]:
         ours, theirs = (sum(found[n] for found in timed) for n in ("seconds", "lightgbm_seconds"))
         overall.add_row("CPU time", str(len(timed)), f"{ours:.0f} s", f"{ours / theirs:.2f}")
-    return Group(each, overall)
+    alerts = Table("Alerts of a change", "Streams", "With any", "Per 100,000 records", box=None)
+    for order in sorted({found["order"] for found in results.values()}):
+        chosen = [found for found in results.values() if found["order"] == order]
+        counts, rows = [len(found["alerts"]) for found in chosen], sum(r["rows"] for r in chosen)
+        shown = len(counts), np.count_nonzero(counts), round(1e5 * sum(counts) / rows, 1)
+        alerts.add_row(order, *map(str, shown))
+    return Group(each, overall, alerts)
 
 
 def _mean_ratio(results: list[dict[str, Any]], ours: str, peer: str) -> str:

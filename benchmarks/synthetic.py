@@ -1,4 +1,4 @@
-"""Linear streams whose truth is known, so that predictions can be checked."""
+"""Streams whose truth is known, so that predictions can be checked."""
 
 from pathlib import Path
 
@@ -17,6 +17,39 @@ def table(rows: int, features: int = 16) -> pl.DataFrame:
     return pl.DataFrame({f"x{j}": column for j, column in enumerate(x)}).with_columns(y=y)
 
 
+def curved(rows: int) -> pl.DataFrame:
+    x0, x1, x2, x3 = (pl.col(f"x{j}") for j in range(4))
+    return table(rows).with_columns(y=(pl.col("y") + x0 * x1 + 2 * x2.abs() + (x3 > 0)).round(6))
+
+
+def with_categories(records: pl.DataFrame, fields: int, values: int) -> pl.DataFrame:
+    """Each value moves the label a little."""
+    random = np.random.default_rng(3)
+    for j in range(fields):
+        drawn = random.integers(values, size=len(records))
+        records = records.with_columns(
+            ("v" + pl.Series(drawn).cast(pl.String)).alias(f"c{j}"),
+            y=(pl.col("y") + random.normal(0, 0.1, values)[drawn]).round(6),
+        )
+    return records
+
+
+def with_quoted_text(records: pl.DataFrame) -> pl.DataFrame:
+    places = pl.Series(["Paris, France", "Lyon, France", "Turin, Italy"])
+    return records.with_columns(c=places[np.random.default_rng(4).integers(3, size=len(records))])
+
+
+def with_times(records: pl.DataFrame) -> pl.DataFrame:
+    seconds = 1_767_225_600 + pl.int_range(pl.len())
+    return records.with_columns(at=pl.from_epoch(seconds).dt.to_string("%FT%TZ"))
+
+
+def nested(records: pl.DataFrame) -> pl.DataFrame:
+    x = records.drop("y").columns
+    inner = pl.struct(*x[4:8], position=pl.struct(x[8:12]))
+    return records.select(*x[:4], "y", device=inner, readings=pl.concat_list(x[12:]))
+
+
 def with_keys(records: pl.DataFrame, keys: int) -> pl.DataFrame:
     return records.with_columns(key=np.random.default_rng(1).permutation(len(records)) % keys)
 
@@ -31,9 +64,16 @@ def with_late_labels(records: pl.DataFrame, lag: int) -> pl.DataFrame:
 
 def written(records: pl.DataFrame, path: Path) -> Path:
     if path.suffix == ".vw":
-        features = (pl.format(f"{name}:{{}}", name) for name in records.columns if name != "y")
-        line = pl.concat_str("y", pl.lit("|"), *features, separator=" ")
-        records.select(line).write_csv(path, include_header=False)
+        features = (
+            pl.format(f"{name}={{}}", pl.col(name).str.replace_all(r"\W", "_"))
+            if kind == pl.String
+            else pl.format(f"{name}:{{}}", name)
+            for name, kind in records.drop("y").schema.items()
+        )
+        line = pl.concat_str("y", pl.lit("|f"), *features, separator=" ")
+        records.lazy().select(line).sink_csv(path, include_header=False)
+    elif path.suffix == ".parquet":
+        records.write_parquet(path)
     elif path.suffix == ".csv":
         records.write_csv(path)
     else:
