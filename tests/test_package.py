@@ -8,23 +8,25 @@ import zipfile
 
 import pytest
 
+from streamreg.demo import FAULT
 from tests.support.data import ROOT
 
 
 @pytest.mark.package
-def test_the_demo_runs_from_a_wheel_shows_the_error_falling_and_leaves_nothing(tmp_path):
+def test_the_demo_runs_from_a_wheel_mends_its_fault_and_leaves_nothing(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", tmp_path, ROOT], check=True)
     site, empty = tmp_path / "site", tmp_path / "empty"
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site)
     empty.mkdir()
-    demo = [sys.executable, "-m", "streamreg", "demo", "--rate", "2000"]
+    demo = [sys.executable, "-m", "streamreg", "demo"]
     environment = os.environ | {"PYTHONPATH": str(site)}
     done = subprocess.run(
         demo, cwd=empty, env=environment, capture_output=True, text=True, timeout=600
     )
     assert done.returncode == 0, done.stderr
-    errors = [float(error) for error in re.findall(r"\d to [\d.]+ +[\d.]+ +([\d.]+)", done.stdout)]
-    assert len(errors) > 20 and errors[-1] < errors[0] / 10
+    old, new = (float(error) for error in re.findall(r"^(?:old|new) +([\d.]+)", done.stdout, re.M))
+    assert new < 0.85 * old and "confirmed to the bit: 6,471 predictions" in done.stdout
+    assert set(re.findall(r"alert since (.{10})", done.stderr)) == {FAULT[:10]}
     assert "compiling" in done.stderr, "the wheel's own kernels should have run"
     assert list(site.glob("streamreg/views/assets/*.js")) and not list(empty.iterdir())
 

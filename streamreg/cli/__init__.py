@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from streamreg.cli import jobs, offline, topics, upkeep
+from streamreg.cli import demo, jobs, offline, topics, upkeep
 from streamreg.cli.terminal import printable
 from streamreg.errors import StreamregError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    jobs.demo,
+    demo.demo,
     offline.replay,
     offline.fit,
     topics.produce,

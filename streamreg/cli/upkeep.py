@@ -47,7 +47,10 @@ def rebuild(
     changes = {"skip": model.pop("skip") or (), "unskip": unskip or (), "unset": unset or ()}
     with working() as stop, connected(broker) as live, progress_bar() as progress:
         outcome = Rebuild(live, name, from_earliest=from_earliest, **changes, **model).run(
-            dry_run=dry_run, show=_show, progress=lambda count: progress(count, None), stop=stop
+            dry_run=dry_run,
+            show=show_comparison,
+            progress=lambda count: progress(count, None),
+            stop=stop,
         )
     if outcome.has_taken_over:
         say(f"revision {outcome.revision} has taken over")
@@ -108,7 +111,7 @@ def delete(
         say(f"deleted {name}, with {len(housekeeping.delete(live, name))} topics")
 
 
-def _show(outcome: "Outcome") -> None:
+def show_comparison(outcome: "Outcome") -> None:
     skips = ", ".join(outcome.settings.skip)
     print(f"read {outcome.records:,} records again")
     if skips:

@@ -1,1 +1,1 @@
-"""The adapter for kafka-python, which is pure Python. docs/brokers.md lists its traps."""
+"""The adapter for kafka-python, which is pure Python. docs/internals.md lists its traps."""
