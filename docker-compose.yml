@@ -1,5 +1,5 @@
 # Kafka, a producer, a worker, a subscriber, the dashboard at http://localhost:8050, and
-# predictions at http://localhost:8080/predict. # From the host, the broker is localhost:9092.
+# predictions at http://localhost:8080/predict. From the host, the broker is localhost:9092.
 
 x-streamreg: &streamreg
   build: .

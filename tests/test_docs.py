@@ -17,6 +17,7 @@ import typer
 from streamreg.cli import app
 from tests.support.data import ROOT
 
+TIDY = "trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n"  # ends what a block left running
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
 
@@ -28,7 +29,9 @@ def blocks(page, *languages):
 def run(page, folder, **variables):
     """As one program, so that a Python block can use the names of those before it."""
     steps = [
-        code if language == "python" else f"subprocess.run(['bash', '-ec', {code!r}], check=True)"
+        code
+        if language == "python"
+        else f"subprocess.run(['bash', '-ec', {TIDY + code!r}], check=True)"
         for language, code in blocks(page, "sh", "python")
     ]
     (folder / "page.py").write_text("\n".join(["import subprocess", *steps]))
