@@ -105,7 +105,10 @@ class ModelStore:
                     self.literals[slot] = literal
 
     def take_unpublished(self, limit: int | None) -> list[int]:
-        self.mark_published(keys := list(islice(self.unpublished, limit)))
+        if keys := list(islice(self.unpublished, limit)):
+            # Together, since making room for a cold key costs a pass over all the live ones.
+            self.slots(np.array(keys[: self.capacity]))
+        self.mark_published(keys)
         return keys
 
     def mark_published(self, keys: Iterable[int]) -> None:
