@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections import Counter
+import sys
+from collections import Counter, defaultdict
 from itertools import islice
 
 from streamreg.formats.encode import json_line, prediction_lines, rejection_line
@@ -37,15 +38,20 @@ def check(broker, scenario):
             kind: _lines(broker, Partition(f"{scenario.name}.{kind}", number))
             for kind in ("predictions", "rejected", "weights")
         }
-        messages = _in_order(broker, partitions, Partition(f"{scenario.name}.commits", number))
-        while some := list(islice(messages, max(1, 20_000 // scenario.rows_per_message))):
-            for outcome in map(task.process, decode(some, scenario.worker_options["labels"])):
-                _expect(published, "predictions", prediction_lines(outcome).splitlines())
-                _expect(published, "rejected", list(map(rejection_line, outcome.rejections)))
+        commits, weights, done = Partition(f"{scenario.name}.commits", number), {}, 0
+        messages, size = _in_order(broker, partitions, commits), 20_000 // scenario.rows_per_message
+        for count, keys in [*_last_published(broker, commits), (sys.maxsize, ())]:
+            while some := list(islice(messages, min(max(1, size), count - done))):
+                done += len(some)
+                for outcome in map(task.process, decode(some, scenario.worker_options["labels"])):
+                    _expect(published, "predictions", prediction_lines(outcome).splitlines())
+                    rejections = list(map(rejection_line, outcome.rejections))
+                    _expect(published, "rejected", rejections)
+            weights |= _by_key(map(task.model.weights, keys))
         for kind in "predictions", "rejected":
             if extra := next(published[kind], None):
                 raise Violation(f"{kind}: {extra} is one too many")
-        _expect_weights(published["weights"], task)
+        _expect_weights(published["weights"], weights, task)
         counts.update({name: n for name, n in task.summary().items() if isinstance(n, int)})
     return counts
 
@@ -70,6 +76,21 @@ def _in_order(broker, partitions, commits):
         yield from rest
 
 
+def _last_published(broker, commits):
+    """The keys whose last weights went out after each number of input messages, in order."""
+    count, last, by_count = 0, {}, defaultdict(list)
+    for commit in read_commits(_read(broker, commits), {}):
+        count += sum(commit.runs[1::2])
+        last |= dict.fromkeys(commit.published, count)
+    for key, count in last.items():
+        by_count[count].append(key)
+    return sorted(by_count.items())
+
+
+def _by_key(weights):
+    return {w.get("key"): json.loads(json_line(w)) for w in weights}
+
+
 def _unrevised(line):
     return re.sub(rb',"revision":[0-9]+', b"", line)
 
@@ -80,8 +101,11 @@ def _expect(published, kind, lines):
             raise Violation(f"{kind}: found {found}, expected {expected}")
 
 
-def _expect_weights(lines, task):
-    """A model's last message has its last version, and that version's weights."""
+def _expect_weights(lines, expected, task):
+    """A model's last message has its last version, and the weights as of that commit.
+
+    What keys share goes on changing after a key's own last sample.
+    """
     last, versions = {}, {}
     for line in lines:
         weights = json.loads(line)
@@ -89,7 +113,9 @@ def _expect_weights(lines, task):
         if version <= versions.get(key := weights.get("key"), (0, -1)):
             raise Violation(f"weights: the version does not rise at {line[:100]}")
         last[key], versions[key] = weights, version
-    final = {w.get("key"): json.loads(json_line(w)) for w in latest_weights(task)}
+    final = _by_key(latest_weights(task))
     for key in final.keys() | last.keys():
-        if last.get(key) != final.get(key):
-            raise Violation(f"weights: found {last.get(key)}, expected {final.get(key)}")
+        if last.get(key) != expected.get(key):
+            raise Violation(f"weights: found {last.get(key)}, expected {expected.get(key)}")
+        if last.get(key, {}).get("version") != final.get(key, {}).get("version"):
+            raise Violation(f"weights: the last of {key} are {last.get(key)}, not {final.get(key)}")
