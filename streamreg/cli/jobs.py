@@ -21,6 +21,9 @@ from streamreg.cli.terminal import printable, progress_bar, say, summary_lines, 
 from streamreg.errors import SettingsError
 
 DIFFERS = 3  # the exit status; 1 means that there was no verdict
+Listen = Annotated[
+    str, typer.Option(metavar="[HOST:]PORT", help="Where to serve; HOST is 127.0.0.1.")
+]
 JsonLogs = Annotated[bool, typer.Option("--json-logs", help="Log as JSON Lines.")]
 
 
@@ -102,9 +105,7 @@ def run(
 @with_options(broker=BROKER)
 def serve(
     name: Annotated[str, typer.Option(help="The job whose live model answers.")],
-    listen: Annotated[
-        str, typer.Option(metavar="[HOST:]PORT", help="Where to serve; HOST is 127.0.0.1.")
-    ] = "8080",
+    listen: Listen = "8080",
     token_file: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Holds the token that callers need. [$STREAMREG_TOKEN]"),
@@ -202,9 +203,7 @@ def verify(
 @with_options(broker=BROKER)
 def dashboard(
     name: Annotated[str, typer.Option(help="The worker to watch.")],
-    listen: Annotated[
-        str, typer.Option(metavar="[HOST:]PORT", help="Where to serve; HOST is 127.0.0.1.")
-    ] = "8050",
+    listen: Listen = "8050",
     *,
     broker: Values,
 ) -> None:

@@ -55,9 +55,10 @@ def bin_columns(inputs: Floats) -> Binned:
     ranked, gaps = np.sort(columns[:, :: rows // 8192 + 1]), np.isnan(columns).mean(axis=1)
     for j, known in enumerate(np.count_nonzero(ranked == ranked, axis=1).tolist()):
         if known:
-            fill[j] = -np.inf if gaps[j] > 0.02 else ranked[j, known // 2]
-            _find_edges(ranked[j, :known], edges[j, int(gaps[j] > 0.02) :], len(edges[j]))
-            edges[j, 0] = -np.inf if gaps[j] > 0.02 else edges[j, 0]
+            fill[j], cuts = ranked[j, known // 2], edges[j]
+            if gaps[j] > 0.02:  # missing values get the lowest bin to themselves
+                fill[j], cuts[0], cuts = -np.inf, -np.inf, cuts[1:]
+            _find_edges(ranked[j, :known], cuts, len(edges[j]))
             _find_bins(columns[j], fill[j], edges[j], bins[j])
     return Binned(bins, edges, fill)
 
