@@ -39,6 +39,12 @@ def replay(file: Path, out: Path, options: str = "") -> list[str]:
     return python("-m", "streamreg", "replay", file, "--out", out, "--overwrite", *flags)
 
 
+def under(code: Path, command: list[str]) -> list[str]:
+    """The Python command, with the package that is in the folder `code`."""
+    # Without -P, a package in the current folder would come first.
+    return ["env", f"PYTHONPATH={code}", command[0], "-P", *command[1:]]
+
+
 def vw(data: Path, *flags: str) -> list[str]:
     out = data.with_suffix(".out")
     return python("-m", "vowpalwabbit", "--quiet", "-d", data, "-p", out, *flags)
