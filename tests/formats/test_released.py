@@ -5,11 +5,12 @@ Each state is that of a replay of it, and `weights.jsonl` has the weights that i
 
 A `probes.jsonl` has records without a label, and what the release predicted for them from the
 samples beside it. All the data are synthetic.
+
+The states and the killed worker of format 2 have files of their own, beside this one.
 """
 
 import pickle
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -20,14 +21,29 @@ from streamreg.views.inspection import inspection
 from tests.support.command import refusal, streamreg
 from tests.support.learners import is_binary
 from tests.support.pipeline import read_lines, write_lines
+from tests.support.released import SAMPLES, assert_close, read_json, unzipped
 
-SAMPLES = Path(__file__).parents[1] / "samples"
 HELD = {line["model"]: line["weights"] for line in read_lines(SAMPLES / "states-1/weights.jsonl")}
 
 
 def test_a_recording_of_format_1_replays_whole(tmp_path):
     options = {"target": "y", "id": "id", "key": "shop", "model": "ols"}
     summary = replay(SAMPLES / "recording-1.jsonl", tmp_path, **options)
+    counts = [summary[name] for name in ("records", "learned", "waiting", "rejected", "tombstones")]
+    assert counts == [25, 11, 1, 1, 1]
+    last = {line["key"]: line["weights"] for line in read_lines(tmp_path / "weights.jsonl")}
+    found = last["A"]["x"], last["B"]["x"], last["A"]["colour=grün"]
+    assert found == pytest.approx((2, -2, 0), abs=1e-9)
+    assert read_lines(tmp_path / "rejected.jsonl")[0]["record"] == "//4="
+
+
+def test_a_recording_of_format_2_replays_whole(tmp_path):
+    """Its records are Avro, under a schema that it holds, with the id in the key.
+
+    The shop is in a header, beside a binary one and a null one. The labels are JSON.
+    """
+    options = {"target": "y", "id": "_key", "key": "_header.shop", "model": "ols"}
+    summary = replay(SAMPLES / "recording-2.jsonl", tmp_path, **options)
     counts = [summary[name] for name in ("records", "learned", "waiting", "rejected", "tombstones")]
     assert counts == [25, 11, 1, 1, 1]
     last = {line["key"]: line["weights"] for line in read_lines(tmp_path / "weights.jsonl")}
@@ -124,6 +140,49 @@ def flat(prediction):
         for field, value in prediction.items()
         for target, number in (value if isinstance(value, dict) else {None: value}).items()
     }
+
+
+@pytest.fixture(params=["number", "yes-no", "classes", "several", "bayes"])
+def pickled(request):
+    """Each had `learn_one` on 85 records like those of the states of format 2, so has its trees.
+
+    number           Regressor()
+    yes-no, classes  Classifier()
+    several          MultiTargetRegressor(), on the targets y and w
+    bayes            Regressor("bayes")
+
+    Beside each are its `weights`, its answers to some `probes`, and ten `more` samples with what it
+    predicted before it learned each. No refit takes effect among those.
+    """
+    folder = SAMPLES / "estimators-2"
+    model = pickle.loads(unzipped(folder / f"{request.param}.pickle.gz"))
+    return model, read_json(folder / f"{request.param}.json.gz")
+
+
+def test_a_pickled_estimator_of_format_2_predicts_as_it_did(pickled):
+    model, released = pickled
+    assert_close(model.posterior["weights"], released["weights"])
+    for probe in released["probes"]:
+        assert_close(model.predict_dist_one(probe["record"]), probe["prediction"])
+        assert_close(model.predict_one(probe["record"]), probe["answer"])
+
+
+def test_a_pickled_estimator_of_format_2_learns_on_and_is_pickled_again(pickled):
+    model, released = pickled
+    record = released["probes"][0]["record"]
+    before = model.predict_dist_one(record)
+    for sample in released["more"]:
+        model.learn_one(sample["record"], sample["label"])
+    copy = pickle.loads(pickle.dumps(model))
+    assert copy.posterior["version"] == 95
+    assert copy.predict_dist_one(record) == model.predict_dist_one(record) != before
+
+
+def test_a_pickled_estimator_of_format_2_learns_as_it_did(pickled):
+    model, released = pickled
+    for sample in released["more"]:
+        assert_close(model.predict_dist_one(sample["record"]), sample["prediction"], 1e-7)
+        model.learn_one(sample["record"], sample["label"])
 
 
 RUN = "run --name eta --input sales --target y --id id --key shop --time t"

@@ -1,0 +1,144 @@
+"""States of format 2 as release 797c11d wrote them. Never write them anew.
+
+All the data are synthetic. A record has the numbers x and z, the latter with gaps, and the category
+colour; the label has a step in x, which only trees find. "Key" is --key shop, "time" is --time t,
+and "text" is the free text note. With --id, records wait, and so do two labels that came first.
+
+number            112 samples; text
+number-refitting  125; key, time; between the start of a refit and its adoption
+number-id         112; --id, --scored, key, time, text, and ids that are text
+number-delay      90; --delay 5
+number-wide       66; 66 more numbers
+number-wild       90; the last six labels are grossly off, and so are the next six
+count             90; time
+yes-no-id         112; --id, text
+yes-no-expiry     112; --id, --label-on-expiry false, key, time; only a yes is ever sent
+zero-one          90, all 0 or 1; later labels prove to be numbers
+classes           99; text; between the start of a refit and its adoption
+classes-id        112; --id, key, time
+several-delay     74 of the targets y and w; --delay 10h, key, time
+several-id        74; --id
+five-labels       5; key
+no-label          6 records, which all wait; --id, text; the labels prove to be classes
+alert             1,040 records, 105 with a label; time; `unit` and `labels_stopped` are open.
+                  Both then clear, and `missing` is raised
+adaptive          100; --id, key, time
+adaptive-bpm      100; --id
+bayes             100; --id, time
+sparse-bpm        100; --id, text, --hash-bits 10
+
+Those not named after a model are of `auto`, with fitted trees from 66 samples up. NAME.json.gz has:
+
+summary           of the replay that wrote the state
+probes, answers   records without a label, and what the release predicted for them from the state
+more, then        the records that follow, and the release's output when it resumed on them. They
+                  bring the missing labels, a new colour and shop, and take `auto` past a refit
+before_new_trees  how many of those predictions came before that refit had any effect
+
+The tests go from what holds under any method of learning to what holds only under the release's.
+"""
+
+from functools import cache
+
+import pytest
+
+from streamreg import replay
+from tests.support.pipeline import read_lines, write_lines
+from tests.support.released import SAMPLES, assert_close, counts, read_json
+
+STATES = SAMPLES / "states-2"
+NAMES = [path.name.removesuffix(".json.gz") for path in sorted(STATES.glob("*.json.gz"))]
+each_state = pytest.mark.parametrize("name", NAMES)
+
+
+def released(name):
+    return read_json(STATES / f"{name}.json.gz")
+
+
+def resumed(state, records, folder):
+    folder.mkdir(exist_ok=True)
+    stream, out = write_lines(folder / "more.jsonl", records), folder / "out"
+    found = {"summary": replay(stream, out, resume=state)}
+    for output in "predictions", "scored", "alerts", "weights":
+        path = out / f"{output}.jsonl"
+        found[output] = read_lines(path) if path.exists() else []
+    return found | {"weights": list({line.get("key"): line for line in found["weights"]}.values())}
+
+
+@pytest.fixture(scope="module")
+def continued(tmp_path_factory):
+    @cache
+    def outputs(name):
+        return resumed(STATES / name, released(name)["more"], tmp_path_factory.mktemp(name))
+
+    return outputs
+
+
+def test_no_state_of_format_2_is_missing():
+    assert len(NAMES) == 21
+
+
+@each_state
+def test_a_state_of_format_2_has_its_summary(name, tmp_path):
+    assert_close(resumed(STATES / name, [], tmp_path)["summary"], released(name)["summary"])
+
+
+@each_state
+def test_a_state_of_format_2_goes_on_and_counts_each_record_once(name, continued):
+    found, expected = continued(name), released(name)["then"]
+    assert counts(found["summary"]) == counts(expected["summary"])
+    for output in "predictions", "scored":
+        assert list(map(identity, found[output])) == list(map(identity, expected[output]))
+
+
+def identity(message):
+    return [message.get(field) for field in ("row", "id", "key", "time", "version", "label")]
+
+
+@each_state
+def test_a_state_of_format_2_goes_on_about_as_well_as_it_did(name, continued):
+    """By the loss on the new labels alone, which the earlier ones would drown."""
+    before, expected = released(name)["summary"], released(name)["then"]["summary"]
+    score = "mae" if "mae" in expected else "log_loss"
+
+    def total(summary):
+        loss = summary.get(score) or 0
+        return summary["learned"] * (sum(loss.values()) if isinstance(loss, dict) else loss)
+
+    # A model that was learned anew for another type of target starts its scores anew too.
+    earlier = 0 if name == "zero-one" else total(before)
+    assert total(continued(name)["summary"]) - earlier < 1.25 * (total(expected) - earlier)
+
+
+@each_state
+def test_a_state_of_format_2_goes_on_alike_when_it_is_saved_again(name, continued, tmp_path):
+    more = released(name)["more"]
+    first = resumed(STATES / name, more[:1], tmp_path / "first")
+    rest = resumed(tmp_path / "first" / "out" / "state", more[1:], tmp_path / "rest")
+    assert first["predictions"] + rest["predictions"] == continued(name)["predictions"]
+    assert rest["summary"] == continued(name)["summary"]
+
+
+def test_the_open_alerts_of_format_2_clear_and_another_is_raised(continued):
+    found, expected = continued("alert")["alerts"], released("alert")["then"]["alerts"]
+    assert [alert["state"] for alert in found] == ["cleared", "raised", "cleared"]
+    assert_close(found, expected)
+
+
+@each_state
+def test_a_state_of_format_2_predicts_as_it_did(name, tmp_path):
+    found = resumed(STATES / name, released(name)["probes"], tmp_path)
+    assert_close(found["predictions"], released(name)["answers"])
+
+
+@each_state
+def test_a_state_of_format_2_learns_as_it_did_up_to_a_refit(name, continued):
+    found, expected = continued(name)["predictions"], released(name)["then"]["predictions"]
+    end = released(name)["before_new_trees"]
+    assert_close(found[:end], expected[:end], 1e-7)
+
+
+@each_state
+def test_a_state_of_format_2_learns_as_it_did_through_a_refit(name, continued):
+    """Only this shows that the trees' window is whole. A refit amplifies rounding."""
+    assert_close(continued(name), released(name)["then"], 1e-4)

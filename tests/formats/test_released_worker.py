@@ -1,0 +1,108 @@
+"""An embedded broker whose worker `RUN`, of release 797c11d, had SIGKILL. Never write it anew.
+
+The broker has no limit on retention, and its state and models are compacted. The records are like
+those of `test_released_states.py`, two hours apart, and each label comes up to eight records late.
+The worker's checkpoints and its snapshot were brought forward, to keep the file small.
+
+It had predicted the ids 0 to 349. It left a snapshot after the id 69, a checkpoint after 336 whose
+window is in two deltas, and a journal of the rest. Some records wait, and so does the label of 353.
+Only 300 is teal and only 349 is mauve, and both wait.
+
+`released.json.gz` has `probes` and LiveModel's `answers` to them; and `more`, with the ids 350 to
+389, the missing labels and one label again, and the release's `predictions` when it went on.
+"""
+
+import re
+from datetime import UTC, datetime
+
+import pytest
+
+from streamreg import LiveModel, Producer, replay, subscribe
+from tests.support.command import streamreg
+from tests.support.pipeline import read_lines, write_lines
+from tests.support.released import SAMPLES, assert_close, read_json, unzipped
+
+RUN = "run --name eta --input sales --target y --id id --key shop --time t"
+RELEASED = read_json(SAMPLES / "killed-2" / "released.json.gz")
+ISSUED, ALL = 350, 390
+
+
+@pytest.fixture
+def killed(tmp_path):
+    (path := tmp_path / "broker.db").write_bytes(unzipped(SAMPLES / "killed-2" / "broker.db.gz"))
+    return str(path)
+
+
+def read(broker, topic):
+    return list(subscribe(topic, broker=broker, until_idle=True))
+
+
+def work(broker, records):
+    with Producer("sales", broker=broker) as producer:
+        producer.send_many(records)
+    streamreg(*RUN.split(), "--broker", broker, "--until-idle")
+
+
+def confirmed_predictions(broker):
+    verdict = streamreg("verify", "--name", "eta", "--broker", broker).stdout.decode()
+    assert verdict.startswith("confirmed")
+    return int(re.search(r"(\d+) predictions", verdict)[1])
+
+
+def test_a_killed_workers_models_of_format_2_answer_before_it_restarts(killed):
+    with LiveModel("eta", broker=killed) as model:
+        assert_close(list(map(model.predict, RELEASED["probes"])), RELEASED["answers"])
+
+
+def test_a_killed_worker_of_format_2_goes_on_and_counts_each_record_once(killed):
+    """The worker starts twice, so it also reads what it has saved."""
+    issued = read(killed, "eta.predictions")
+    work(killed, RELEASED["more"][:3])
+    work(killed, RELEASED["more"][3:])
+    summary = read(killed, "eta.status")[-1]["summary"]
+    names = "records", "learned", "waiting", "labels_waiting", "labels_repeated", "rejected"
+    assert [summary[name] for name in names] == [2 * ALL, ALL - 1, 1, 0, 1, 0]
+
+    predictions = read(killed, "eta.predictions")
+    assert len(issued) == ISSUED and predictions[:ISSUED] == issued
+    assert [prediction["id"] for prediction in predictions] == list(range(ALL))
+    sent = enumerate(read(killed, "sales"))
+    assert [p["offset"] for p in predictions] == [at for at, record in sent if "x" in record]
+    versions = {message["key"]: message["version"] for message in read(killed, "eta.weights")}
+    assert sum(versions.values()) == ALL - 1
+    assert confirmed_predictions(killed) >= ALL - ISSUED
+
+
+def test_a_killed_worker_of_format_2_learns_as_it_did_through_a_refit(killed):
+    work(killed, RELEASED["more"])
+    assert_close(read(killed, "eta.predictions")[ISSUED:], RELEASED["predictions"], 1e-4)
+
+
+def test_commits_of_format_2_are_confirmed_before_and_after_a_restart(killed):
+    """This holds for as long as the release's rules of learning do."""
+    assert confirmed_predictions(killed) == ISSUED
+    work(killed, RELEASED["more"])
+    assert confirmed_predictions(killed) == ALL
+
+
+@pytest.mark.parametrize(
+    "first", [20, 200, 360], ids=["before its snapshot", "after its snapshot", "after the restart"]
+)
+def test_a_killed_worker_of_format_2_is_rebuilt_as_a_replay_would_be(first, killed, tmp_path):
+    skip = f"{time_of(first)}..{time_of(first + 15)}"
+    work(killed, RELEASED["more"])
+    streamreg("rebuild", "--name", "eta", "--broker", killed, "--skip", skip)
+    with LiveModel("eta", broker=killed) as model:
+        answers = list(map(model.predict, RELEASED["probes"]))
+
+    probes = [probe | {"id": -n} for n, probe in enumerate(RELEASED["probes"], 1)]
+    stream = write_lines(tmp_path / "all.jsonl", read(killed, "sales") + probes)
+    options = {"target": "y", "id": "id", "key": "shop", "time": "t", "skip": skip}
+    assert replay(stream, tmp_path / "out", **options)["learned"] < ALL - 10
+    replayed = read_lines(tmp_path / "out" / "predictions.jsonl")[ALL:]
+    fields = "version", "mean", "std", "lower", "upper"
+    assert_close(answers, [{field: p[field] for field in fields} for p in replayed], 1e-4)
+
+
+def time_of(record):
+    return datetime.fromtimestamp(1767225600 + 7200 * record, UTC).strftime("%FT%TZ")
