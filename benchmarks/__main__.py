@@ -10,7 +10,7 @@ from rich.console import Console
 from benchmarks.figures import lines
 
 NAMES = "suite", "late", "accuracy", "files", "inputs", "load", "costs", "arrays", "dicts"
-NAMES += "startup", "kafka", "serve", "recovery"
+NAMES += "startup", "waiting", "kafka", "serve", "recovery"
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
