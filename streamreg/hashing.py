@@ -6,8 +6,8 @@ Hashes are stored in states, so this function is part of the format. Zero means 
 import numpy as np
 import polars as pl
 
-from streamreg.compiled import Flags, Floats, Ints, inlined, kernel, lean_kernel
-from streamreg.prefetch import prefetch
+from streamreg.compiled import Flags, Floats, Ints, allocating_kernel, inlined, kernel
+from streamreg.compiled.prefetch import prefetch
 
 MISSING = np.iinfo(np.int64).min
 FLOAT_BITS = (1 << 52) - 1  # as much of a hash as a float holds exactly
@@ -36,7 +36,7 @@ def salted_one(hashed: int, salt: int) -> int:
     return (hashed ^ (salt >> 7)) & FLOAT_BITS
 
 
-@lean_kernel
+@kernel
 def _hash_bytes(text: Flags) -> int:
     """FNV-1a, then the finaliser of SplitMix64, which makes the low bits as good as the high."""
     h = np.uint64(0xCBF29CE484222325)
@@ -47,7 +47,7 @@ def _hash_bytes(text: Flags) -> int:
     return np.int64(h ^ (h >> np.uint64(31))) if len(text) else 0  # type: ignore[return-value]
 
 
-@kernel
+@allocating_kernel
 def _hash_spans(joined: Flags, ends: Ints) -> Ints:
     hashes = np.empty_like(ends)
     start = 0
@@ -80,19 +80,19 @@ def expect(table: Ints, hashed: int) -> None:
     prefetch((table,), hashed & (len(table) - 1))
 
 
-@lean_kernel
+@kernel
 def get(table: Ints, hashed: int) -> int:
     at = np.uint64(_probe(table, hashed))
     return table[at, 1] if table[at, 0] else MISSING
 
 
-@lean_kernel
+@kernel
 def put(table: Ints, hashed: int, value: int) -> None:
     at = _probe(table, hashed)
     table[at, 0], table[at, 1] = hashed, value
 
 
-@lean_kernel
+@kernel
 def remove(table: Ints, hashed: int) -> None:
     """Close the gap with later entries of the run, so that no tombstones gather."""
     mask = len(table) - 1
@@ -106,7 +106,7 @@ def remove(table: Ints, hashed: int) -> None:
     table[gap, 0] = 0
 
 
-@kernel
+@allocating_kernel
 def get_all(table: Ints, hashes: Ints) -> Ints:
     values = np.empty_like(hashes)
     for i in range(len(hashes)):
@@ -114,7 +114,7 @@ def get_all(table: Ints, hashes: Ints) -> Ints:
     return values
 
 
-@lean_kernel
+@kernel
 def put_all(table: Ints, hashes: Ints, values: Ints) -> None:
     for i in range(len(hashes)):
         put(table, hashes[i], values[i])

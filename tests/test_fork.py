@@ -46,6 +46,6 @@ def test_a_forked_process_works_or_is_told_the_remedy(broker, tmp_path, parent, 
 
 def test_a_forked_process_gets_a_second_thread_of_its_own():
     call = "side_by_side(int, int, True)"
-    parent = f"from streamreg.compiled import side_by_side; {call}"
+    parent = f"from streamreg.compiled.threads import side_by_side; {call}"
     command = [sys.executable, "-u", "-c", SCRIPT.format(parent=parent, child=call)]
     assert subprocess.check_output(command, text=True) == "None\n"

@@ -61,7 +61,7 @@ class _Log(logging.Handler):
 @contextmanager
 def working(json_logs: bool = False) -> Iterator[threading.Event]:
     """Shows the log, and yields an event that Ctrl-C or SIGTERM sets. A second signal kills."""
-    from streamreg.compiled import announcing_compilation
+    from streamreg.compiled.kernels import announcing_compilation
 
     stop, log = threading.Event(), logging.getLogger("streamreg")
     log.handlers, log.propagate = [_Log(json_logs)], False

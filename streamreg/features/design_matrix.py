@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg import hashing
-from streamreg.compiled import Flags, Floats, Ints, inlined, lean_kernel
+from streamreg.compiled import Flags, Floats, Ints, inlined, kernel
+from streamreg.compiled.simd import scratch
 from streamreg.features import bases
 from streamreg.features import vocabulary as v
 from streamreg.features.values import KIND, NUMBER, TIME, UNKNOWN, WORD, Heads
 from streamreg.features.vocabulary import Tables
 from streamreg.learners.base import LEARN, NEW_INDICATORS, NEW_NUMBERS, SOURCE_SHIFT
-from streamreg.learners.simd import scratch
 
 
 class Blocks(NamedTuple):
@@ -27,7 +27,7 @@ class Blocks(NamedTuple):
     hashes: Ints  # with no columns, unless the learner takes a sparse block
 
 
-@lean_kernel
+@kernel
 def encode(
     heads: Heads,
     flags: Flags,

@@ -6,9 +6,9 @@ last two are also inputs of `auto`.
 
 import math
 
-from streamreg.compiled import Floats, Ints, inlined, lean_kernel
+from streamreg.compiled import Floats, Ints, inlined, kernel
 from streamreg.learners.base import LEARN, PREDICT, Events
-from streamreg.table import FIRST, WORTH, Table, claim, combine, find, is_tight
+from streamreg.learners.common.table import FIRST, WORTH, Table, claim, combine, find, is_tight
 
 RULES = "mean", "last label", "a day ago", "a week ago"
 MEAN, LAST, DAY_AGO, WEEK_AGO = range(len(RULES))
@@ -24,7 +24,7 @@ def blank_lags(targets: int) -> Table:
     return Table.blank(MEANS + 2 * targets)
 
 
-@lean_kernel
+@kernel
 def advance(
     events: Events,
     keys: Ints,

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from streamreg import hashing, learners, limits
-from streamreg.compiled import Bools, Flags, Floats, Ints, kernel
+from streamreg.compiled import Bools, Flags, Floats, Ints, allocating_kernel
 from streamreg.data.batch import (
     CORRECTION,
     DELETE,
@@ -281,7 +281,7 @@ def _as_values(reading: Reading, heads: Heads) -> Values:
     return Values(codes, numbers, spellings)
 
 
-@kernel
+@allocating_kernel
 def _transpose(by_code: Floats, of_row: Ints, words: Ints, heads: Heads) -> tuple[Ints, Floats]:
     most = by_code.size + words.sum()
     codes, numbers, at = np.empty(most, np.int64), np.empty(most), 0
@@ -295,7 +295,7 @@ def _transpose(by_code: Floats, of_row: Ints, words: Ints, heads: Heads) -> tupl
     return codes[:at], numbers[:at]
 
 
-@kernel
+@allocating_kernel
 def _append(
     code: int, rows: Ints, hashes: Floats, heads: Heads, codes: Ints, numbers: Floats
 ) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from streamreg import hashing
-from streamreg.compiled import Floats, Ints, kernel
+from streamreg.compiled import Floats, Ints, allocating_kernel
 
 # A TIME is in days, or in seconds under a basis. UNKNOWN is a word such as NA.
 NUMBER, TIME, CATEGORY, UNKNOWN, WORD = (kind << 60 for kind in range(5))
@@ -129,7 +129,7 @@ def _distinct(hashes: Ints) -> Ints:
     return np.unique_values(hashes)  # by a hash table, where `unique` would sort
 
 
-@kernel
+@allocating_kernel
 def _gather(heads: Heads, codes: Ints, numbers: Floats, to_codes: Ints, to_numbers: Floats) -> None:
     at = 0
     for i in range(len(heads)):

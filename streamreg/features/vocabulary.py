@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamreg import hashing, limits
-from streamreg.compiled import Ints, inlined, lean_kernel
+from streamreg.compiled import Ints, inlined, kernel
 from streamreg.features.schema import Schema
 from streamreg.features.values import (
     CATEGORY,
@@ -27,7 +27,7 @@ from streamreg.features.values import (
     field_code,
 )
 from streamreg.learners.base import Feature, Kind, Learner
-from streamreg.table import combine
+from streamreg.learners.common.table import combine
 
 TRIAL = 8  # samples whose fields all get features, so that a wide table is exact from its first row
 UNPROVEN = 32  # fields that have features, and have not yet proved common
@@ -277,7 +277,7 @@ def _hash_of_shown(field: str, value: str) -> int:
     return hashing.salted_one(hashing.hash_name(value), hashing.hash_name(field))
 
 
-@lean_kernel
+@kernel
 def is_open(fields: Ints, f: int) -> bool:
     """Whether the category's next new value gets a feature at first sight."""
     allowed = AT_SIGHT if fields[f, REPEATS] else AT_SIGHT_WITHOUT_REPEATS
@@ -296,7 +296,7 @@ def _sightings(tables: Tables, hashed: int) -> int:
     return max(hashing.get(tables.candidates, hashed), 0) + 1
 
 
-@lean_kernel
+@kernel
 def takes_new_fields(tables: Tables, codes: Ints) -> bool:
     """Whether the new fields among these cells get features at sight."""
     unproven, previous = 0, 0
@@ -310,7 +310,7 @@ def takes_new_fields(tables: Tables, codes: Ints) -> bool:
     return tables.registers[SAMPLES] < TRIAL or unproven <= UNPROVEN
 
 
-@lean_kernel
+@kernel
 def judge(tables: Tables, code: int, number: float, at_sight: bool) -> int:
     fields, kind, has_room = tables.fields, code & KIND, tables.registers[ROOM] > 0
     f = hashing.get(tables.known, code & ~KIND)

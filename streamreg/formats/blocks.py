@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamreg import limits
-from streamreg.compiled import Flags, lean_kernel
+from streamreg.compiled import Flags, kernel
 from streamreg.errors import InputError, SettingsError
 
 if sys.version_info >= (3, 14):
@@ -79,7 +79,7 @@ def count_lines(content: bytes) -> int:
     return _count_newlines(np.frombuffer(content, np.uint8))
 
 
-@lean_kernel
+@kernel
 def _count_newlines(octets: Flags) -> int:
     count = np.int32(0)  # narrow, so that a vector instruction takes many bytes at once
     for j in range(len(octets)):

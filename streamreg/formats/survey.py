@@ -9,7 +9,7 @@ import numpy as np
 from numba.core import types
 
 from streamreg import limits
-from streamreg.compiled import Bools, Flags, Ints, inlined, lean_kernel
+from streamreg.compiled import Bools, Flags, Ints, inlined, kernel
 from streamreg.formats.blocks import NEWLINE, count_lines
 
 _memchr: Any = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
@@ -22,7 +22,7 @@ def line_spans(content: bytes) -> Ints:
     return spans
 
 
-@lean_kernel
+@kernel
 def _find_lines(address: int, size: int, spans: Ints) -> None:
     start = 0
     for line in range(len(spans)):
@@ -30,7 +30,7 @@ def _find_lines(address: int, size: int, spans: Ints) -> None:
         spans[line, 0], spans[line, 1], start = start, end, end + 1
 
 
-@lean_kernel
+@kernel
 def next_suspect(
     octets: Flags,
     spans: Ints,

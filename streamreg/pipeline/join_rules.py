@@ -6,7 +6,8 @@ docs/labels.md gives the rules of `by_id`, case by case. Each kernel returns the
 import numpy as np
 
 from streamreg import hashing
-from streamreg.compiled import Bools, Flags, Floats, Ints, inlined, lean_kernel
+from streamreg.compiled import Bools, Flags, Floats, Ints, inlined, kernel
+from streamreg.compiled.vectors import clear, copy
 from streamreg.features.schema import (
     BAD_FEATURES,
     CORRECTS,
@@ -18,7 +19,6 @@ from streamreg.features.schema import (
 )
 from streamreg.features.values import Heads
 from streamreg.learners.base import LEARN, PREDICT
-from streamreg.learners.vectors import clear, copy
 from streamreg.pipeline import join_buffer as b
 from streamreg.pipeline.join_buffer import Buffer
 from streamreg.targets.labels import CLASS_SHIFT
@@ -31,7 +31,7 @@ _MOST_WITNESSES = 10_000
 _LABEL_CELLS = 8  # a record with a label and more features than these is surely a sample
 
 
-@lean_kernel
+@kernel
 def by_id(
     records: Incoming,
     codes: Ints,
@@ -114,7 +114,7 @@ def by_id(
     return s
 
 
-@lean_kernel
+@kernel
 def until_expiry(
     records: Incoming, horizon: float, buffer: Buffer, most: int, samples: Outgoing, rejected: Bools
 ) -> int:
@@ -182,7 +182,7 @@ def until_expiry(
     return s
 
 
-@lean_kernel
+@kernel
 def delayed(
     records: Incoming,
     delay: tuple[int, float],
@@ -237,7 +237,7 @@ def delayed(
     return s
 
 
-@lean_kernel
+@kernel
 def keep_predictions(buffer: Buffer, out: Floats, baseline: Floats, since: int) -> None:
     """Store what was predicted for the features that entered at tick `since` or later."""
     entries, entry = buffer.entries, buffer.registers[b.NEWEST]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamreg import learners
-from streamreg.compiled import Floats, Ints, lean_kernel
+from streamreg.compiled import Floats, Ints, kernel
 from streamreg.features.history import DAY_AGO, RULES
 from streamreg.features.values import Heads, field_code
 from streamreg.learners.base import LEARN
@@ -198,7 +198,7 @@ class Metrics:
             self.latest["records"] = examples.latest(kept, heads, samples.values, model.settings)
 
 
-@lean_kernel
+@kernel
 def _accumulate(sums: Floats, scores: Floats) -> None:
     """In order, so that batching changes no bit. A NaN is no score."""
     for k in range(len(sums)):
@@ -212,14 +212,14 @@ def _accumulate(sums: Floats, scores: Floats) -> None:
             sums[k, column] = value
 
 
-@lean_kernel
+@kernel
 def _bin(reliability: Floats, probabilities: Floats, labels: Floats) -> None:
     for i in range(len(labels)):
         row = reliability[min(int(probabilities[i] * BINS), BINS - 1)]
         row[0], row[1], row[2] = row[0] + 1, row[1] + probabilities[i], row[2] + labels[i]
 
 
-@lean_kernel
+@kernel
 def _find(heads: Heads, codes: Ints, numbers: Floats, code: int, found: Floats) -> None:
     for i in range(len(heads)):
         for c in range(heads[i].first, heads[i].last):

@@ -22,9 +22,9 @@ from streamreg.features.history import VERSION
 from streamreg.features.schema import Schema
 from streamreg.features.values import HEAD, KIND, STRANGER, UNKEYED, WORD, Values, field_code
 from streamreg.learners.base import LEARN
+from streamreg.learners.common.table import Table
 from streamreg.pipeline.engine import Engine
 from streamreg.pipeline.samples import Samples
-from streamreg.table import Table
 
 _MOST_SHAPES, _FIRST_CELLS = 256, 64
 _FLAT = SCALARS | {Item}

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamreg.learners.base import Arrays
+from streamreg.learners.common.table import Table
 from streamreg.pipeline.engine import Engine
 from streamreg.state import deltas, serialization
 from streamreg.state.deltas import DeltaWriter, Series
-from streamreg.table import Table
 
 PART = "model"
 PARTS = PART, *deltas.NAMES  # all that a model may need, whatever the key

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 import msgspec
 import numpy as np
 
-from streamreg.compiled import Floats, kernel
+from streamreg.compiled import Floats, allocating_kernel
 from streamreg.pipeline.metrics import Lesson
 from streamreg.pipeline.model import Model
 from streamreg.state import serialization
@@ -56,7 +56,7 @@ class Scorer:
         return serialization.pack({"issued": issued}, {"counts": self._counts})
 
 
-@kernel
+@allocating_kernel
 def _tails(counts: Floats, misses: Floats) -> Floats:
     """Each row of `counts` is a Fenwick tree over the sizes of misses, the largest first."""
     tails = np.empty(misses.shape)

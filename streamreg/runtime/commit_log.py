@@ -14,7 +14,7 @@ from operator import attrgetter
 import msgspec
 
 from streamreg.brokers.protocol import MESSAGE_BYTES
-from streamreg.compiled import processor
+from streamreg.compiled.cache import processor
 from streamreg.errors import StateError
 from streamreg.formats.framing import Schemas
 from streamreg.message import Message, Outgoing, Partition

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
-from streamreg.compiled import Bools, Floats, Ints, kernel
+from streamreg.compiled import Bools, Floats, Ints, allocating_kernel
 from streamreg.data.batch import Batch
 from streamreg.learners.base import Outputs
 from streamreg.settings import Settings
@@ -115,7 +115,7 @@ def follow_rules(hits: Bools, shares: Floats, memory: dict[str, Floats]) -> Floa
     return _follow_rules(hits, shares, record)
 
 
-@kernel
+@allocating_kernel
 def _follow_rules(hits: Bools, shares: Floats, record: Floats) -> Floats:
     given = np.empty(hits.shape)
     for rule in range(len(hits)):
@@ -128,7 +128,7 @@ def _follow_rules(hits: Bools, shares: Floats, record: Floats) -> Floats:
     return given
 
 
-@kernel
+@allocating_kernel
 def surprise(given: Floats, least: float) -> Floats:
     """−log of each probability. Compiled, since NumPy may round by a value's place in its array."""
     losses = np.empty(given.shape)

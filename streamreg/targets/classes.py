@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from streamreg import limits
-from streamreg.compiled import Floats, Ints, kernel
+from streamreg.compiled import Floats, Ints, allocating_kernel
 from streamreg.targets.base import Outputs, Target, follow_rules, surprise
 from streamreg.targets.labels import ANSWER, KINDS, QUANTITY, WORD, class_of
 
@@ -86,7 +86,7 @@ class Classes(Target):
         return np.full_like(earlier, np.nan)
 
 
-@kernel
+@allocating_kernel
 def _shares(counts: Floats, labels: Ints) -> tuple[Floats, Floats]:
     """Before each label: its class's share, and the commonest class, the first of equals."""
     shares, commonest = np.empty(len(labels)), np.empty(len(labels))

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from streamreg.compiled import Floats, inlined, lean_kernel
+from streamreg.compiled import Floats, inlined, kernel
 
 POOLED, MOVED, OWN = range(3)
 EXPERTS = 3
@@ -31,13 +31,13 @@ def shares_of(labels: float, losses: Floats, cohorts: Floats) -> Floats:
     return shares
 
 
-@lean_kernel
+@kernel
 def age_of(labels: float) -> int:
     """0 for a new key, and one more each time its labels double."""
     return min(math.frexp(labels)[1], AGES - 1)
 
 
-@lean_kernel
+@kernel
 def share_out(labels: float, losses: Floats, cohorts: Floats, shares: Floats) -> None:
     cohort, least, total = cohorts[age_of(labels)], math.inf, 0.0
     for k in range(EXPERTS):

@@ -1,10 +1,10 @@
 """What a prediction that waited for its label can still teach."""
 
-from streamreg.compiled import Flags, Floats, Ints, inlined, lean_kernel
+from streamreg.compiled import Flags, Floats, Ints, inlined, kernel
 from streamreg.learners.base import LEARN, PREDICT, Events
 
 
-@lean_kernel
+@kernel
 def mark_forecasts(events: Events, clocks: Floats, slots: Ints, forecasts: Flags) -> None:
     """Which events need a forecast, to be left in `out[i]`.
 

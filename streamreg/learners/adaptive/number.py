@@ -6,19 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from streamreg.compiled import Flags, Floats, Ints, lean_kernel, side_by_side
-from streamreg.learners.adaptive.calibration import (
-    LABELS,
-    Calibration,
-    answer,
-    blank_calibration,
-    calibrate,
-    open_calibration,
-    see_label,
-    start_again,
-)
+from streamreg.compiled import Flags, Floats, Ints, Records, kernel
+from streamreg.compiled.records import blank_records, records
+from streamreg.compiled.threads import side_by_side
 from streamreg.learners.adaptive.expert_weights import AGES, EXPERTS, blank_cohorts
-from streamreg.learners.adaptive.kalman import Records, blank_records, records
 from streamreg.learners.adaptive.late_labels import mark_forecasts, notes_of
 from streamreg.learners.adaptive.number_ensemble import (
     BELIEF,
@@ -43,7 +34,6 @@ from streamreg.learners.adaptive.number_keyed import (
     open_keys,
 )
 from streamreg.learners.adaptive.number_weights import key_posterior, posterior_alone
-from streamreg.learners.adaptive.scaler import number_columns
 from streamreg.learners.base import (
     LEARN,
     PREDICT,
@@ -54,6 +44,17 @@ from streamreg.learners.base import (
     Weights,
     untaught,
 )
+from streamreg.learners.common.calibration import (
+    LABELS,
+    Calibration,
+    answer,
+    blank_calibration,
+    calibrate,
+    open_calibration,
+    see_label,
+    start_again,
+)
+from streamreg.learners.common.scaler import number_columns
 from streamreg.settings import Settings
 
 OUTPUTS = ("mean", "std", "lower", "upper")
@@ -139,7 +140,7 @@ class Adaptive(Learner):
         )
 
 
-@lean_kernel
+@kernel
 def _walk_alone(
     ensemble: Ensemble,
     work: Work,

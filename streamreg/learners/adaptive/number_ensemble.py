@@ -10,9 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Bools, Flags, Floats, Ints, inlined, lean_kernel
-from streamreg.learners.adaptive import quarantine
-from streamreg.learners.adaptive.calibration import (
+from streamreg.compiled import Bools, Flags, Floats, Ints, Records, inlined, kernel
+from streamreg.compiled.prefetch import prefetch
+from streamreg.compiled.records import blank_records, records
+from streamreg.compiled.simd import dot_run
+from streamreg.compiled.vectors import add_scaled, clear, copy, dot
+from streamreg.learners.adaptive.late_labels import notes_of
+from streamreg.learners.base import LEARN, NEW_INDICATORS, Arrays, Events
+from streamreg.learners.common import quarantine
+from streamreg.learners.common.calibration import (
     DOUBT,
     FORECAST,
     KEY_ERROR,
@@ -20,19 +26,8 @@ from streamreg.learners.adaptive.calibration import (
     ROW_NOISE,
     USUAL,
 )
-from streamreg.learners.adaptive.kalman import (
-    PRIOR,
-    Records,
-    blank_records,
-    clip,
-    prior,
-    project,
-    records,
-    stack_rates,
-    update,
-)
-from streamreg.learners.adaptive.late_labels import notes_of
-from streamreg.learners.adaptive.noise import (
+from streamreg.learners.common.kalman import PRIOR, clip, prior, project, stack_rates, update
+from streamreg.learners.common.noise import (
     NOISE,
     OUTLIER,
     TAIL,
@@ -41,7 +36,7 @@ from streamreg.learners.adaptive.noise import (
     tame,
     weigh,
 )
-from streamreg.learners.adaptive.scaler import (
+from streamreg.learners.common.scaler import (
     ABSURD,
     COLUMN,
     RESOLUTION,
@@ -50,10 +45,6 @@ from streamreg.learners.adaptive.scaler import (
     settle,
     standardise,
 )
-from streamreg.learners.base import LEARN, NEW_INDICATORS, Arrays, Events
-from streamreg.learners.simd import dot_run
-from streamreg.learners.vectors import add_scaled, clear, copy, dot
-from streamreg.prefetch import prefetch
 
 # Each filter's rates, from steady to agile. A key has fewer, to stay small.
 FILTERS = np.array([(4, 0, 0), (4, 2**-13, 2**-13), (4, 0.5, 2**-7)])
@@ -373,7 +364,7 @@ def learn(
     observe(*frame, phi, ensemble.m[slot], ensemble.p[slot], work.filters, work.gain)
 
 
-@lean_kernel
+@kernel
 def walk(
     ensemble: Ensemble,
     work: Work,

@@ -5,8 +5,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Flags, Floats, inlined, lean_kernel
-from streamreg.learners.adaptive.calibration import (
+from streamreg.compiled import Flags, Floats, Records, inlined, kernel
+from streamreg.compiled.prefetch import prefetch
+from streamreg.compiled.records import records
+from streamreg.learners.adaptive.expert_weights import (
+    AGES,
+    EXPERTS,
+    MOVED,
+    OWN,
+    POOLED,
+    age_of,
+    charge,
+    share_out,
+)
+from streamreg.learners.adaptive.late_labels import notes_of
+from streamreg.learners.adaptive.number_ensemble import (
+    BELIEF,
+    FILTERS,
+    KEY_FILTERS,
+    LEVERAGE,
+    NEW_WORLD,
+    note_at,
+    note_width,
+)
+from streamreg.learners.base import LEARN, PREDICT, Arrays, Events
+from streamreg.learners.common.calibration import (
     DOUBT,
     FORECAST,
     KEY_ERROR,
@@ -19,30 +42,7 @@ from streamreg.learners.adaptive.calibration import (
     see_label,
     start_again,
 )
-from streamreg.learners.adaptive.expert_weights import (
-    AGES,
-    EXPERTS,
-    MOVED,
-    OWN,
-    POOLED,
-    age_of,
-    charge,
-    share_out,
-)
-from streamreg.learners.adaptive.kalman import Records, records
-from streamreg.learners.adaptive.late_labels import notes_of
-from streamreg.learners.adaptive.noise import NOISE, track
-from streamreg.learners.adaptive.number_ensemble import (
-    BELIEF,
-    FILTERS,
-    KEY_FILTERS,
-    LEVERAGE,
-    NEW_WORLD,
-    note_at,
-    note_width,
-)
-from streamreg.learners.base import LEARN, PREDICT, Arrays, Events
-from streamreg.prefetch import prefetch
+from streamreg.learners.common.noise import NOISE, track
 
 NEWCOMER = 2.0  # a new key's error variance over that of the keys that the pool knows
 OFFSET_RATE, ERROR_RATE = 0.02, 0.1
@@ -98,7 +98,7 @@ def forecast_key(
         note[variance] = ratio * pool[variance] + shares[OWN] * own[variance]
 
 
-@lean_kernel
+@kernel
 def pool_ratio(ratios: Records, shares: Floats, own_has_scale: bool) -> float:
     """The pool's part in a key's variance. Labels that have all been the same give no scale."""
     moved = shares[MOVED] + (0.0 if own_has_scale else shares[OWN])
@@ -124,7 +124,7 @@ def squared_losses(errors: Floats, variance: float) -> None:
         errors[k] = min((errors[k] ** 2 - least) / (2 * variance), MOST_LOSS)
 
 
-@lean_kernel
+@kernel
 def blend(
     keys: Keys,
     calibration: Calibration,

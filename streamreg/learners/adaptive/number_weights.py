@@ -4,17 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Bools, Floats, lean_kernel
-from streamreg.learners.adaptive.calibration import CORRECTION, bias_of
+from streamreg.compiled import Bools, Floats, kernel
+from streamreg.compiled.records import records
+from streamreg.compiled.vectors import add_scaled, dot
 from streamreg.learners.adaptive.expert_weights import MOVED, OWN, age_of, shares_of
-from streamreg.learners.adaptive.kalman import DRIFT, records
-from streamreg.learners.adaptive.noise import NOISE
 from streamreg.learners.adaptive.number_ensemble import FILTERS, ISSUED, KEY_FILTERS, LEVELS
 from streamreg.learners.adaptive.number_keyed import pool_ratio
-from streamreg.learners.adaptive.quarantine import QUARANTINE
-from streamreg.learners.adaptive.scaler import COLUMN, typical, typical_of_key, unscale
 from streamreg.learners.base import Arrays
-from streamreg.learners.vectors import add_scaled, dot
+from streamreg.learners.common.calibration import CORRECTION, bias_of
+from streamreg.learners.common.kalman import DRIFT
+from streamreg.learners.common.noise import NOISE
+from streamreg.learners.common.quarantine import QUARANTINE
+from streamreg.learners.common.scaler import COLUMN, typical, typical_of_key, unscale
 
 
 class Posterior(NamedTuple):
@@ -70,7 +71,7 @@ def _posterior(
     return Posterior(mean, covariance, noise, drift, typical(arrays["columns"][slot]))
 
 
-@lean_kernel
+@kernel
 def _stack(
     m: Floats,
     levels: Floats,

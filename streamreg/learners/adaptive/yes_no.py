@@ -5,7 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from streamreg.compiled import Flags, Floats, Ints, lean_kernel
+from streamreg.compiled import Flags, Floats, Ints, kernel
+from streamreg.compiled.prefetch import prefetch
+from streamreg.compiled.vectors import dot
 from streamreg.learners.adaptive.expert_weights import (
     EXPERTS,
     MOVED,
@@ -17,9 +19,7 @@ from streamreg.learners.adaptive.expert_weights import (
     share_out,
     shares_of,
 )
-from streamreg.learners.adaptive.kalman import clip
 from streamreg.learners.adaptive.late_labels import mark_forecasts, notes_of
-from streamreg.learners.adaptive.scaler import number_columns, typical, typical_of_key
 from streamreg.learners.adaptive.yes_no_ensemble import (
     FILTERS,
     KEY_FILTERS,
@@ -45,9 +45,9 @@ from streamreg.learners.base import (
     Weights,
     untaught,
 )
+from streamreg.learners.common.kalman import clip
+from streamreg.learners.common.scaler import number_columns, typical, typical_of_key
 from streamreg.learners.probit import log_normal_cdf, normal_cdf
-from streamreg.learners.vectors import dot
-from streamreg.prefetch import prefetch
 from streamreg.settings import Settings
 
 OFFSET_DRIFT = 1e-3
@@ -129,7 +129,7 @@ class AdaptiveBpm(Learner):
         )
 
 
-@lean_kernel
+@kernel
 def walk(ensemble: Ensemble, work: Work, clocks: Floats, forecasts: Flags, events: Events) -> None:
     mark_forecasts(events, clocks, events.slots, forecasts)
     for i in range(len(events.slots)):
@@ -156,7 +156,7 @@ def walk(ensemble: Ensemble, work: Work, clocks: Floats, forecasts: Flags, event
             )
 
 
-@lean_kernel
+@kernel
 def walk_keyed(
     pool: Ensemble,
     pool_work: Work,

@@ -9,24 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Bools, Floats, inlined
-from streamreg.learners.adaptive.kalman import (
-    DRIFT,
-    PRIOR,
-    Records,
-    blank_records,
-    clip,
-    prior,
-    project,
-    records,
-    stack_rates,
-    update,
-)
-from streamreg.learners.adaptive.scaler import COLUMN, observe, standardise, unscale
+from streamreg.compiled import Bools, Floats, Records, inlined
+from streamreg.compiled.records import blank_records, records
+from streamreg.compiled.simd import dot_run
+from streamreg.compiled.vectors import add_scaled, dot
 from streamreg.learners.base import Arrays
+from streamreg.learners.common.kalman import DRIFT, PRIOR, clip, prior, project, stack_rates, update
+from streamreg.learners.common.scaler import COLUMN, observe, standardise, unscale
 from streamreg.learners.probit import probit_correction
-from streamreg.learners.simd import dot_run
-from streamreg.learners.vectors import add_scaled, dot
 
 # Each filter's rates, from steady to agile. A key has fewer, to stay small.
 FILTERS = np.array([(0.25, 0, 0), (4, 2**-13, 2**-13), (4, 0.5, 2**-7)])

@@ -2,11 +2,9 @@
 
 import math
 
-from streamreg.compiled import Floats, Ints, inlined, subroutine
-from streamreg.learners.adaptive.kalman import Record, clip
-from streamreg.learners.adaptive.noise import learn_spread, spread_at, tame
-from streamreg.learners.adaptive.quarantine import is_stuck
-from streamreg.learners.adaptive.scaler import ABSURD, WILD, settle
+from streamreg.compiled import Floats, Ints, Record, inlined, kernel
+from streamreg.compiled.simd import scratch
+from streamreg.compiled.vectors import clear, copy
 from streamreg.learners.auto import layout as at
 from streamreg.learners.auto import screen, summaries
 from streamreg.learners.auto.blend import learn_mix, mix
@@ -16,8 +14,10 @@ from streamreg.learners.auto.linear import forecast_filters, learn_filters
 from streamreg.learners.auto.sparse import correct, learn_correction, slowed
 from streamreg.learners.auto.state import Base, Block, Keys
 from streamreg.learners.base import LEARN, PREDICT, SOURCE_SHIFT, Events, Kind
-from streamreg.learners.simd import scratch
-from streamreg.learners.vectors import clear, copy
+from streamreg.learners.common.kalman import clip
+from streamreg.learners.common.noise import learn_spread, spread_at, tame
+from streamreg.learners.common.quarantine import is_stuck
+from streamreg.learners.common.scaler import ABSURD, WILD, settle
 
 # The prior variance of each correction's weights, by family, and their drift.
 CAUTIOUS_PRIOR, CAUTIOUS_DRIFT = (0.02, 0.05, 0.5), 5e-4
@@ -30,7 +30,7 @@ EFFECT_RATE, STREAM_ERROR_RATE = 0.002, 0.02
 REACH, REACH_ROWS = 0.25, 100.0
 
 
-@subroutine
+@kernel
 def run_base(
     family: int,
     layout: Layout,
@@ -289,7 +289,7 @@ def _weigh(
     return belief
 
 
-@subroutine
+@kernel
 def _standardise(kinds: Ints, moments: Floats, phi: Floats, z: Floats) -> int:
     """The numbers that the filters have no room for."""
     for j in range(len(phi)):
@@ -300,7 +300,7 @@ def _standardise(kinds: Ints, moments: Floats, phi: Floats, z: Floats) -> int:
     return len(phi)
 
 
-@subroutine
+@kernel
 def _learn_moments(moments: Floats, phi: Floats) -> None:
     for j in range(at.MOST_LINEAR + 1, len(phi)):
         count, mean, variance = moments[j, 0], moments[j, 1], moments[j, 2]
@@ -315,7 +315,7 @@ def _learn_moments(moments: Floats, phi: Floats) -> None:
             moments[j, 2] = (1 - rate) * (variance + rate * gap**2)
 
 
-@subroutine
+@kernel
 def _learn_effects(
     effects: Floats,
     mixed: Floats,

@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
-from streamreg.compiled import Floats, subroutine
+from streamreg.compiled import Floats, kernel
+from streamreg.compiled.simd import scratch
 from streamreg.learners.auto.likelihood import expect, outcome
-from streamreg.learners.simd import scratch
 
 RATE = 2.0
 SHARE = 5e-4  # of the weight, spread evenly at each label, so that an expert can always come back
@@ -19,7 +19,7 @@ def blank_mix(experts: int) -> Floats:
     return np.r_[np.full(experts, 1 / experts), 0.0]
 
 
-@subroutine
+@kernel
 def mix(state: Floats, said: Floats, scores: Floats) -> None:
     """`said` is experts × scores."""
     for k in range(len(scores)):
@@ -28,7 +28,7 @@ def mix(state: Floats, said: Floats, scores: Floats) -> None:
             scores[k] += state[e] * (said[e, k] - said[0, k])
 
 
-@subroutine
+@kernel
 def learn_mix(
     state: Floats, said: Floats, active: int, family: int, unit: float, y: float, delay: float
 ) -> None:

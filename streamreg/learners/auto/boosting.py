@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.compiled import Flags, Floats, Ints, inlined, kernel, lean_kernel
-from streamreg.learners.adaptive.kalman import clip
+from streamreg.compiled import Flags, Floats, Ints, allocating_kernel, inlined, kernel
 from streamreg.learners.auto.likelihood import GAUSSIAN, SOFTMAX, expect, outcome
+from streamreg.learners.common.kalman import clip
 
 MOST_TREES, PATIENCE = 300, 15
 RATE, PENALTY = (0.15, 0.15, 0.2), (2.0, 1.0, 3.0)  # by family
@@ -63,7 +63,7 @@ def bin_columns(inputs: Floats) -> Binned:
     return Binned(bins, edges, fill)
 
 
-@lean_kernel
+@kernel
 def _find_edges(ranked: Floats, edges: Floats, parts: int) -> None:
     """Each distinct value but the highest; or if there are too many, the ends of equal parts."""
     distinct, found = 1, 0
@@ -75,7 +75,7 @@ def _find_edges(ranked: Floats, edges: Floats, parts: int) -> None:
             edges[found], found = value, found + 1
 
 
-@lean_kernel
+@kernel
 def _find_bins(column: Floats, fill: float, edges: Floats, bins: Flags) -> None:
     """Counting the edges below takes vector instructions, and beats a binary search's branches."""
     for r in range(len(column)):
@@ -133,7 +133,7 @@ def fit(binned: Binned, usable: Ints, family: int, labels: Floats, start: Floats
     return Forest(columns, edges[columns, cuts], values[:kept], by_column * RATE[family], best)
 
 
-@kernel
+@allocating_kernel
 def _sketch(gradients: Floats, curvatures: Floats, mixes: Floats) -> Singles:
     """For each row, its mixes of the gradients and then its mean curvature."""
     sums = np.zeros((len(gradients), len(mixes) + 1), Single)
@@ -145,7 +145,7 @@ def _sketch(gradients: Floats, curvatures: Floats, mixes: Floats) -> Singles:
     return sums
 
 
-@kernel
+@allocating_kernel
 def _search(
     bins: Flags,
     counts: Ints,
@@ -205,7 +205,7 @@ def _add_gains(own: Singles, width: int, penalty: Single, below: Singles, by_cut
         own[h] = 0
 
 
-@kernel
+@allocating_kernel
 def _fit_leaves(
     bins: Flags,
     columns: Ints,
@@ -235,7 +235,7 @@ def _fit_leaves(
             values[leaf, k] = rate * clip(totals[leaf, k] / (weights[leaf, k] + penalty), most_step)
 
 
-@lean_kernel
+@kernel
 def _descend(
     family: int,
     labels: Floats,

@@ -6,13 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from streamreg.compiled import Floats, direct, lean_kernel
+from streamreg.compiled import Floats, Record, direct, kernel
+from streamreg.compiled.records import blank_records, records
 from streamreg.errors import SettingsError
-from streamreg.learners.adaptive.calibration import LABELS, blank_calibration, open_calibration
-from streamreg.learners.adaptive.kalman import Record, blank_records, records
-from streamreg.learners.adaptive.noise import NOISE, TAIL
-from streamreg.learners.adaptive.quarantine import QUARANTINE
-from streamreg.learners.adaptive.scaler import COLUMN
 from streamreg.learners.auto import layout as at
 from streamreg.learners.auto import reading, refit, summaries
 from streamreg.learners.auto.base_pass import run_base
@@ -45,8 +41,12 @@ from streamreg.learners.base import (
     Weights,
     overlay,
 )
+from streamreg.learners.common.calibration import LABELS, blank_calibration, open_calibration
+from streamreg.learners.common.noise import NOISE, TAIL
+from streamreg.learners.common.quarantine import QUARANTINE
+from streamreg.learners.common.scaler import COLUMN
+from streamreg.learners.common.table import Table, is_tight
 from streamreg.settings import Settings
-from streamreg.table import Table, is_tight
 
 _SCREEN = {"start": COLUMN, "noise": NOISE, "tail": TAIL, "quarantine": QUARANTINE}
 _TABLES, _WINDOW = ("values", "seasons"), ("inputs", "outcomes")
@@ -354,7 +354,7 @@ def _widened(rows: Floats, width: int, blank: float = 0.0) -> Floats:
     return np.pad(rows, ((0, 0), (0, width - rows.shape[1])), constant_values=blank)
 
 
-@lean_kernel
+@kernel
 def _walk(work: Work, events: Events, start: int) -> tuple[int, bool]:
     """From `start` to the end, or until a label leaves something to attend to: where, and which.
 

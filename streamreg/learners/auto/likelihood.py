@@ -2,8 +2,8 @@
 
 import math
 
-from streamreg.compiled import Floats, inlined, lean_kernel, subroutine
-from streamreg.learners.adaptive.kalman import clip
+from streamreg.compiled import Floats, inlined, kernel
+from streamreg.learners.common.kalman import clip
 
 GAUSSIAN, LOGISTIC, SOFTMAX = range(3)
 SURE = 30.0  # no logit is larger
@@ -16,7 +16,7 @@ def temper(family: int, doubt: float) -> float:
     return 1.0 if family == GAUSSIAN else 1 / math.sqrt(1 + math.pi / 8 * doubt)
 
 
-@lean_kernel
+@kernel
 def expect(family: int, scores: Floats, means: Floats) -> None:
     """The number, or the probabilities."""
     if family == SOFTMAX:
@@ -38,7 +38,7 @@ def outcome(family: int, y: float, k: int) -> float:
     return 1.0 * (y == k) if family == SOFTMAX else y
 
 
-@subroutine
+@kernel
 def match(
     family: int,
     scores: Floats,

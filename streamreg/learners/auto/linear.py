@@ -7,20 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Bools, Floats, subroutine
-from streamreg.learners.adaptive.kalman import (
-    Records,
-    blank_records,
-    prior,
-    project,
-    records,
-    update,
-)
-from streamreg.learners.adaptive.scaler import COLUMN, observe, standardise
+from streamreg.compiled import Bools, Floats, Records, kernel
+from streamreg.compiled.records import blank_records, records
+from streamreg.compiled.simd import dot_run, scratch
+from streamreg.compiled.vectors import add_scaled
 from streamreg.learners.auto.likelihood import GAUSSIAN, LOGISTIC, SOFTMAX, match, temper
 from streamreg.learners.base import Arrays
-from streamreg.learners.simd import dot_run, scratch
-from streamreg.learners.vectors import add_scaled
+from streamreg.learners.common.kalman import prior, project, update
+from streamreg.learners.common.scaler import COLUMN, observe, standardise
 
 # Each filter's rates, from steady to agile. The filters that also see history are the first two.
 RATES = {
@@ -62,7 +56,7 @@ def open_filters(name: str, rates: Floats, arrays: Arrays) -> Filters:
     )
 
 
-@subroutine
+@kernel
 def forecast_filters(f: Filters, family: int, active: int, said: Floats) -> float:
     """Each filter's scores for the inputs in `x`. Returns the row's weight."""
     weight = standardise(f.columns, f.numbers, f.x, f.z)
@@ -74,7 +68,7 @@ def forecast_filters(f: Filters, family: int, active: int, said: Floats) -> floa
     return weight
 
 
-@subroutine
+@kernel
 def learn_filters(
     f: Filters, family: int, active: int, said: Floats, y: float, weight: float
 ) -> None:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.compiled import Floats
-from streamreg.learners.adaptive.scaler import typical, unscale
 from streamreg.learners.auto import layout as at
 from streamreg.learners.auto import summaries
 from streamreg.learners.auto.base_pass import CAUTIOUS_PRIOR
@@ -16,6 +15,7 @@ from streamreg.learners.auto.likelihood import GAUSSIAN, SOFTMAX
 from streamreg.learners.auto.state import Work
 from streamreg.learners.auto.top_pass import TREES, plain_share
 from streamreg.learners.base import Events, Weights
+from streamreg.learners.common.scaler import typical, unscale
 
 
 def rich_share(work: Work) -> float:

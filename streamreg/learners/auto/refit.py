@@ -13,8 +13,9 @@ from queue import SimpleQueue
 
 import numpy as np
 
-from streamreg.compiled import Floats, in_background
-from streamreg.learners.adaptive.kalman import Record, record_type
+from streamreg.compiled import Floats, Record
+from streamreg.compiled.records import record_type
+from streamreg.compiled.threads import in_background
 from streamreg.learners.auto import boosting
 from streamreg.learners.auto import layout as at
 from streamreg.learners.auto.likelihood import GAUSSIAN, LOGISTIC, SOFTMAX, WILDEST

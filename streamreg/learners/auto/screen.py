@@ -6,11 +6,10 @@ Every layer learns from what this lets through, so a bad label reaches no summar
 import math
 from typing import NamedTuple
 
-from streamreg.compiled import inlined
-from streamreg.learners.adaptive import quarantine
-from streamreg.learners.adaptive.kalman import Record, Records
-from streamreg.learners.adaptive.noise import believe, track
-from streamreg.learners.adaptive.scaler import RESOLUTION
+from streamreg.compiled import Record, Records, inlined
+from streamreg.learners.common import quarantine
+from streamreg.learners.common.noise import believe, track
+from streamreg.learners.common.scaler import RESOLUTION
 
 SPAN_MARGIN = 0.1  # of the labels' range, by which an expert may leave it
 OVERALL_RATE, KEY_RATE, KEY_PRIOR_ROWS = 0.001, 0.005, 2.0

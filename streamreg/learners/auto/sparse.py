@@ -7,10 +7,10 @@ row of weights has a pair for each score, so that a blank row is zeros.
 
 from numpy import uintp  # an unsigned index needs no check for negatives
 
-from streamreg.compiled import Floats, Ints, inlined, subroutine
-from streamreg.learners.adaptive.kalman import clip
+from streamreg.compiled import Floats, Ints, inlined, kernel
+from streamreg.compiled.simd import scratch
 from streamreg.learners.auto.likelihood import WILDEST, match, temper
-from streamreg.learners.simd import scratch
+from streamreg.learners.common.kalman import clip
 
 # Where a layer's weights are, and how they learn: the first pair's column, the columns from one
 # score's pair to the next, the prior variance, and the share of it that each use brings back.
@@ -24,7 +24,7 @@ def slowed(layer: Layer, delay: float) -> Layer:
     return first, stride, prior, drift / (1 + delay)
 
 
-@subroutine
+@kernel
 def correct(
     weights: Floats,
     rows: Ints,
@@ -57,7 +57,7 @@ def correct(
         scores[k] *= temper(family, doubts[k])
 
 
-@subroutine
+@kernel
 def learn_correction(
     weights: Floats,
     rows: Ints,

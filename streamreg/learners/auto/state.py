@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from streamreg.compiled import Bools, Flags, Floats, Ints
-from streamreg.learners.adaptive.calibration import Calibration
-from streamreg.learners.adaptive.kalman import Records, record_type
+from streamreg.compiled import Bools, Flags, Floats, Ints, Records
+from streamreg.compiled.records import record_type
 from streamreg.learners.auto.layout import Layout
 from streamreg.learners.auto.linear import Filters
 from streamreg.learners.auto.screen import Screen
 from streamreg.learners.auto.summaries import Tokens
-from streamreg.table import Table
+from streamreg.learners.common.calibration import Calibration
+from streamreg.learners.common.table import Table
 
 # `count` is of the labels learned in this world, which ends with a lasting change of the labels'
 # scale; `clock` is of all labels, and `born` its value then.

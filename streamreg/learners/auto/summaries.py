@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg import hashing
-from streamreg.compiled import Floats, Ints, inlined, lean_kernel, subroutine
-from streamreg.learners.adaptive.kalman import Record, record_type
+from streamreg.compiled import Floats, Ints, Record, inlined, kernel
+from streamreg.compiled.records import record_type
 from streamreg.learners.auto import layout as at
 from streamreg.learners.auto.layout import Layout
 from streamreg.learners.auto.likelihood import LOGISTIC, SOFTMAX
 from streamreg.learners.base import Kind
-from streamreg.table import FIRST, WORTH, Table, claim, combine, find
+from streamreg.learners.common.table import FIRST, WORTH, Table, claim, combine, find
 
 KEY = record_type(
     *("world", "count", "mean", "lag1", "lag2", "lag3", "fast", "slow", "time"),
@@ -75,12 +75,12 @@ def shrunk(count: float, mean: float, prior: float, rows: float) -> float:
     return prior + (mean - prior) * count / (count + rows)
 
 
-@lean_kernel
+@kernel
 def key_input(family: int, stream: Record, key: Record) -> float:
     return link(family, shrunk(key.count, key.mean, stream.mean, 1.0))
 
 
-@subroutine
+@kernel
 def recall(
     layout: Layout,
     seasons: Table,
@@ -115,7 +115,7 @@ def recall(
             history[at.USUAL + n] = row[MEAN]
 
 
-@subroutine
+@kernel
 def recall_errors(layout: Layout, values: Table, phi: Floats, note: Floats) -> None:
     """In the place of a change, each category has the recent error on its value."""
     for c, j in enumerate(layout.changing):
@@ -124,14 +124,14 @@ def recall_errors(layout: Layout, values: Table, phi: Floats, note: Floats) -> N
             note[at.NOTED_CHANGES + c] = row[RECENT_ERROR] * note[at.UNIT]
 
 
-@subroutine
+@kernel
 def learn_errors(values: Table, tokens: Tokens, count: int, missed: float) -> None:
     for j in range(count):
         row = values.rows[tokens.rows[j]]
         row[RECENT_ERROR] += ERROR_RATE * (missed - row[RECENT_ERROR])
 
 
-@subroutine
+@kernel
 def list_tokens(
     layout: Layout,
     values: Table,
@@ -164,7 +164,7 @@ def list_tokens(
     return count
 
 
-@subroutine
+@kernel
 def describe(
     layout: Layout,
     values: Table,
@@ -213,7 +213,7 @@ def describe(
             x[layout.head + j - 1] = value
 
 
-@subroutine
+@kernel
 def learn_means(values: Table, tokens: Tokens, count: int, y: float) -> None:
     """Also gives each new token a row."""
     for j in range(count):
@@ -224,7 +224,7 @@ def learn_means(values: Table, tokens: Tokens, count: int, y: float) -> None:
         row[MEAN] += max(1 / row[COUNT], MEAN_RATE / 4) * (y - row[MEAN])
 
 
-@subroutine
+@kernel
 def learn_history(
     layout: Layout,
     seasons: Table,

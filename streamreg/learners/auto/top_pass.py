@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Flags, Floats, inlined, lean_kernel, subroutine
-from streamreg.learners.adaptive import calibration as c
+from streamreg.compiled import Flags, Floats, Record, inlined, kernel
+from streamreg.compiled.simd import scratch
+from streamreg.compiled.vectors import copy
 from streamreg.learners.adaptive.expert_weights import AGES, age_of
-from streamreg.learners.adaptive.kalman import Record, clip
 from streamreg.learners.auto import layout as at
 from streamreg.learners.auto import screen
 from streamreg.learners.auto.blend import learn_mix, mix
@@ -19,8 +19,8 @@ from streamreg.learners.auto.likelihood import GAUSSIAN, LOGISTIC, SOFTMAX, expe
 from streamreg.learners.auto.sparse import correct, learn_correction, slowed
 from streamreg.learners.auto.state import Block, Forests, Top
 from streamreg.learners.base import LEARN, PREDICT, Events
-from streamreg.learners.simd import scratch
-from streamreg.learners.vectors import copy
+from streamreg.learners.common import calibration as c
+from streamreg.learners.common.kalman import clip
 
 TREES, UNIT, START = range(3)  # a row of `Forests.about`
 LEAF_PRIOR, LEAF_DRIFT = (0.1, 0.3, 2.0), 1e-3  # of all a row's leaves together, by family
@@ -44,7 +44,7 @@ class Row(NamedTuple):
     note: Floats
 
 
-@subroutine
+@kernel
 def find_leaves(forests: Forests, inputs: Floats, by_column: Floats, found: Flags) -> None:
     """Each question is put to all of the rows at once."""
     rows = len(inputs)
@@ -62,7 +62,7 @@ def find_leaves(forests: Forests, inputs: Floats, by_column: Floats, found: Flag
                 leaves[r] = np.uint8(2) * leaves[r] + np.uint8(values[r] > threshold)
 
 
-@subroutine
+@kernel
 def run_top(
     family: int,
     keyed: bool,
@@ -183,7 +183,7 @@ def _answer_classes(family: int, scores: Floats, out: Floats) -> None:
             out[0] = k
 
 
-@subroutine
+@kernel
 def _answer_number(
     stream: Record,
     key: Record,
@@ -252,7 +252,7 @@ def _learn_tiers(stream: Record, count: float, seen: Record, mean: float) -> Non
     stream.high_tier -= step * (TIER_SHARE - (mean > stream.high_tier))
 
 
-@lean_kernel
+@kernel
 def plain_share(stream: Record) -> float:
     """By the likelihood of the recent labels under each."""
     return 1 / (1 + math.exp(-clip(stream.lead + LEAD_PRIOR, 700.0)))

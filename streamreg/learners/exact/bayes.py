@@ -10,7 +10,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from streamreg.compiled import Floats, Ints, lean_kernel
+from streamreg.compiled import Floats, Ints, kernel
+from streamreg.compiled.simd import scratch
 from streamreg.learners.base import (
     LEARN,
     PREDICT,
@@ -26,7 +27,6 @@ from streamreg.learners.exact.evidence import log_evidence, maximise
 from streamreg.learners.exact.factor import predict
 from streamreg.learners.exact.posterior import learn, learn_fading
 from streamreg.learners.exact.ridge import Ridge
-from streamreg.learners.simd import scratch
 from streamreg.settings import Settings
 
 # A model's progress: samples learned, their faded total, when α and β are next estimated, and
@@ -110,7 +110,7 @@ class Bayes(Ridge):
         return (self.settings.alpha or 1) / beta, beta
 
 
-@lean_kernel
+@kernel
 def _estimate(
     posterior: Floats,
     data: Floats,
@@ -129,7 +129,7 @@ def _estimate(
     progress[DUE] = progress[LEARNED] + wait
 
 
-@lean_kernel
+@kernel
 def _walk(
     posteriors: Floats,
     data: Floats,

@@ -9,7 +9,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamreg.compiled import Floats, inlined, lean_kernel
+from streamreg.compiled import Floats, inlined, kernel
+from streamreg.compiled.simd import scratch
+from streamreg.compiled.vectors import copy
 from streamreg.learners.base import (
     LEARN,
     PREDICT,
@@ -36,8 +38,6 @@ from streamreg.learners.exact.sites import (
     sweep,
 )
 from streamreg.learners.probit import normal_cdf
-from streamreg.learners.simd import scratch
-from streamreg.learners.vectors import copy
 from streamreg.settings import Settings
 
 # After each label, the window is swept until no site moves by this many standard deviations.
@@ -118,7 +118,7 @@ def _widened(probability: float, mean: float, variance: float, unseen: Floats) -
     return normal_cdf(mean / math.sqrt(variance + added)) if added else probability
 
 
-@lean_kernel
+@kernel
 def _walk(
     posteriors: Floats,
     noise: float,
@@ -146,7 +146,7 @@ def _walk(
         add_row(posteriors[owner], site, width, precision)
 
 
-@lean_kernel
+@kernel
 def _walk_revising(
     posteriors: Floats,
     settleds: Floats,

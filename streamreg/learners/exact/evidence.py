@@ -6,11 +6,11 @@ The fixed point is α = γ/mᵀm and β = (N − γ)/‖t − Φm‖², where γ
 
 import math
 
-from streamreg.compiled import Floats, inlined, lean_kernel
+from streamreg.compiled import Floats, inlined, kernel
+from streamreg.compiled.simd import scratch
+from streamreg.compiled.vectors import clear, copy
 from streamreg.learners.exact.factor import pivot, predict, read_row, solve_target
 from streamreg.learners.exact.posterior import rebuild
-from streamreg.learners.simd import scratch
-from streamreg.learners.vectors import clear, copy
 
 _ITERATIONS = 32
 # The data fix λ only to about 1/√γ of itself. A climb ends when its step is this share of that,
@@ -21,7 +21,7 @@ _LOW, _HIGH = 1e-120, 1e120
 _ROUNDING = 1e-28
 
 
-@lean_kernel
+@kernel
 def log_evidence(
     posterior: Floats, prior: Floats, ridge: float, beta: Floats, count: float, width: int
 ) -> float:
@@ -37,7 +37,7 @@ def log_evidence(
     return total / 2
 
 
-@lean_kernel
+@kernel
 def maximise(
     posterior: Floats,
     data: Floats,
@@ -79,7 +79,7 @@ def maximise(
     return ridge, rank
 
 
-@lean_kernel
+@kernel
 def _climb(
     posterior: Floats,
     data: Floats,
@@ -126,7 +126,7 @@ def _climb(
     return ridge
 
 
-@lean_kernel
+@kernel
 def _measure_fit(
     posterior: Floats, data: Floats, prior: Floats, beta: float, misfit: Floats, width: int
 ) -> tuple[float, float]:
@@ -146,7 +146,7 @@ def _measure_fit(
     return gamma, gamma - named
 
 
-@lean_kernel
+@kernel
 def _set_beta(
     beta: Floats, fixed: float, freedom: float, misfit: Floats, signal: Floats, tied: bool
 ) -> None:
@@ -160,7 +160,7 @@ def _set_beta(
         beta[k] = fixed or _bounded(freedom / pooled)
 
 
-@lean_kernel
+@kernel
 def _weighted_norm(posterior: Floats, prior: Floats, beta: Floats, width: int) -> float:
     """Σₖ βₖ·mₖᵀmₖ over the features that no prior names."""
     mean, norm = scratch(width), 0.0
@@ -172,7 +172,7 @@ def _weighted_norm(posterior: Floats, prior: Floats, beta: Floats, width: int) -
     return norm
 
 
-@lean_kernel
+@kernel
 def _sum_squares(data: Floats, squares: Floats, width: int) -> int:
     """Set the sum of squares of each feature and target, and count the pivots in use."""
     row, rank = scratch(len(squares)), 0

@@ -11,9 +11,9 @@ import math
 
 import numpy as np
 
-from streamreg.compiled import Floats, Ints, inlined, lean_kernel
-from streamreg.learners.simd import add_run, blend_run, rotate_run
-from streamreg.learners.vectors import add_scaled, clear, copy, dot
+from streamreg.compiled import Floats, Ints, inlined, kernel
+from streamreg.compiled.simd import add_run, blend_run, rotate_run
+from streamreg.compiled.vectors import add_scaled, clear, copy, dot
 
 # A smaller square counts as zero. Beside values of 1e50, its reciprocal would overflow.
 NEGLIGIBLE = 1e-150
@@ -73,7 +73,7 @@ def load(x: Floats, phi: Floats, targets: Floats) -> None:
     copy(x[len(phi) :], targets)
 
 
-@lean_kernel
+@kernel
 def read_row(factor: Floats, i: int, x: Floats) -> None:
     """Row i of √D·[U θ]. Together these rows stand for all the data."""
     at = pivot(i, len(x))
@@ -93,7 +93,7 @@ def eliminate(factor: Floats, at: int, x: Floats, i: int) -> float:
     return p * (p / d)
 
 
-@lean_kernel
+@kernel
 def predict(factor: Floats, phi: Floats, x: Floats) -> float:
     """Solve Uᵀp = φ. Leaves p and then the means pᵀθ in `x`; returns φᵀ(UᵀDU)⁻¹φ = Σpᵢ²/dᵢ."""
     copy(x, phi)
@@ -141,7 +141,7 @@ def add_residuals(factor: Floats, x: Floats, width: int, weight: float) -> None:
         factor[len(factor) - len(x) + j] += weight * x[j] * x[j]
 
 
-@lean_kernel
+@kernel
 def add_row(factor: Floats, x: Floats, width: int, weight: float) -> None:
     """UᵀDU ← UᵀDU + weight·φφᵀ, and the same for the targets. A negative weight removes a row."""
     at, trust = 0, (weight, 1 / weight)
@@ -151,7 +151,7 @@ def add_row(factor: Floats, x: Floats, width: int, weight: float) -> None:
     add_residuals(factor, x, width, trust[0])
 
 
-@lean_kernel
+@kernel
 def forget(factor: Floats, width: int, length: int, retention: float) -> None:
     """Multiply the weight of every row so far by `retention`."""
     for i in range(width):
@@ -161,7 +161,7 @@ def forget(factor: Floats, width: int, length: int, retention: float) -> None:
         factor[k] *= retention
 
 
-@lean_kernel
+@kernel
 def solve_target(factor: Floats, k: int, targets: int, w: Floats) -> None:
     """Back-substitute Uw = θ for target k."""
     width = len(w)
@@ -170,13 +170,13 @@ def solve_target(factor: Floats, k: int, targets: int, w: Floats) -> None:
         w[i] = row[width - i - 1 + k] - dot(w[i + 1 :], row)
 
 
-@lean_kernel
+@kernel
 def solve(factor: Floats, weights: Floats) -> None:
     for k in range(len(weights)):
         solve_target(factor, k, len(weights), weights[k])
 
 
-@lean_kernel
+@kernel
 def _invert(factor: Floats, root: Floats, targets: int) -> None:
     """Turn the identity into (√D·U)⁻ᵀ."""
     width = len(root)

@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from streamreg.compiled import Floats, inlined, lean_kernel
+from streamreg.compiled import Floats, inlined, kernel
+from streamreg.compiled.simd import dot_run, scratch
 from streamreg.learners.base import (
     LEARN,
     PREDICT,
@@ -19,7 +20,6 @@ from streamreg.learners.base import (
     Weights,
     unpacked,
 )
-from streamreg.learners.simd import dot_run, scratch
 
 # A step that leaves an error of this many times the largest target has diverged.
 _DIVERGED = 100.0
@@ -68,7 +68,7 @@ def _descend(w: Floats, keep: float, scale: float, direction: Floats) -> None:
         w[j] = keep * w[j] + scale * direction[j]
 
 
-@lean_kernel
+@kernel
 def _walk_fixed(
     weights: Floats,
     largest: Floats,
@@ -97,7 +97,7 @@ def _walk_fixed(
                     _descend(w, keep, step * error, x)
 
 
-@lean_kernel
+@kernel
 def _walk_normalised(
     weights: Floats,
     counts: Floats,
@@ -141,7 +141,7 @@ def _walk_normalised(
             _descend(w, keep, gain * (targets[i, k] - dot_run(w, x)), direction)
 
 
-@lean_kernel
+@kernel
 def _rescale(
     weights: Floats, offset: Floats, centre: Floats, squares: Floats, share: float
 ) -> None:

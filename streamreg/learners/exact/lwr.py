@@ -12,14 +12,14 @@ import math
 
 import numpy as np
 
-from streamreg.compiled import Floats, lean_kernel
+from streamreg.compiled import Floats, kernel
+from streamreg.compiled.simd import scratch
+from streamreg.compiled.vectors import add_scaled, clear, copy, dot
 from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Learner, Rows, Weights, unpacked
 from streamreg.learners.exact import factor
 from streamreg.learners.exact.factor import load
 from streamreg.learners.exact.ols import least_squares
 from streamreg.learners.exact.pseudoinverse import add_sample, determines
-from streamreg.learners.simd import scratch
-from streamreg.learners.vectors import add_scaled, clear, copy, dot
 
 DEFAULT_WINDOW = 500
 _OUT_OF_REACH = 1e-8  # the weight of one sample 6τ away
@@ -57,7 +57,7 @@ class Lwr(Learner):
         return np.zeros(factor.size(self.width, self.targets))
 
 
-@lean_kernel
+@kernel
 def _walk(
     windows: Floats,
     labels: Floats,
@@ -92,7 +92,7 @@ def _walk(
             counts[slot] += 1
 
 
-@lean_kernel
+@kernel
 def _weigh(
     samples: Floats,
     query: Floats,
@@ -122,7 +122,7 @@ def _weigh(
         square *= 2
 
 
-@lean_kernel
+@kernel
 def _gaussian(distances: Floats, square: float, weights: Floats) -> float:
     nearest, total = math.inf, 0.0
     for n in range(len(distances)):
@@ -133,7 +133,7 @@ def _gaussian(distances: Floats, square: float, weights: Floats) -> float:
     return total * math.exp(-nearest / (2 * square))
 
 
-@lean_kernel
+@kernel
 def _standardise(samples: Floats, units: Floats) -> int:
     """Set `units` to 1/std, or 0 for a constant. Returns how many features vary."""
     centre = scratch(len(units))
@@ -152,7 +152,7 @@ def _standardise(samples: Floats, units: Floats) -> int:
     return varying
 
 
-@lean_kernel
+@kernel
 def _fit(
     samples: Floats,
     values: Floats,
@@ -170,7 +170,7 @@ def _fit(
             add_sample(data, span, squares, x, weights[n])
 
 
-@lean_kernel
+@kernel
 def _average(values: Floats, weights: Floats, mean: Floats) -> None:
     total = 0.0
     for n in range(len(weights)):

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from streamreg.compiled import Floats, Ints, lean_kernel
+from streamreg.compiled import Floats, Ints, kernel
+from streamreg.compiled.simd import scratch
 from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Learner, Rows, Weights, unpacked
 from streamreg.learners.exact import factor
 from streamreg.learners.exact.factor import forget, load, predict
 from streamreg.learners.exact.posterior import retention
 from streamreg.learners.exact.pseudoinverse import add_sample, determines, project, shortest
-from streamreg.learners.simd import scratch
 
 
 class Ols(Learner):
@@ -58,7 +58,7 @@ def least_squares(data: Floats, span: Floats, targets: int) -> Weights:
     return Weights(np.where(np.isfinite(mean), mean, 0.0))
 
 
-@lean_kernel
+@kernel
 def _walk(
     factors: Floats,
     spans: Floats,

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamreg.compiled import Floats, lean_kernel
+from streamreg.compiled import Floats, kernel
+from streamreg.compiled.simd import add_run, scratch
+from streamreg.compiled.vectors import clear, copy
 from streamreg.learners.base import Feature
 from streamreg.learners.exact import factor
 from streamreg.learners.exact.factor import (
@@ -20,8 +22,6 @@ from streamreg.learners.exact.factor import (
     read_row,
     rotate,
 )
-from streamreg.learners.simd import add_run, scratch
-from streamreg.learners.vectors import clear, copy
 from streamreg.settings import Settings
 
 
@@ -45,7 +45,7 @@ def retention(settings: Settings) -> float:
     return 0.5 ** (1 / settings.half_life) if settings.half_life else 1.0
 
 
-@lean_kernel
+@kernel
 def rebuild(
     posterior: Floats,
     data: Floats,
@@ -68,7 +68,7 @@ def rebuild(
             add_row(posterior, x, width, 1.0)
 
 
-@lean_kernel
+@kernel
 def learn(posterior: Floats, data: Floats, phi: Floats, targets: Floats, answer: Floats) -> float:
     """`predict` into `answer`, and `add_row` to the posterior, and to `data` unless it is empty.
 
@@ -97,7 +97,7 @@ def learn(posterior: Floats, data: Floats, phi: Floats, targets: Floats, answer:
     return leverage
 
 
-@lean_kernel
+@kernel
 def learn_fading(
     posterior: Floats,
     data: Floats,

@@ -8,16 +8,16 @@ row for each pivot in use. `squares` holds each feature's sum of squares.
 
 import math
 
-from streamreg.compiled import Floats, lean_kernel
+from streamreg.compiled import Floats, kernel
+from streamreg.compiled.simd import scratch
+from streamreg.compiled.vectors import add_scaled, clear, copy, dot
 from streamreg.learners.exact.factor import NEGLIGIBLE, add_residuals, fold, pivot, predict, solve
-from streamreg.learners.simd import scratch
-from streamreg.learners.vectors import add_scaled, clear, copy, dot
 
 # What elimination leaves of a feature is rounding, if it is this small beside the column's norm.
 _ROUNDING = 2.0**-49
 
 
-@lean_kernel
+@kernel
 def add_sample(factor: Floats, span: Floats, squares: Floats, x: Floats, weight: float) -> None:
     """As `add_row`, but rounding never raises the rank. An empty `span` is not kept up."""
     width = len(squares)
@@ -36,7 +36,7 @@ def add_sample(factor: Floats, span: Floats, squares: Floats, x: Floats, weight:
     add_residuals(factor, x, width, trust[0])
 
 
-@lean_kernel
+@kernel
 def determines(factor: Floats, squares: Floats, phi: Floats, x: Floats) -> bool:
     """As `predict`, but returns whether φ is in the span of the rows so far."""
     weight, at = 1 / (1 + predict(factor, phi, x)), 0
@@ -51,14 +51,14 @@ def determines(factor: Floats, squares: Floats, phi: Floats, x: Floats) -> bool:
     return True
 
 
-@lean_kernel
+@kernel
 def project(span: Floats, vector: Floats, projection: Floats) -> None:
     clear(projection)
     for i in range(len(span)):
         add_scaled(projection, dot(span[i], vector), span[i])
 
 
-@lean_kernel
+@kernel
 def shortest(factor: Floats, span: Floats, weights: Floats, rest: Floats, room: Floats) -> None:
     """The minimum-norm `weights`, targets × features. `rest` is room for a factor."""
     targets, width = weights.shape
@@ -86,7 +86,7 @@ def shortest(factor: Floats, span: Floats, weights: Floats, rest: Floats, room: 
         add_scaled(weights[k], 1.0, rest[:width])
 
 
-@lean_kernel
+@kernel
 def _noise(factor: Floats, squares: Floats, i: int, length: int) -> float:
     """The squared rounding in feature i, less the combination of earlier ones that explains it."""
     null = scratch(i + 1)
@@ -98,7 +98,7 @@ def _noise(factor: Floats, squares: Floats, i: int, length: int) -> float:
     return (_ROUNDING * norm) ** 2
 
 
-@lean_kernel
+@kernel
 def _extend(span: Floats, i: int, tail: Floats) -> None:
     """Gram–Schmidt, twice, on the factor's new row: zeros, then 1 at i, then `tail`."""
     row = span[i]

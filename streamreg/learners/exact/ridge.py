@@ -5,7 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from streamreg.compiled import Floats, Ints, lean_kernel
+from streamreg.compiled import Floats, Ints, kernel
+from streamreg.compiled.simd import scratch
+from streamreg.compiled.vectors import copy
 from streamreg.learners.base import (
     LEARN,
     PREDICT,
@@ -20,8 +22,6 @@ from streamreg.learners.base import (
 from streamreg.learners.exact import factor
 from streamreg.learners.exact.factor import predict
 from streamreg.learners.exact.posterior import learn, learn_fading, prior_factor, rebuild, retention
-from streamreg.learners.simd import scratch
-from streamreg.learners.vectors import copy
 from streamreg.settings import Settings
 
 
@@ -84,7 +84,7 @@ class Ridge(Learner):
         return max(float(self.settings.value("l2")), 1e-100), 1.0
 
 
-@lean_kernel
+@kernel
 def _walk(
     posteriors: Floats,
     data: Floats,

@@ -6,10 +6,10 @@ posterior is a weighted least-squares factor, and positive definite whatever the
 
 import math
 
-from streamreg.compiled import Floats, lean_kernel
+from streamreg.compiled import Floats, kernel
+from streamreg.compiled.vectors import copy
 from streamreg.learners.exact.factor import add_residuals, add_row, eliminate, fold, pivot, predict
 from streamreg.learners.probit import both_cdfs, log_normal_cdf, probit_moments
-from streamreg.learners.vectors import copy
 
 # A site is a row of φ and then these.
 LABEL, PRECISION, MEASUREMENT = -3, -2, -1
@@ -17,7 +17,7 @@ LABEL, PRECISION, MEASUREMENT = -3, -2, -1
 LEAST_SHARE = 1e-9
 
 
-@lean_kernel
+@kernel
 def match(mean: float, variance: float, noise: float, label: float) -> tuple[float, float, float]:
     """P(true), and the precision and measurement that move N(mean, variance) as the label does."""
     sign, spread = 2 * label - 1, math.sqrt(variance + noise)
@@ -26,14 +26,14 @@ def match(mean: float, variance: float, noise: float, label: float) -> tuple[flo
     return true, v * gap / (noise + left * variance), mean + sign * spread / gap
 
 
-@lean_kernel
+@kernel
 def measure(factor: Floats, phi: Floats, precision: float, measurement: float, x: Floats) -> None:
     copy(x, phi)
     x[len(phi)] = measurement
     add_row(factor, x, len(phi), precision)
 
 
-@lean_kernel
+@kernel
 def measure_and_predict(
     factor: Floats, row: Floats, precision: float, phi: Floats, x: Floats
 ) -> float:
@@ -50,13 +50,13 @@ def measure_and_predict(
     return variance
 
 
-@lean_kernel
+@kernel
 def add_sites(factor: Floats, sites: Floats, x: Floats) -> None:
     for n in range(len(sites)):
         measure(factor, sites[n][:LABEL], sites[n, PRECISION], sites[n, MEASUREMENT], x)
 
 
-@lean_kernel
+@kernel
 def _cavity(posterior: Floats, site: Floats, x: Floats) -> tuple[float, float, float]:
     """The mean and variance of wᵀφ without the site, and the share of precision left by it."""
     variance = predict(posterior, site[:LABEL], x)
@@ -64,7 +64,7 @@ def _cavity(posterior: Floats, site: Floats, x: Floats) -> tuple[float, float, f
     return (x[-1] - own * site[MEASUREMENT]) / (1 - own), variance / (1 - own), 1 - own
 
 
-@lean_kernel
+@kernel
 def sweep(
     posterior: Floats,
     base: Floats,
@@ -96,7 +96,7 @@ def sweep(
     return moved
 
 
-@lean_kernel
+@kernel
 def log_evidence(posterior: Floats, prior: Floats, sites: Floats, noise: float, x: Floats) -> float:
     """EP's estimate of ln p(labels): each site is scaled to give its cavity the true mass."""
     total = -posterior[-1] / 2

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamreg import hashing
-from streamreg.compiled import Floats, Ints, lean_kernel
+from streamreg.compiled import Floats, Ints, kernel
 from streamreg.learners.base import (
     LEARN,
     NEW_NUMBERS,
@@ -99,7 +99,7 @@ def _room(phi: Floats) -> tuple[Ints, Floats, Ints]:
     return np.empty(pairs, np.int64), np.empty(pairs), np.empty(2 << pairs.bit_length(), np.int64)
 
 
-@lean_kernel
+@kernel
 def _gather(pairs: Floats, size: int, buckets: Ints, values: Floats, seen: Ints) -> int:
     """List a row's buckets and values, and count them. Features that collide are one, and add up.
 
@@ -121,7 +121,7 @@ def _gather(pairs: Floats, size: int, buckets: Ints, values: Floats, seen: Ints)
     return count
 
 
-@lean_kernel
+@kernel
 def _marginal(table: Floats, buckets: Ints, values: Floats) -> tuple[float, float]:
     """The mean and variance of wᵀφ."""
     mean = variance = 0.0
@@ -131,7 +131,7 @@ def _marginal(table: Floats, buckets: Ints, values: Floats) -> tuple[float, floa
     return mean, variance
 
 
-@lean_kernel
+@kernel
 def _learn(
     table: Floats,
     buckets: Ints,
@@ -153,7 +153,7 @@ def _learn(
         weight[GAINED] += values[j] ** 2 * v * gap / (noise + max(variance - own, 0.0) + left * own)
 
 
-@lean_kernel
+@kernel
 def _walk(
     table: Floats,
     noise: float,
@@ -173,7 +173,7 @@ def _walk(
             _learn(table, used, values, mean, variance, noise, targets[i, 0])
 
 
-@lean_kernel
+@kernel
 def _sweep(
     table: Floats,
     sites: Floats,

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg import hashing
-from streamreg.compiled import Floats, Ints, inlined, subroutine
+from streamreg.compiled import Floats, Ints, Records, inlined, kernel
 from streamreg.features.values import CATEGORY, KIND, NUMBER, UNKNOWN
-from streamreg.learners.adaptive.kalman import Records
 from streamreg.pipeline.alerts.gauge import WINDOW, watch_share, watch_values
 
 # A field's gauges: the share of records that have it; of its values, the share of numbers and that
@@ -50,7 +49,7 @@ def add_cells(panel: Panel, codes: Ints, numbers: Floats) -> None:
             )
 
 
-@subroutine
+@kernel
 def _admit(panel: Panel, code: int) -> int:
     field, registers = panel.registers[COUNT], panel.registers
     registers[COUNT], registers[ADMITTED] = field + 1, registers[ADMITTED] + 1
@@ -59,7 +58,7 @@ def _admit(panel: Panel, code: int) -> int:
     return field
 
 
-@subroutine
+@kernel
 def close_window(panel: Panel, patience: float) -> int:
     """Returns a number that changes whenever the set of raised gauges does."""
     registers, mark = panel.registers, 0
@@ -112,7 +111,7 @@ def _watch(panel: Panel, field: int, patience: float) -> int:
     return present
 
 
-@subroutine
+@kernel
 def _evict(panel: Panel, field: int) -> None:
     """The last takes its place. Its window has been closed, and the evicted one has no past."""
     last = panel.registers[COUNT] - 1

@@ -7,8 +7,8 @@ does not become the norm before it has lasted.
 
 import math
 
-from streamreg.compiled import Floats, inlined, subroutine
-from streamreg.learners.adaptive.kalman import Record, record_type
+from streamreg.compiled import Floats, Record, inlined, kernel
+from streamreg.compiled.records import record_type
 
 WINDOW = 64
 # `value` is the latest window's mean. `strikes` and `raised` are above 0 for too high a one.
@@ -27,7 +27,7 @@ _HABIT = 3  # times raised, after which a passing change is usual
 _REACH = 6.0  # standard deviations past the band, for which one value can count
 
 
-@subroutine
+@kernel
 def watch_values(gauge: Record, values: Floats, rule: Rule, patience: float) -> None:
     reach = _REACH * max(math.sqrt(gauge.variance), rule[1]) + gauge.high - gauge.low
     least, most = gauge.low - reach, gauge.high + reach
@@ -47,7 +47,7 @@ def watch_values(gauge: Record, values: Floats, rule: Rule, patience: float) -> 
     gauge.value = raw / count
 
 
-@subroutine
+@kernel
 def watch_share(gauge: Record, some: int, count: int, rule: Rule, patience: float) -> None:
     gauge.value = share = some / max(count, 1)
     outside = some * (gauge.high < 1), (count - some) * (gauge.low > 0)
@@ -66,7 +66,7 @@ def _inner_range(values: Floats) -> tuple[float, float]:
     return low, high
 
 
-@subroutine
+@kernel
 def _judge(
     gauge: Record,
     counts: tuple[int, int, int],

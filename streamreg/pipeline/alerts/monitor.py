@@ -7,9 +7,9 @@ import numpy as np
 
 from streamreg import hashing, limits
 from streamreg.compiled import Flags
+from streamreg.compiled.records import blank_records, records
 from streamreg.features.history import RULES
 from streamreg.features.schema import Records
-from streamreg.learners.adaptive.kalman import blank_records, records
 from streamreg.pipeline.alerts import fields as f
 from streamreg.pipeline.alerts import watch as w
 from streamreg.pipeline.alerts import wording

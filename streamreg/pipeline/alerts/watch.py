@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-from streamreg.compiled import Flags, Floats, Ints, inlined, lean_kernel, subroutine
+from streamreg.compiled import Flags, Floats, Ints, Record, Records, inlined, kernel
+from streamreg.compiled.records import record_type
+from streamreg.compiled.vectors import copy
 from streamreg.features.values import Heads
-from streamreg.learners.adaptive.kalman import Record, Records, record_type
 from streamreg.learners.base import LEARN, PREDICT
-from streamreg.learners.vectors import copy
 from streamreg.pipeline.alerts import fields as f
 from streamreg.pipeline.alerts.fields import Panel
 from streamreg.pipeline.alerts.gauge import CALM, STRIKES, WINDOW, watch_share, watch_values
@@ -56,7 +56,7 @@ class Taught(NamedTuple):
     rules: Floats  # the same for each
 
 
-@lean_kernel
+@kernel
 def advance(watch: Watch, fates: Flags, times: Floats, taught: Taught, at: Ints) -> bool:
     """From the record, sample and label in `at`, which moves on. Says whether anything changed."""
     stream, features, has_changed = watch.stream[0], watch.features, False
@@ -126,7 +126,7 @@ def _extend(run: Record, goes_on: bool, first_limit: float, time: float) -> None
         run.length, run.raised, run.time = 0.0, 0.0, time
 
 
-@subroutine
+@kernel
 def _count_label(watch: Watch, taught: Taught, n: int) -> bool:
     stream, panel, same = watch.stream[0], watch.labels, watch.runs[SAME]
     row, was_same = panel.registers[f.ROW], same.raised

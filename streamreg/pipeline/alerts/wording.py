@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from streamreg.compiled import Records
 from streamreg.data.times import spelt
-from streamreg.learners.adaptive.kalman import Records
 from streamreg.pipeline.alerts import fields as f
 from streamreg.pipeline.alerts import watch as w
 from streamreg.pipeline.alerts.gauge import STRIKES, WINDOW

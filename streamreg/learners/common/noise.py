@@ -2,10 +2,11 @@
 
 import math
 
-from streamreg.compiled import Floats, inlined
-from streamreg.learners.adaptive.kalman import Record, clip, record_type
-from streamreg.learners.adaptive.scaler import RESOLUTION
-from streamreg.learners.simd import dot_run
+from streamreg.compiled import Floats, Record, inlined
+from streamreg.compiled.records import record_type
+from streamreg.compiled.simd import dot_run
+from streamreg.learners.common.kalman import clip
+from streamreg.learners.common.scaler import RESOLUTION
 
 NOISE = record_type("variance", "count", "alarm")
 # The largest error that the stream is known to bring, and the one that it will be after a wait;

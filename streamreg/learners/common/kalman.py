@@ -4,34 +4,16 @@ One P serves several rows of means m, one for each target. A filter's `rates` ar
 variance of a weight, and the variance that each row adds to the intercept and to a weight.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from streamreg.compiled import Floats, inlined
-from streamreg.learners.simd import add_outer, add_rows, dot_run
-from streamreg.learners.vectors import add_scaled, clear, copy
+from streamreg.compiled.simd import add_outer, add_rows, dot_run
+from streamreg.compiled.vectors import add_scaled, clear, copy
 
-Record = Any
-Records = NDArray[np.void]
 Rates = Floats | tuple[float, float, float]
 
 PRIOR, LEVEL_DRIFT, DRIFT = range(3)
 INTERCEPT_PRIOR = 16.0
-
-
-def record_type(*fields: str) -> np.dtype[np.void]:
-    """Names for the last axis of an array of floats."""
-    return np.dtype([(field, np.float64) for field in fields])
-
-
-def blank_records(dtype: np.dtype[np.void], *shape: int) -> Floats:
-    return np.zeros((*shape, 1), dtype).view(np.float64)
-
-
-def records(array: Floats, dtype: np.dtype[np.void]) -> Records:
-    return array.view(dtype)[..., 0]
 
 
 def prior(slots: int, filters: Floats, width: int) -> Floats:

@@ -10,20 +10,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamreg.compiled import Bools, Floats, inlined, lean_kernel
+from streamreg.compiled import Bools, Floats, Record, Records, inlined, kernel
+from streamreg.compiled.records import record_type, records
 from streamreg.errors import SettingsError
-from streamreg.learners.adaptive.kalman import (
-    INTERCEPT_PRIOR,
-    PRIOR,
-    Record,
-    Records,
-    clip,
-    record_type,
-    records,
-    substitute,
-    tighten,
-)
 from streamreg.learners.base import Feature, Kind
+from streamreg.learners.common.kalman import INTERCEPT_PRIOR, PRIOR, clip, substitute, tighten
 from streamreg.settings import Settings
 
 # Until a column has a scale, `centre` is its most credible value, seen `count` times, and
@@ -155,7 +146,7 @@ def observe(
             column.centre, column.scale = column.mean, scale
 
 
-@lean_kernel
+@kernel
 def unscale(columns: Records, numbers: Bools, mean: Floats, covariance: Floats) -> None:
     """Change each target's weights and covariance from z to the user's x, in place."""
     for j in range(len(numbers)):

@@ -5,7 +5,7 @@ updates of whole rows, which use vector instructions without reordering anything
 """
 
 from streamreg.compiled import Floats, inlined
-from streamreg.learners.simd import add_run
+from streamreg.compiled.simd import add_run
 
 
 @inlined

@@ -4,8 +4,9 @@ A run of large errors, or of one repeated label, may be a fault or a lasting cha
 tells which. Meanwhile, what learns slowly must not learn, and what learns fast must answer.
 """
 
-from streamreg.compiled import inlined
-from streamreg.learners.adaptive.kalman import Record, clip, record_type
+from streamreg.compiled import Record, inlined
+from streamreg.compiled.records import record_type
+from streamreg.learners.common.kalman import clip
 
 # `score` rises with each large error and falls with each other. `length` is 0 unless in quarantine.
 # The rest count the runs of one label, and of errors that lean one way, beside the longest so far.

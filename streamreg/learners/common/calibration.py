@@ -11,16 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Floats, inlined, lean_kernel
-from streamreg.learners.adaptive.kalman import (
-    Record,
-    Records,
-    blank_records,
-    clip,
-    record_type,
-    records,
-)
+from streamreg.compiled import Floats, Record, Records, inlined, kernel
+from streamreg.compiled.records import blank_records, record_type, records
 from streamreg.learners.base import Arrays
+from streamreg.learners.common.kalman import clip
 
 QUANTILE = record_type("value", "count")
 # `bias` is in usual standard deviations, of which `unit` is the running mean. `excess` is the mean
@@ -73,7 +67,7 @@ def floor_of(labels: Record) -> float:
     return 0.0 if labels.count > 0 and labels.lowest >= 0 else -math.inf
 
 
-@lean_kernel
+@kernel
 def bias_of(c: Record, usual_variance: float) -> float:
     """In proportion to the noise, as keys may differ vastly, unless that is far above its norm."""
     return c.bias * min(math.sqrt(usual_variance), 2 * c.unit)
