@@ -17,9 +17,9 @@ from streamreg.data.batch import Record, flatten
 from streamreg.data.column import Item
 from streamreg.errors import StateError, StreamregError
 from streamreg.fork import require_polars_threads
-from streamreg.pipeline import saving
-from streamreg.pipeline.model import Model
-from streamreg.pipeline.model_store import key_score, part_name
+from streamreg.model import saving
+from streamreg.model.keys import key_score, part_name
+from streamreg.model.model import Model
 from streamreg.runtime.model_topic import ModelFollower
 from streamreg.settings import TIMESTAMP, Settings
 
@@ -82,7 +82,7 @@ class LiveModel:
         with self._lock:
             task = self._task_of(record)
             if task not in self._known:
-                self._known[task] = {*task.fields(), *task.settings.roles}
+                self._known[task] = {*task.vocabulary.kinds(), *task.settings.roles}
             known = self._known[task]
         if known.issuperset(record):
             return []

@@ -5,10 +5,14 @@ from typing import Any
 
 import msgspec
 
+from streamreg import learners, targets
 from streamreg.errors import SettingsError, suggestion
+from streamreg.features.schema import Schema
+from streamreg.features.vocabulary import Vocabulary
 from streamreg.formats.priors import read_prior
-from streamreg.pipeline.model import Model
+from streamreg.model.warm_up import declared_type
 from streamreg.settings import KEY, TIMESTAMP, Prior, Runtime, Settings, declared
+from streamreg.targets.labels import NONE, read_label
 
 
 def configure(prior: Any = None, **options: Any) -> Settings:
@@ -20,7 +24,7 @@ def configure(prior: Any = None, **options: Any) -> Settings:
     if prior is not None:
         prior = prior if isinstance(prior, Prior) else read_prior(prior, len(settings.target))
         settings = msgspec.structs.replace(settings, prior=prior)
-    Model.require_usable(settings)
+    _require_usable(settings)
     return settings
 
 
@@ -45,3 +49,15 @@ def reconfigure(
         kept[name] = None
     changed, runtime = configure_job(**kept | {n: v for n, v in options.items() if v is not None})
     return changed or configure(), runtime
+
+
+def _require_usable(settings: Settings) -> None:
+    target = declared_type(settings)
+    if (default := settings.label_on_expiry) is not None:
+        if (kind := read_label(default)[0]) == NONE:
+            raise SettingsError(f"--label-on-expiry {default!r} reads as missing: use another word")
+        if target and kind not in target.takes:
+            raise SettingsError(f"--label-on-expiry must be {target.expected}, not {default!r}")
+    learners.require_suited(settings, family := (target or targets.Number).family)
+    learner = learners.chosen(settings, family)
+    learner(settings, Vocabulary(Schema(settings), learner).features)

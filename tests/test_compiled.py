@@ -42,13 +42,13 @@ def python(code, folder=None, **variables):
 @pytest.mark.slow
 def test_a_kernel_is_compiled_again_when_and_only_when_something_in_it_changes(tmp_path):
     (package := tmp_path / "streamreg").mkdir()
-    shutil.copy(Path(compiled.__file__), package)
+    shutil.copytree(Path(compiled.__file__).parent, package / "compiled")
     for name, source in MODULES.items():
         (package / f"{name}.py").write_text(source)
 
     def after(name, old, new):
         (package / f"{name}.py").write_text(MODULES[name].replace(old, new))
-        code = "from streamreg.outer import answer as f; print(f(10), len(f.stats.cache_hits))"
+        code = "from streamreg.outer import answer as f; print(f(10), len(f.dispatcher.stats.cache_hits))"
         return python(code, tmp_path)
 
     assert after("outer", "", "") == "20 0"

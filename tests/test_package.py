@@ -31,7 +31,7 @@ def test_the_demo_runs_from_a_wheel_mends_its_fault_and_leaves_nothing(tmp_path)
     assert list(site.glob("streamreg/views/assets/*.js")) and not list(empty.iterdir())
 
 
-@pytest.mark.parametrize("kind", ["kernel", "lean_kernel"])
+@pytest.mark.parametrize("kind", ["kernel", "allocating_kernel"])
 def test_kernels_work_where_no_cache_can_be_written(kind, tmp_path):
     # Numba finds no folder for source that is not in a file, as for one that is read-only.
     program = f"from streamreg.compiled import {kind}; print({kind}(lambda x: x + 1)(1))"

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.compiled.kernels import allocating_kernel, direct, inlined, kernel
-from streamreg.compiled.struct import Struct
+from streamreg.compiled.struct import Saved, Struct
 
-__all__ = ["Struct", "allocating_kernel", "direct", "inlined", "kernel"]
+__all__ = ["Saved", "Struct", "allocating_kernel", "direct", "inlined", "kernel"]
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]

@@ -10,8 +10,9 @@ from streamreg.compiled import Floats, Records
 from streamreg.compiled.struct import array_at
 
 
-def record_type(*fields: str) -> np.dtype[np.void]:
-    return np.dtype([(field, np.float64) for field in fields])
+def record_type(*fields: str | tuple[str, int]) -> np.dtype[np.void]:
+    """A field that comes with a length is a vector."""
+    return np.dtype([(f, float) if isinstance(f, str) else (f[0], float, f[1:]) for f in fields])
 
 
 def blank_records(dtype: np.dtype[np.void], *shape: int) -> Floats:
@@ -44,3 +45,16 @@ def floats(typing: Any, record: Any) -> Any:
         return array_at(context, builder, vector, arguments[0], [length])
 
     return vector(record), generate
+
+
+@intrinsic
+def as_matrix(typing: Any, vector: Any, columns: Any) -> Any:
+    """`vector.reshape(-1, columns)`, for which numba would call a library."""
+    matrix = types.float64[:, ::1]
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, width = context.make_array(vector)(context, builder, arguments[0]), arguments[1]
+        shape = [builder.sdiv(array.nitems, width), width]
+        return array_at(context, builder, matrix, array.data, shape)
+
+    return matrix(vector, types.intp), generate

@@ -9,7 +9,7 @@ import inspect
 import sys
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
-from typing import Any, ClassVar, Self, get_origin
+from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args, get_origin
 
 import numpy as np
 from llvmlite import ir
@@ -28,23 +28,27 @@ from numba.np.numpy_support import from_dtype
 from streamreg.compiled.cache import digest
 from streamreg.compiled.kernels import Call, Kernel
 
+_Kind = TypeVar("_Kind")
+Saved = Annotated[_Kind, "saved"]
+
 _SCALARS = {float: types.float64, int: types.int64, bool: types.boolean}
 _REFERENCE_WORDS = 5  # an address, and up to four lengths
 _WORD = ir.IntType(64)
 
 
 class Struct:
-    """Its fields are those that are annotated in the class, and each keeps the type it first has.
+    """Its fields are those that are annotated in the class, and have the types of their values.
 
     A field is a float, an int, a bool, a contiguous array, a struct, or a tuple of structs. An
     array with no axes is one record. A method that is called on a tuple is called on each member
     that has it, in order, and says whether any answered true.
 
-    The fields whose names have no leading underscore are its state.
+    Its state is the fields that are marked `Saved`.
     """
 
     _places: ClassVar[dict[str, int]] = {}  # of the fields among the words
     _scalars: ClassVar[dict[str, type]] = {}
+    _saved: ClassVar[tuple[str, ...]] = ()
     _blank: ClassVar[np.ndarray] = np.zeros(1, np.int64)
 
     def __init_subclass__(cls) -> None:
@@ -53,6 +57,8 @@ class Struct:
             if get_origin(kind) is ClassVar or name in cls._places:
                 continue
             cls._places[name] = len(blank)
+            if get_origin(kind) is Annotated:
+                cls._saved, kind = (*cls._saved, name), get_args(kind)[0]
             if kind in _SCALARS:
                 first = np.array(getattr(cls, name, 0), float if kind is float else np.int64)
                 blank.append(first.view(np.int64))
@@ -84,7 +90,7 @@ class Struct:
     def state(self) -> dict[str, np.ndarray]:
         """Arrays of plain numbers, which may share its memory. Inner fields are `outer.inner`."""
         arrays = {}
-        for name in self._saved():
+        for name in self._saved:
             if isinstance(value := getattr(self, name), Struct):
                 arrays |= {f"{name}.{inner}": array for inner, array in value.state().items()}
             else:
@@ -93,17 +99,16 @@ class Struct:
 
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Take on a state. What that lacks stays as it is, as does the rest of a wider array."""
-        for name in self._saved():
+        for name in self._saved:
             if isinstance(value := getattr(self, name), Struct):
                 value.load(within(arrays, name))
             elif name in arrays and name in self._scalars:
                 setattr(self, name, arrays[name].item())
             elif name in arrays:
+                shape = tuple(map(max, arrays[name].shape, _plain(value).shape))
+                if shape != _plain(value).shape:
+                    setattr(self, name, value := np.zeros(shape, value.dtype))
                 _plain(value)[tuple(map(slice, arrays[name].shape))] = arrays[name]
-
-    @classmethod
-    def _saved(cls) -> list[str]:
-        return [name for name in cls._places if not name.startswith("_")]
 
     def _refer(self, name: str, value: Any) -> None:
         own, place = self.__dict__, self._places[name]
@@ -117,8 +122,9 @@ class Struct:
             kind, words = _array_type(value.dtype, value.ndim), [value.ctypes.data, *value.shape]
         else:
             raise TypeError(f"{name} must be contiguous, with at most four axes")
-        if own["_kinds"].setdefault(name, kind) is not kind:
-            raise TypeError(f"{name} was {own['_kinds'][name]}, and cannot become {kind}")
+        if "_numba_type_" in own and own["_kinds"].get(name) is not kind:
+            raise TypeError(f"{name} cannot become {kind} once a kernel or a struct has seen it")
+        own["_kinds"][name] = kind
         for offset, word in enumerate(words):
             own["_ints"][place + offset] = word
 

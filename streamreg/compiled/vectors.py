@@ -4,6 +4,10 @@ Every sum runs from left to right, so trailing zeros change no bit. The O(M²) w
 updates of whole rows, which use vector instructions without reordering anything.
 """
 
+from typing import Any
+
+from numpy import uintp  # an unsigned index needs no check for negatives
+
 from streamreg.compiled import Floats, inlined
 from streamreg.compiled.simd import add_run
 
@@ -25,11 +29,16 @@ def add_scaled(y: Floats, scale: float, x: Floats) -> None:
 @inlined
 def copy(to: Floats, source: Floats) -> None:
     """Write `source` over the start of `to`."""
-    for j in range(len(source)):
+    for j in range(uintp(len(source))):
         to[j] = source[j]
 
 
 @inlined
+def fill(x: Any, value: float) -> None:
+    for j in range(uintp(len(x))):
+        x[j] = value
+
+
+@inlined
 def clear(x: Floats) -> None:
-    for j in range(len(x)):
-        x[j] = 0.0
+    fill(x, 0.0)

@@ -13,8 +13,9 @@ from streamreg.data import frames
 from streamreg.data.batch import Record
 from streamreg.errors import InputError
 from streamreg.estimators.online import TARGET, Online, like, require_equal_length
+from streamreg.model import labelling
 from streamreg.targets import Classes, Undecided, YesNo
-from streamreg.targets.labels import MINUS_ONE, NONE, ZERO, class_of, kind_of, read_column
+from streamreg.targets.labels import MINUS_ONE, NONE, ZERO, coded, kind_of, read_column
 
 
 class _Label(NamedTuple):
@@ -58,18 +59,19 @@ class Classifier(Online, base.Classifier):
             places = names.gather(rows).cast(pl.Enum(list(found))).to_physical().to_numpy()
             answers[rows, 0], _, codes[rows] = np.array(list(found.values()))[places].T
         # The rows were read first, so that a bad one changes nothing. Classes may have come since.
-        width, start = self._model.out_width, 0
+        width, start = self._model.learner.out_width, 0
         pieces = [samples._replace(out=np.zeros((samples.size, width))) for samples in read]
         for samples in pieces:
             own, start = slice(start, start + samples.size), start + samples.size
-            self._model.teach(samples, answers[own], codes[own])
+            labelling.give(self._model, samples, answers[own], codes[own])
+            self._model.run(samples)
         return self._outputs(pieces)
 
     def predict_proba_one(self, x: Record, **_: Any) -> dict[Any, float]:
         if (family := self._model.target.family) == "classes":
             by_name = self._model.predict(x)["probabilities"]
             return dict(zip(self._classes(), by_name.values(), strict=False))
-        probability = self._model.predict_first(x) if family == "yes-no" else 0.5
+        probability = self._model.predict_point(x) if family == "yes-no" else 0.5
         return {False: 1 - probability, True: probability}
 
     def predict_proba_many(self, X: Any) -> Any:
@@ -117,21 +119,24 @@ class Classifier(Online, base.Classifier):
         (kind,), (number,) = read_column(column := frames.labels([y]))
         if kind == NONE:
             raise InputError(f"the label {y!r} is missing")
-        kinds = {kind, *(kind_of(np.array(label.code)).item() for label in self._labels.values())}
+        kinds = {kind, *(kind_of(label.code) for label in self._labels.values())}
         is_answer = kind in YesNo.takes and not (
-            self._model.may_change and kinds >= {ZERO, MINUS_ONE}
+            self._model.warm_up.type_may_change and kinds >= {ZERO, MINUS_ONE}
         )
         if isinstance(self._model.target, Undecided):
             if isinstance(y, bool | np.bool_) or not is_answer:
                 self._begin([TARGET], "yes-no" if is_answer else "classes")
             else:
-                self._model.change_type(YesNo)
-        elif not is_answer and self._model.may_change and self._model.target.family == "yes-no":
-            self._model.change_type(Classes)
+                self._model.warm_up.change_type(YesNo)
+        elif (
+            not is_answer
+            and self._model.warm_up.type_may_change
+            and self._model.target.family == "yes-no"
+        ):
+            self._model.warm_up.change_type(Classes)
         if not (is_answer or self._model.target.has_classes):
             advice = ": for several classes, give target_type='classes'" * self._multiclass
             raise InputError(f"the label {y!r} is not {self._model.target.expected}{advice}")
-        code = self._model.label_code(kind, column.names()[0])
-        if (place := class_of(np.array(code)).item()) < 0:
+        if (place := labelling.class_number(self._model, column.names()[0])) < 0:
             raise InputError(f"the label {y!r} is not {Classes.expected}")
-        return _Label(float(number == 1), place, code)
+        return _Label(float(number == 1), place, coded(int(kind), place))

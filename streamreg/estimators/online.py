@@ -14,8 +14,9 @@ from streamreg.data import frames
 from streamreg.data.batch import Record
 from streamreg.data.column import Column
 from streamreg.errors import InputError, SettingsError
-from streamreg.pipeline.model import Model, RecordError
-from streamreg.pipeline.samples import Samples
+from streamreg.model import saving
+from streamreg.model.model import Model, RecordError
+from streamreg.model.samples import Samples
 from streamreg.settings import Settings, declared
 
 TARGET = "<target>"  # no feature's name, so that a feature may be called y
@@ -106,12 +107,17 @@ class Online:
 
     def _outputs(self, pieces: Sequence[Samples]) -> dict[str, Any]:
         model = self._model
-        out = np.concatenate([np.zeros((0, model.out_width)), *(piece.out for piece in pieces)])
-        return {n: v if v.shape[1] > 1 else v[:, 0] for n, v in model.outputs(out).items()}
+        out = np.concatenate(
+            [np.zeros((0, model.learner.out_width)), *(piece.out for piece in pieces)]
+        )
+        return {
+            n: v if v.shape[1] > 1 else v[:, 0]
+            for n, v in model.target.fields(model.learner.split(out)).items()
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy carries the versioned state, and none of the objects that hold it."""
-        return self.__dict__ | {"_model": self._model.whole()}
+        return self.__dict__ | {"_model": saving.whole(self._model)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_single" in state:  # format 1 kept each option as an attribute

@@ -1,6 +1,5 @@
 """Estimators of numbers."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +11,9 @@ from streamreg.compiled import Floats
 from streamreg.data.batch import Record
 from streamreg.errors import InputError
 from streamreg.estimators.online import TARGET, Online, like
+from streamreg.targets.labels import NUMBERS, read_label
+
+_BOOLEANS = bool, np.bool_
 
 
 class Regressor(Online, base.Regressor):
@@ -26,14 +28,14 @@ class Regressor(Online, base.Regressor):
     _family = "number"
 
     def learn_one(self, x: Record, y: float) -> None:
-        is_plain = type(y) is float and -limits.MAGNITUDE <= y <= limits.MAGNITUDE
-        self._model.learn(x, (y if is_plain else _number(y),))
+        kind, number = _read(y)
+        self._model.learn(x, (number,), kind)
 
     def learn_many(self, X: Any, y: Any) -> dict[str, Floats]:
         return super().learn_many(X, _numbers(y))
 
     def predict_one(self, x: Record) -> float:
-        return self._model.predict_first(x)
+        return self._model.predict_point(x)
 
     def predict_many(self, X: Any) -> Any:
         return like(X, self.predict_dist_many(X)["mean"])
@@ -46,8 +48,9 @@ class MultiTargetRegressor(Online, base.MultiTargetRegressor):
     _keys: Sequence[Any] = ()  # the caller's own, where they are not the targets' names
 
     def learn_one(self, x: Record, y: Mapping[Any, float], **_: Any) -> None:
-        labels = [_number(y[key]) for key in self._targets(sorted(y, key=str))]
-        self._model.learn(self._features(x), labels)
+        read = [_read(y[key]) for key in self._targets(sorted(y, key=str))]
+        kinds, numbers = zip(*read, strict=True)
+        self._model.learn(self._features(x), numbers, max(kinds))
 
     def learn_many(self, X: Any, y: Any) -> dict[str, Floats]:
         """`y` has a column per target: y0, y1 and so on, unless it is a data frame."""
@@ -87,14 +90,12 @@ class MultiTargetRegressor(Online, base.MultiTargetRegressor):
         return self._keys
 
 
-def _number(label: Any) -> float:
-    try:
-        number = float(label)
-    except (TypeError, ValueError, OverflowError):
-        number = math.nan
-    if not abs(number) <= limits.MAGNITUDE:
+def _read(label: Any) -> tuple[int, float]:
+    """As `learn_many` would, but that a label must not be missing."""
+    kind, number = read_label(float(label) if isinstance(label, _BOOLEANS) else label)
+    if kind not in NUMBERS or not abs(number) <= limits.MAGNITUDE:
         raise InputError(f"a target must be a number within ±{limits.MAGNITUDE}, not {label!r}")
-    return number
+    return kind, number
 
 
 def _numbers(labels: Any) -> Any:

@@ -20,7 +20,7 @@ from streamreg.data import column as marks
 from streamreg.data.column import Column, Item, name_of, read_text
 from streamreg.data.times import DAY, DAY_AND_MONTH, IN_UTC, Clock
 from streamreg.errors import InputError
-from streamreg.features.values import CATEGORY, NUMBER, TIME, UNKNOWN, WORD, field_code
+from streamreg.features.block import CATEGORY, NUMBER, TIME, UNKNOWN, WORD, field_code
 
 Cell = tuple[int, float]
 _WORD = r"\w+"

@@ -6,9 +6,10 @@ last two are also inputs of `auto`.
 
 import math
 
-from streamreg.compiled import Floats, Ints, inlined, kernel
-from streamreg.learners.base import LEARN, PREDICT, Events
-from streamreg.learners.common.table import FIRST, WORTH, Table, claim, combine, find, is_tight
+from streamreg.compiled import Flags, Floats, Ints, Struct, inlined, kernel
+from streamreg.compiled.vectors import copy, fill
+from streamreg.learners.base import LEARN, PREDICT
+from streamreg.learners.common.table import WORTH, Table, combine
 
 RULES = "mean", "last label", "a day ago", "a week ago"
 MEAN, LAST, DAY_AGO, WEEK_AGO = range(len(RULES))
@@ -16,53 +17,75 @@ MEAN, LAST, DAY_AGO, WEEK_AGO = range(len(RULES))
 VERSION, LOSS, SUMS = range(3)
 # A row of the table of lags is for one minute of the week. It has the latest such minute that had
 # labels, their count, the minute before that, and then both minutes' means of each target.
-MINUTE, COUNT, EARLIER, MEANS = WORTH, FIRST, FIRST + 1, FIRST + 2
+MINUTE, COUNT, EARLIER, MEANS = range(WORTH, WORTH + 4)
 _DAY, _WEEK = 1440, 7 * 1440
 
 
 def blank_lags(targets: int) -> Table:
-    return Table.blank(MEANS + 2 * targets)
+    return Table(MEANS + 2 * targets)
 
 
-@kernel
-def advance(
-    events: Events,
-    keys: Ints,
-    times: Floats,
-    averages: bool,
-    tallies: Floats,
-    lags: Table,
-    results: tuple[Ints, Floats, Floats],
-    start: int,
-) -> int:
-    """Fill in each prediction's version and rules, and each event's lags as they were issued.
+class History(Struct):
+    """Some events, and the keys' history that they read and advance."""
 
-    Labels that share a minute are averaged, if that `averages`. Returns where it stopped: at the
-    end, or once the table needs room.
-    """
-    versions, rules, issued_lags = results
-    count = events.targets.shape[1]
-    for i in range(start, len(events.flags)):
-        tally, y, minute = tallies[events.slots[i]], events.targets[i], times[i] // 60
-        if events.flags[i] & PREDICT:
-            versions[i], seen = tally[VERSION], tally[VERSION] > 0
-            for k in range(count):
-                rules[i, MEAN * count + k] = tally[SUMS + k] / tally[VERSION] if seen else math.nan
-                rules[i, LAST * count + k] = tally[SUMS + count + k] if seen else math.nan
-            _recall(lags, keys[i], minute - _DAY, rules[i, DAY_AGO * count : WEEK_AGO * count])
-            _recall(lags, keys[i], minute - _WEEK, rules[i, WEEK_AGO * count :])
-        for k in range(issued_lags.shape[1]):
-            issued_lags[i, k] = rules[events.origins[i], DAY_AGO * count + k]
-        if events.flags[i] & LEARN:
-            tally[VERSION] += 1
-            for k in range(count):
-                tally[SUMS + k] += y[k]
-                tally[SUMS + count + k] = y[k]
-            if not math.isnan(minute):
-                _remember(lags.rows[claim(lags, _place(keys[i], minute))], minute, y, averages)
-                if is_tight(lags):
-                    return i + 1
-    return len(events.flags)
+    tallies: Floats  # by slot
+    lags: Table
+    averages: bool  # whether labels that share a minute are averaged
+    flags: Flags
+    slots: Ints
+    origins: Ints
+    keys: Ints
+    times: Floats  # local
+    targets: Floats
+    # What it fills: for each prediction, and for each event as of its prediction.
+    versions: Ints
+    rules: Floats
+    issued_lags: Floats
+    _done: int
+
+    @kernel
+    def advance_tallies(self) -> None:
+        count, tallies, targets = self.targets.shape[1], self.tallies, self.targets
+        for i, flags in enumerate(self.flags):
+            tally, rules = tallies[self.slots[i]], self.rules[i]
+            if flags & PREDICT:
+                self.versions[i] = tally[VERSION]
+                fill(rules, math.nan)
+                for k in range(count if tally[VERSION] else 0):
+                    rules[MEAN * count + k] = tally[SUMS + k] / tally[VERSION]
+                    rules[LAST * count + k] = tally[SUMS + count + k]
+            if flags & LEARN:
+                tally[VERSION] += 1
+                for k, y in enumerate(targets[i]):
+                    tally[SUMS + k] += y
+                    tally[SUMS + count + k] = y
+
+    @kernel
+    def advance_lags(self) -> bool:
+        """After the tallies. Says whether it must be called again, once the table has room."""
+        count = self.targets.shape[1]
+        for i in range(self._done, len(self.flags)):
+            key, minute, rules = self.keys[i], self.times[i] // 60, self.rules[i]
+            if self.flags[i] & PREDICT and not math.isnan(minute):
+                self._recall(key, minute - _DAY, rules[DAY_AGO * count : WEEK_AGO * count])
+                self._recall(key, minute - _WEEK, rules[WEEK_AGO * count :])
+            if self.issued_lags.shape[1]:
+                copy(self.issued_lags[i], self.rules[self.origins[i], DAY_AGO * count :])
+            if self.flags[i] & LEARN and not math.isnan(minute):
+                row = self.lags.rows[self.lags.claim(_place(key, minute))]
+                _remember(row, minute, self.targets[i], self.averages)
+                if self.lags.is_tight():
+                    self._done = i + 1
+                    return True
+        self._done = 0
+        return False
+
+    @kernel
+    def _recall(self, key: int, minute: float, found: Floats) -> None:
+        row = self.lags.rows[self.lags.find(_place(key, minute))]
+        if row[COUNT] and (row[MINUTE] == minute or row[EARLIER] == minute):
+            first = MEANS if row[MINUTE] == minute else MEANS + len(found)
+            copy(found, row[first : first + len(found)])
 
 
 @inlined
@@ -71,22 +94,12 @@ def _place(key: int, minute: float) -> int:
 
 
 @inlined
-def _recall(lags: Table, key: int, minute: float, found: Floats) -> None:
-    row = lags.rows[0 if math.isnan(minute) else find(lags, _place(key, minute))]
-    for k in range(len(found)):
-        is_latest, is_earlier = row[MINUTE] == minute, row[EARLIER] == minute
-        value = row[MEANS + k] if is_latest else row[MEANS + len(found) + k]
-        found[k] = value if row[COUNT] and (is_latest or is_earlier) else math.nan
-
-
-@inlined
 def _remember(row: Floats, minute: float, y: Floats, averages: bool) -> None:
     if row[COUNT] and minute < row[MINUTE] < minute + 520 * _WEEK:  # further on is a wrong date
         return
     if not row[COUNT] or minute != row[MINUTE]:
         row[EARLIER], row[MINUTE], row[COUNT] = row[MINUTE] if row[COUNT] else math.nan, minute, 0.0
-        for k in range(len(y)):
-            row[MEANS + len(y) + k] = row[MEANS + k]
+        copy(row[MEANS + len(y) :], row[MEANS : MEANS + len(y)])
     row[COUNT] += 1
     for k in range(len(y)):
         is_first = row[COUNT] == 1 or not averages

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from streamreg import hashing, learners, limits
-from streamreg.compiled import Bools, Flags, Floats, Ints, allocating_kernel
+from streamreg.compiled import Bools, Flags, Floats, Ints
 from streamreg.data.batch import (
     CORRECTION,
     DELETE,
@@ -27,12 +27,12 @@ from streamreg.data.column import Column, name_of
 from streamreg.data.times import Clock
 from streamreg.errors import InputError, SettingsError
 from streamreg.features import bases
+from streamreg.features.block import HEAD, UNKEYED, Block, Cells, Spellings
 from streamreg.features.fields import Field, Reading, blame, covers, natural_order, read_times
-from streamreg.features.values import HEAD, UNKEYED, Heads, Spellings, Values
 from streamreg.settings import DECLARATIONS, Settings
 from streamreg.targets.labels import NONE, opposite, read_labels
 
-# Bits of `Records.status`. A record with BAD_FEATURES may still serve as a label.
+# Bits of `Intake.status`. A record with BAD_FEATURES may still serve as a label.
 # The last two are for a table's row whose source says that it had this label before, or another.
 UNUSABLE, BAD_FEATURES, HAS_FEATURES, HAS_TARGET, REPEATS, CORRECTS = (1 << bit for bit in range(6))
 SKIPPED = CORRECTS << 1  # by --skip: it is predicted, and leaves no trace
@@ -42,13 +42,13 @@ _PANDAS_INDEX = re.compile(r"Unnamed: [0-9.]+|__index_level_[0-9]+__")
 
 
 @dataclass
-class Records:
+class Intake:
+    """A batch as the schema has read it."""
+
     batch: Batch
+    block: Block
     status: Flags
     ids: Ints
-    heads: Heads
-    labels: Floats  # records × targets
-    values: Values
     faults: dict[int, str]
     keys: pl.Series | None  # as JSON
     doubts: dict[str, str]  # by field: how it was read, where the user may have meant otherwise
@@ -94,7 +94,7 @@ class Schema:
         implied = self.settings.target if self.settings.label_on_expiry is not None else ()
         return {name: option for name, option in self.named_fields().items() if name not in implied}
 
-    def read(self, batch: Batch, to_join: bool = False) -> Records:
+    def read(self, batch: Batch, to_join: bool = False) -> Intake:
         settings, faults, reading = self.settings, dict(batch.faults), Reading()
         featured = np.zeros(batch.size, bool)
         for name in sorted(batch.columns, key=natural_order):
@@ -132,9 +132,9 @@ class Schema:
             ids[skipped], heads["label_code"][skipped] = 0, NONE
         status[list(faults)] |= UNUSABLE
         status[list(reading.faults)] |= BAD_FEATURES
-        values = _as_values(reading, heads)
+        block = _as_block(reading, heads, labels)
         faults, doubts = reading.faults | faults, reading.doubts | self._doubt_unit(heads["time"])
-        return Records(batch, status, ids, heads, labels, values, faults, keys, doubts, moments)
+        return Intake(batch, block, status, ids, faults, keys, doubts, moments)
 
     def read_roles(self, record: Record) -> tuple[int, float]:
         """One record's key and time. Raises where `read` would find a fault."""
@@ -212,7 +212,7 @@ class Schema:
         presumed[rows[~is_event]] = True
         return replace(batch, columns={**batch.columns, target: column}), presumed
 
-    def _read_keys(self, batch: Batch, heads: Heads, reading: Reading) -> pl.Series | None:
+    def _read_keys(self, batch: Batch, heads: np.ndarray, reading: Reading) -> pl.Series | None:
         if not (field := self.settings.key):
             heads["key"] = UNKEYED
             return None
@@ -267,38 +267,18 @@ def names_in(batch: Batch, field: str | None) -> tuple[Ints, Ints]:
     return hashing.hashes_and_lengths(batch.columns[field].names())
 
 
-def _as_values(reading: Reading, heads: Heads) -> Values:
-    """Turn columns into each record's cells: those of one value a field, and then its words."""
+def _as_block(reading: Reading, heads: np.ndarray, labels: Floats) -> Block:
+    """A record's cells are those of one value a field, and then its words."""
     spellings = Spellings.of(list(reading.names), list(reading.names.values()))
-    spellings.extend(Spellings(reading.spellings))
-    by_code = np.array(reading.numbers).reshape(len(reading.codes), len(heads))
-    words = np.zeros(len(heads), np.int64)
-    for found in reading.words:
-        words += np.bincount(found.rows, minlength=len(heads))
-    codes, numbers = _transpose(by_code, np.array(reading.codes, np.int64), words, heads)
-    for found in reading.words:
-        _append(*found, heads, codes, numbers)
-    return Values(codes, numbers, spellings)
-
-
-@allocating_kernel
-def _transpose(by_code: Floats, of_row: Ints, words: Ints, heads: Heads) -> tuple[Ints, Floats]:
-    most = by_code.size + words.sum()
-    codes, numbers, at = np.empty(most, np.int64), np.empty(most), 0
-    for i in range(len(heads)):
-        heads[i].first = at
-        for c in range(len(of_row)):
-            codes[np.uint64(at)], numbers[np.uint64(at)] = of_row[c], by_code[c, i]
-            at += not np.isnan(by_code[c, i])
-        heads[i].last = at
-        at += words[i]
-    return codes[:at], numbers[:at]
-
-
-@allocating_kernel
-def _append(
-    code: int, rows: Ints, hashes: Floats, heads: Heads, codes: Ints, numbers: Floats
-) -> None:
-    for w, row in enumerate(rows):
-        codes[heads[row].last], numbers[heads[row].last] = code, hashes[w]
-        heads[row].last += 1
+    spellings += Spellings(reading.spellings)
+    codes = np.array(reading.codes, np.int64)
+    matrix = np.array(reading.numbers).reshape(len(codes), len(heads)).T
+    if not reading.words:
+        return Block.of_matrix(heads, labels, codes, np.ascontiguousarray(matrix), spellings)
+    rows, columns = np.nonzero(~np.isnan(matrix))
+    pieces = [(rows, codes[columns], matrix[rows, columns])]
+    pieces += [(rows, np.full(len(rows), code), hashes) for code, rows, hashes in reading.words]
+    cells = Cells(*map(np.concatenate, zip(*pieces, strict=True)))
+    return Block.of_cells(
+        heads, labels, cells.where(np.argsort(cells.rows, kind="stable")), spellings
+    )

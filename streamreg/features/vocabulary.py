@@ -1,62 +1,24 @@
-"""The fields and the values that a model has features for. It grows only as samples are learned.
-
-A feature costs every later row, so it must be earned:
-
-- A sample's new fields get theirs at sight while few fields are unproven. Otherwise each must
-  prove common, and the more so the wider the model is.
-- A category's first values get theirs at sight, so that a small category is exactly one-hot. Later
-  values must prove common, and the rest share one, `(other)`. A field that has never repeated a
-  value, like an id, gets few.
-"""
+"""The fields and the values that a model has features for. It grows only as samples are learned."""
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from streamreg import hashing, limits
-from streamreg.compiled import Ints, inlined, kernel
+from streamreg.compiled import Ints, Record, Records
+from streamreg.features import tallies as t
+from streamreg.features.block import KIND, TIME, Block, field_code
 from streamreg.features.schema import Schema
-from streamreg.features.values import (
-    CATEGORY,
-    KIND,
-    TIME,
-    UNKNOWN,
-    Values,
-    field_code,
-)
+from streamreg.features.tallies import FIELD, NONE, UNDER_BASIS, Tallies
 from streamreg.learners.base import Feature, Kind, Learner
-from streamreg.learners.common.table import combine
 
-TRIAL = 8  # samples whose fields all get features, so that a wide table is exact from its first row
-UNPROVEN = 32  # fields that have features, and have not yet proved common
-MOST_VALUES, AT_SIGHT, AT_SIGHT_WITHOUT_REPEATS = 256, 64, 12
-COMMON, WINDOW = 6, 2048  # sightings, within so many samples
-_CANDIDATES = 3 * limits.FIELDS
-_TAG_SETTLES = 32  # numbers
-_ID_SAMPLES, _ID_NAME = 500, r"(?i:(^|[\W_])(id|code|zip)$)|[a-z](Id|ID|Code)$"
+_ID_NAME = r"(?i:(^|[\W_])(id|code|zip)$)|[a-z](Id|ID|Code)$"
 _WORTH_A_WARNING = 50  # samples
 _SHOWN_LENGTH = 60  # of a category's value in its feature's name
 
-# A row of `Tables.fields`. First the features of its number and of `(other)`. Then counts: of its
-# cells by kind, of the numbers that were 1, of those that were no counts, of its values that have
-# features, and of those of them that are yet to be counted. Last whether it has repeated a value,
-# is declared to be no number, has had a fraction, has repeated a number, and is a tag.
-FEATURE, OTHER, NUMBERS, TIMES, TEXTS, WORDS, ONES, UNLIKE_COUNTS, VALUES = range(9)
-FRESH, REPEATS, DECLARED, UNLIKE_CODES, REPEATED_NUMBER, IS_TAG = range(9, 15)
-NONE, UNDER_BASIS = -1, -2
-# `Tables.registers`. PASSED_OVER counts the samples that had a field without a feature.
-SAMPLES, CANDIDATES, PASSED_OVER, ROOM, NEEDED, SUMMARISES = range(6)
-# What a cell is to the model. From NEW_FIELD on, it has earned a feature.
-KNOWN, SKIPPED, RARE, NEW_FIELD, NEW_NUMBER, NEW_VALUE, NEW_OTHER = range(7)
-
-
-class Tables(NamedTuple):
-    known: Ints  # a field's code to its row of `fields`, and a value's hash to its feature
-    fields: Ints
-    candidates: Ints  # sightings in this window of what has no feature
-    registers: Ints
+Saved = tuple[Mapping[str, Any], Mapping[str, np.ndarray]]
 
 
 class Vocabulary:
@@ -65,9 +27,7 @@ class Vocabulary:
     For one that summarises, a field of categories or words has one feature, in place of `(other)`.
     """
 
-    def __init__(
-        self, schema: Schema, learner: type[Learner], saved: "Saved | None" = None
-    ) -> None:
+    def __init__(self, schema: Schema, learner: type[Learner], saved: Saved | None = None) -> None:
         self._schema, self.hashed, self._summarises = schema, learner.hashed, learner.summarises
         header, arrays = saved or ({}, {})
         self.fields: list[str] = header.get("fields", [])
@@ -79,48 +39,54 @@ class Vocabulary:
         self._names = {feature.name for feature in self.features}
         codes = np.array([field_code(name) for name in self.fields], np.int64)
         hashes, places = np.r_[np.c_[codes, np.arange(len(codes))], self.values].T.copy()
-        candidates = arrays.get("candidates", self.values[:0])
-        self.tables = Tables(
-            hashing.table_of(hashes, places, 2 * limits.FEATURES),
-            arrays.get("fields", np.zeros((0, IS_TAG + 1), np.int64)),
-            hashing.table_of(candidates[:, 0].copy(), candidates[:, 1].copy(), _CANDIDATES),
-            np.r_[arrays.get("registers", [0, 0, 0]), 0, 0, learner.summarises],
+        candidates, sightings = arrays.get("candidates", self.values[:0]).T.copy()
+        self.tallies = tallies = Tallies(
+            known=hashing.table_of(hashes, places, 2 * limits.FEATURES),
+            fields=arrays["fields"].view(FIELD).ravel() if saved else np.zeros(0, FIELD),
+            sightings=hashing.table_of(candidates, sightings, t.MOST_CANDIDATES),
+            summarises=learner.summarises,
         )
+        tallies.samples, tallies.candidates, tallies.passed_over = arrays.get("registers", [0] * 3)
         if not saved:
             self._add_declared()
         self._add_reserved()
         self._measure()
 
-    def saved(self) -> "Saved":
+    def saved(self) -> Saved:
         header = {
             name: getattr(self, name) for name in ("fields", "features", "value_names", "terms")
         }
-        candidates = self.tables.candidates[self.tables.candidates[:, 0] != 0]
+        tallies = self.tallies
+        candidates = tallies.sightings[tallies.sightings[:, 0] != 0]
         return header, {
-            "fields": self.tables.fields,
+            "fields": tallies.fields[:, None].view(np.int64),
             "values": self.values,
             "candidates": candidates[np.argsort(candidates[:, 0])],
-            "registers": self.tables.registers[:ROOM],
+            "registers": np.array([tallies.samples, tallies.candidates, tallies.passed_over]),
         }
 
     def kinds(self) -> dict[str, str]:
         """What most of each field's values have been."""
-        kinds = {}
-        for name, row in zip(self.fields, self.tables.fields.tolist(), strict=True):
-            counts = {"number": row[NUMBERS], "time": row[TIMES], "category": row[TEXTS]}
-            usual = "text" if row[WORDS] > 4 * row[TEXTS] else max(counts, key=counts.__getitem__)
+        kinds, counted = {}, self.tallies.fields[["numbers", "times", "texts", "words"]].tolist()
+        for name, (numbers, times, texts, words) in zip(self.fields, counted, strict=True):
+            counts = {"number": numbers, "time": times, "category": texts}
+            usual = "text" if words > 4 * texts else max(counts, key=counts.__getitem__)
             field = self._schema.field(name)
             kinds[name] = (field and field.declared) or usual
         return kinds
 
+    def having(self, count: str) -> list[str]:
+        """The fields whose tally of this name is not 0."""
+        return [self.fields[f] for f in np.flatnonzero(self.tallies.fields[count]).tolist()]
+
     @property
     def saved_bytes(self) -> int:
-        return 200 * len(self.features) + 16 * int(self.tables.registers[CANDIDATES])
+        return 200 * len(self.features) + 16 * self.tallies.candidates
 
     def warnings(self) -> Iterator[tuple[object, str]]:
         """What a user should hear, each with its subject."""
-        fields, registers = self.tables.fields, self.tables.registers
-        if registers[PASSED_OVER] > _WORTH_A_WARNING:
+        fields = self.tallies.fields
+        if self.tallies.passed_over > _WORTH_A_WARNING:
             yield (
                 "fields",
                 (
@@ -128,49 +94,53 @@ class Vocabulary:
                     " put such names in a list, or --ignore them"
                 ),
             )
-        unseen = ~fields[:, NUMBERS : WORDS + 1].any(axis=1) & (fields[:, FEATURE] != UNDER_BASIS)
-        for f in np.flatnonzero(unseen).tolist() if registers[SAMPLES] else ():
+        cells = fields["numbers"] + fields["times"] + fields["texts"] + fields["words"]
+        unseen = (cells == 0) & (fields["feature"] != UNDER_BASIS)
+        for f in np.flatnonzero(unseen).tolist() if self.tallies.samples else ():
             yield ("prior", f), f"no sample has had {self.fields[f]!r}, which --prior names"
-        is_whole = (fields[:, UNLIKE_CODES] == 0) & (fields[:, NUMBERS] >= _ID_SAMPLES)
-        for f in np.flatnonzero(is_whole).tolist() if self._summarises else ():
-            if not fields[f, REPEATED_NUMBER] or re.search(_ID_NAME, self.fields[f]):
-                yield ("id", f), _like_an_id(self.fields[f], fields[f, REPEATED_NUMBER])
+        for name, field in self._where(fields["numbers"] >= t.ID_SAMPLES, self._summarises):
+            repeats = field["repeated_number"]
+            if not field["unlike_codes"] and (not repeats or re.search(_ID_NAME, name)):
+                yield ("id", name), _like_an_id(name, repeats)
         # A field may look like an id at first, and then repeat few enough values for all.
-        for f in () if self.hashed else np.flatnonzero(fields[:, OTHER] != NONE).tolist():
-            if not (
-                is_open(fields, f) or fields[f, WORDS] or fields[f, NUMBERS] > fields[f, TEXTS]
-            ):
-                yield ("crowded", f), _crowded(self.fields[f], fields[f, REPEATS])
+        for name, field in self._where(fields["other"] != NONE, not self.hashed):
+            if not (t.is_open(field) or field["words"] or field["numbers"] > field["texts"]):
+                yield ("crowded", name), _crowded(name, field["repeats"])
 
     def owners(self) -> dict[int, str]:
         """The field of each feature that has just one, or of a term the first."""
-        owners = {
-            int(row[c]): name for name, row in self.rows() for c in (FEATURE, OTHER) if row[c] > 0
-        }
-        return owners | {
-            f: t.slopes[0][0] for f, t in zip(self.terms, self._schema.terms, strict=True)
-        }
+        own = zip(self.fields, self.tallies.fields[["feature", "other"]].tolist(), strict=True)
+        owners = {feature: name for name, features in own for feature in features if feature > 0}
+        terms = zip(self.terms, self._schema.terms, strict=True)
+        return owners | {feature: term.slopes[0][0] for feature, term in terms}
 
-    def rows(self) -> Iterator[tuple[str, Ints]]:
-        return zip(self.fields, self.tables.fields, strict=True)
-
-    def grow(self, sample: Values) -> None:
-        """Give features to all that has earned them by this sample: numbers, then categories."""
-        spelt = sample.spellings.find(sample.hashes())
-        at_sight = takes_new_fields(self.tables, sample.codes)
-        cells = list(zip(sample.codes.tolist(), sample.numbers.tolist(), strict=True))
-        for wanted in (NEW_FIELD, NEW_NUMBER), (NEW_VALUE, NEW_OTHER):
-            for code, number in cells:
-                while (verdict := judge(self.tables, code, number, at_sight)) in wanted:
+    def grow(self, sample: Block) -> None:
+        """Give features to all that has earned them by this one row: numbers, then categories."""
+        tallies, cells = self.tallies, sample.cells()
+        spelt = sample.spellings.find(cells.hashes())
+        at_sight = tallies.takes_new_fields(cells.codes, cells.numbers)
+        pairs = list(zip(cells.codes.tolist(), cells.numbers.tolist(), strict=True))
+        for wanted in (t.NEW_FIELD, t.NEW_NUMBER), (t.NEW_VALUE, t.NEW_OTHER):
+            for code, number in pairs:
+                while (
+                    verdict := tallies.judge(self._place(code), code, number, at_sight)
+                ) in wanted:
                     name = spelt[code & ~KIND]
-                    if verdict == NEW_FIELD:
+                    if verdict == t.NEW_FIELD:
                         self._add_field(name)
-                    elif verdict == NEW_VALUE:
+                    elif verdict == t.NEW_VALUE:
                         self._add_value(name, int(number), spelt.get(int(number)))
                     else:
-                        self._add_feature_of(name, verdict == NEW_OTHER, code & KIND == TIME)
-                    self.tables.registers[ROOM] = self._room
+                        self._add_feature_of(name, verdict == t.NEW_OTHER, code & KIND == TIME)
+                    tallies.room = self._room
         self._measure()
+
+    def _where(self, chosen: np.ndarray, applies: bool) -> Iterator[tuple[str, Record]]:
+        fields: Records = self.tallies.fields
+        return ((self.fields[f], fields[f]) for f in np.flatnonzero(chosen & applies).tolist())
+
+    def _place(self, code: int) -> int:
+        return hashing.get(self.tallies.known, code & ~KIND)
 
     @property
     def _room(self) -> int:
@@ -180,7 +150,7 @@ class Vocabulary:
         )
 
     def _measure(self) -> None:
-        self.tables.registers[[ROOM, NEEDED]] = self._room, COMMON + len(self.features) // 8
+        self.tallies.room, self.tallies.needed = self._room, t.COMMON + len(self.features) // 8
 
     def _add_declared(self) -> None:
         """The intercept, and the features of the prior and of the bases, exist from the start."""
@@ -188,8 +158,10 @@ class Vocabulary:
         if settings.intercept:
             self._add_feature("intercept", Kind.INTERCEPT)
         for name in self._schema.basis_fields:
-            self._row(name)[FEATURE] = UNDER_BASIS
-        of_terms = {t.name: Kind.INDICATOR if t.is_calendar else Kind.NUMBER for t in terms}
+            self._row(name)["feature"] = UNDER_BASIS
+        of_terms = {
+            each.name: Kind.INDICATOR if each.is_calendar else Kind.NUMBER for each in terms
+        }
         for name in settings.prior.features if settings.prior else ():
             if name not in self._names:
                 kind = of_terms.get(name, Kind.INDICATOR if "=" in name else Kind.NUMBER)
@@ -202,30 +174,29 @@ class Vocabulary:
             field, _, value = name.partition("=")
             if value and value != "(other)":
                 self._add_value(field, _hash_of_shown(field, value), value, shown=True)
-            elif value or self._row(field)[FEATURE] == NONE:
+            elif value or self._row(field)["feature"] == NONE:
                 self._add_feature_of(field, other=bool(value))
 
-    def _row(self, field: str) -> Ints:
-        if (place := hashing.get(self.tables.known, field_code(field))) == hashing.MISSING:
+    def _row(self, field: str) -> Record:
+        if self._place(field_code(field)) < 0:
             self._add_field(field)
-            place = -1
-        return self.tables.fields[place]
+        return self.tallies.fields[self._place(field_code(field))]
 
     def _add_field(self, name: str) -> None:
-        row = np.zeros((1, IS_TAG + 1), np.int64)
+        row = np.zeros(1, FIELD)
         declared = (field := self._schema.field(name)) and field.declared not in (None, "number")
-        row[0, [FEATURE, OTHER, DECLARED]] = NONE, NONE, bool(declared)
-        hashing.put(self.tables.known, field_code(name), len(self.fields))
-        self.tables = self.tables._replace(fields=np.concatenate([self.tables.fields, row]))
+        row["feature"], row["other"], row["declared"] = NONE, NONE, bool(declared)
+        hashing.put(self.tallies.known, field_code(name), len(self.fields))
+        self.tallies.fields = np.concatenate([self.tallies.fields, row])
         self.fields.append(name)
 
     def _add_feature_of(self, field: str, other: bool, is_time: bool = False) -> None:
         if other and self._summarises:
-            self._row(field)[OTHER] = self._add_feature(f"{field}=(any)", Kind.CATEGORY)
+            self._row(field)["other"] = self._add_feature(f"{field}=(any)", Kind.CATEGORY)
         elif other:
-            self._row(field)[OTHER] = self._add_indicator(f"{field}=(other)")
+            self._row(field)["other"] = self._add_indicator(f"{field}=(other)")
         else:
-            self._row(field)[FEATURE] = self._add_feature(
+            self._row(field)["feature"] = self._add_feature(
                 field, Kind.TIME if is_time and self._summarises else Kind.NUMBER
             )
 
@@ -235,8 +206,9 @@ class Vocabulary:
         self.value_names.append(f"{field}={value}")
         feature = self._add_indicator(self.value_names[-1])
         self.values = np.concatenate([self.values, [[hashed, feature]]])
-        hashing.put(self.tables.known, hashed, feature)
-        self._row(field)[[VALUES, FRESH]] += 1
+        hashing.put(self.tallies.known, hashed, feature)
+        row = self._row(field)
+        row["values"], row["fresh"] = row["values"] + 1, row["fresh"] + 1
 
     def _add_indicator(self, name: str) -> int:
         return 0 if self.hashed else self._add_feature(name, Kind.INDICATOR)
@@ -249,9 +221,6 @@ class Vocabulary:
         self._names.add(name)
         self.features.append(Feature(name, kind))
         return len(self.features) - 1
-
-
-Saved = tuple[Mapping[str, Any], Mapping[str, np.ndarray]]
 
 
 def _like_an_id(name: str, repeats: bool) -> str:
@@ -275,117 +244,3 @@ def _hash_of_shown(field: str, value: str) -> int:
     if value[_SHOWN_LENGTH:].startswith("…"):
         return int(value[_SHOWN_LENGTH + 1 :], 16)
     return hashing.salted_one(hashing.hash_name(value), hashing.hash_name(field))
-
-
-@kernel
-def is_open(fields: Ints, f: int) -> bool:
-    """Whether the category's next new value gets a feature at first sight."""
-    allowed = AT_SIGHT if fields[f, REPEATS] else AT_SIGHT_WITHOUT_REPEATS
-    return fields[f, VALUES] < (MOST_VALUES if fields[f, DECLARED] else allowed)
-
-
-@inlined
-def is_value(fields: Ints, f: int, kind: int) -> bool:
-    """A word such as NA is missing among numbers, and a value among categories."""
-    return kind != UNKNOWN or fields[f, TEXTS] > fields[f, NUMBERS] + fields[f, TIMES]
-
-
-@inlined
-def _sightings(tables: Tables, hashed: int) -> int:
-    """With the one at hand."""
-    return max(hashing.get(tables.candidates, hashed), 0) + 1
-
-
-@kernel
-def takes_new_fields(tables: Tables, codes: Ints) -> bool:
-    """Whether the new fields among these cells get features at sight."""
-    unproven, previous = 0, 0
-    for code in codes:
-        is_new = hashing.get(tables.known, code & ~KIND) == hashing.MISSING
-        unproven += is_new and code != previous and code & KIND != UNKNOWN
-        previous = code
-    for f in range(len(tables.fields) if unproven else 0):
-        row = tables.fields[f]
-        unproven += row[NUMBERS] + row[TIMES] + row[TEXTS] + row[WORDS] < tables.registers[NEEDED]
-    return tables.registers[SAMPLES] < TRIAL or unproven <= UNPROVEN
-
-
-@kernel
-def judge(tables: Tables, code: int, number: float, at_sight: bool) -> int:
-    fields, kind, has_room = tables.fields, code & KIND, tables.registers[ROOM] > 0
-    f = hashing.get(tables.known, code & ~KIND)
-    if f == hashing.MISSING:
-        earns = at_sight or _sightings(tables, code & ~KIND) >= tables.registers[NEEDED]
-        return NEW_FIELD if earns and has_room and kind != UNKNOWN else SKIPPED
-    if kind <= TIME:
-        return KNOWN if fields[f, FEATURE] != NONE else NEW_NUMBER if has_room else SKIPPED
-    if not is_value(fields, f, kind):
-        return SKIPPED
-    if tables.registers[SUMMARISES]:
-        return KNOWN if fields[f, OTHER] != NONE else NEW_OTHER if has_room else SKIPPED
-    if hashing.get(tables.known, int(number)) != hashing.MISSING:
-        return KNOWN
-    if has_room and fields[f, VALUES] < MOST_VALUES:  # noqa: SIM102
-        if is_open(fields, f) or _sightings(tables, int(number)) >= COMMON:
-            return NEW_VALUE
-    return RARE if fields[f, OTHER] != NONE else NEW_OTHER if has_room else SKIPPED
-
-
-@inlined
-def _sight(tables: Tables, hashed: int) -> int:
-    count = _sightings(tables, hashed)
-    if count > 1 or tables.registers[CANDIDATES] < _CANDIDATES:
-        hashing.put(tables.candidates, hashed, count)
-        tables.registers[CANDIDATES] += count == 1
-    return count
-
-
-@inlined
-def count_number(fields: Ints, f: int, number: float) -> None:
-    """A field that is mostly 1 and never 0, as a tag or a word count is, says 0 by its absence."""
-    fields[f, NUMBERS] += 1
-    if not fields[f, UNLIKE_COUNTS]:
-        fields[f, ONES] += number == 1
-        if number < 1 or number != np.floor(number):
-            fields[f, UNLIKE_COUNTS], fields[f, IS_TAG] = 1, 0
-        elif fields[f, NUMBERS] <= _TAG_SETTLES:
-            fields[f, IS_TAG] = 2 * fields[f, ONES] > fields[f, NUMBERS]
-
-
-@inlined
-def count_code(tables: Tables, f: int, code: int, number: float) -> None:
-    """Whether a field's first numbers are whole, and whether any comes twice."""
-    fields = tables.fields
-    if fields[f, NUMBERS] < _ID_SAMPLES and not fields[f, UNLIKE_CODES]:
-        fields[f, UNLIKE_CODES] = number != np.floor(number)
-        if not fields[f, REPEATED_NUMBER]:
-            fields[f, REPEATED_NUMBER] = _sight(tables, combine(code, int(number % 2.0**52))) > 1
-
-
-@inlined
-def count_text(tables: Tables, f: int, kind: int, hashed: int, is_known: bool) -> None:
-    fields = tables.fields
-    if kind != UNKNOWN:
-        fields[f, TEXTS if kind == CATEGORY else WORDS] += 1
-    if is_known:  # a value's first sample is counted after it got its feature
-        fields[f, REPEATS] |= fields[f, FRESH] == 0
-        fields[f, FRESH] = max(fields[f, FRESH] - 1, 0)
-    elif fields[f, VALUES] < MOST_VALUES and not tables.registers[SUMMARISES]:
-        fields[f, REPEATS] |= _sight(tables, hashed) > 1
-
-
-@inlined
-def count_new_field(tables: Tables, code: int) -> None:
-    _sight(tables, code & ~KIND)
-
-
-@inlined
-def count_sample(tables: Tables, passed_over: bool) -> None:
-    registers = tables.registers
-    registers[SAMPLES] += 1
-    registers[PASSED_OVER] += passed_over
-    is_due = registers[SAMPLES] % WINDOW == 0 or registers[CANDIDATES] == _CANDIDATES
-    if is_due and registers[CANDIDATES]:
-        registers[CANDIDATES] = 0
-        for place in range(len(tables.candidates)):
-            tables.candidates[place, 0] = 0

@@ -12,7 +12,8 @@ import numpy as np
 from streamreg import limits
 from streamreg.compiled import Floats
 from streamreg.errors import SettingsError
-from streamreg.pipeline.model import Model
+from streamreg.model.model import Model
+from streamreg.model.weights import named
 from streamreg.settings import Prior
 from streamreg.state.file import read_state
 
@@ -60,7 +61,7 @@ def _as_arrays(written: _Written) -> tuple[list[str], Floats, Floats]:
 def _posterior(path: Path) -> tuple[list[str], Floats, Floats]:
     read_state(path, store := dict[str, bytes]())
     model = Model.open(store)
-    names, weights = model.posterior()
+    names, weights = named(model)
     if model.settings.key or weights.covariance is None:
         raise ValueError("the state must hold one model, of a kind that has a covariance")
     precision = np.linalg.inv(weights.covariance[0])

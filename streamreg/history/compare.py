@@ -46,13 +46,13 @@ class Losses:
         self._places.append((results.records_before, hashes))
         while results.records_before - self._places[0][0] > _MOST_RECORDS:
             self._places.popleft()
-        for lesson in results.lessons:
-            places = np.zeros(len(lesson.records), np.uint64)
+        for scored in results.scores:
+            places = np.zeros(len(scored.records), np.uint64)
             for before, known in self._places:
-                if before + len(known) >= lesson.records.min():
-                    own = (lesson.records > before) & (lesson.records <= before + len(known))
-                    places[own] = known[lesson.records[own] - before - 1]
-            losses = dict(zip(lesson.measures, lesson.ours[:, :, 0], strict=True))
+                if before + len(known) >= scored.records.min():
+                    own = (scored.records > before) & (scored.records <= before + len(known))
+                    places[own] = known[scored.records[own] - before - 1]
+            losses = dict(zip(scored.measures, scored.ours[:, :, 0], strict=True))
             self._frames.append(pl.DataFrame({"place": places} | losses).filter(places != 0))
         while (
             sum(map(len, self._frames)) - len(self._frames[0] if self._frames else ())

@@ -15,12 +15,13 @@ from streamreg.formats.framing import Schemas
 from streamreg.formats.messages import Decoding, decode
 from streamreg.history.output_cursor import OutputCursor
 from streamreg.message import Message, Partition
+from streamreg.model import saving
 from streamreg.pipeline import migrate
-from streamreg.pipeline.model import Model
 from streamreg.pipeline.task import Task
 from streamreg.runtime import commit_log
 from streamreg.runtime.commit_log import Commit
 from streamreg.runtime.input import payload_bytes
+from streamreg.runtime.model_topic import merged_weights
 from streamreg.runtime.outputs import alerts_of, predictions_of, rejections_of, weights_line
 from streamreg.runtime.past import BATCH_BYTES, CommittedInput, Difference, Past, Unverifiable
 from streamreg.runtime.topics import Topics, count_tasks, read_all
@@ -291,14 +292,16 @@ class TaskVerifier:
             earlier = (
                 {} if self._log_partition.number else self._models
             )  # others run only as far as asked
-            self._models = earlier | {commit.sequence: self._task.model.parts(commit.published)}
+            self._models = earlier | {
+                commit.sequence: saving.to_predict(self._task.model, commit.published)
+            }
         if commit.merged:
             sources = zip(self._peers, commit.merged, strict=True)
             models = [peer.model_at(at) for peer, at in sources if at >= 0]
             if not all(models):
                 self.weights.skip()
                 return
-            weights = [Model.merged_weights(models)]
+            weights = [merged_weights(models)]
         lines = [weights_line(one, commit.room) for one in weights]
         self.weights.expect(lines, exact=self._is_exact)
 

@@ -28,7 +28,7 @@ NEW_NUMBERS, NEW_INDICATORS = range(2)  # the columns of `Events.unseen`
 SOURCE_SHIFT = 52  # in `Sparse.hashes`, the bits from here on are the feature of the cell's field
 
 Arrays = dict[str, Floats]
-Shared = dict[str, Any]  # arrays, unless the learner says how to save it
+Shared = Any  # arrays by name, unless the learner says how to save it
 Outputs = Mapping[str, Any]  # by name: arrays of samples × targets
 Rows = tuple[Floats, Floats, Ints, Flags, Floats]  # phi, targets, slots, flags, out
 

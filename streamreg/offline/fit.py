@@ -3,6 +3,7 @@
 import sys
 import threading
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,9 @@ from streamreg.configure import configure_job
 from streamreg.errors import InputError, SettingsError
 from streamreg.fork import require_polars_threads
 from streamreg.formats.source import Source
+from streamreg.learners.base import LEARN
+from streamreg.model.model import Model
+from streamreg.model.span import Span
 from streamreg.offline import folder
 from streamreg.offline.folder import Folder
 from streamreg.offline.run import File, Progress, Run, expected
@@ -40,7 +44,7 @@ def fit(
     settings, runtime = configure_job(**options)
     with closing(DiskStore()) as store:
         task = Task(settings, store, runtime)
-        refines = task.model.refines
+        refines = task.model.learner.refines
         if passes is not None and (passes < 1 or not refines):
             raise SettingsError("--passes is at least 1, and only for --model bpm and sparse-bpm")
         if task.settings.delay:
@@ -49,7 +53,7 @@ def fit(
             folder.require_unused(Path(out))
         rows = _LearnedRows()
         if refines:
-            task.model.watch(rows.add)
+            task.model.on_learning = partial(rows.add, task.model)
         stop = stop or threading.Event()
         with Source(file, expected(task), encoding, decimal) as source:
             results = Folder(Path(out), (folder.WEIGHTS, folder.REJECTED), task, Path(file))
@@ -63,10 +67,12 @@ class _LearnedRows:
         self._spans: list[tuple[Ints, Floats, Floats]] = []
         self._bytes = self._generation = 0
 
-    def add(self, generation: int, keys: Ints, rows: Floats, targets: Floats) -> None:
-        if generation != self._generation:  # the model has begun again, from its first samples
-            self._spans, self._generation = [], generation
-        self._spans.append((keys, rows, targets))
+    def add(self, model: Model, span: Span) -> None:
+        if model.keys.generation != self._generation:  # it has begun again, from its first samples
+            self._spans, self._generation = [], model.keys.generation
+        learned = span.events.flags >= LEARN
+        rows, keys = model.learner.rows(span.events)[learned], span.samples.block.heads["key"]
+        self._spans.append((keys[learned], rows, span.events.targets[learned]))
         self._bytes += rows.nbytes
         if self._bytes > _MOST_BYTES:
             raise InputError(f"fit holds at most {_MOST_BYTES >> 30} GiB of rows: use replay")
@@ -87,6 +93,8 @@ class _LearnedRows:
         for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
             if stop.is_set():
                 break
-            key = int(keys[rows[0]])
-            figures[key] = task.model.refine(key, phi[rows], targets[rows], passes)
+            store, key = task.model.keys, int(keys[rows[0]])
+            store.learned(np.array([slot := store.slot(key)]), lambda _: [])
+            own = store.models, store.shared, slot
+            figures[key] = store.learner.refine(*own, phi[rows], targets[rows], passes)
         return figures

@@ -14,10 +14,10 @@ from streamreg.errors import InputError
 from streamreg.formats.header import Expected
 from streamreg.formats.messages import Decoding
 from streamreg.formats.source import Source
+from streamreg.model.keys import part_name
 from streamreg.offline import folder, overlap
 from streamreg.offline.bookmark import Bookmark
 from streamreg.offline.folder import Folder
-from streamreg.pipeline.model_store import part_name
 from streamreg.pipeline.task import Task
 from streamreg.pipeline.warnings import one_class
 from streamreg.state import serialization
@@ -33,7 +33,7 @@ WORK_PER_CHECKPOINT = 20  # as a multiple of the time that the last one took
 
 def expected(task: Task) -> Expected:
     schema = task.model.schema
-    known = [*task.model.fields(), *schema.named_fields()]
+    known = [*task.model.vocabulary.kinds(), *schema.named_fields()]
     settings, unseen = task.settings, dict(task.warnings.unseen)
     verbatim = [*filter(None, (settings.id, settings.key)), *settings.categorical, *settings.text]
     return Expected(
@@ -104,7 +104,10 @@ class Run:
                         self._first_reason = results.rejections[0].reason
                     if task.counts["records"] == due:
                         weights = [
-                            *map(task.model.weights, task.model.take_unpublished(_KEYS_AT_A_TIME))
+                            *map(
+                                task.model.weights,
+                                task.model.keys.take_unpublished(_KEYS_AT_A_TIME),
+                            )
                         ]
                         writer.call(self.folder.report, weights, task.progress())
                 if self._progress:
@@ -169,11 +172,11 @@ class Run:
     def _repack_narrow_keys(self) -> None:
         """A key that was saved before the model grew would show when the checkpoint fell."""
         model, store, full = self.task.model, self.task.store, None
-        for key in model.saved_keys():
+        for key in model.keys.saved():
             if self._stop.is_set():
                 return
             if serialization.array_bytes(store[name := part_name(key)]) != full:
-                store[name] = part = model.key_parts([key])[name]
+                store[name] = part = model.keys.parts([key])[name]
                 full = serialization.array_bytes(part)
 
     @property
@@ -196,7 +199,7 @@ class Run:
 
     def _publish(self, figures: dict[int, dict[str, float]]) -> bool:
         """The weights of some keys that have changed. False if there are none."""
-        keys = self.task.model.take_unpublished(_LAST_KEYS_AT_A_TIME)
+        keys = self.task.model.keys.take_unpublished(_LAST_KEYS_AT_A_TIME)
         messages = (self.task.model.weights(key) | figures.get(key, {}) for key in keys)
         self.folder.append(folder.WEIGHTS, messages)
         return bool(keys)

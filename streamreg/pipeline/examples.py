@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamreg.features.values import CATEGORY, KIND, WORD, Heads, Values
+from streamreg.features.block import CATEGORY, KIND, WORD, Block
 from streamreg.settings import Settings
 
 Example = dict[str, Any]
@@ -20,12 +20,10 @@ Example = dict[str, Any]
 _MOST, _MOST_BYTES, _VALUE_LENGTH = 32, 1 << 15, 100
 
 
-def latest(
-    earlier: list[Example], heads: Heads, values: Values, settings: Settings
-) -> list[Example]:
+def latest(earlier: list[Example], block: Block, settings: Settings) -> list[Example]:
     """Oldest first, without their keys and labels."""
     kept, room = list[Example](), _MOST_BYTES
-    for example in chain(_newest_first(heads[-_MOST:], values, settings.time), reversed(earlier)):
+    for example in chain(_newest_first(block[-_MOST:], settings.time), reversed(earlier)):
         room -= len(msgspec.json.encode(example))
         if room < 0 or len(kept) == _MOST:
             break
@@ -33,15 +31,13 @@ def latest(
     return kept[::-1]
 
 
-def _newest_first(heads: Heads, values: Values, time: str | None) -> Iterator[Example]:
-    cells = [np.arange(*ends) for ends in heads[["first", "last"]].tolist()]
-    cells = [own[values.codes[own] & KIND != WORD] for own in cells]
-    every = np.concatenate(cells)
-    hashes = Values(values.codes[every], values.numbers[every], values.spellings).hashes()
-    spelt = values.spellings.find(hashes)
-    for own, seconds in zip(cells[::-1], heads["time"][::-1].tolist(), strict=True):
-        found = defaultdict[str, list[Any]](list)
-        pairs = zip(values.codes[own].tolist(), values.numbers[own].tolist(), strict=True)
+def _newest_first(block: Block, time: str | None) -> Iterator[Example]:
+    cells = block.cells()
+    cells = cells.where(cells.codes & KIND != WORD)
+    spelt = block.spellings.find(cells.hashes())
+    for row, seconds in reversed(list(enumerate(block.heads["time"].tolist()))):
+        found, own = defaultdict[str, list[Any]](list), cells.where(cells.rows == row)
+        pairs = zip(own.codes.tolist(), own.numbers.tolist(), strict=True)
         for code, number in pairs:
             if code & KIND < CATEGORY:
                 found[spelt[code & ~KIND]].append(number)

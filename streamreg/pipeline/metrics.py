@@ -8,12 +8,12 @@ import numpy as np
 
 from streamreg import learners
 from streamreg.compiled import Floats, Ints, kernel
+from streamreg.features.block import Block, field_code
 from streamreg.features.history import DAY_AGO, RULES
-from streamreg.features.values import Heads, field_code
 from streamreg.learners.base import LEARN
+from streamreg.model.model import Model
+from streamreg.model.samples import Samples
 from streamreg.pipeline import examples
-from streamreg.pipeline.model import Model
-from streamreg.pipeline.samples import Samples
 from streamreg.targets import Outputs
 
 # A measure has, for us and then each rule, and for each target, a count and a total: over all
@@ -25,7 +25,7 @@ _RECENT_DECAY = 1 - 1 / 500
 _PLOTTED, _PLOTTED_INPUTS, _PAIRS = 128, 2, 400
 
 
-class Lesson(NamedTuple):
+class Scored(NamedTuple):
     """The samples that were just learned, and how well they had been predicted."""
 
     records: Ints
@@ -43,14 +43,14 @@ class Metrics:
         self.sums = {"reliability": np.zeros((BINS, 3)), **sums}
         self.latest: dict[str, list[Any]] = {}  # no part of the state
 
-    def add(self, samples: Samples, model: Model) -> Lesson | None:
+    def add(self, samples: Samples, model: Model) -> Scored | None:
         learned, target = samples.where(LEARN), model.target
-        heads = samples.heads[learned]
-        if not len(labels := target.encode(samples.labels[learned], heads["label_code"])):
+        block = samples.block[learned]
+        if not len(labels := target.encode(block.labels, block.heads["label_code"])):
             return None
         origins = samples.origins[learned]
         issued = slice(len(labels)) if (origins == np.arange(len(origins))).all() else origins
-        fields = target.fields(outputs := model.split(samples.out[issued]))
+        fields = target.fields(outputs := model.learner.split(samples.out[issued]))
         rules = samples.baseline[issued].reshape(len(labels), len(RULES), -1).swapaxes(0, 1)
         by_rule = target.score_rules(rules[: self._rules(model)], labels, self.sums)
         scored = target.score({**outputs, **fields}, labels)
@@ -67,8 +67,8 @@ class Metrics:
         if target.has_classes:
             self._confuse(labels[:, 0], fields["class"][:, 0])
         self.learned += len(labels)
-        self._keep_latest(samples, heads[-_PLOTTED:], labels, fields, model)
-        return Lesson(heads["record"], labels, outputs, target.measures, scored, by_rule)
+        self._keep_latest(block[-_PLOTTED:], labels, fields, model)
+        return Scored(block.heads["record"], labels, outputs, target.measures, scored, by_rule)
 
     def summary(self, model: Model) -> dict[str, Any]:
         """The baseline is the rule that is best by each measure, in hindsight."""
@@ -138,7 +138,7 @@ class Metrics:
     @staticmethod
     def _fields(model: Model) -> list[str]:
         """Those that are one number a prediction."""
-        fields = model.target.fields(model.split(np.zeros((0, model.out_width))))
+        fields = model.target.fields(model.learner.split(np.zeros((0, model.learner.out_width))))
         return [name for name in fields if name != "probabilities"]
 
     def _sums(self, measure: str, model: Model) -> Floats:
@@ -163,39 +163,28 @@ class Metrics:
         return [(classes[label], classes[said], int(counts[label, said])) for label, said in pairs]
 
     def _keep_latest(
-        self,
-        samples: Samples,
-        heads: Heads,
-        labels: Floats,
-        fields: Mapping[str, Floats],
-        model: Model,
+        self, block: Block, labels: Floats, fields: Mapping[str, Floats], model: Model
     ) -> None:
-        count = len(heads)
+        count, cells, numbers = block.size, block.cells(), model.vocabulary.having("numbers")
         columns = {
             "sample": np.arange(self.learned - count, self.learned) + 1.0,
             "outcome": labels[-count:, 0],
         }
-        numbers = model.first_numbers(_PLOTTED_INPUTS)
         for n in range(_PLOTTED_INPUTS):
             columns[f"input_{n + 1}"] = found = np.full(count, np.nan)
             if n < len(numbers):
-                _find(
-                    heads,
-                    samples.values.codes,
-                    samples.values.numbers,
-                    field_code(numbers[n]),
-                    found,
-                )
+                own = cells.codes == field_code(numbers[n])
+                found[cells.rows[own]] = cells.numbers[own]
         columns |= {
             name: values[-count:, 0] for name, values in fields.items() if name != "probabilities"
         }
         if model.settings.key:
-            columns["key_hash"] = heads["key"]
+            columns["key_hash"] = block.heads["key"]
         earlier = self.latest if self.latest.keys() - {"records"} == columns.keys() else {}
         self.latest = {n: (earlier.get(n, []) + c.tolist())[-_PLOTTED:] for n, c in columns.items()}
         if model.name == learners.DEFAULT:
             kept = earlier.get("records", [])
-            self.latest["records"] = examples.latest(kept, heads, samples.values, model.settings)
+            self.latest["records"] = examples.latest(kept, block, model.settings)
 
 
 @kernel
@@ -217,11 +206,3 @@ def _bin(reliability: Floats, probabilities: Floats, labels: Floats) -> None:
     for i in range(len(labels)):
         row = reliability[min(int(probabilities[i] * BINS), BINS - 1)]
         row[0], row[1], row[2] = row[0] + 1, row[1] + probabilities[i], row[2] + labels[i]
-
-
-@kernel
-def _find(heads: Heads, codes: Ints, numbers: Floats, code: int, found: Floats) -> None:
-    for i in range(len(heads)):
-        for c in range(heads[i].first, heads[i].last):
-            if codes[c] == code:
-                found[i] = numbers[c]

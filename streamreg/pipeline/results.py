@@ -11,13 +11,13 @@ import polars as pl
 from streamreg.compiled import Bools, Flags, Floats
 from streamreg.data.batch import DELETE, TOMBSTONE, Batch
 from streamreg.data.times import as_datetimes, spelt
-from streamreg.features.schema import HAS_TARGET, SKIPPED, Records
+from streamreg.features.schema import HAS_TARGET, SKIPPED, Intake
 from streamreg.learners.base import PREDICT
+from streamreg.model.model import Model
+from streamreg.model.samples import Samples
 from streamreg.pipeline.alerts.watch import LABELLED, PLAIN, REJECTED, UNWATCHED
 from streamreg.pipeline.alerts.wording import Alert
-from streamreg.pipeline.metrics import Lesson
-from streamreg.pipeline.model import Model
-from streamreg.pipeline.samples import Samples
+from streamreg.pipeline.metrics import Scored
 
 _ALREADY_JSON = "id", "key"
 
@@ -38,26 +38,24 @@ class Results:
     rejections: list[Rejection] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
     scored: list[bytes] = field(default_factory=list)
-    lessons: list[Lesson] = field(default_factory=list)
+    scores: list[Scored] = field(default_factory=list)
     tombstones: int = 0
     deletes: int = 0
     skipped: int = 0
     notices: list[str] = field(default_factory=list)  # for the user, each said once
 
-    def add_predictions(
-        self, records: Records, samples: Samples, model: Model
-    ) -> list[pl.DataFrame]:
+    def add_predictions(self, intake: Intake, samples: Samples, model: Model) -> list[pl.DataFrame]:
         """Returns the new pieces."""
-        batch, settings, predicted = records.batch, model.settings, samples.where(PREDICT)
+        batch, settings, predicted = intake.batch, model.settings, samples.where(PREDICT)
         if not len(rows := samples.rows[predicted]):
             return []
         columns: dict[str, Any] = {}
         if settings.id:
             columns["id"] = batch.column(settings.id).literals().gather(rows)
-        if records.keys is not None:
-            columns["key"] = records.keys.gather(rows)
+        if intake.keys is not None:
+            columns["key"] = intake.keys.gather(rows)
         if settings.time:
-            columns["time"] = as_datetimes(records.heads["time"][rows])
+            columns["time"] = as_datetimes(intake.block.heads["time"][rows])
         if batch.places is None:
             columns["row"] = rows + (self.records_before + 1)
         else:
@@ -67,35 +65,35 @@ class Results:
             columns["revision"] = np.full(len(rows), model.revision)
         pieces = [
             pl.DataFrame({name: column[stretch] for name, column in columns.items()} | fields)
-            for stretch, fields in model.target.columns(model.split(samples.out[predicted]))
+            for stretch, fields in model.target.columns(model.learner.split(samples.out[predicted]))
         ]
         self.predictions += pieces
         return pieces
 
-    def add_rejections(self, records: Records, start: int, rejected: Bools) -> Flags:
+    def add_rejections(self, intake: Intake, start: int, rejected: Bools) -> Flags:
         """Returns what became of each record of the run, as the alerts count it."""
-        batch, status = records.batch, records.status[start : start + len(rejected)]
+        batch, status = intake.batch, intake.status[start : start + len(rejected)]
         fates = np.where(status & HAS_TARGET, np.uint8(LABELLED), np.uint8(PLAIN))
         for row in (np.flatnonzero(rejected) + start).tolist():
             role = None if batch.roles is None else batch.roles[row]
             self.tombstones += int(role == TOMBSTONE)
             self.deletes += int(role == DELETE)
             if role in (TOMBSTONE, DELETE) or (
-                records.status[row] & SKIPPED and row not in records.faults
+                intake.status[row] & SKIPPED and row not in intake.faults
             ):
                 fates[row - start] = UNWATCHED
             else:
                 fates[row - start] = REJECTED
                 place = self._place(batch, row)
-                self.rejections.append(Rejection(place, records.reason(row), batch.source(row)))
+                self.rejections.append(Rejection(place, intake.reason(row), batch.source(row)))
         fates[skipped := status & SKIPPED != 0] = UNWATCHED
         self.skipped += int(np.count_nonzero(skipped))
         return fates
 
-    def add_alert(self, records: Records, row: int, alert: Alert, revision: int) -> None:
-        time = spelt(records.heads["time"][row])
+    def add_alert(self, intake: Intake, row: int, alert: Alert, revision: int) -> None:
+        time = spelt(intake.block.heads["time"][row])
         more = ({"time": time} if time else {}) | ({"revision": revision} if revision else {})
-        self.alerts.append(alert | self._place(records.batch, row) | more)
+        self.alerts.append(alert | self._place(intake.batch, row) | more)
 
     def tell(self, log: logging.Logger) -> None:
         for notice in self.notices:

@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 
 from streamreg.compiled import Floats, allocating_kernel
-from streamreg.pipeline.metrics import Lesson
-from streamreg.pipeline.model import Model
+from streamreg.model.model import Model
+from streamreg.pipeline.metrics import Scored
 from streamreg.state import serialization
 
 PART = "scoring"
@@ -40,12 +40,12 @@ class Scorer:
     def forget_misses(self) -> None:
         self._counts[:] = 0
 
-    def score(self, lesson: Lesson, model: Model) -> list[bytes]:
+    def score(self, scored: Scored, model: Model) -> list[bytes]:
         """A line for each sample, unless it was predicted before the job had `--scored`."""
         target, lines = model.target, []
-        tails = _tails(self._counts, target.misses(lesson.outputs, lesson.labels))
-        scored = lesson.records.tolist(), target.spelt(lesson.labels), target.by_target(tails)
-        for number, label, tail in zip(*scored, strict=True):
+        tails = _tails(self._counts, target.misses(scored.outputs, scored.labels))
+        columns = scored.records.tolist(), target.spelt(scored.labels), target.by_target(tails)
+        for number, label, tail in zip(*columns, strict=True):
             if issued := self._issued.pop(number, None):
                 more = msgspec.json.encode({"label": label, "tail_probability": tail})
                 lines.append(b"%s,%s" % (issued[:-1], more[1:]))

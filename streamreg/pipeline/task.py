@@ -5,31 +5,35 @@ never on how they were batched, nor on whether it was saved and restored in betw
 content makes it raise.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 import numpy as np
 import polars as pl
 
+from streamreg import migrate
 from streamreg.compiled import Bools
 from streamreg.data.batch import Batch
 from streamreg.errors import InputError, SettingsError, StateError
-from streamreg.features.schema import Records
+from streamreg.features.schema import Intake
 from streamreg.learners.base import PREDICT
-from streamreg.pipeline import join, migrate, saving, scoring
+from streamreg.model import labelling, saving
+from streamreg.model.model import Model
+from streamreg.model.samples import Samples
+from streamreg.pipeline import scoring
 from streamreg.pipeline.alerts import monitor
 from streamreg.pipeline.alerts.monitor import Monitor
 from streamreg.pipeline.alerts.wording import Alert
-from streamreg.pipeline.join import Join
-from streamreg.pipeline.metrics import Lesson, Metrics
-from streamreg.pipeline.model import Model
+from streamreg.pipeline.join.join import Join, at_once
+from streamreg.pipeline.join.segments import Segments
+from streamreg.pipeline.metrics import Metrics, Scored
 from streamreg.pipeline.results import Results, as_lines
-from streamreg.pipeline.samples import Samples
 from streamreg.pipeline.scoring import Scorer
 from streamreg.pipeline.warnings import LABELS_OF_ONE_CLASS, Warnings, one_class
 from streamreg.settings import Runtime, Settings
 from streamreg.state import serialization
+from streamreg.state.deltas import DeltaWriter
 from streamreg.state.serialization import Store
 from streamreg.targets import Target
 
@@ -50,7 +54,7 @@ class Task:
         """Go on from the state in `store`, if any. The store also keeps the cold keys."""
         self.store, runtime = store, runtime or Runtime()
         self._max_keys = runtime.value("max_keys")
-        self.was_migrated = migrate.upgrade(store)
+        self.stored_format = migrate.upgrade(store)
         header, arrays = serialization.unpack(store[PART]) if PART in store else ({}, {})
         if (PART in store) != (saving.PART in store):
             raise StateError("the state is damaged: a part is missing")
@@ -60,13 +64,15 @@ class Task:
             self.model = Model(settings, store, self._max_keys)
         else:
             raise SettingsError("--target must name the field to predict")
-        self.model.mark_unpublished(arrays.pop("unpublished", np.zeros(0)).tolist())
+        self.model.keys.mark_unpublished(arrays.pop("unpublished", np.zeros(0)).tolist())
         self.runtime = Runtime.of(**header.get("runtime", {}))
         nothing = dict.fromkeys(("records", "predicted", "rejected", "tombstones"), 0)
         self.counts: dict[str, int] = header.get("counts", nothing)
         self.metrics = Metrics(header.get("learned", 0), arrays)
         self.warnings = Warnings(*header.get("warnings", (self.model.schema.expected_fields(), 0)))
-        self.join = self._join(store.get(join.PART))
+        self._open_join(restore=True)
+        self._saved, self._published = DeltaWriter(), DeltaWriter()
+        self._notices: list[str] = []
         targets = len(self.settings.target)
         self.monitor = Monitor(targets, store.get(monitor.PART))
         self._scorer = Scorer(targets, store.get(scoring.PART)) if self.runtime.scored else None
@@ -78,28 +84,27 @@ class Task:
         return self.model.settings
 
     def process(self, batch: Batch) -> Results:
-        records, start = self.model.schema.read(batch, to_join=True), 0
-        results = Results(self.counts["records"], records.moments)
-        records.heads["record"] = np.arange(batch.size) + (results.records_before + 1)
+        model, start = self.model, 0
+        intake = model.schema.read(batch, to_join=True)
+        results = Results(self.counts["records"], intake.moments)
+        intake.block.heads["record"] = np.arange(batch.size) + (results.records_before + 1)
         while start < batch.size:  # once, unless a label brings a class or another type
-            stop, new_type = self.model.check_labels(records, start)
-            samples, rejected = self._pair(records, slice(start, stop))
-            self.model.run(samples, deciding=new_type is not None)
+            stop, new_type = labelling.check(model, intake, start)
+            samples, rejected = self._pair(intake, slice(start, stop))
+            model.run(samples)
             if self.join:
-                self.join.keep_predictions(samples)
-            predictions = results.add_predictions(records, samples, self.model)
-            fates = results.add_rejections(records, start, rejected)
+                self.join.keep(samples, intake)
+            predictions = results.add_predictions(intake, samples, model)
+            fates = results.add_rejections(intake, start, rejected)
             if new_type:
                 samples = self._change_type(new_type, samples)
-            lesson = self._score(samples, predictions, results)
-            for row, alert in self.monitor.observe(
-                records, start, fates, samples, lesson, self.model
-            ):
-                results.add_alert(records, row, alert, self.model.revision)
+            scored = self._score(samples, predictions, results)
+            for row, alert in self.monitor.observe(intake, start, fates, samples, scored, model):
+                results.add_alert(intake, row, alert, model.revision)
             start = stop
         self._count(batch, results)
         results.notices = self.notices(at_end=False)
-        results.notices += self.warnings.of_records(records, results.records_before)
+        results.notices += self.warnings.of_records(intake, results.records_before)
         return results
 
     def adopt(self, settings: Settings | None, runtime: Runtime) -> bool:
@@ -111,7 +116,7 @@ class Task:
         if settings and not settings.skip:
             settings = msgspec.structs.replace(settings, skip=running.skip)
         if settings and (rebuilt := settings.difference(running)) and self._had(settings):
-            self.model.notices.append(f"the job has been rebuilt, and goes on with {rebuilt}")
+            self._notices.append(f"the job has been rebuilt, and goes on with {rebuilt}")
             settings = None
         # A job that has met dates which it cannot read must be able to learn their form.
         if is_told := bool(settings and settings.time_format and not running.time_format):
@@ -151,27 +156,46 @@ class Task:
     def release_delayed(self) -> Results:
         """Deliver the labels that `--delay` still holds, as the end of the input would."""
         results = Results(self.counts["records"], np.zeros(0))
-        if self.join and self.settings.delay and self.join.size:
-            self.model.run(samples := self.join.release())
+        for samples in self.join.release() if self.join and self.settings.delay else ():
+            self.model.run(samples)
             self._score(samples, [], results)
         return results
 
     def require_sound(self) -> None:
         """At the end of a stream, raise for a mistake in the options that only then is certain."""
         self.warnings.require_seen()
-        if complaint := self.model.complaint():
+        if complaint := self._complaint:
             raise InputError(complaint)
 
     def notices(self, at_end: bool = True) -> list[str]:
-        own, self.model.notices = self.model.notices, []
-        return own + self.warnings.news(self._warnings(at_end))
+        return self.take_notices() + self.warnings.news(self._warnings(at_end))
+
+    def take_notices(self) -> list[str]:
+        """Of what the task has done by itself, each once."""
+        notices = self._notices + self.model.warm_up.notices
+        self._notices, self.model.warm_up.notices = [], []
+        return notices
+
+    def publication(self, keys: Iterable[int]) -> dict[str, bytes]:
+        """What it takes to predict for these keys, for a reader who has the earlier ones."""
+        return saving.to_predict(self.model, keys, self._published)
 
     @property
     def unsaved_bytes(self) -> int:
-        return self.model.unsaved_bytes + (self.join.saved_bytes if self.join else 0)
+        waiting = self._segments.unsaved_bytes if self._segments else 0
+        return saving.expected_bytes(self.model, self._saved) + waiting
+
+    @property
+    def piled_up_bytes(self) -> int:
+        """Those of them that grow without limit: changed keys, and records that have come to wait."""
+        waiting = self._segments.unsaved_record_bytes if self._segments else 0
+        return self.model.keys.unsaved_bytes + waiting
 
     def checkpoint(self, incremental: bool = False) -> list[str]:
-        """Bring the store up to date, and name every part that changed since the last call."""
+        """Bring the store up to date, and name each part that has changed or gone since last time.
+
+        Only if it is not `incremental` are the bytes the same whenever earlier checkpoints fell.
+        """
         header = {
             "runtime": self.runtime,
             "counts": self.counts,
@@ -179,16 +203,16 @@ class Task:
             "warnings": self.warnings.saved(),
             "earlier": self._earlier,
         }
-        unpublished = {"unpublished": np.array(self.model.unpublished(), np.int64)}
+        unpublished = {"unpublished": np.array([*self.model.keys.unpublished], np.int64)}
         changed = {PART: serialization.pack(header, self.metrics.saved() | unpublished)}
         changed[monitor.PART] = self.monitor.pack()
-        if self.join:
-            changed[join.PART] = self.join.pack()
         if self._scorer:
             self._scorer.keep_only(self.join.waiting_records() if self.join else ())
             changed[scoring.PART] = self._scorer.pack()
         self.store.update(changed)
-        return [*changed, *self.model.checkpoint(incremental)]
+        self._saved = self._saved if incremental else DeltaWriter()
+        own = saving.checkpoint(self.model, self.store, self._saved if incremental else None)
+        return [*changed, *(self._segments.save(incremental) if self._segments else ()), *own]
 
     def summary(self) -> dict[str, Any]:
         counts = self.counts | {"learned": self.metrics.learned}
@@ -199,42 +223,46 @@ class Task:
             counts |= {"labels": counts["records"] - others} | self.join.counts()
         about: dict[str, Any] = {"model": self.model.name, "target": ",".join(self.settings.target)}
         about |= {"revision": self.model.revision} if self.model.revision else {}
-        rest = {"alerts": self.monitor.open[:_MOST_ALERTS], "fields": self.model.fields()}
+        rest = {"alerts": self.monitor.open[:_MOST_ALERTS], "fields": self.model.vocabulary.kinds()}
         return about | counts | self.metrics.summary(self.model) | rest
 
     def progress(self) -> dict[str, Any]:
         """The summary, with what plots need: the latest samples since the last call."""
         return self.summary() | self.metrics.plots(self.model)
 
-    def _pair(self, records: Records, run: slice) -> tuple[Samples, Bools]:
+    @property
+    def _complaint(self) -> str | None:
+        return self.model.learner.complaint(self.model.keys.shared)
+
+    def _pair(self, intake: Intake, run: slice) -> tuple[Samples, Bools]:
         if not self.join:
-            return join.at_once(records, run, self.model.out_width)
-        self.join.widen(self.model.out_width)
-        return self.join.pair(records, run, self.runtime)
+            return at_once(intake, run, self.model.learner.out_width)
+        self.join.out_width = self.model.learner.out_width  # which a new class widens
+        return self.join.pair(intake, run, self.runtime)
 
     def _change_type(self, kind: type[Target], samples: Samples) -> Samples:
         if kind.family != self.model.target.family:
             self.monitor.forget_labels()
             if self._scorer:
                 self._scorer.forget_misses()
-        reissue = self.model.change_type(kind)
+        reissue = self.model.warm_up.change_type(kind)
         if self.join:
-            self.join.reissue(reissue)
+            self.join.reissue(reissue, self.model.learner.out_width)
         out, baseline = reissue(samples.out, samples.baseline)
         return samples._replace(out=out, baseline=baseline)
 
     def _score(
         self, samples: Samples, predictions: list[pl.DataFrame], results: Results
-    ) -> Lesson | None:
-        if lesson := self.metrics.add(samples, self.model):
-            results.lessons.append(lesson)
+    ) -> Scored | None:
+        if scored := self.metrics.add(samples, self.model):
+            results.scores.append(scored)
         if scorer := self._scorer:
-            numbers = samples.heads["record"][samples.where(PREDICT)].tolist()
+            numbers = samples.block.heads["record"][samples.where(PREDICT)].tolist()
             scorer.keep(numbers, b"".join(map(as_lines, predictions)).split(b"\n")[:-1])
-            results.scored += scorer.score(lesson, self.model) if lesson else []
+            results.scored += scorer.score(scored, self.model) if scored else []
             if scorer.size > 2 * (self.join.size if self.join else 0) + _SPARE_PREDICTIONS:
                 scorer.keep_only(self.join.waiting_records() if self.join else ())
-        return lesson
+        return scored
 
     def _resolved_settings(self) -> Settings:
         """With the model and the type that were left to their defaults."""
@@ -263,21 +291,22 @@ class Task:
     def _warnings(self, at_end: bool) -> Iterator[tuple[object, str]]:
         if self.warnings.are_due(at_end):
             yield from self.warnings.absences()
-            yield from self.model.warnings()
+            yield from self.model.vocabulary.warnings()
+            if complaint := self._complaint:
+                yield "learner", complaint
         counts = self.metrics.label_counts(self.model)
-        has_expired = self.join and 0 in counts.values() and self.join.counts()["expired"]
+        has_expired = self.join and 0 in counts.values() and self.join.index.counts["expired"]
         least = 1 if at_end else LABELS_OF_ONE_CLASS // (10 if has_expired else 1)
         if sum(counts.values()) >= least and (warning := one_class({"label_counts": counts})):
             yield "one class", warning
-        if self.join and self.join.has_late_labels:
+        if self.join and self.join.index.counts["labels_too_late"]:
             late = "labels are arriving after their features have expired, and are not learned"
             yield "late", f"{late}: raise --expire-after or --max-waiting"
 
-    def _join(self, saved: bytes | None) -> Join | None:
-        settings = self.settings
-        return (
-            Join(settings, self.model.out_width, saved) if settings.id or settings.delay else None
-        )
+    def _open_join(self, restore: bool) -> None:
+        settings, out_width = self.settings, self.model.learner.out_width
+        self.join = Join(settings, out_width) if settings.id or settings.delay else None
+        self._segments = self.join and Segments(self.join, self.store, restore)
 
     def _would_strand_waiting(self, settings: Settings) -> bool:
         counts = self.join.counts() if self.join else {}
@@ -290,15 +319,17 @@ class Task:
 
     def _start_anew(self, settings: Settings) -> None:
         """With a blank model. The counts and the waiting records stay."""
-        self.model = self.model.replaced(settings)
+        saving.discard(self.store)
+        self.model = Model(settings, self.store, self._max_keys, self.model.keys.generation + 1)
+        self._saved, self._published = DeltaWriter(), DeltaWriter()
         self.monitor, self._scorer = Monitor(len(settings.target), None), None
         self.warnings = Warnings(self.model.schema.expected_fields(), 0)
         if self.join and self.join.size:
             self.join.settings = settings
-            self.join.reissue(self.model.reissue())
+            self.join.reissue(self.model.warm_up.reissue(), self.model.learner.out_width)
         else:
-            self.join = self._join(None)
+            self._open_join(restore=False)
         if read := self.counts["records"]:
-            self.model.notices.append(
+            self._notices.append(
                 f"the options have changed, after {read:,} records of which none was learned"
             )

@@ -6,7 +6,7 @@ from typing import Any
 from streamreg.data.batch import Batch
 from streamreg.errors import InputError, suggestion
 from streamreg.features.fields import covers
-from streamreg.features.schema import Records
+from streamreg.features.schema import Intake
 
 _PATIENCE = 100  # records, before a field's absence is worth a warning
 _ESSENTIAL = "target", "id", "key", "time", "basis", "features"
@@ -58,12 +58,12 @@ class Warnings:
         self._said.update(unsaid)
         return list(unsaid.values())
 
-    def of_records(self, records: Records, before: int) -> list[str]:
+    def of_records(self, intake: Intake, before: int) -> list[str]:
         """Of how fields were read."""
         # The time's unit is in doubt only at the start: a clock from zero passes the same values.
         doubts: list[tuple[object, str]]
-        doubts = [(("doubt", n), text) for n, text in records.doubts.items() if n or not before]
-        doubts += [(note, note) for note in records.batch.notes]
+        doubts = [(("doubt", n), text) for n, text in intake.doubts.items() if n or not before]
+        doubts += [(note, note) for note in intake.batch.notes]
         if "envelope" not in self._said and (hint := self._envelope_hint()):
             doubts.append(("envelope", hint.removeprefix("; ")))
         return self.news(doubts)

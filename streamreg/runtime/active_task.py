@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from streamreg import migrate
 from streamreg.brokers.protocol import Broker, BrokerError, Writer
 from streamreg.errors import StateError, StreamregError
 from streamreg.formats.framing import Schemas
@@ -58,7 +59,7 @@ class ActiveTask:
         elif self._job.start_from:
             log.info("there is a state on the broker now, so %s is not read", self._job.start_from)
         task, self._logged_ids = self.changelog.task, dict(self.changelog.head.topic_ids)
-        if task.was_migrated and not self.changelog.is_new:
+        if task.stored_format < migrate.FIRST_OF_TODAYS_RULES and not self.changelog.is_new:
             self._begin_after_migration()
         elif self.changelog.has_new_options:
             self._noted["options"] = task.settings, task.runtime
@@ -67,8 +68,8 @@ class ActiveTask:
         self._job.schemas.remember(self.changelog.schemas)
         self.meter.start(task)
         log.info("task %d starts at record %d", self._number, task.counts["records"] + 1)
-        while task.model.notices:
-            log.warning("%s", task.model.notices.pop(0))
+        for notice in task.take_notices():
+            log.warning("%s", notice)
         merged = self._tasks > 1 and task.settings.key is None
         self._publisher = ModelPublisher(self._topics, self._number, self._room, merged=merged)
         keeper = snapshots.Keeper(self._broker, self._topics, self._number, self._room)
@@ -94,7 +95,7 @@ class ActiveTask:
         if copartition:
             self._queued += copartition.count_samples(self._number, self.changelog.task.model)
             if keys := copartition.newly_at_home(self._number):
-                self.changelog.task.model.mark_unpublished(keys)
+                self.changelog.task.model.keys.mark_unpublished(keys)
                 self._publisher.pending = True
         if self._follower and self._follower.catch_up(heartbeat, committed=committed):
             merged, weights = merge_models(self._follower, self.changelog, self._topics, self._room)

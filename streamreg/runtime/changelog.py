@@ -29,7 +29,7 @@ from streamreg.settings import Runtime, Settings
 from streamreg.state import serialization
 
 SCHEMAS = "schemas"  # the part that has the writers' schemas
-_KEY_BYTES = 32 << 20  # changed keys pile up without limit, and a transaction must not
+_KEY_BYTES = 32 << 20  # changed keys and new waiting records pile up, and a transaction must not
 _STAGED_BYTES = 64 << 20
 _ENTRY_BYTES = 200  # what an entry costs beyond its messages: a header, a key, a tombstone
 # A successor may spend this long on the journal; longer only where checkpoints are slow too.
@@ -118,13 +118,13 @@ class Changelog:
                 raise self._damaged(f"{name} is missing")
             entry = msgspec.msgpack.decode(decompress(rest.pop(name)), type=JournalEntry)
             self.process(entry.messages, entry.labels, entry.schemas)
-            self.task.model.mark_published(entry.published)
+            self.task.model.keys.mark_published(entry.published)
             self._journal_bytes += _entry_bytes(entry)
             if heartbeat:
                 heartbeat()
         # Only now, since the journal ran under the options that the state has.
         self.has_new_options = self.task.adopt(settings, runtime)
-        self._is_stale = self.has_new_options or self.task.was_migrated
+        self._is_stale = self.has_new_options or self.task.stored_format < serialization.FORMAT
 
     def process(
         self, messages: Sequence[Message], labels: Collection[str], schemas: Schemas
@@ -187,13 +187,14 @@ class Changelog:
         return (
             self._journal_bytes >= unsaved
             or self._rerun_seconds >= patience
-            or self.task.model.unsaved_key_bytes >= _KEY_BYTES
+            or self.task.piled_up_bytes >= _KEY_BYTES
         )
 
     def _checkpoint(self) -> list[Outgoing]:
         self.bring_store_up_to_date()
         changed, self._unsent = self._unsent, {}
-        gone, self._replaced = [f"part/{n}" for n in self._replaced if n not in self._store], ()
+        gone = [f"part/{name}" for name in (*self._replaced, *changed) if name not in self._store]
+        changed, self._replaced = {n: None for n in changed if n in self._store}, ()
         saved = [chunk for name in self._journal() + gone for chunk in self._writer.erase(name)]
         for name in list(self._store) if self.must_rewrite else changed:
             saved += self._writer.write(f"part/{name}", self._store[name])

@@ -23,7 +23,7 @@ from streamreg.data.batch import Batch
 from streamreg.errors import InputError
 from streamreg.features.schema import names_in
 from streamreg.message import Message, Outgoing, Partition
-from streamreg.pipeline.model import Model
+from streamreg.model.model import Model
 from streamreg.pipeline.task import Task
 from streamreg.runtime.chunks import ChunkAssembler, decompress, split
 from streamreg.runtime.topics import Heartbeat, TopicReader
@@ -147,7 +147,7 @@ class CopartitionCheck:
 
     def _count(self, number: int, model: Model, keys: Iterable[int]) -> None:
         for key in keys:
-            self._learned[number][key] = model.weights(key)["version"] if model.has(key) else 0
+            self._learned[number][key] = model.weights(key)["version"] if model.keys.has(key) else 0
             self._unsent.add(number)
 
     def _home(self, key: int) -> int | None:

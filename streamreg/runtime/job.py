@@ -8,7 +8,7 @@ from streamreg.brokers.protocol import Broker, Topic
 from streamreg.brokers.topics import check_name, existing
 from streamreg.errors import InputError, SettingsError, StateError
 from streamreg.message import Partition
-from streamreg.pipeline.model import Model
+from streamreg.model.model import Model
 from streamreg.pipeline.task import Task
 from streamreg.runtime.registry import SchemaSource
 from streamreg.runtime.topics import Topics
@@ -93,7 +93,7 @@ class Job:
             raise SettingsError(f"{self.name!r} has no state yet, so --target must name a field")
         task = Task(self.settings, store, self.runtime)
         self.require_usable(task.settings)
-        task.model.mark_unpublished(sorted(task.model.saved_keys()))  # readers have seen none
+        task.model.keys.mark_unpublished(sorted(task.model.keys.saved()))  # readers have seen none
         return task
 
     def require_usable(self, settings: Settings) -> None:
@@ -101,7 +101,11 @@ class Job:
             raise SettingsError("--labels needs --id, the field that joins a label to its features")
         if settings.delay:
             raise SettingsError("--delay is for backtests: start from a replay without it")
-        if self.partitioned and not settings.key and not (model := Model(settings, {})).merges:
+        if (
+            self.partitioned
+            and not settings.key
+            and not (model := Model(settings, {})).learner.merges
+        ):
             half_life = " with --half-life" if settings.half_life else ""
             raise SettingsError(
                 f"--model {model.name}{half_life} cannot merge partitions exactly:"

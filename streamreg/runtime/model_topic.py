@@ -6,14 +6,16 @@ weights go out about once a second, within a budget of traffic and of time.
 
 import time
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import msgspec
 
 from streamreg.brokers.protocol import MESSAGE_BYTES, Broker
-from streamreg.features.values import UNKEYED
+from streamreg.features.block import UNKEYED
 from streamreg.message import Message, Outgoing, Partition
-from streamreg.pipeline.model import Model
-from streamreg.pipeline.model_store import part_name
+from streamreg.model.keys import part_name
+from streamreg.model.model import Model
+from streamreg.model.weights import merged
 from streamreg.pipeline.task import Task
 from streamreg.runtime.changelog import Changelog
 from streamreg.runtime.chunks import ChunkAssembler, ChunkWriter, decompress
@@ -101,8 +103,8 @@ class ModelPublisher:
 
     def start_over(self, task: Task, gone: Collection[str]) -> None:
         """For a rebuilt Task. Every key's model goes out at once, lest a reader mix old and new."""
-        task.model.mark_unpublished(
-            sorted(task.model.saved_keys()) if task.settings.key else [UNKEYED]
+        task.model.keys.mark_unpublished(
+            sorted(task.model.keys.saved()) if task.settings.key else [UNKEYED]
         )
         self.pending, self._due, self._gone = True, 0.0, gone
 
@@ -117,16 +119,16 @@ class ModelPublisher:
             return [], []
         began = time.monotonic()
         limit = self._models_per_second * (_FLUSH_SECONDS if flush else 1)
-        keys = task.model.take_unpublished(limit)
+        keys = task.model.keys.take_unpublished(limit)
         self.pending = len(keys) == limit and task.settings.key is not None
         if copartition:
             keys = copartition.at_home(self._number, task.model, keys)
         if not keys and self._gone is None:
             return [], []
-        messages, parts = [], task.model.publication(keys)
+        messages, parts = [], task.publication(keys)
         if self._gone is not None:
             messages = [chunk for n in self._gone for chunk in self._writer.erase(f"part/{n}")]
-            names = map(part_name, task.model.saved_keys())
+            names = map(part_name, task.model.keys.saved())
             parts, self._gone = parts | {n: task.store[n] for n in names if n not in parts}, None
         seal = Seal(sequence, time.time(), task.model.revision)
         messages += model_messages(self._writer, parts, seal)
@@ -142,6 +144,10 @@ class ModelPublisher:
         return keys, messages
 
 
+def merged_weights(partitions: Iterable[Mapping[str, bytes]]) -> dict[str, Any]:
+    return merged([Model.open(dict(parts)) for parts in partitions])
+
+
 def merge_models(
     follower: ModelFollower, changelog: Changelog, topics: Topics, room: int
 ) -> tuple[list[int], list[Outgoing]]:
@@ -152,7 +158,7 @@ def merge_models(
     head, revisions = changelog.head, {seal.revision for seal in follower.seals if seal}
     if revisions != {changelog.task.model.revision}:
         return [], []
-    weights = Model.merged_weights([parts for parts in follower.parts if parts])
+    weights = merged_weights([parts for parts in follower.parts if parts])
     if weights["version"] <= head.merged_version:
         return [], []
     head.merged_version = weights["version"]

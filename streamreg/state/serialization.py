@@ -14,7 +14,7 @@ import numpy as np
 
 from streamreg.errors import StateError
 
-FORMAT = 2
+FORMAT = 3
 Store = MutableMapping[str, bytes]
 
 _MAGIC = b"srgp"

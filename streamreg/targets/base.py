@@ -5,17 +5,17 @@ To add a type, write one file beside this one and name its class in `TYPES`.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
 
 from streamreg.compiled import Bools, Floats, Ints, allocating_kernel
-from streamreg.data.batch import Batch
+from streamreg.data.column import name_of
 from streamreg.learners.base import Outputs
 from streamreg.settings import Settings
-from streamreg.targets.labels import read_column
+from streamreg.targets.labels import read_label
 
 __all__ = ["Outputs", "Target", "follow_rules", "surprise"]
 
@@ -42,14 +42,13 @@ class Target(ABC):
         """For each row of counts by kind of label, the case for this type. The best one wins."""
         return counts[:, cls.takes].sum(axis=1)
 
-    def refusal(self, batch: Batch, row: int) -> str:
-        """Why the record's label is not of this type."""
-        columns = {name: batch.columns[name][row : row + 1] for name in self.settings.target}
-        wrong = (
-            name for name, column in columns.items() if read_column(column)[0][0] not in self.takes
-        )
-        shown = columns[name := next(wrong, self.settings.target[0])].names().item()
-        return f"the target {name!r} is not {self.expected}: {shown[:_SHOWN_LENGTH]!r}"
+    def refusal(self, labels: Sequence[Any]) -> str:
+        """Why a record's labels, one for each target, are not of this type."""
+        named = list(zip(self.settings.target, labels, strict=True))
+        wrong = (pair for pair in named if read_label(pair[1])[0] not in self.takes)
+        name, label = next(wrong, named[0])
+        shown = str(name_of(label))[:_SHOWN_LENGTH]
+        return f"the target {name!r} is not {self.expected}: {shown!r}"
 
     def encode(self, labels: Floats, codes: Ints) -> Floats:
         """Labels as a learner takes them."""
@@ -58,6 +57,10 @@ class Target(ABC):
     def fields(self, outputs: Outputs) -> Outputs:
         """A prediction's fields. They may also be plain floats, for one target of one record."""
         return outputs
+
+    def point(self, first: float) -> float:
+        """The first of those fields, from the learner's first output."""
+        return first
 
     def columns(self, outputs: Outputs) -> Iterator[tuple[slice, dict[str, Any]]]:
         """The fields as a frame's columns, for each stretch of predictions that has the same."""

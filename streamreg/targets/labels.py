@@ -1,12 +1,14 @@
 """Labels, read for what they are. The target's type then says which kinds it takes."""
 
 from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from streamreg import limits
 from streamreg.compiled import Floats, Ints
 from streamreg.data import column as marks
+from streamreg.data import frames
 from streamreg.data.batch import Batch
 from streamreg.data.column import Column
 
@@ -17,7 +19,10 @@ KINDS = WORD + 1
 NUMBERS: tuple[int, ...] = ZERO, ONE, MINUS_ONE, WHOLE, NUMBER
 CLASS_SHIFT = 8  # a label's code has its kind, and above that 1 + the number of its class
 
+Codes = TypeVar("Codes", int, Ints)
+
 _QUANTITY = r"^\W{0,2}[0-9][0-9.,]*([.,][0-9]+ ?|\s)[^\s0-9]{1,3}$"
+_SMALL: dict[float, int] = {0: ZERO, 1: ONE, -1: MINUS_ONE}
 _ANSWERS = {"yes": 1.0, "y": 1.0, "t": 1.0, "no": 0.0, "n": 0.0, "f": 0.0}
 
 
@@ -38,22 +43,33 @@ def read_labels(
     return kinds, np.column_stack([numbers for _, numbers in read])
 
 
+def read_label(value: Any) -> tuple[int, float]:
+    """`read_column` for one value, which for a plain number is quick."""
+    value = value.item() if isinstance(value, np.number) else value
+    if marks.is_plain_number(value):
+        if value > 1:
+            return NUMBER if value % 1 else WHOLE, value
+        return _SMALL.get(value, NUMBER if value == value else NONE), value
+    (kind,), (number,) = read_column(frames.labels([value]))
+    return int(kind), float(number)
+
+
 def opposite(label: str) -> str | None:
     """Of a yes or a no."""
     pairs = ("false", "true"), ("no", "yes"), ("0", "1")
     return next((pair[pair[0] == label.lower()] for pair in pairs if label.lower() in pair), None)
 
 
-def kind_of(codes: Ints) -> Ints:
+def kind_of(codes: Codes) -> Codes:
     return codes & ((1 << CLASS_SHIFT) - 1)
 
 
-def class_of(codes: Ints) -> Ints:
+def class_of(codes: Codes) -> Codes:
     """−1 for a label that has none."""
     return (codes >> CLASS_SHIFT) - 1
 
 
-def coded(kinds: Ints, classes: Ints) -> Ints:
+def coded(kinds: Codes, classes: Codes) -> Codes:
     return kinds | (classes + 1) << CLASS_SHIFT
 
 

@@ -47,6 +47,9 @@ class Count(Number):
     def support(cls, counts: Ints) -> Ints:
         return np.zeros(len(counts), np.int64)
 
+    def point(self, first: float) -> float:
+        return float(self.fields({"mean": first})["mean"])
+
     def fields(self, outputs: Outputs) -> Outputs:
         fields = {**outputs, "mean": (mean := np.maximum(outputs["mean"], 0.0))}
         if "lower" in outputs:

@@ -12,9 +12,9 @@ import msgspec
 from streamreg.brokers.protocol import Broker
 from streamreg.errors import StateError, StreamregError
 from streamreg.message import Message, Partition
-from streamreg.pipeline import saving
-from streamreg.pipeline.model import Model
-from streamreg.pipeline.model_store import key_score, part_name
+from streamreg.model import saving
+from streamreg.model.keys import key_score, part_name
+from streamreg.model.model import Model
 from streamreg.runtime.chunks import ChunkAssembler, decompress
 from streamreg.runtime.topics import count_tasks
 from streamreg.state.store import DiskStore

@@ -24,12 +24,12 @@ def inspection(task: Task, key: str | None) -> dict[str, Any]:
     found = {"settings": options | msgspec.to_builtins(task.runtime), "summary": task.summary()}
     if key is not None:
         hashed = hash_name(name_of(key) or "")
-        if not task.settings.key or not task.model.has(hashed):
+        if not task.settings.key or not task.model.keys.has(hashed):
             raise StateError(f"the state has no model for the key {key!r}")
         return found | {"weights": task.model.weights(hashed)}
     if not task.settings.key:
         return found | {"weights": task.model.weights()}
-    keys = task.model.saved_keys()
+    keys = task.model.keys.saved()
     some = [task.model.weights(key)["key"] for key in keys[:_KEYS_SHOWN]]
     return found | {"keys": len(keys), "some_keys": sorted(some, key=str)}
 

@@ -15,10 +15,10 @@ import msgspec
 from streamreg.brokers.protocol import Broker
 from streamreg.errors import InputError, SettingsError, StateError, StreamregError, suggestion
 from streamreg.history.compare import Comparison, compare_jobs
+from streamreg.model import saving
+from streamreg.model.keys import part_name
+from streamreg.model.model import Model
 from streamreg.offline import folder
-from streamreg.pipeline import saving
-from streamreg.pipeline.model import Model
-from streamreg.pipeline.model_store import part_name
 from streamreg.pipeline.warnings import one_class
 from streamreg.runtime.past import Unverifiable
 from streamreg.state.file import read_state

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any, NamedTuple
 
-from streamreg.features.values import UNKEYED
+from streamreg.features.block import UNKEYED
 from streamreg.hashing import hash_name
-from streamreg.pipeline.model import Model
+from streamreg.model.model import Model
+from streamreg.model.weights import named
 from streamreg.pipeline.warnings import one_class
 from streamreg.settings import Settings
 from streamreg.views.history import Alert, Confusions, KeyScore, RejectionCount, Sample, Summary
@@ -35,7 +36,7 @@ class FittedModel:
         """Those that this key's samples say nothing of, so that their weights are other keys'."""
         if not self.model:
             return set()
-        names, weights = self.model.posterior(key_hash(self.key))
+        names, weights = named(self.model, key_hash(self.key))
         return set() if weights.is_shared is None else set(compress(names, weights.is_shared))
 
 

@@ -16,7 +16,7 @@ from streamreg.brokers.embedded import log as embedded_log
 from streamreg.brokers.protocol import Unavailable
 from streamreg.brokers.topics import Router
 from streamreg.learners.auto import refit
-from streamreg.learners.auto.learner import Auto
+from streamreg.learners.auto.layers.trees import Trees
 from streamreg.pipeline.task import Task
 from streamreg.runtime.worker import Worker
 
@@ -106,14 +106,14 @@ class _Broker(_Wrapper):
             embedded_log.append = lambda *a, **k: (append(*a, **k), self.commit_step("sent"))
 
     def _watch_refits(self):
-        fit, start = refit.fit_forests, Auto._start_fit
+        fit, start = refit.fit_forests, Trees._start_fit
         refit.fit_forests = lambda *a: (self.step("fitting"), fit(*a))[1]
 
         def watched(*arguments):
             self.fits.add(future := start(*arguments))
             return SimpleNamespace(result=lambda: (self.fits.remove(future), future.result())[1])
 
-        Auto._start_fit = watched
+        Trees._start_fit = watched
 
     def _watch_rebuilds(self):
         succeed, self.is_taking_over = Task.succeed, False

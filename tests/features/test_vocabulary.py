@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 
 from streamreg import hashing
-from streamreg.features import vocabulary
+from streamreg.features import tallies
+from streamreg.model.weights import named
 from tests.support.pipeline import linear, run
 
 
 def features(result):
-    return result.task.model.posterior()[0]
+    return named(result.task.model)[0]
 
 
 def test_a_small_category_is_exactly_one_hot():
@@ -32,7 +33,7 @@ def test_a_forgotten_id_is_pointed_out_and_costs_little():
     with_ids = [record | {"uuid": f"u{i}"} for i, record in enumerate(records)]
     result = run(with_ids, 10_000, model="adaptive")
     result.task.checkpoint()
-    assert len(features(result)) == 3 + vocabulary.AT_SIGHT_WITHOUT_REPEATS + 1
+    assert len(features(result)) == 3 + tallies.AT_SIGHT_WITHOUT_REPEATS + 1
     assert sum(map(len, result.task.store.values())) < 100_000
     assert result.notices == [
         "'uuid' looks like an id or free text, as no value repeats: --ignore it"
@@ -51,12 +52,12 @@ def test_a_common_value_earns_a_feature_however_late_it_comes():
     rare = [{"c": f"v{i // 2}", "y": 0} for i in range(3000)]
     mixed = [{"c": "new" if i % 10 == 0 else f"w{i}", "y": 0} for i in range(200)]
     names = features(run(rare + mixed, model="lms"))
-    assert names[-2:] == ["c=(other)", "c=new"] and len(names) == vocabulary.AT_SIGHT + 3
+    assert names[-2:] == ["c=(other)", "c=new"] and len(names) == tallies.AT_SIGHT + 3
 
 
 def test_a_declared_category_has_more_values_but_still_a_bound():
     result = run([{"c": i // 10, "y": 0} for i in range(4000)], categorical="c", model="lms")
-    assert len(features(result)) == vocabulary.MOST_VALUES + 2
+    assert len(features(result)) == tallies.MOST_VALUES + 2
 
 
 def test_sparse_bpm_tells_thousands_of_values_apart():
@@ -95,7 +96,7 @@ def test_one_record_with_a_crowd_of_fields_costs_only_itself(place, crowd):
     result, clean = run(odd, model="ridge"), run(records, model="ridge")
     result.task.checkpoint()
     assert (features(result), result.summary["learned"]) == (features(clean), 1600)
-    assert result.means()[vocabulary.TRIAL :] == clean.means()[vocabulary.TRIAL :]
+    assert result.means()[tallies.TRIAL :] == clean.means()[tallies.TRIAL :]
     assert sum(map(len, result.task.store.values())) < 50_000
 
 

@@ -16,8 +16,8 @@ from streamreg.data.column import NUMBER, TEXT, Column, read_text
 from streamreg.data.times import Clock
 from streamreg.errors import InputError, SettingsError
 from streamreg.estimators import Regressor
+from streamreg.features.block import CATEGORY, KIND, TIME
 from streamreg.features.fields import Field, Reading
-from streamreg.features.values import CATEGORY, KIND, TIME
 from streamreg.pipeline.task import Task
 from streamreg.settings import Settings
 from tests.support.pipeline import run

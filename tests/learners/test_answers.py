@@ -6,7 +6,7 @@ import pytest
 import streamreg
 from streamreg.configure import configure
 from streamreg.estimators import Regressor
-from streamreg.pipeline.model import Model
+from streamreg.model.model import Model
 from streamreg.state.file import read_state
 from tests.support.data import data_file
 from tests.support.pipeline import linear, read_lines, run

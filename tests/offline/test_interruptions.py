@@ -13,8 +13,8 @@ import pytest
 from streamreg import fit, replay
 from streamreg.errors import InputError
 from streamreg.formats import blocks
+from streamreg.model.model import Model
 from streamreg.offline import run
-from streamreg.pipeline.model import Model
 from tests.support.command import refusal, streamreg
 from tests.support.pipeline import linear, messy, read_lines, write_lines
 

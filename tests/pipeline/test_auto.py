@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from streamreg.learners.auto import boosting, refit
+from streamreg.learners.auto.layers.trees import Trees
 from tests.support.pipeline import TARGETS, curved, everything, run, with_late_labels
 
 STREAMS = {
@@ -56,8 +57,8 @@ def test_an_old_stream_keeps_only_the_rows_of_its_next_fit(monkeypatch, fits, in
     monkeypatch.setattr(refit, "REVIEW", 32)
     records, kept = curved(1500), []
     for count in 700, 800, 900:
-        store = run(records[:count]).task.model._engine.store
-        kept.append(len(store.learner.saved_shared(store.shared, to_learn=True)["inputs"]))
+        store = run(records[:count]).task.model.keys
+        kept.append(store.shared[Trees].recorded)
     assert min(kept) == 0 and min(fits) >= 16
     restarted = run(records, 50, range(0, 1500, 100), incremental=incremental)
     assert restarted.lines == run(records).lines
@@ -82,7 +83,7 @@ def test_a_slow_fit_holds_up_no_label_before_its_adoption(monkeypatch):
     monkeypatch.setattr(refit, "fit_forests", lambda *a: (may_end.wait(20), fit(*a))[1])
     try:
         early = run(records[: refit.FIRST_FIT + 3])
-        assert not early.task.model._engine.store.shared["fit"].future.done()
+        assert not early.task.model.keys.shared[Trees].fit.future.done()
     finally:
         may_end.set()
     assert expected.startswith(early.lines)

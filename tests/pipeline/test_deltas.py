@@ -7,7 +7,7 @@ from streamreg.configure import configure
 from streamreg.errors import StateError
 from streamreg.formats.messages import decode
 from streamreg.message import Message
-from streamreg.pipeline.model import Model
+from streamreg.model.model import Model
 from streamreg.pipeline.task import Task
 from streamreg.state import deltas
 from streamreg.state.deltas import DeltaWriter
@@ -77,7 +77,7 @@ def test_a_few_more_records_cost_little_to_save_and_to_publish():
         for batch in decode([Message("in", 0, 0, 0, None, encoded(r)) for r in some]):
             task.process(batch)
         saved = {name: task.store[name] for name in task.checkpoint(incremental=True)}
-        reader |= (published := task.model.publication(task.model.take_unpublished(None)))
+        reader |= (published := task.publication(task.model.keys.take_unpublished(None)))
         costs.append((size(saved), size(published)))
         for copy in Model.open(dict(reader)), Task(None, dict(task.store)).model:
             for record in map(features_of, some[-3:]):

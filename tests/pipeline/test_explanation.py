@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from streamreg.model import saving
 from tests.support.pipeline import TARGETS, curved, features_of, linear, run
 
 
@@ -30,7 +31,7 @@ def score(prediction):
 def test_contributions_add_up_to_the_prediction_and_change_nothing(kind):
     model, (first, *others) = model_of(kind), asked(kind, 4)
     odd = [{"a": None}, {"colour": "new"}, {"shop": "new"}, {"new": 1}, {"b": "oops"}]
-    before = model.whole()
+    before = saving.whole(model)
     for record in [*others, *(first | change for change in odd), {"shop": "s1", "t": first["t"]}]:
         found = model.explain(record)
         if kind == "several":
@@ -38,7 +39,7 @@ def test_contributions_add_up_to_the_prediction_and_change_nothing(kind):
         else:
             total = sum(found.values())
         assert total == pytest.approx(score(model.predict(record)), abs=1e-9)
-    assert model.whole() == before
+    assert saving.whole(model) == before
 
 
 @pytest.mark.parametrize("kind", ["number", "yes-no", "classes"])

@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from streamreg.pipeline import join_buffer
+from streamreg.pipeline.join import index
 from tests.support.pipeline import linear, messy, run
 
 EXACT = {"model": "bayes", "alpha": 1, "beta": 1, "intercept": False}
@@ -119,7 +119,7 @@ def test_the_join_agrees_with_a_plain_one(seed, most):
 
 
 def test_only_so_many_finished_ids_are_remembered():
-    count = join_buffer.REMEMBERED + 10
+    count = index.REMEMBERED + 10
     records = [r for i in range(count) for r in (b'{"id":%d,"x":1}' % i, b'{"id":%d,"y":1}' % i)]
     result = run([*records, {"id": 9, "y": 1}, {"id": 10, "y": 1}], 100_000, id="id", model="lms")
     assert counts(result, "learned", "labels_repeated", "labels_waiting") == [count, 1, 1]

@@ -46,7 +46,7 @@ def test_models_that_outgrow_the_memory_limit_go_to_the_store_whole(monkeypatch)
     roomy = run(records, key="k", model="ridge")
     monkeypatch.setattr("streamreg.limits.LIVE_MODEL_BYTES", 30_000)
     cramped = run(records, key="k", model="ridge")
-    assert cramped.task.model._engine.store.live_bytes <= 30_000
+    assert cramped.task.model.keys.live_bytes <= 30_000
     assert cramped.lines == roomy.lines
 
 
@@ -75,4 +75,4 @@ def test_many_keys_with_growing_categories_stay_within_the_memory_limit(model, m
     records = [{"k": k, "a": f"a{a}", "b": f"b{b}", "y": a + b} for k, a, b in values]
     result = run(records, key="k", model=model)
     assert result.summary["learned"] == 400
-    assert result.task.model._engine.store.live_bytes <= 4 << 20
+    assert result.task.model.keys.live_bytes <= 4 << 20

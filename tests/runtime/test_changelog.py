@@ -44,7 +44,7 @@ class Log:
         ]
         self._read += len(batch)
         self.state.process(batch, (), {})
-        entry = JournalEntry((), batch, self.state.task.model.take_unpublished(publish))
+        entry = JournalEntry((), batch, self.state.task.model.keys.take_unpublished(publish))
         saved = self.state.save(entry, {INPUT: self._read}, checkpoint=checkpoint)
         self.messages += [Message(*PLACE, 0, 0, chunk.key, chunk.value) for chunk in saved]
         return {chunk.key.decode().partition("#")[0] for chunk in saved if chunk.value}
@@ -67,7 +67,9 @@ def test_after_any_commit_the_topic_holds_the_task_and_its_position():
         for state in restored(log.messages), restored(log.compacted()):
             assert state.positions == log.state.positions
             assert state.task.summary() == log.state.task.summary()
-            assert list(state.task.model.unpublished()) == list(log.state.task.model.unpublished())
+            assert list(state.task.model.keys.unpublished) == list(
+                log.state.task.model.keys.unpublished
+            )
     assert kinds == {"head", "journal", "part"}
     assert published(restored(log.compacted()).task) == published(log.state.task)
 

@@ -55,7 +55,7 @@ class Result:
 
 
 def published(task, limit=None):
-    return [task.model.weights(key) for key in task.model.take_unpublished(limit)]
+    return [task.model.weights(key) for key in task.model.keys.take_unpublished(limit)]
 
 
 def run(records, batch=1000, restore_at=(), labels=(), incremental=False, **options):

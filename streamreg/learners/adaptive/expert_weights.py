@@ -10,10 +10,10 @@ import math
 import numpy as np
 
 from streamreg.compiled import Floats, inlined, kernel
+from streamreg.learners.common.calibration import AGES, age_of
 
 POOLED, MOVED, OWN = range(3)
 EXPERTS = 3
-AGES = 12
 
 DISCOUNT = 0.95
 COHORT_ROWS = 30.0  # how many of a key's own rows the experience of its cohort is worth
@@ -29,12 +29,6 @@ def shares_of(labels: float, losses: Floats, cohorts: Floats) -> Floats:
     shares = np.empty(EXPERTS)
     share_out(labels, losses, cohorts, shares)
     return shares
-
-
-@kernel
-def age_of(labels: float) -> int:
-    """0 for a new key, and one more each time its labels double."""
-    return min(math.frexp(labels)[1], AGES - 1)
 
 
 @kernel

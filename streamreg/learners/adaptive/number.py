@@ -9,7 +9,7 @@ import numpy as np
 from streamreg.compiled import Flags, Floats, Ints, Records, kernel
 from streamreg.compiled.records import blank_records, records
 from streamreg.compiled.threads import side_by_side
-from streamreg.learners.adaptive.expert_weights import AGES, EXPERTS, blank_cohorts
+from streamreg.learners.adaptive.expert_weights import EXPERTS, blank_cohorts
 from streamreg.learners.adaptive.late_labels import mark_forecasts, notes_of
 from streamreg.learners.adaptive.number_ensemble import (
     BELIEF,
@@ -45,6 +45,7 @@ from streamreg.learners.base import (
     untaught,
 )
 from streamreg.learners.common.calibration import (
+    AGES,
     LABELS,
     Calibration,
     answer,

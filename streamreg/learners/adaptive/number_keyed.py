@@ -9,12 +9,10 @@ from streamreg.compiled import Flags, Floats, Records, inlined, kernel
 from streamreg.compiled.prefetch import prefetch
 from streamreg.compiled.records import records
 from streamreg.learners.adaptive.expert_weights import (
-    AGES,
     EXPERTS,
     MOVED,
     OWN,
     POOLED,
-    age_of,
     charge,
     share_out,
 )
@@ -30,6 +28,7 @@ from streamreg.learners.adaptive.number_ensemble import (
 )
 from streamreg.learners.base import LEARN, PREDICT, Arrays, Events
 from streamreg.learners.common.calibration import (
+    AGES,
     DOUBT,
     FORECAST,
     KEY_ERROR,
@@ -37,6 +36,7 @@ from streamreg.learners.common.calibration import (
     ROW_NOISE,
     USUAL,
     Calibration,
+    age_of,
     answer,
     calibrate,
     see_label,

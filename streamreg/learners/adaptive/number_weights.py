@@ -7,11 +7,11 @@ import numpy as np
 from streamreg.compiled import Bools, Floats, kernel
 from streamreg.compiled.records import records
 from streamreg.compiled.vectors import add_scaled, dot
-from streamreg.learners.adaptive.expert_weights import MOVED, OWN, age_of, shares_of
+from streamreg.learners.adaptive.expert_weights import MOVED, OWN, shares_of
 from streamreg.learners.adaptive.number_ensemble import FILTERS, ISSUED, KEY_FILTERS, LEVELS
 from streamreg.learners.adaptive.number_keyed import pool_ratio
 from streamreg.learners.base import Arrays
-from streamreg.learners.common.calibration import CORRECTION, bias_of
+from streamreg.learners.common.calibration import CORRECTION, age_of, bias_of
 from streamreg.learners.common.kalman import DRIFT
 from streamreg.learners.common.noise import NOISE
 from streamreg.learners.common.quarantine import QUARANTINE

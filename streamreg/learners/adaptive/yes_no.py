@@ -13,7 +13,6 @@ from streamreg.learners.adaptive.expert_weights import (
     MOVED,
     OWN,
     POOLED,
-    age_of,
     blank_cohorts,
     charge,
     share_out,
@@ -45,6 +44,7 @@ from streamreg.learners.base import (
     Weights,
     untaught,
 )
+from streamreg.learners.common.calibration import age_of
 from streamreg.learners.common.kalman import clip
 from streamreg.learners.common.scaler import number_columns, typical, typical_of_key
 from streamreg.learners.probit import log_normal_cdf, normal_cdf

@@ -12,13 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.compiled import Flags, Floats, Ints, allocating_kernel, inlined, kernel
-from streamreg.learners.auto.likelihood import GAUSSIAN, SOFTMAX, expect, outcome
+from streamreg.learners.auto.likelihood import Likelihood
 from streamreg.learners.common.kalman import clip
 
 MOST_TREES, PATIENCE = 300, 15
-RATE, PENALTY = (0.15, 0.15, 0.2), (2.0, 1.0, 3.0)  # by family
-MOST_STEP = 4.0
-COLUMN_SHARE, MOST_COLUMNS = (0.6, 0.6, 0.9), 40
+MOST_COLUMNS = 40  # that a tree may ask about
 SEARCH_ROWS = 12_000  # that choose a tree's questions. All of them give its leaves' values
 HELD_OUT = 6  # one row in so many says when to stop
 SKETCH = 4  # for classes, the questions are chosen by so many random mixes of the gradients
@@ -35,6 +33,13 @@ class Forest(NamedTuple):
     values: Floats  # trees × leaves × scores
     gains: Floats  # by column, per row
     loss: float  # on the rows held out
+
+
+class Pace(NamedTuple):
+    rate: float
+    penalty: float
+    most_step: float
+    column_share: float
 
 
 class Binned(NamedTuple):
@@ -85,7 +90,9 @@ def _find_bins(column: Floats, fill: float, edges: Floats, bins: Flags) -> None:
         bins[r] = below
 
 
-def fit(binned: Binned, usable: Ints, family: int, labels: Floats, start: Floats) -> Forest:
+def fit(
+    binned: Binned, usable: Ints, likelihood: Likelihood, labels: Floats, start: Floats
+) -> Forest:
     """Trees on the `usable` columns that improve the scores `start`. The rows are shuffled."""
     bins, edges, _ = binned
     rows, depth = len(labels), depth_for(len(labels))
@@ -96,24 +103,26 @@ def fit(binned: Binned, usable: Ints, family: int, labels: Floats, start: Floats
     values, gains = np.zeros((most, 1 << depth, start.shape[1])), np.zeros((most, depth))
     random, training = np.random.RandomState(rows), rows - rows // HELD_OUT  # a fixed generator
     searched = min(training, SEARCH_ROWS)
-    tried = min(
-        max(math.ceil(COLUMN_SHARE[family] * len(usable)), min(len(usable), 4)), MOST_COLUMNS
+    pace = likelihood.pick(
+        number=Pace(rate=0.15, penalty=2.0, most_step=math.inf, column_share=0.6),
+        yes_no=Pace(rate=0.15, penalty=1.0, most_step=4.0, column_share=0.6),
+        classes=Pace(rate=0.2, penalty=3.0, most_step=4.0, column_share=0.9),
     )
+    tried = min(max(math.ceil(pace.column_share * len(usable)), min(len(usable), 4)), MOST_COLUMNS)
     scores, leaves = start.copy(), np.zeros(rows, np.uint8)
     gradients, curvatures = np.zeros((2, *scores.shape))
-    step = family, labels, scores, gradients, curvatures, leaves
+    step = likelihood, labels, scores, gradients, curvatures, leaves
     best, kept = _descend(*step, np.zeros(values.shape[1:]), training), 0
     mixes = np.ones((1, 1))
-    pace = RATE[family], PENALTY[family], math.inf if family == GAUSSIAN else MOST_STEP
     for t in range(most):
-        if family == SOFTMAX:
+        if likelihood.has_classes:
             mixes = random.normal(size=(SKETCH, scores.shape[1]))
         first, chosen = random.randint(training - searched + 1), random.permutation(usable)[:tried]
         part = slice(first, first + searched)
         sums = _sketch(gradients[part], curvatures[part], mixes)
         lanes = (0,) * (len(mixes) + 1)
         _search(
-            bins, counts, chosen, first, sums, lanes, PENALTY[family], columns[t], cuts[t], gains[t]
+            bins, counts, chosen, first, sums, lanes, pace.penalty, columns[t], cuts[t], gains[t]
         )
         _fit_leaves(
             bins, columns[t], cuts[t], pace, gradients, curvatures, training, leaves, values[t]
@@ -130,7 +139,7 @@ def fit(binned: Binned, usable: Ints, family: int, labels: Floats, start: Floats
         _descend(*step, values[t], rows)
     columns, cuts = columns[:kept], cuts[:kept]
     by_column = np.bincount(columns.ravel(), gains[:kept].ravel(), len(bins)) / searched
-    return Forest(columns, edges[columns, cuts], values[:kept], by_column * RATE[family], best)
+    return Forest(columns, edges[columns, cuts], values[:kept], by_column * pace.rate, best)
 
 
 @allocating_kernel
@@ -210,7 +219,7 @@ def _fit_leaves(
     bins: Flags,
     columns: Ints,
     cuts: Ints,
-    pace: tuple[float, float, float],
+    pace: Pace,
     gradients: Floats,
     curvatures: Floats,
     training: int,
@@ -224,7 +233,7 @@ def _fit_leaves(
         column, cut = bins[columns[d]], np.uint8(cuts[d])
         for r in range(len(leaves)):
             leaves[r] = np.uint8(2) * leaves[r] + np.uint8(column[r] > cut)
-    rate, penalty, most_step = pace
+    rate, penalty, most_step, _ = pace
     totals, weights = np.zeros_like(values), np.zeros_like(values)
     for r in range(training):
         for k in range(values.shape[1]):
@@ -237,7 +246,7 @@ def _fit_leaves(
 
 @kernel
 def _descend(
-    family: int,
+    likelihood: Likelihood,
     labels: Floats,
     scores: Floats,
     gradients: Floats,
@@ -247,19 +256,15 @@ def _descend(
     training: int,
 ) -> float:
     """Add a tree to the scores, and renew the gradients. Returns the loss of the other rows."""
-    loss = 0.0
+    loss, width = 0.0, likelihood.scores(scores.shape[1])
     for r in range(len(labels)):
-        for k in range(scores.shape[1]):
+        for k in range(width):
             scores[r, k] += values[leaves[r], k]
-        if family == GAUSSIAN:
-            gradients[r, 0], curvatures[r, 0] = labels[r] - scores[r, 0], 1.0
-            loss += gradients[r, 0] ** 2 if r >= training else 0.0
-            continue
-        expect(family, scores[r], gradients[r])
+        likelihood.expect(scores[r], gradients[r])
         if r >= training:
-            p = gradients[r, int(labels[r]) if family == SOFTMAX else 0]
-            loss -= math.log(p if family == SOFTMAX or labels[r] else 1 - p)
-        for k in range(scores.shape[1]):
-            p = gradients[r, k]
-            gradients[r, k], curvatures[r, k] = outcome(family, labels[r], k) - p, p * (1 - p)
+            loss += likelihood.loss(labels[r], gradients[r])
+        for k in range(width):
+            mean = gradients[r, k]
+            gradients[r, k] = likelihood.outcome(labels[r], k) - mean
+            curvatures[r, k] = likelihood.curvature(mean)
     return loss / max(len(labels) - training, 1)

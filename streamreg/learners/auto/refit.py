@@ -13,17 +13,12 @@ from queue import SimpleQueue
 
 import numpy as np
 
-from streamreg.compiled import Floats, Record
-from streamreg.compiled.records import record_type
+from streamreg.compiled import Floats, Ints, Saved, Struct
 from streamreg.compiled.threads import in_background
 from streamreg.learners.auto import boosting
-from streamreg.learners.auto import layout as at
-from streamreg.learners.auto.likelihood import GAUSSIAN, LOGISTIC, SOFTMAX, WILDEST
-from streamreg.learners.auto.state import Forests
-
-# The counts at which the next fit starts, and at which the one under way is adopted (or 0); that
-# one's rows, columns and scores; and the count at which the present trees were adopted.
-SCHEDULE = record_type("start", "adoption", "rows", "columns", "scores", "adopted")
+from streamreg.learners.auto.layers.history import LEVELS
+from streamreg.learners.auto.layers.tree_inputs import head_columns
+from streamreg.learners.auto.likelihood import WILDEST, Likelihood
 
 # The waits for the next fit and for adoption are shares of the count. They grow with it, as fits
 # get slower and matter less.
@@ -35,37 +30,75 @@ LEAST_SHARE, DRIFT = 0.03, 1.5
 EVIDENCE = 3.5  # standard errors, for a column of history to be of use
 
 
-def window_rows(columns: int) -> int:
-    return min(MOST_ROWS, MOST_CELLS // columns)
+class Schedule(Struct):
+    """Its times are counts of labels."""
+
+    due: Saved[float]  # the next at which there is anything to do
+    start: Saved[float]  # of the next fit
+    recording_from: Saved[float]
+    adoption: Saved[float]  # of the fit that is under way, or 0
+    rows: Saved[int]  # the shape of that one's window
+    columns: Saved[int]
+    scores: Saved[int]
+    adopted: Saved[float]  # when the present trees were
+    quick_loss: Saved[float]
+    long_loss: Saved[float]
+
+    def __init__(self, columns: int) -> None:
+        self.window, self.start = min(MOST_ROWS, MOST_CELLS // columns), FIRST_FIT
+        self.plan(0)
+
+    def plan(self, count: float) -> None:
+        self.due = min(self.start, self.adoption or math.inf, (count // REVIEW + 1) * REVIEW)
+        self.recording_from = self.start - self.window
+
+    def begin_fit(self, count: float, shape: tuple[int, ...], scores: int) -> None:
+        (self.rows, self.columns), self.scores = shape, scores
+        self.adoption = count + math.ceil(min((LAG + AGEING * count) * count, self.window))
+        wait = min((GROWTH + 2 * AGEING * count) * count, LONGEST_WAIT * self.window)
+        self.start = count + math.ceil(wait)
+
+    def finds_idle(self, count: float, share: float) -> bool:
+        """Whether the trees earn no share, which puts off their refit. Drift brings it forward."""
+        if count % REVIEW or self.adoption:
+            return False
+        if self.quick_loss > DRIFT * self.long_loss:
+            self.start = min(self.start, count + self.window // 4)
+            return False
+        if is_idle := count >= self.adopted + REVIEW // 2 and share < LEAST_SHARE:
+            wait = min(3 * self.adopted, LONGEST_IDLE_WAIT * self.window)
+            self.start = max(self.adopted + wait, count + FIRST_FIT)
+        return is_idle
 
 
-def wait_after(count: float, window: int, is_idle: bool) -> float:
-    if is_idle:
-        return min(3 * count, LONGEST_IDLE_WAIT * window)
-    return math.ceil(min((GROWTH + 2 * AGEING * count) * count, LONGEST_WAIT * window))
+class Forests(Struct):
+    """Two forests of oblivious trees, which ask the same question of every row at a level."""
 
+    columns: Saved[Ints]  # trees × depth
+    thresholds: Saved[Floats]
+    leaves: Saved[Floats]  # (trees · 2^depth) × scores' weights
+    fill: Saved[Floats]  # by column, for a missing value
+    gains: Saved[Floats]  # forests × columns
+    on_base: Saved[int]  # so many of the trees. The rest are on the label,
+    unit: Saved[float]  # in this unit
+    start: Saved[float]  # and from this score
 
-def lag_at(count: float, window: int) -> float:
-    return math.ceil(min((LAG + AGEING * count) * count, window))
-
-
-def has_drifted(stream: Record) -> bool:
-    return bool(stream["quick_loss"] > DRIFT * stream["long_loss"])
-
-
-def no_forests(scores: int) -> Forests:
-    columns, leaves = np.zeros((0, 1), np.int64), np.zeros((0, 2 * scores))
-    return Forests(
-        columns, np.zeros((0, 1)), leaves, np.zeros(0), np.zeros((2, 3)), np.zeros((2, 0))
-    )
+    def __init__(self, scores: int) -> None:
+        """With no trees."""
+        self.columns, self.thresholds = np.zeros((0, 1), np.int64), np.zeros((0, 1))
+        self.leaves, self.fill, self.gains = (
+            np.zeros((0, 2 * scores)),
+            np.zeros(0),
+            np.zeros((2, 0)),
+        )
 
 
 class Fit:
     """Under way on a thread. Whoever has to wait for it fits its second forest meanwhile."""
 
-    def __init__(self, family: int, inputs: Floats, outcomes: Floats) -> None:
+    def __init__(self, likelihood: Likelihood, inputs: Floats, outcomes: Floats) -> None:
         spare = self._spare = SimpleQueue[Callable[[], object] | None]()
-        self.future = in_background(partial(fit_forests, family, inputs, outcomes, spare.put))
+        self.future = in_background(partial(fit_forests, likelihood, inputs, outcomes, spare.put))
         self.future.add_done_callback(lambda _: spare.put(None))
 
     def result(self) -> Forests:
@@ -75,7 +108,10 @@ class Fit:
 
 
 def fit_forests(
-    family: int, inputs: Floats, outcomes: Floats, offer: Callable[[Callable[[], object]], object]
+    likelihood: Likelihood,
+    inputs: Floats,
+    outcomes: Floats,
+    offer: Callable[[Callable[[], object]], object],
 ) -> Forests:
     """One forest on what the base gets wrong, and one on the label, which is offered to others."""
     order = np.random.RandomState(len(inputs)).permutation(len(inputs))
@@ -83,38 +119,32 @@ def fit_forests(
     binned, start, unit = boosting.bin_columns(inputs), 0.0, 1.0
     usable = np.ones(inputs.shape[1], bool)
     if not _is_ordered(inputs, labels):
-        usable[at.T_HISTORY : at.T_GAPS] = usable[at.T_CHANGES : at.T_FEATURES] = False
-        usable[at.T_RESIDUAL], usable[at.T_GAPS : at.T_CHANGES] = False, family == SOFTMAX
+        usable[head_columns("history", "changes", "residual")] = False
+        usable[head_columns("gaps")] = likelihood.has_classes
     direct = usable.copy()
-    direct[[at.T_RESIDUAL, *range(at.T_GAPS, at.T_CHANGES)]] = False
-    direct[at.T_BASE] = False
-    residuals = labels
-    if family == GAUSSIAN:
+    direct[head_columns("base", "residual", "gaps")] = False
+    residuals, first = labels, np.zeros_like(base)
+    if likelihood.is_number:
         residuals = np.clip((labels - base[:, 0]) / units, -WILDEST, WILDEST)
         start, unit = labels.mean(), labels.std() or 1.0
         labels, base = (labels - start) / unit, np.zeros_like(base)
-    elif family == LOGISTIC:
-        start = math.log((labels.sum() + 1) / (len(labels) - labels.sum() + 1))
-    first = np.full_like(base, start if family == LOGISTIC else 0.0)
-    offer(
-        second := _once(
-            partial(boosting.fit, binned, np.flatnonzero(direct), family, labels, first)
-        )
-    )
-    on_base = boosting.fit(binned, np.flatnonzero(usable), family, residuals, base.copy())
+    elif not likelihood.has_classes:
+        first[:] = start = math.log((labels.sum() + 1) / (len(labels) - labels.sum() + 1))
+    second = _once(partial(boosting.fit, binned, np.flatnonzero(direct), likelihood, labels, first))
+    offer(second)
+    on_base = boosting.fit(binned, np.flatnonzero(usable), likelihood, residuals, base.copy())
     on_label = second()
     # A leaf learns in units of its forest's own errors.
-    noise = math.sqrt(max(on_label.loss, 1e-12)) if family == GAUSSIAN else 1.0
+    noise = math.sqrt(max(on_label.loss, 1e-12)) if likelihood.is_number else 1.0
     values = np.concatenate([on_base.values, on_label.values / noise]).reshape(-1, base.shape[1])
-    spread = np.sqrt(np.mean(units**2))
-    return Forests(
-        np.concatenate([on_base.columns, on_label.columns]),
-        np.concatenate([on_base.thresholds, on_label.thresholds]),
-        np.stack([values, np.zeros_like(values)], axis=2).reshape(len(values), 2 * base.shape[1]),
-        binned.fill,
-        np.array([[len(on_base.columns), 1, 0], [len(on_label.columns), unit * noise, start]]),
-        np.array([on_base.gains * spread**2, on_label.gains * unit**2]),
-    )
+    spread, forests = np.sqrt(np.mean(units**2)), Forests(base.shape[1])
+    forests.columns = np.concatenate([on_base.columns, on_label.columns])
+    forests.thresholds = np.concatenate([on_base.thresholds, on_label.thresholds])
+    forests.leaves = np.zeros((len(values), 2 * base.shape[1]))
+    forests.leaves[:, ::2], forests.fill = values, binned.fill
+    forests.gains = np.array([on_base.gains * spread**2, on_label.gains * unit**2])
+    forests.on_base, forests.unit, forests.start = len(on_base.columns), unit * noise, start
+    return forests
 
 
 def _once(work: Callable[[], boosting.Forest]) -> Callable[[], boosting.Forest]:
@@ -130,7 +160,7 @@ def _once(work: Callable[[], boosting.Forest]) -> Callable[[], boosting.Forest]:
 
 def _is_ordered(inputs: Floats, labels: Floats) -> bool:
     """Whether any column of the history goes with the label."""
-    for column in inputs[:, at.T_HISTORY : at.T_HISTORY + at.LEVELS].T:
+    for column in inputs[:, head_columns("history")[:LEVELS]].T:
         known = ~np.isnan(column)
         if np.count_nonzero(known) > 2:
             a, b = (values[known] - values[known].mean() for values in (column, labels))

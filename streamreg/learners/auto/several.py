@@ -1,12 +1,12 @@
 """`auto` for several numbers: a model for each, since each has its own history and trees."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import msgspec
 import numpy as np
 
 from streamreg.compiled import Floats
+from streamreg.compiled.struct import within
 from streamreg.learners.auto.learner import Auto
 from streamreg.learners.base import Arrays, Events, Feature, Learner, Shared, Weights
 from streamreg.settings import Settings
@@ -18,35 +18,39 @@ class AutoSeveral(Learner):
 
     def __init__(self, settings: Settings, features: Sequence[Feature], classes: int = 0) -> None:
         super().__init__(settings, features, classes)
-        self._one = Auto(msgspec.structs.replace(settings, target=settings.target[:1]), features)
-        self._names = [f"{t}." for t in range(self.targets)]
+        self.one = Auto(msgspec.structs.replace(settings, target=settings.target[:1]), features)
+        self._names = [str(t) for t in range(self.targets)]
 
     @property
     def out_width(self) -> int:
-        return self._one.out_width * self.targets
+        return self.one.out_width * self.targets
 
     def blank(self, slots: int) -> Arrays:
-        return self._joined([self._one.blank(slots) for _ in self._names])
+        return self._joined([self.one.blank(slots) for _ in self._names])
+
+    def widen(self, models: Arrays, narrow: Learner) -> Arrays:
+        assert isinstance(narrow, AutoSeveral)
+        return self._joined([self.one.widen(within(models, n), narrow.one) for n in self._names])
 
     def blank_shared(self) -> Shared:
-        return {name: self._one.blank_shared() for name in self._names}
+        return {name: self.one.blank_shared() for name in self._names}
 
     def widen_shared(self, shared: Shared, narrow: Learner) -> Shared:
-        return {name: self._one.widen_shared(own, narrow) for name, own in shared.items()}
+        return {name: self.one.widen_shared(own, narrow) for name, own in shared.items()}
 
     def saved_shared(self, shared: Shared, to_learn: bool) -> Arrays:
-        return self._joined([self._one.saved_shared(own, to_learn) for own in shared.values()])
+        return self._joined([self.one.saved_shared(own, to_learn) for own in shared.values()])
 
     def restored_shared(self, arrays: Arrays) -> Shared:
-        return {name: self._one.restored_shared(_part(arrays, name)) for name in self._names}
+        return {name: self.one.restored_shared(within(arrays, name)) for name in self._names}
 
     def step(self, models: Arrays, shared: Shared, events: Events) -> None:
         for t, (name, own) in enumerate(self._each(events)):
-            self._one.step(_part(models, name), shared[name], own)
+            self.one.step(within(models, name), shared[name], own)
             events.out[:, t :: self.targets] = own.out
 
     def weights(self, models: Arrays, shared: Shared, slot: int) -> Weights:
-        each = [self._one.weights(_part(models, name), shared[name], slot) for name in self._names]
+        each = [self.one.weights(within(models, name), shared[name], slot) for name in self._names]
         mean, variance = np.vstack([w.mean for w in each]), np.vstack([w.variance for w in each])  # type: ignore[misc]
         importance: dict[int | str, float] = {}
         for own in each:  # each target counts the same, whatever its unit
@@ -60,7 +64,7 @@ class AutoSeveral(Learner):
     ) -> Floats:
         each = self._each(events)
         return np.hstack(
-            [self._one.draw(_part(models, n), shared[n], own, random) for n, own in each]
+            [self.one.draw(within(models, n), shared[n], own, random) for n, own in each]
         )
 
     def _each(self, events: Events) -> Iterator[tuple[str, Events]]:
@@ -77,15 +81,7 @@ class AutoSeveral(Learner):
 
     def _joined(self, each: Sequence[Arrays]) -> Arrays:
         return {
-            t + name: array
+            f"{t}.{name}": array
             for t, own in zip(self._names, each, strict=True)
             for name, array in own.items()
         }
-
-
-def _part(arrays: dict[str, Any], prefix: str) -> dict[str, Any]:
-    return {
-        name.removeprefix(prefix): array
-        for name, array in arrays.items()
-        if name.startswith(prefix)
-    }

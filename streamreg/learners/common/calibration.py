@@ -30,6 +30,7 @@ LABELS = record_type("count", "lowest")
 # the key's mean absolute error, or 0.
 RAW_MEAN, USUAL, ROW_NOISE, DOUBT, KEY_ERROR, FORECAST = range(6)
 
+AGES = 12  # of keys, that are calibrated apart
 QUANTILE_START = 0.3  # the step is this over √rows, until it falls to the next
 QUANTILE_RATE = 0.003
 MOST_SKEW = 2.0
@@ -53,6 +54,12 @@ def blank_calibration(level: float, *shape: int) -> Arrays:
 def open_calibration(arrays: Arrays) -> Calibration:
     quantiles, corrections = arrays["quantiles"], arrays["corrections"]
     return Calibration(records(quantiles, QUANTILE), records(corrections, CORRECTION))
+
+
+@kernel
+def age_of(labels: float) -> int:
+    """0 for a new key, and one more each time its labels double."""
+    return min(math.frexp(labels)[1], AGES - 1)
 
 
 @inlined

@@ -4,69 +4,68 @@ Rows lie in the order in which they came, so the same insertions give the same b
 blank, and stands for every hash that has none.
 """
 
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 
 from streamreg import hashing
-from streamreg.compiled import Floats, Ints, inlined
+from streamreg.compiled import Floats, Ints, Struct, inlined
 
-HASH, WORTH, FIRST = range(3)  # a row's columns. When the table is full, the least worthy go.
+HASH, WORTH = range(2)  # a row's first columns. When the table is full, the least worthy go.
 HEADROOM = 2048  # rows that may be added before `is_tight` is asked again
 _MOST_BYTES = 64 << 20
 
 
-class Table(NamedTuple):
-    index: Ints  # type: ignore[assignment]
+class Table(Struct):
+    index: Ints
     rows: Floats
-    size: Ints  # one number: the rows in use
+    size: int  # the rows in use
 
-    @classmethod
-    def of(cls, rows: Floats) -> "Table":
+    def __init__(self, width: int) -> None:
+        self._hold(np.zeros((1, width)))
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {"rows": self.rows[: self.size]}
+
+    def load(self, arrays: Mapping[str, np.ndarray]) -> None:
+        if (rows := arrays.get("rows")) is not None:
+            lacking = self.rows.shape[1] - rows.shape[1]
+            self._hold(np.pad(rows, ((0, 0), (0, lacking))) if lacking else rows)
+
+    def make_room(self) -> None:
+        if self.size + HEADROOM > len(self.rows):
+            self._hold(self.rows[: self.size])
+
+    @inlined
+    def is_tight(self) -> bool:
+        """Whether it is time for `make_room`."""
+        return self.size + HEADROOM > len(self.rows)
+
+    @inlined
+    def find(self, hashed: int) -> int:
+        return max(hashing.get(self.index, hashed), 0)
+
+    @inlined
+    def claim(self, hashed: int) -> int:
+        """The hash's row, added if need be."""
+        row = self.find(hashed)
+        if not row:
+            row = self.size
+            self.size += 1
+            self.rows[row, HASH] = hashed
+            hashing.put(self.index, hashed, row)
+        return row
+
+    def _hold(self, rows: Floats) -> None:
         """With room to grow. If there are too many rows, the worthier half stays."""
         most = max(_MOST_BYTES // rows[0].nbytes, 4 * HEADROOM)
         if len(rows) > most:
             ranked = np.argsort(rows[1:, WORTH], kind="stable") + 1  # of equals, the older go
             rows = rows[np.sort(np.r_[0, ranked[-most // 2 :]])]
-        roomy = np.zeros((min(2 * len(rows), most) + HEADROOM, rows.shape[1]))
-        roomy[: len(rows)] = rows
-        index = hashing.table_of(
-            rows[1:, HASH].astype(np.int64), np.arange(1, len(rows)), len(roomy)
-        )
-        return cls(index, roomy, np.array([len(rows)]))
-
-    @classmethod
-    def blank(cls, width: int) -> "Table":
-        return cls.of(np.zeros((1, width)))
-
-    def saved(self) -> Floats:
-        return self.rows[: self.size[0]]
-
-    def with_room(self) -> "Table":
-        return Table.of(self.saved()) if self.size[0] + HEADROOM > len(self.rows) else self
-
-
-@inlined
-def is_tight(table: Table) -> bool:
-    """Whether it is time for `with_room`."""
-    return table.size[0] + HEADROOM > len(table.rows)
-
-
-@inlined
-def find(table: Table, hashed: int) -> int:
-    return max(hashing.get(table.index, hashed), 0)
-
-
-@inlined
-def claim(table: Table, hashed: int) -> int:
-    """The hash's row, added if need be."""
-    row = find(table, hashed)
-    if not row:
-        row = table.size[0]
-        table.size[0] += 1
-        table.rows[row, HASH] = hashed
-        hashing.put(table.index, hashed, row)
-    return row
+        self.rows = np.zeros((min(2 * len(rows), most) + HEADROOM, rows.shape[1]))
+        self.rows[: len(rows)], self.size = rows, len(rows)
+        hashes = rows[1:, HASH].astype(np.int64)
+        self.index = hashing.table_of(hashes, np.arange(1, len(rows)), len(self.rows))
 
 
 @inlined

@@ -1,136 +1,154 @@
 """Gauges on fields: whether each comes, of what kind its values are, and where they lie."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 
-from streamreg import hashing
-from streamreg.compiled import Floats, Ints, Records, inlined, kernel
-from streamreg.features.values import CATEGORY, KIND, NUMBER, UNKNOWN
-from streamreg.pipeline.alerts.gauge import WINDOW, watch_share, watch_values
+from streamreg import hashing, limits
+from streamreg.compiled import Floats, Ints, Records, Saved, Struct, inlined, kernel
+from streamreg.compiled.vectors import clear, copy, fill
+from streamreg.features.block import CATEGORY, KIND, NUMBER, UNKNOWN
+from streamreg.pipeline.alerts.gauge import GAUGE, WINDOW, Rule, Terms, watch_share, watch_values
 
 # A field's gauges: the share of records that have it; of its values, the share of numbers and that
 # of repeats; the numbers, and the logarithms of their sizes; and how unusual its categories are.
 PRESENCE, NUMERIC, REPEATS, LEVEL, SIZE, NOVELTY, GAUGES = range(7)
-CODE, BORN, SEEN, CATEGORIES = range(4)  # a row of `Panel.fields`
-COUNT, ROW, WINDOWS, ADMITTED = range(4)  # `Panel.registers`
+_PRESENCE, _NUMERIC, _REPEATS = Rule(0.2, side=-1.0), Rule(0.2), Rule(0.4, side=1.0)
+_LEVEL, _LOGARITHM = Rule(relative=1e-9), Rule(1.0)
+FIELD = np.dtype([(name, np.int64) for name in ("code", "born", "seen", "categories")])
 ABSENT, IS_NUMBER, IS_CATEGORY, IS_OTHER = range(4)
 BUCKETS = 256
-_WARM_UP, _LATE_WARM_UP = 8.0, 32.0
+_SHORT_WARM_UP, _WARM_UP, _LATE_WARM_UP = 2.0, 8.0, 32.0
+_BY_FIELD = "fields", "kinds", "values", "gauges"
 
 
-class Panel(NamedTuple):
-    """The first COUNT rows are in use, and their cells of the window under way up to ROW."""
-
-    registers: Ints
-    fields: Ints
-    kinds: Ints
-    values: Floats
-    gauges: Records
+class Panel(Struct):
+    count: Saved[int]  # of the fields in use
+    row: Saved[int]  # of the window under way
+    windows: Saved[int]
+    mark: Saved[int]  # changes whenever the set of raised gauges does
+    fields: Saved[Records]
+    kinds: Saved[Ints]
+    values: Saved[Floats]
+    gauges: Saved[Records]
     buckets: Floats  # how often each field's categories have come, by hash
-    table: Ints  # from a field's code to its row
+    admitted: int
+    table: Ints  # from a field's code to its place
+    plan: Ints  # the place of the field that was last at each place in a row
     scratch: Floats
 
+    def __init__(self, size: int) -> None:
+        self.fields, self.gauges = np.zeros(size + 1, FIELD), np.zeros((size + 1, GAUGES), GAUGE)
+        self.kinds, self.values = np.zeros((size, WINDOW), np.int64), np.zeros((size, WINDOW))
+        self.buckets, self.scratch = np.zeros((size, BUCKETS)), np.zeros((3, WINDOW + 1))
+        self.plan = np.zeros(limits.FIELDS, np.int64)
+        self.load({})
 
-@inlined
-def add_cells(panel: Panel, codes: Ints, numbers: Floats) -> None:
-    registers = panel.registers
-    row = np.uint64(registers[ROW])
-    for c in range(len(codes)):
-        kind, code = codes[c] & KIND, codes[c] & ~KIND
-        field = hashing.get(panel.table, code)
-        if field < 0 and registers[COUNT] < len(panel.fields):
-            field = _admit(panel, code)
-        if field >= 0 and kind != UNKNOWN and not panel.kinds[np.uint64(field), row]:
-            panel.values[np.uint64(field), row] = numbers[c]
-            panel.kinds[np.uint64(field), row] = (
-                IS_NUMBER if kind == NUMBER else IS_CATEGORY if kind == CATEGORY else IS_OTHER
-            )
+    @property
+    def codes(self) -> Ints:
+        return self.fields["code"][: self.count].copy()
 
+    def state(self) -> dict[str, np.ndarray]:
+        arrays = {n: a[: self.count] if n in _BY_FIELD else a for n, a in super().state().items()}
+        return arrays | {"buckets": self.buckets[np.flatnonzero(self.fields["categories"])]}
 
-@kernel
-def _admit(panel: Panel, code: int) -> int:
-    field, registers = panel.registers[COUNT], panel.registers
-    registers[COUNT], registers[ADMITTED] = field + 1, registers[ADMITTED] + 1
-    panel.fields[field, CODE], panel.fields[field, BORN] = code, registers[WINDOWS]
-    hashing.put(panel.table, code, field)
-    return field
+    def load(self, arrays: Mapping[str, np.ndarray]) -> None:
+        super().load(arrays)
+        self.buckets[np.flatnonzero(self.fields["categories"])] = arrays.get("buckets", 0)
+        self.table = hashing.table_of(self.codes, np.arange(self.count), len(self.kinds))
 
+    @inlined
+    def add(self, codes: Ints, numbers: Floats) -> None:
+        """A record's cells, to the row under way."""
+        row, plan, kinds, values = np.uintp(self.row), self.plan, self.kinds, self.values
+        for c in range(np.uintp(len(codes))):
+            if math.isnan(numbers[c]):
+                continue
+            kind, code, at = codes[c] & KIND, codes[c] & ~KIND, c % np.uintp(limits.FIELDS)
+            if self.fields[np.uintp(plan[at])].code != code:
+                plan[at] = self._place_of(code)
+            field = np.uintp(plan[at])
+            if field < np.uintp(len(kinds)) and kind != UNKNOWN and not kinds[field, row]:
+                values[field, row] = numbers[c]
+                kinds[field, row] = (
+                    IS_NUMBER if kind == NUMBER else IS_CATEGORY if kind == CATEGORY else IS_OTHER
+                )
 
-@kernel
-def close_window(panel: Panel, patience: float) -> int:
-    """Returns a number that changes whenever the set of raised gauges does."""
-    registers, mark = panel.registers, 0
-    for field in range(registers[COUNT] - 1, -1, -1):
-        came = _watch(panel, field, patience)
-        panel.fields[field, SEEN] += came
-        if not came and panel.fields[field, SEEN] <= 2:  # lest strays take up all the room
-            _evict(panel, field)
-            continue
+    @kernel
+    def close_window(self, patience: float) -> int:
+        """Returns a number that changes whenever the set of raised gauges does."""
+        mark = 0
+        for place in range(self.count - 1, -1, -1):
+            field, came = self.fields[place], self._watch(place, patience)
+            field.seen += came
+            if not came and field.seen <= 2:  # lest strays take up all the room
+                self._evict(place)
+                continue
+            for g, gauge in enumerate(self.gauges[place]):
+                mark ^= field.code + g if gauge.raised else 0
+        self.row, self.windows = 0, self.windows + 1
+        return mark
+
+    @inlined
+    def _place_of(self, code: int) -> int:
+        """A new field is admitted, or else gets the place past the last, which is always blank."""
+        place = hashing.get(self.table, code)
+        if place < 0:
+            place = self.count
+            if place < len(self.kinds):
+                self.count, self.admitted = place + 1, self.admitted + 1
+                self.fields[place].code, self.fields[place].born = code, self.windows
+                hashing.put(self.table, code, place)
+        return place
+
+    @inlined
+    def _watch(self, place: int, patience: float) -> int:
+        """Returns how many values the field had."""
+        field, gauges, buckets = self.fields[place], self.gauges[place], self.buckets[place]
+        kinds, values = self.kinds[place], self.values[place]
+        levels, sizes, surprises = self.scratch[0], self.scratch[1], self.scratch[2]
+        present, numbers, nonzero, categories, repeats, last = 0, 0, 0, 0, 0, math.nan
+        for r in range(WINDOW):
+            value = values[r]
+            if kinds[r] == IS_NUMBER:
+                levels[np.uintp(numbers)], sizes[np.uintp(nonzero)] = value, _log2(abs(value))
+                numbers, nonzero = numbers + 1, nonzero + (value != 0)
+            elif kinds[r] == IS_CATEGORY:
+                rarity = (field.categories + 1.0) / (buckets[int(value) % BUCKETS] + 0.5)
+                surprises[categories], categories = _log2(rarity), categories + 1
+            if kinds[r]:
+                present, repeats, last = present + 1, repeats + (value == last), value
+        # A field that began late may be one that comes in spells.
+        quick = Terms(_LATE_WARM_UP if field.born > 1 else _SHORT_WARM_UP, patience)
+        slow, known = Terms(max(quick.warm_up, _WARM_UP), patience), field.categories >= 2 * WINDOW
+        watch_share(gauges[PRESENCE], present, WINDOW, _PRESENCE, quick)
+        watch_share(gauges[NUMERIC], numbers, present, _NUMERIC, quick)
+        watch_share(gauges[REPEATS], repeats, present, _REPEATS, slow)
+        watch_values(gauges[LEVEL], levels[:numbers], _LEVEL, slow)
+        watch_values(gauges[SIZE], sizes[:nonzero], _LOGARITHM, slow)
+        watch_values(gauges[NOVELTY], surprises[: categories * known], _LOGARITHM, slow)
+        if categories and not (gauges[NOVELTY].strikes or gauges[NOVELTY].raised):
+            field.categories += categories
+            for r, kind in enumerate(kinds):
+                if kind == IS_CATEGORY:
+                    buckets[int(values[r]) % BUCKETS] += 1
+        fill(kinds, ABSENT)
+        clear(values)
+        return present
+
+    @inlined
+    def _evict(self, place: int) -> None:
+        """The last takes its place. Its window has been closed, and the evicted one has no past."""
+        self.count = last = self.count - 1
+        hashing.remove(self.table, self.fields[place].code)
+        if place < last:
+            hashing.put(self.table, self.fields[last].code, place)
+        self.fields[place], self.fields[last] = self.fields[last], self.fields[-1]
+        copy(self.buckets[place], self.buckets[last])
+        clear(self.buckets[last])
         for g in range(GAUGES):
-            if panel.gauges[field, g].raised:
-                mark ^= panel.fields[field, CODE] + g
-    registers[ROW], registers[WINDOWS] = 0, registers[WINDOWS] + 1
-    return mark
-
-
-@inlined
-def _watch(panel: Panel, field: int, patience: float) -> int:
-    """Returns how many values the field had."""
-    kinds, values, gauges = panel.kinds[field], panel.values[field], panel.gauges[field]
-    levels, sizes, surprises = panel.scratch[0], panel.scratch[1], panel.scratch[2]
-    buckets, known = panel.buckets[field], panel.fields[field, CATEGORIES]
-    present, numbers, nonzero, categories, repeats, last = 0, 0, 0, 0, 0, math.nan
-    for r in range(WINDOW):
-        value = values[r]
-        if kinds[r] == IS_NUMBER:
-            levels[np.uint64(numbers)], sizes[np.uint64(nonzero)] = value, _log2(abs(value))
-            numbers, nonzero = numbers + 1, nonzero + (value != 0)
-        elif kinds[r] == IS_CATEGORY:
-            surprises[categories] = _log2((known + 1.0) / (buckets[_bucket(value)] + 0.5))
-            categories += 1
-        if kinds[r]:
-            present, repeats, last = present + 1, repeats + (value == last), value
-    # A field that began late may be one that comes in spells.
-    warm_up = _LATE_WARM_UP if panel.fields[field, BORN] > 1 else 2.0
-    watch_share(gauges[PRESENCE], present, WINDOW, (warm_up, 0.2, 0.0, 0.25, -1.0), patience)
-    watch_share(gauges[NUMERIC], numbers, present, (warm_up, 0.2, 0.0, 0.25, 0.0), patience)
-    warm_up = max(warm_up, _WARM_UP)
-    watch_share(gauges[REPEATS], repeats, present, (warm_up, 0.4, 0.0, 0.25, 1.0), patience)
-    watch_values(gauges[LEVEL], levels[:numbers], (warm_up, 0.0, 1e-9, 0.25, 0.0), patience)
-    watch_values(gauges[SIZE], sizes[:nonzero], (warm_up, 1.0, 0.0, 0.25, 0.0), patience)
-    categories *= known >= 2 * WINDOW
-    watch_values(gauges[NOVELTY], surprises[:categories], (warm_up, 1.0, 0.0, 0.25, 0.0), patience)
-    learns = not (gauges[NOVELTY].strikes or gauges[NOVELTY].raised)
-    for r in range(WINDOW):
-        if kinds[r] == IS_CATEGORY and learns:
-            buckets[_bucket(values[r])] += 1
-            panel.fields[field, CATEGORIES] += 1
-        kinds[r], values[r] = ABSENT, 0.0
-    return present
-
-
-@kernel
-def _evict(panel: Panel, field: int) -> None:
-    """The last takes its place. Its window has been closed, and the evicted one has no past."""
-    last = panel.registers[COUNT] - 1
-    hashing.remove(panel.table, panel.fields[field, CODE])
-    if field < last:
-        hashing.put(panel.table, panel.fields[last, CODE], field)
-    for j in range(panel.fields.shape[1]):
-        panel.fields[field, j], panel.fields[last, j] = panel.fields[last, j] * (field < last), 0
-    for j in range(BUCKETS):
-        panel.buckets[field, j], panel.buckets[last, j] = panel.buckets[last, j] * (field < last), 0
-    for g in range(GAUGES):
-        panel.gauges[field, g] = panel.gauges[last, g]
-        panel.gauges[last, g] = panel.gauges[len(panel.fields), g]  # a spare row, always blank
-    panel.registers[COUNT] = last
-
-
-@inlined
-def _bucket(hashed: float) -> int:
-    return int(hashed) % BUCKETS
+            self.gauges[place, g], self.gauges[last, g] = self.gauges[last, g], self.gauges[-1, g]
 
 
 @inlined

@@ -6,6 +6,7 @@ does not become the norm before it has lasted.
 """
 
 import math
+from typing import NamedTuple
 
 from streamreg.compiled import Floats, Record, inlined, kernel
 from streamreg.compiled.records import record_type
@@ -17,9 +18,23 @@ GAUGE = record_type(
     *("count", "mean", "variance", "low", "high", "value", "strikes", "raised", "calm", "lasted"),
     *("raises", "peak", "is_held", "held_mean", "held_square"),
 )
-# The windows that it learns from before it judges; the least change that counts, as such and as a
-# share of the mean; the share of a window that must be out of the band; and ±1 for one side only.
-Rule = tuple[float, float, float, float, float]
+
+
+class Rule(NamedTuple):
+    """What is too far from the band."""
+
+    least: float = 0.0  # change that counts
+    relative: float = 0.0  # the same, as a share of the mean
+    share: float = 0.25  # of a window, that must be out of the band
+    side: float = 0.0  # ±1 if only one counts
+
+
+class Terms(NamedTuple):
+    """In windows."""
+
+    warm_up: float  # that a gauge learns from before it judges
+    patience: float  # after which a change is the norm
+
 
 STRIKES, CALM = 2, 3  # windows in a row, to be raised and to be cleared
 _LEAST_VALUES = 8
@@ -28,8 +43,8 @@ _REACH = 6.0  # standard deviations past the band, for which one value can count
 
 
 @kernel
-def watch_values(gauge: Record, values: Floats, rule: Rule, patience: float) -> None:
-    reach = _REACH * max(math.sqrt(gauge.variance), rule[1]) + gauge.high - gauge.low
+def watch_values(gauge: Record, values: Floats, rule: Rule, terms: Terms) -> None:
+    reach = _REACH * max(math.sqrt(gauge.variance), rule.least) + gauge.high - gauge.low
     least, most = gauge.low - reach, gauge.high + reach
     if gauge.count < STRIKES:
         least, most = _inner_range(values)
@@ -43,15 +58,15 @@ def watch_values(gauge: Record, values: Floats, rule: Rule, patience: float) -> 
         above, below = above + (value > high), below + (value < low)
     count = max(len(values), 1)
     variance = max(squares / count - (total / count) ** 2, 0.0)
-    _judge(gauge, (len(values), above, below), centre + total / count, variance, rule, patience)
+    _judge(gauge, (len(values), above, below), centre + total / count, variance, rule, terms)
     gauge.value = raw / count
 
 
 @kernel
-def watch_share(gauge: Record, some: int, count: int, rule: Rule, patience: float) -> None:
+def watch_share(gauge: Record, some: int, count: int, rule: Rule, terms: Terms) -> None:
     gauge.value = share = some / max(count, 1)
     outside = some * (gauge.high < 1), (count - some) * (gauge.low > 0)
-    _judge(gauge, (count, *outside), share, share * (1 - share), rule, patience)
+    _judge(gauge, (count, *outside), share, share * (1 - share), rule, terms)
 
 
 @inlined
@@ -73,12 +88,12 @@ def _judge(
     mean: float,
     variance: float,
     rule: Rule,
-    patience: float,
+    terms: Terms,
 ) -> None:
     count, above, below = counts
-    warm_up, least, relative, share, sides = rule
+    least, relative, share, sides = rule
     side = 0.0
-    if count >= _LEAST_VALUES and gauge.count >= warm_up:
+    if count >= _LEAST_VALUES and gauge.count >= terms.warm_up:
         noise = math.sqrt(gauge.variance) * max(0.5, 4 / math.sqrt(count))
         wander = (0.5 + 16 / max(gauge.count, 8.0)) * (gauge.high - gauge.low)
         margin = max(max(noise, wander), max(least, relative * abs(gauge.mean)))
@@ -89,7 +104,7 @@ def _judge(
     gauge.strikes = side + gauge.strikes * (side * gauge.strikes > 0)
     gauge.peak = mean if side else gauge.peak
     if gauge.raised:
-        _wait(gauge, side, patience)
+        _wait(gauge, side, terms.patience)
     elif side:
         gauge.is_held = 0.0
         if abs(gauge.strikes) >= STRIKES:

@@ -1,117 +1,173 @@
 """Takes each record and each sample past the gauges, and stops where any is raised or cleared."""
 
 import math
-from typing import NamedTuple
 
-from streamreg.compiled import Flags, Floats, Ints, Record, Records, inlined, kernel
+import numpy as np
+
+from streamreg import limits
+from streamreg.compiled import Flags, Floats, Ints, Record, Records, Saved, Struct, inlined, kernel
 from streamreg.compiled.records import record_type
-from streamreg.compiled.vectors import copy
-from streamreg.features.values import Heads
+from streamreg.compiled.vectors import clear, copy
+from streamreg.features.block import Block
+from streamreg.features.history import RULES
 from streamreg.learners.base import LEARN, PREDICT
-from streamreg.pipeline.alerts import fields as f
 from streamreg.pipeline.alerts.fields import Panel
-from streamreg.pipeline.alerts.gauge import CALM, STRIKES, WINDOW, watch_share, watch_values
+from streamreg.pipeline.alerts.gauge import (
+    CALM,
+    GAUGE,
+    STRIKES,
+    WINDOW,
+    Rule,
+    Terms,
+    watch_share,
+    watch_values,
+)
 
 UNWATCHED, PLAIN, LABELLED, REJECTED = range(4)  # what became of a record
-# `time` is the latest event time. The marks stand for the sets of gauges that are raised.
-STREAM = record_type(
-    "records", "rejected", "time", "first_time", "last_label", "feature_mark", "label_mark"
-)
 OF_RECORDS, OF_FEATURES, OF_LABELS = range(3)  # windows: with late labels, each kind has its pace
 # Something that goes on for a while: records without a label, or samples with one and the same.
 RUN = record_type("length", "longest", "ends", "raised", "time")
-GAP, SAME = range(2)
 # Whether a target's errors are no smaller than the baseline's: in the long run, and of late.
 DUEL = record_type("windows", "lost", "strikes", "calm", "is_slow", "is_sudden", "ratio")
 
 _LEAST_RUN, _FIRST_RUN, _RUN_ENDS = 2.0 * WINDOW, 1000.0, 30
 _LEAST_PATIENCE, _MOST_PATIENCE, _WEEK = 32.0, 16384.0, 7 * 86400.0
-_YOUNG_WINDOWS, _DUEL_WINDOWS = 4, 32
+_YOUNG_WINDOWS, _ERROR_WARM_UP, _DUEL_WINDOWS = 4, 8.0, 32
+_REJECTIONS, _ERRORS = Rule(0.08, share=0.0, side=1.0), Rule(relative=0.75, side=1.0)
 
 
-class Watch(NamedTuple):
-    stream: Records
-    began: Floats  # when the last windows of each kind did, the earliest first
-    features: Panel
-    labels: Panel  # a field for each target
-    rejections: Records
-    runs: Records
-    errors: Records  # by target, as are the rest
-    window: Floats  # the losses of the window under way
-    duels: Records
-    losses: Floats  # × the window's and the long run's × two measures × ours and each rule's
+class Seen(Struct):
+    """A run of records and its samples, with the labels and losses of those that were learned."""
 
-
-class Taught(NamedTuple):
-    """The samples of a run of records, with the labels and losses of those that were learned."""
-
-    heads: Heads
+    fates: Flags
+    times: Floats
+    block: Block
     rows: Ints
     flags: Flags
-    codes: Ints
-    numbers: Floats
     labels: Floats
     kind: int  # of the labels, as fields
     ours: Floats  # two measures × samples × targets. The gauge of errors reads the first
     rules: Floats  # the same for each
+    # The next of each to be watched.
+    record: int
+    sample: int
+    label: int
 
 
-@kernel
-def advance(watch: Watch, fates: Flags, times: Floats, taught: Taught, at: Ints) -> bool:
-    """From the record, sample and label in `at`, which moves on. Says whether anything changed."""
-    stream, features, has_changed = watch.stream[0], watch.features, False
-    while at[0] < len(fates) and not has_changed:
-        i = at[0]
-        at[0] += 1
-        if fates[i] != UNWATCHED:
-            has_changed = _count_record(watch, fates[i], times[i])
-        while at[1] < len(taught.rows) and taught.rows[at[1]] == i:
-            head, flags = taught.heads[at[1]], taught.flags[at[1]]
-            at[1] += 1
-            if flags & PREDICT and fates[i] != UNWATCHED:
-                cells = slice(head.first, head.last)
-                if features.registers[f.ROW] == 0:
-                    _begin_window(watch.began[OF_FEATURES], stream.time)
-                f.add_cells(features, taught.codes[cells], taught.numbers[cells])
-                features.registers[f.ROW] += 1
-                if features.registers[f.ROW] == WINDOW:
-                    mark = f.close_window(features, _patience(stream, features)) % 2**52
-                    has_changed |= mark != stream.feature_mark
-                    stream.feature_mark = mark
-            if flags & LEARN:
-                has_changed |= _count_label(watch, taught, at[2])
-                at[2] += 1
-    return has_changed
+class Watch(Struct):
+    records: Saved[int]
+    rejected: Saved[int]  # in the window under way
+    time: Saved[float] = math.nan  # the latest event's
+    first_time: Saved[float] = math.nan
+    last_label: Saved[float] = math.nan
+    began: Saved[Floats]  # when the last windows of each kind did, the earliest first
+    features: Saved[Panel]
+    rejections: Saved[Record]
+    gap: Saved[Record]
+    same: Saved[Record]
+    labels: Saved[Panel]  # a field for each target
+    errors: Saved[Records]  # by target, as are the rest
+    window: Saved[Floats]  # the losses of the window under way
+    duels: Saved[Records]
+    losses: Saved[Floats]  # × the window's and the long run's × two measures × ours and each rule's
 
+    def __init__(self, targets: int) -> None:
+        self.began, self.features = np.full((3, STRIKES + 1), np.nan), Panel(limits.FEATURES)
+        self.rejections, self.gap = np.zeros((), GAUGE), np.zeros((), RUN)
+        self.forget_labels(targets)
 
-@inlined
-def _begin_window(began: Floats, time: float) -> None:
-    copy(began, began[1:])
-    began[-1] = time
+    def forget_labels(self, targets: int) -> None:
+        self.labels, self.same = Panel(targets), np.zeros((), RUN)
+        self.labels.count, self.labels.fields["code"][:-1] = targets, 1000 * np.r_[1 : targets + 1]
+        self.errors, self.window = np.zeros(targets, GAUGE), np.zeros((targets, WINDOW))
+        self.duels, self.losses = np.zeros(targets, DUEL), np.zeros((targets, 2, 2, 1 + len(RULES)))
 
+    @kernel
+    def advance(self, seen: Seen) -> bool:
+        """To the end of the run, or of a record that changes anything. Says whether one did."""
+        has_changed = False
+        while seen.record < len(seen.fates) and not has_changed:
+            is_watched = seen.fates[seen.record] != UNWATCHED
+            if is_watched:
+                has_changed = self._count_record(seen.fates[seen.record], seen.times[seen.record])
+            while seen.sample < len(seen.rows) and seen.rows[seen.sample] == seen.record:
+                if seen.flags[seen.sample] & PREDICT and is_watched:
+                    has_changed |= self._count_features(*seen.block.row(seen.sample))
+                if seen.flags[seen.sample] & LEARN:
+                    has_changed |= self._count_label(seen, seen.label)
+                    seen.label += 1
+                seen.sample += 1
+            seen.record += 1
+        return has_changed
 
-@inlined
-def _patience(stream: Record, panel: Panel) -> float:
-    """The windows after which a change is the norm: a quarter of the stream's age, or a week."""
-    windows, weeks = panel.registers[f.WINDOWS], (stream.time - stream.first_time) / _WEEK
-    return min(max(windows / (weeks if weeks > 4 else 4.0), _LEAST_PATIENCE), _MOST_PATIENCE)
+    @inlined
+    def _count_record(self, fate: int, time: float) -> bool:
+        if not math.isnan(time):
+            self.time = time
+            self.first_time = time if math.isnan(self.first_time) else self.first_time
+        if self.records % WINDOW == 0:
+            self._begin_window(OF_RECORDS)
+        self.records, self.rejected = self.records + 1, self.rejected + (fate == REJECTED)
+        were_rejected, had_stopped = self.rejections.raised, self.gap.raised
+        if self.records % WINDOW == 0:
+            watch_share(self.rejections, self.rejected, WINDOW, _REJECTIONS, Terms(0.0, math.inf))
+            self.rejected = 0
+        _extend(self.gap, fate != LABELLED, math.inf, self.time)
+        return were_rejected != self.rejections.raised or had_stopped != self.gap.raised
 
+    @inlined
+    def _count_features(self, codes: Ints, numbers: Floats) -> bool:
+        panel, before = self.features, self.features.mark
+        if panel.row == 0:
+            self._begin_window(OF_FEATURES)
+        panel.add(codes, numbers)
+        panel.row += 1
+        if panel.row == WINDOW:
+            panel.mark = panel.close_window(self._patience(panel)) % 2**52
+        return panel.mark != before
 
-@inlined
-def _count_record(watch: Watch, fate: int, time: float) -> bool:
-    stream, gauge, gap = watch.stream[0], watch.rejections[0], watch.runs[GAP]
-    if not math.isnan(time):
-        stream.time = time
-        stream.first_time = time if math.isnan(stream.first_time) else stream.first_time
-    if stream.records % WINDOW == 0:
-        _begin_window(watch.began[OF_RECORDS], stream.time)
-    stream.records, stream.rejected = stream.records + 1, stream.rejected + (fate == REJECTED)
-    before = gauge.raised, gap.raised
-    if stream.records % WINDOW == 0:
-        watch_share(gauge, int(stream.rejected), WINDOW, (0.0, 0.08, 0.0, 0.0, 1.0), math.inf)
-        stream.rejected = 0.0
-    _extend(gap, fate != LABELLED, math.inf, stream.time)
-    return before != (gauge.raised, gap.raised)
+    @inlined
+    def _count_label(self, seen: Seen, n: int) -> bool:
+        panel, mark, was_same = self.labels, self.labels.mark, self.same.raised
+        if panel.row == 0:
+            self._begin_window(OF_LABELS)
+        _extend(self.same, seen.labels[n, 0] == self.last_label, _FIRST_RUN, self.time)
+        self.last_label = seen.labels[n, 0]
+        for t, label in enumerate(seen.labels[n]):
+            panel.kinds[t, panel.row], panel.values[t, panel.row] = seen.kind, label
+            self.window[t, panel.row] = seen.ours[0, n, t]
+            for m, losses in enumerate(self.losses[t, 0]):
+                losses[0] += seen.ours[m, n, t]
+                for rule in range(len(seen.rules)):
+                    losses[1 + rule] += seen.rules[rule, m, n, t]
+        panel.row += 1
+        if panel.row == WINDOW:
+            self._close_labels(1 + len(seen.rules))
+        return mark != panel.mark or was_same != self.same.raised
+
+    @kernel
+    def _close_labels(self, parties: int) -> None:
+        terms = Terms(_ERROR_WARM_UP, self._patience(self.labels))
+        mark = self.labels.close_window(terms.patience)
+        for t, errors in enumerate(self.errors):
+            if self.labels.windows > _YOUNG_WINDOWS:
+                watch_values(errors, self.window[t], _ERRORS, terms)
+            is_lost = _duel(self.duels[t], self.losses[t], parties)
+            mark = (5 * mark + (errors.raised > 0) + 2 * is_lost) % 2**48
+            clear(self.window[t])
+        self.labels.mark = mark
+
+    @kernel
+    def _begin_window(self, kind: int) -> None:
+        copy(self.began[kind], self.began[kind, 1:])
+        self.began[kind, -1] = self.time
+
+    @kernel
+    def _patience(self, panel: Panel) -> float:
+        """The windows after which a change is the norm: a quarter of the stream's age, or a week."""
+        weeks = (self.time - self.first_time) / _WEEK
+        windows = panel.windows / (weeks if weeks > 4 else 4.0)
+        return min(max(windows, _LEAST_PATIENCE), _MOST_PATIENCE)
 
 
 @inlined
@@ -124,37 +180,6 @@ def _extend(run: Record, goes_on: bool, first_limit: float, time: float) -> None
     else:
         run.longest, run.ends = max(run.longest, min(run.length, limit)), run.ends + 1
         run.length, run.raised, run.time = 0.0, 0.0, time
-
-
-@kernel
-def _count_label(watch: Watch, taught: Taught, n: int) -> bool:
-    stream, panel, same = watch.stream[0], watch.labels, watch.runs[SAME]
-    row, was_same = panel.registers[f.ROW], same.raised
-    if row == 0:
-        _begin_window(watch.began[OF_LABELS], stream.time)
-    _extend(same, taught.labels[n, 0] == stream.last_label, _FIRST_RUN, stream.time)
-    stream.last_label = taught.labels[n, 0]
-    for t in range(len(watch.errors)):
-        panel.kinds[t, row], panel.values[t, row] = taught.kind, taught.labels[n, t]
-        watch.window[t, row] = taught.ours[0, n, t]
-        for m in range(2):
-            watch.losses[t, 0, m, 0] += taught.ours[m, n, t]
-            for rule in range(len(taught.rules)):
-                watch.losses[t, 0, m, 1 + rule] += taught.rules[rule, m, n, t]
-    panel.registers[f.ROW] += 1
-    if panel.registers[f.ROW] < WINDOW:
-        return was_same != same.raised
-    patience = _patience(stream, panel)
-    mark = f.close_window(panel, patience)
-    for t in range(len(watch.errors)):
-        if panel.registers[f.WINDOWS] > _YOUNG_WINDOWS:
-            watch_values(watch.errors[t], watch.window[t], (8.0, 0.0, 0.75, 0.25, 1.0), patience)
-        is_lost = _duel(watch.duels[t], watch.losses[t], 1 + len(taught.rules))
-        mark = (5 * mark + (watch.errors[t].raised > 0) + 2 * is_lost) % 2**48
-        for r in range(WINDOW):
-            watch.window[t, r] = 0.0
-    has_changed, stream.label_mark = mark != stream.label_mark, mark
-    return has_changed or was_same != same.raised
 
 
 @inlined

@@ -9,10 +9,10 @@ import numpy as np
 
 from streamreg.compiled import Records
 from streamreg.data.times import spelt
+from streamreg.model.model import Model
 from streamreg.pipeline.alerts import fields as f
 from streamreg.pipeline.alerts import watch as w
 from streamreg.pipeline.alerts.gauge import STRIKES, WINDOW
-from streamreg.pipeline.model import Model
 
 Alert = dict[str, Any]
 Finding = tuple[str, str | None, str]  # its kind, its field and its message
@@ -52,10 +52,10 @@ def conditions(
     for kind, field, message in _findings(watch, names, reason, model):
         alert: Alert = {"kind": kind, "state": "raised", "message": message}
         alert |= {"field": field} if field else {}
-        run = {"labels_stopped": w.GAP, "one_class": w.SAME}.get(kind)
+        run = {"labels_stopped": watch.gap, "one_class": watch.same}.get(kind)
         windows = w.OF_LABELS if field in model.settings.target else w.OF_FEATURES
         earliest = watch.began[windows if field else w.OF_RECORDS, 0]
-        began = earliest if run is None else watch.runs[run]["time"]
+        began = earliest if run is None else float(run["time"])
         if model.settings.time and (since := spelt(began)):
             alert["since"] = since
         alerts.append(earlier.get(subject(alert), alert))
@@ -66,7 +66,7 @@ def _findings(
     watch: w.Watch, names: Mapping[int, str], reason: str, model: Model
 ) -> Iterator[Finding]:
     panel, targets = watch.features, model.settings.target
-    codes = panel.fields[: panel.registers[f.COUNT], f.CODE].tolist()
+    codes = panel.codes.tolist()
     for row in np.flatnonzero(panel.gauges["raised"][: len(codes)].any(axis=1)).tolist():
         name = names[codes[row]]
         if panel.gauges[row, f.PRESENCE]["raised"]:
@@ -83,15 +83,15 @@ def _findings(
         if watch.duels[t]["is_slow"] or watch.duels[t]["is_sudden"]:
             text = f"the model of {target!r} is doing no better than the best simple rule"
             yield "baseline", target, f"{text}: check that the features still bear on the label"
-    if (gap := watch.runs[w.GAP])["raised"]:
+    if (gap := watch.gap)["raised"]:
         heir = _heir(targets[0], panel, names, gap["length"] / WINDOW + 1)
         cause = f"if {heir!r} is its new name, have it renamed" if heir else "check what sends them"
         text = f"no label for {targets[0]!r} has come in the last {gap['length']:,.0f} records"
         yield "labels_stopped", targets[0], f"{text}, so the model is not learning: {cause}"
-    if (same := watch.runs[w.SAME])["raised"]:
+    if (same := watch.same)["raised"]:
         text = f"the last {same['length'] + 1:,.0f} labels of {targets[0]!r} are all the same"
         yield "one_class", targets[0], f"{text}, and the model is learning just that: {_UNDO}"
-    if (rejections := watch.rejections[0])["raised"]:
+    if (rejections := watch.rejections)["raised"]:
         text = (
             f"{rejections['value']:.0%} of records are being rejected, the latest because {reason}"
         )
@@ -133,10 +133,10 @@ def _change(field: str, name: str, gauges: Records) -> Finding:
 
 def _heir(name: str, panel: f.Panel, names: Mapping[int, str], windows: float) -> str | None:
     """Of the common fields that began in those last windows, the one of the nearest name."""
-    count, now = panel.registers[[f.COUNT, f.WINDOWS]]
-    born, shares = panel.fields[:count, f.BORN], panel.gauges["value"][:count, f.PRESENCE]
+    count, now = panel.count, panel.windows
+    born, shares = panel.fields["born"][:count], panel.gauges["value"][:count, f.PRESENCE]
     is_new = (born >= max(now - windows, 1)) & (shares >= 0.25)
-    new = [names[code] for code in panel.fields[:count, f.CODE][is_new].tolist()]
+    new = [names[code] for code in panel.codes[is_new].tolist()]
 
     def likeness(other: str) -> float:
         return difflib.SequenceMatcher(None, name.casefold(), other.casefold()).ratio()

@@ -13,7 +13,7 @@ import numpy as np
 
 from streamreg.data.batch import Record
 from streamreg.errors import InputError
-from streamreg.pipeline.model import Model
+from streamreg.model.model import Model
 from streamreg.views.figures import style
 from streamreg.views.figures.style import PALETTE, axis, dots, figure, line, named_axis
 from streamreg.views.layout import Panel, Section, Table, TableColumn, percent
@@ -70,7 +70,7 @@ def _curves(run: Run, fitted: FittedModel) -> Iterator[Curve]:
     count = int(np.clip(_MOST_CELLS // max(len(run.records[-1]), 1), 4, _RECORDS))
     places = np.unique(np.linspace(0, len(run.records) - 1, count).astype(int))
     key = {model.settings.key: fitted.key} if model.settings.key else {}
-    records, kinds = [run.records[place] | key for place in places], model.fields()
+    records, kinds = [run.records[place] | key for place in places], model.vocabulary.kinds()
     for name in _shares(fitted):
         if grid_of := {"number": _numbers, "category": _commonest}.get(kinds.get(name, "")):
             grid = grid_of([record[name] for record in run.records if name in record])

@@ -8,7 +8,7 @@ import numpy as np
 from streamreg.data.batch import Record
 from streamreg.errors import SettingsError
 from streamreg.features.fields import Field
-from streamreg.pipeline.model import Model
+from streamreg.model.model import Model
 from streamreg.views.figures import style
 from streamreg.views.figures.samples import by_answer, interval_name
 from streamreg.views.figures.style import ORANGE, Trace, axis, band, dots, figure, line
@@ -22,7 +22,7 @@ _CURVE_POINTS, _SURFACE_POINTS, _DRAWS, _SAMPLES = 120, 40, 8, 600
 def shape(run: Run, fitted: FittedModel) -> Panel | None:
     if not (model := fitted.model) or model.target.has_classes:
         return None
-    kinds = model.fields()
+    kinds = model.vocabulary.kinds()
     if len(kinds) > 1 + run.binary or set(kinds.values()) != {"number"}:
         return None
     fields = [model.schema.field(name) or Field(name) for name in kinds]

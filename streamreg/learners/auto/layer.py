@@ -1,0 +1,177 @@
+"""The contract of a layer of `auto`, and the row that passes through the layers."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+from streamreg.compiled import Floats, Ints, Record, Struct, inlined, kernel
+from streamreg.compiled.records import placed, record_type
+from streamreg.learners.auto.likelihood import Likelihood
+
+if TYPE_CHECKING:
+    from streamreg.learners.auto.stack import Stack
+
+Below: TypeAlias = "Stack"  # as a layer is built, the stack has just the layers below it
+
+BLOCK = 64  # rows that pass each stage together
+SPAN_MARGIN = 0.1  # of the labels' range, by which an expert may leave it
+Owner = int | str  # a feature, or the role "key", "time" or "target" (its history)
+
+
+class Job(NamedTuple):
+    """What the layers are built for."""
+
+    likelihood: Likelihood
+    kinds: Ints  # of the features
+    keyed: bool
+    timed: bool
+    scores: int  # one, or one for each class
+    level: float  # of the intervals
+
+
+class Place(NamedTuple):
+    """Where a layer's share begins: of the experts, of a key's numbers, and of a context."""
+
+    expert: int
+    key: int
+    context: int
+
+
+class Row(Struct):
+    """One event. A layer leaves here what many later ones need."""
+
+    likelihood: Likelihood
+    place: int  # in its block
+    predicts: bool
+    has_label: bool
+    y: float
+    phi: Floats
+    tokens: Ints  # its categories and words, and then zeros
+    identity: int  # of its key
+    time: float
+    lags: Floats  # the label a day before, and a week before
+    key: Floats
+    out: Floats
+
+    # A late label is learned with the context of its prediction, and its experts' scores then.
+    context: Floats
+    is_fresh: bool  # whether the context is to be filled in now
+    is_voting: bool  # whether the experts' scores are
+    experts: Floats  # × scores
+    scores: Floats  # of the final blend
+
+    count: float  # of the labels learned so far
+    classes: int
+    delay: float  # labels that have come since its prediction
+    unit: float = 1.0  # the scale of its key's errors
+    overall: float = 1.0  # and of the stream's
+    low: float = -math.inf  # of the labels
+    high: float = math.inf
+    steady: float  # what the steady line expects of it now
+
+    error: float  # of the base
+    robust_weight: float  # of its label; below 0 if that is not to be learned
+    label: float  # y, as far as it is believed
+    recent_label: float  # the same, for what is soon forgotten
+
+    @inlined
+    def active(self) -> int:
+        """How many of the scores are in use."""
+        return self.likelihood.scores(self.classes)
+
+    @inlined
+    def clamp(self, value: float, margin: float) -> float:
+        """Near the range of the labels seen, and not below 0 if none has been."""
+        reach = margin * (self.high - self.low)
+        low = max(self.low - reach, 0.0) if self.low >= 0 else self.low - reach
+        return min(max(value, low), self.high + reach)
+
+    @kernel
+    def vote(self, expert: int, scores: Floats, margin: float) -> None:
+        """Give an expert's scores, if they are asked for, within a margin of the labels' range."""
+        for k in range(self.active() if self.is_voting else 0):
+            self.experts[expert, k] = self.clamp(scores[k], margin)
+
+
+class Layer(Struct):
+    """Its state is its `Saved` fields, a record for each key, and a record in each context.
+
+    It defines those of these kernels that it needs:
+
+    predict(row)   From the first layer to the last. It changes no state, and writes its context
+                   only if the row `is_fresh`, and its experts' scores only if that `is_voting`.
+    judge(row)     Before any layer learns a label, lower its robust weight.
+    learn(row)     From the last layer to the first, so each finds those below as they predicted.
+    forget(row)    The row's key is new to this regime.
+    survey(rows)   In the top stage, before so many rows of a block.
+    is_due()       Whether the label just learned calls for `attend`.
+    """
+
+    EXPERTS: ClassVar[int] = 0  # how many scores it offers to the next blend
+    KEY: ClassVar[np.dtype] = record_type()
+    CONTEXT: ClassVar[np.dtype] = record_type()
+    ONLY_TO_LEARN: ClassVar[tuple[str, ...]] = ()  # state that no prediction needs
+
+    first: int  # of its experts
+    base: int  # the expert that it builds on: the latest blend
+    _key_start: int
+    _context_start: int
+    _key: Record  # these two stand for their types
+    _context: Record
+
+    def __init__(self, stack: Below) -> None:
+        self.first, self._key_start, self._context_start = stack.layout.places[type(self)]
+        self.base = stack.latest_blend
+        self._key, self._context = np.zeros((), self.KEY), np.zeros((), self.CONTEXT)
+
+    @classmethod
+    def suits(cls, likelihood: Likelihood) -> bool:
+        return True
+
+    @classmethod
+    def blank_key(cls, job: Job) -> Floats:
+        """It may grow at its end, as the features do."""
+        return np.zeros(cls.KEY.itemsize // 8)
+
+    @inlined
+    def key(self, row: Row) -> Record:
+        return placed(self._key, row.key, self._key_start)
+
+    @inlined
+    def context(self, row: Row) -> Record:
+        return placed(self._context, row.context, self._context_start)
+
+    def key_in(self, numbers: Floats) -> Record:
+        """`key`, for Python."""
+        return np.frombuffer(numbers, self.KEY, 1, 8 * self._key_start)[0]
+
+    def context_in(self, out: Floats) -> Record:
+        return np.frombuffer(out, self.CONTEXT, 1, 8 * self._context_start)[0]
+
+    def inherit(self, narrow: "Layer") -> None:
+        """Take the place of the same layer for fewer features or classes."""
+        self.load(narrow.state())
+
+    def prepare(self) -> None:
+        """Before it learns, when it is new and after each `attend`."""
+
+    def attend(self, stack: Below) -> None:
+        """Do what no kernel can, such as allocate. It must look for itself whether that is due."""
+
+    def importance(self, stack: Below) -> Iterator[tuple[Owner, float]]:
+        """The variance of the scores that it owes to each feature or role."""
+        return iter(())
+
+
+class NumberLayer(Layer):
+    @classmethod
+    def suits(cls, likelihood: Likelihood) -> bool:
+        return likelihood.is_number
+
+
+@inlined
+def shrunk(count: float, mean: float, prior: float, rows: float) -> float:
+    """A mean of `count` labels, drawn towards a prior that counts for so many rows."""
+    return prior + (mean - prior) * count / (count + rows)

@@ -1,0 +1,1 @@
+"""One file for each layer of `auto`. `stack.py` lists them in order."""

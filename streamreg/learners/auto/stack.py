@@ -1,0 +1,197 @@
+"""The layers of `auto` in order, and the loop that takes events through them."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from streamreg.compiled import Floats, Ints, Struct, inlined, kernel
+from streamreg.compiled.records import as_matrix, placed
+from streamreg.compiled.struct import within
+from streamreg.learners.auto.layer import BLOCK, Job, Layer, Place, Row
+from streamreg.learners.auto.layers.autoregression import Autoregression
+from streamreg.learners.auto.layers.blend import BaseBlend, Blend, FinalBlend, LinearBlend
+from streamreg.learners.auto.layers.changes import Changes
+from streamreg.learners.auto.layers.history import History
+from streamreg.learners.auto.layers.interval import Interval
+from streamreg.learners.auto.layers.levels import Levels
+from streamreg.learners.auto.layers.line import Line
+from streamreg.learners.auto.layers.new_classes import NewClasses
+from streamreg.learners.auto.layers.probabilities import Probabilities
+from streamreg.learners.auto.layers.random_effects import RandomEffects
+from streamreg.learners.auto.layers.scale import Scale
+from streamreg.learners.auto.layers.screen import Screen
+from streamreg.learners.auto.layers.slopes import Slopes
+from streamreg.learners.auto.layers.spread import Spread
+from streamreg.learners.auto.layers.tally import Tally
+from streamreg.learners.auto.layers.target_encoding import TargetEncoding
+from streamreg.learners.auto.layers.tree_inputs import TreeInputs
+from streamreg.learners.auto.layers.trees import Trees
+from streamreg.learners.auto.layers.wide import Wide
+from streamreg.learners.base import LEARN, PREDICT, Events
+
+# The base never reads the top. So a block of rows can pass the base first, and then the trees can
+# put each of their questions to all of those rows at once.
+BASE: list[type[Layer]] = [
+    *(Tally, Scale, History, TargetEncoding, Changes),
+    *(Line, Autoregression, LinearBlend),
+    *(RandomEffects, Slopes, Wide, BaseBlend),
+    *(Spread, Screen, NewClasses, TreeInputs),
+]
+TOP: list[type[Layer]] = [Trees, Levels, FinalBlend, Interval, Probabilities]
+
+Found = TypeVar("Found", bound=Layer)
+
+
+class Layout(NamedTuple):
+    """A prediction is its outputs, each layer's context, and then the experts' scores.
+
+    For classes, those are too many to keep, and each class's probability has their place.
+    """
+
+    places: dict[type[Layer], Place]  # of the layers that suit the job, in order
+    end: Place
+    blank_key: Floats
+
+    @classmethod
+    def of(cls, job: Job, outputs: int) -> "Layout":
+        layers = [layer for layer in BASE + TOP if layer.suits(job.likelihood)]
+        keys = [layer.blank_key(job) for layer in layers]
+        *starts, end = map(
+            Place,
+            accumulate((layer.EXPERTS for layer in layers), initial=0),
+            accumulate(map(len, keys), initial=0),
+            accumulate((layer.CONTEXT.itemsize // 8 for layer in layers), initial=outputs),
+        )
+        return cls(dict(zip(layers, starts, strict=True)), end, np.concatenate(keys))
+
+    def key_parts(self, keys: Floats) -> dict[type[Layer], Floats]:
+        """Each layer's columns of some keys' numbers."""
+        cuts = [place.key for place in self.places.values()][1:]
+        return dict(zip(self.places, np.split(keys, cuts, axis=1), strict=True))
+
+
+class Stack(Struct):
+    _base: tuple[Any, ...]
+    _top: tuple[Any, ...]
+    _base_downwards: tuple[Any, ...]
+    _top_downwards: tuple[Any, ...]
+    _tally: Tally
+    _row: Row
+    _rows: Ints  # the memory of a block of them
+    _experts: Floats  # of each of those, if a context does not keep them
+    _experts_start: int
+    is_due: bool  # whether the walk has stopped for `attend`
+    is_prepared: bool
+
+    def __init__(self, job: Job, layout: Layout) -> None:
+        self.job, self.layout, self._experts_start = job, layout, layout.end.context
+        self.scores = np.zeros(job.scores)
+        self._experts = np.zeros((BLOCK, layout.end.expert, job.scores))
+        self._row = Row(  # its arrays only give the fields their types
+            **dict.fromkeys(("phi", "lags", "key", "out", "context", "scores"), self.scores),
+            likelihood=job.likelihood,
+            experts=self._experts[0],
+            tokens=np.zeros(0, np.int64),
+        )
+        self._rows = np.tile(self._row.words, (BLOCK, 1))
+        self.begin()
+
+    def begin(self) -> None:
+        """With blank layers."""
+        self.layers: dict[type[Layer], Layer] = {}
+        self.shares = np.zeros(self.layout.end.expert)  # each expert's weight in its blend
+        self.latest_blend, self.is_prepared = 0, False
+        for kind in self.layout.places:
+            self.layers[kind] = layer = kind(self)
+            self.latest_blend = layer.first if isinstance(layer, Blend) else self.latest_blend
+        self._base = tuple(layer for kind, layer in self.layers.items() if kind in BASE)
+        self._top = tuple(layer for kind, layer in self.layers.items() if kind in TOP)
+        self._base_downwards, self._top_downwards = self._base[::-1], self._top[::-1]
+        self._tally = self[Tally]
+
+    def __getitem__(self, kind: type[Found]) -> Found:
+        return self.layers[kind]  # type: ignore[return-value]
+
+    @property
+    def rich_share(self) -> float:
+        """Of the answer, what does not come from the steady line alone."""
+        return 1 - self[Interval].line_share() if Interval in self.layers else 1.0
+
+    @property
+    def tree_share(self) -> float:
+        return self.rich_share * (1 - self.shares[self[Trees].base])
+
+    def saved(self, to_learn: bool) -> dict[str, np.ndarray]:
+        return {
+            f"{kind.__name__}.{name}": array
+            for kind, layer in self.layers.items()
+            for name, array in layer.state().items()
+            if to_learn or name not in kind.ONLY_TO_LEARN
+        }
+
+    def load(self, arrays: Mapping[str, np.ndarray]) -> None:
+        for kind, layer in self.layers.items():
+            layer.load(within(arrays, kind.__name__))
+
+    def prepare(self) -> None:
+        for layer in self.layers.values():
+            layer.prepare()
+        self.is_prepared = True
+
+    def attend(self) -> None:
+        for kind in self.layout.places:
+            self[kind].attend(self)
+        self.is_due = self.is_prepared = False
+
+    @kernel
+    def walk(self, keys: Floats, events: Events, start: int) -> int:
+        """From `start` to the end, or until a label leaves something to attend to. Says where."""
+        while start < len(events.flags) and not self.is_due:
+            rows = 0
+            while rows < BLOCK and start + rows < len(events.flags) and not self.is_due:
+                self._through_base(self._open(keys, events, start + rows, rows))
+                rows += 1
+            self._top.survey(rows)  # type: ignore[attr-defined]
+            for place in range(rows):
+                self._through_top(placed(self._row, self._rows[place], 0))
+            start += rows
+        return start
+
+    @inlined
+    def _through_base(self: Any, row: Row) -> None:
+        if self._tally.is_stranger(row):
+            self._base.forget(row)
+            self._top.forget(row)
+        self._base.predict(row)
+        if row.has_label:
+            self._base.judge(row)
+            if row.robust_weight >= 0:
+                self._base_downwards.learn(row)
+            self.is_due = self._base.is_due() or self._top.is_due()
+
+    @inlined
+    def _through_top(self: Any, row: Row) -> None:
+        self._top.predict(row)
+        if row.has_label and row.robust_weight >= 0:
+            self._top_downwards.learn(row)
+
+    @inlined
+    def _open(self, keys: Floats, events: Any, i: int, place: int) -> Row:
+        row, sparse = placed(self._row, self._rows[place], 0), events.sparse
+        row.place, row.key, row.out = place, keys[events.slots[i]], events.out[i]
+        row.predicts, row.has_label = events.flags[i] & PREDICT != 0, events.flags[i] & LEARN != 0
+        row.phi, row.tokens, row.lags = events.phi[i], sparse.hashes[i], sparse.lags[i]
+        row.identity, row.time, row.robust_weight = sparse.keys[i], sparse.times[i], 1.0
+        row.y = row.label = row.recent_label = events.targets[i, 0]
+        row.context = events.out[events.origins[i]]
+        row.is_fresh = row.predicts or self._tally.is_stale(row)
+        if row.is_fresh:
+            row.context = row.out
+        if row.likelihood.has_classes:
+            row.is_voting, row.experts = True, self._experts[place]
+        else:
+            row.is_voting = row.is_fresh
+            row.experts = as_matrix(row.context[self._experts_start :], 1)
+        return row

@@ -1,0 +1,111 @@
+"""A state of format 2 as one of format 3."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamreg import learners, targets
+from streamreg.features.block import HEAD, Block, Spellings
+from streamreg.learners.base import Feature, Kind
+from streamreg.settings import Settings
+from streamreg.state import deltas
+from streamreg.state.serialization import Store, pack, unpack
+
+Header = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+
+_SEGMENT, _LABEL = 1 << 13, 2
+
+
+def upgrade(store: Store) -> None:
+    header, arrays = unpack(store["model"])
+    arrays |= deltas.read(store, deltas.Series(*header.pop("deltas", (0, 0))))
+    shared = {n.removeprefix("shared/"): arrays.pop(n) for n in [*arrays] if "shared/" in n}
+    settings, kind = msgspec.convert(header["settings"], Settings), targets.BY_NAME[header["type"]]
+    learner, contexts = learners.chosen(settings, kind.family), np.asarray
+    if learner.summarises:
+        from streamreg.migrate import auto_2  # which no other model should have to import
+
+        features = [Feature(name, Kind(k)) for name, k in header["vocabulary"]["features"]]
+        auto = learner(settings, features, len(header["classes"]) * kind.has_classes)
+        shared, contexts = auto_2.shared_arrays(shared, auto), auto_2.contexts(auto)
+    if "opening" in store:
+        texts, own = unpack(store["opening"])
+        store["opening"] = pack(texts, own | {"heads": _heads(own["heads"]).view(np.int64)})
+    if "alerts" in store:
+        described, own = unpack(store["alerts"])
+        store["alerts"] = pack(described, _alerts(own))
+    if "waiting" in store:
+        _waiting(store, contexts)
+    if "lags" in arrays:
+        arrays["lags.rows"] = arrays.pop("lags")
+    store["model"] = pack(header, arrays | {f"shared.{name}": a for name, a in shared.items()})
+
+
+def _heads(words: np.ndarray) -> np.ndarray:
+    """A head had: its first cell and its last, key, key's spelling, label's code, time and record."""
+    rows = words.reshape(-1, 7)
+    return np.c_[rows[:, 0], rows[:, 0], rows[:, 1] - rows[:, 0], rows[:, 2:]].view(HEAD).ravel()
+
+
+def _alerts(old: Arrays) -> Arrays:
+    names = (
+        "records",
+        "rejected",
+        "time",
+        "first_time",
+        "last_label",
+        "features.mark",
+        "labels.mark",
+    )
+    new = dict(zip(names, old.pop("stream")[0], strict=True))
+    new["gap"], new["same"] = old.pop("runs")
+    new["rejections"] = old.pop("rejections")[0]
+    for panel in "features", "labels":
+        counts = old.pop(f"{panel}.registers")
+        new |= {f"{panel}.{name}": counts[n] for n, name in enumerate(("count", "row", "windows"))}
+    old["labels.buckets"] = old["labels.buckets"][old["labels.fields"][:, 3] != 0]
+    return {name: np.asarray(array) for name, array in (old | new).items()}
+
+
+def _waiting(store: Store, contexts: Callable[[np.ndarray], np.ndarray]) -> None:
+    """It was one part, with a row for each entry, oldest first."""
+    header, old = unpack(store["waiting"])
+    cells = old["codes"], old["numbers"], Spellings.of(old["spelt"], header["texts"])
+    block, (ids, holds, ticks) = (
+        Block(_heads(old["heads"]), old["labels"], *cells),
+        old["entries"].T,
+    )
+    segments = np.unique(ticks // _SEGMENT).tolist()
+    for number in segments:
+        own = slice(*np.searchsorted(ticks, [number * _SEGMENT, (number + 1) * _SEGMENT]))
+        entries = {
+            "id": ids,
+            "tick": ticks,
+            "record": block.heads["record"],
+            "stamp": old["stamps"],
+        }
+        entries |= {
+            "holds": holds,
+            "label_code": block.heads["label_code"],
+            "labels": old["labels"],
+        }
+        store[f"waiting/{number}"] = pack({}, {name: a[own] for name, a in entries.items()})
+        rows = own.start + np.flatnonzero(holds[own] != _LABEL)
+        records = block[rows]
+        records.labels[:] = records.heads["label_code"] = 0
+        texts, arrays = records.saved()
+        arrays |= {"ticks": ticks[rows], "out": contexts(old["issued"][rows])}
+        arrays["baseline"] = old["baseline"][rows]
+        store[f"waiting/{number}.records"] = pack({"texts": texts}, arrays)
+    registers = dict(
+        zip(("ticks", "departures", "times_seen", "witnesses"), old["registers"], strict=False)
+    )
+    index = {
+        name: old[name] for name in ("departed", "departed_labels", "label_signatures", "clock")
+    }
+    index |= {name: np.array(count) for name, count in registers.items()}
+    header = {"size": len(ids), "segments": segments}
+    store["waiting"] = pack(header, index | {"counts": old["registers"][len(registers) :]})

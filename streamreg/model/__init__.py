@@ -1,0 +1,1 @@
+"""A model: the stages from a block of samples to their predictions."""

@@ -1,0 +1,94 @@
+"""A model as parts of a state.
+
+What all keys share is the part "model". Its large arrays may go beside it, as deltas.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from streamreg.compiled.struct import within
+from streamreg.features.block import UNKEYED
+from streamreg.learners.base import Arrays
+from streamreg.model import warm_up
+from streamreg.state import deltas, serialization
+from streamreg.state.deltas import DeltaWriter, Series
+from streamreg.state.serialization import Store
+
+if TYPE_CHECKING:
+    from streamreg.model.model import Model
+
+PART = "model"
+PARTS = PART, *deltas.NAMES  # all that a model may need, whatever the key
+_LARGE_BYTES = 1 << 17
+
+
+def unpack(store: Mapping[str, bytes]) -> tuple[dict[str, Any], Arrays]:
+    header, arrays = serialization.unpack(store[PART]) if PART in store else ({}, {})
+    return header, arrays | deltas.read(store, Series(*header.get("deltas", (0, 0))))
+
+
+def restore(model: "Model", arrays: Arrays) -> None:
+    if shared := within(arrays, "shared"):
+        model.keys.shared = model.learner.restored_shared(shared)
+    model.lags.load(within(arrays, "lags"))
+
+
+def discard(store: Store) -> None:
+    for name in PART, warm_up.PART:
+        store.pop(name, None)
+
+
+def to_predict(
+    model: "Model", keys: Iterable[int], writer: DeltaWriter | None = None
+) -> dict[str, bytes]:
+    """What it takes to predict for these keys elsewhere, given all that the writer has written."""
+    return _shared(model, False, writer) | model.keys.parts(keys)
+
+
+def whole(model: "Model") -> dict[str, bytes]:
+    """All of a model without keys."""
+    return _to_learn(model, None) | model.keys.parts([UNKEYED])
+
+
+def checkpoint(model: "Model", store: Store, writer: DeltaWriter | None) -> list[str]:
+    """Bring the store up to date, and name every part that changed since the last call.
+
+    Only with no writer are the bytes the same whenever earlier checkpoints fell.
+    """
+    if not writer:
+        deltas.discard(store)
+    store.update(changed := _to_learn(model, writer))
+    return [*changed, *model.keys.save()]
+
+
+def expected_bytes(model: "Model", writer: DeltaWriter) -> int:
+    """Of the next checkpoint, going by the last."""
+    sizes = [array.nbytes for array in _arrays(model, to_learn=True).values()]
+    large = sum(size for size in sizes if size > _LARGE_BYTES)
+    shared = model.vocabulary.saved_bytes + sum(sizes) - large + (writer.last_bytes or large)
+    keys = 8 * len(model.keys.unpublished) + model.keys.unsaved_bytes
+    return shared + keys + model.warm_up.saved_bytes
+
+
+def _to_learn(model: "Model", writer: DeltaWriter | None) -> dict[str, bytes]:
+    return _shared(model, True, writer) | {warm_up.PART: model.warm_up.pack()}
+
+
+def _shared(model: "Model", to_learn: bool, writer: DeltaWriter | None) -> dict[str, bytes]:
+    """With a writer, large arrays cost only what has changed since it last wrote."""
+    known, own = model.vocabulary.saved()
+    arrays, parts = {**own, **_arrays(model, to_learn)}, dict[str, bytes]()
+    header = {"settings": model.settings, "type": model.target.name, "vocabulary": known}
+    header |= {"generation": model.keys.generation, "classes": model.target.classes}
+    header |= {"revision": model.revision} if model.revision else {}
+    large = [name for name, a in arrays.items() if a.nbytes > _LARGE_BYTES and a.itemsize == 8]
+    if writer and large:
+        header["deltas"], parts = writer.write({name: arrays.pop(name) for name in large})
+    return parts | {PART: serialization.pack(header, arrays)}
+
+
+def _arrays(model: "Model", to_learn: bool) -> Arrays:
+    shared = model.learner.saved_shared(model.keys.shared, to_learn)
+    lags = model.lags.state() if to_learn or model.learner.summarises else {}
+    named = {f"shared.{name}": shared[name] for name in sorted(shared)}
+    return named | {f"lags.{name}": array for name, array in lags.items()}

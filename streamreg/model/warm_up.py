@@ -1,0 +1,193 @@
+"""A stream's first samples, which settle its fields and the type of its target.
+
+The latest are kept until then, so that the model can begin again and learn them anew. It does so
+when the labels show another type, and when one of the first records brought a crowd of fields
+that no other has. It always says so.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamreg import learners, targets
+from streamreg.compiled import Floats, Ints
+from streamreg.errors import SettingsError, suggestion
+from streamreg.features.block import KIND, Block
+from streamreg.features.tallies import TRIAL, UNPROVEN
+from streamreg.learners.base import LEARN, PREDICT
+from streamreg.model import span
+from streamreg.model.samples import Samples
+from streamreg.settings import Settings
+from streamreg.state import serialization
+from streamreg.state.serialization import Store
+from streamreg.targets import SETTLED, Target
+from streamreg.targets.labels import KINDS, NONE, class_of, kind_of
+
+if TYPE_CHECKING:
+    from streamreg.model.model import Model
+
+PART = "opening"
+_MOST_CELLS, _FEW_CELLS, _MOST_PIECES = 1 << 18, 1 << 12, 64
+
+# Predictions and the baseline's, as they stand once the learner or the target's type has changed.
+Reissue = Callable[[Floats, Floats], tuple[Floats, Floats]]
+
+
+def declared_type(settings: Settings) -> type[Target] | None:
+    """None where the labels are to show it."""
+    if name := settings.target_type:
+        if name not in targets.DECLARABLE:
+            raise SettingsError(f"no --target-type {name!r}{suggestion(name, targets.DECLARABLE)}")
+        return targets.BY_NAME[name]
+    if settings.model not in (None, learners.DEFAULT):
+        return targets.BY_NAME[learners.named(settings.model).family]
+    return targets.Number if len(settings.target) > 1 else None
+
+
+class WarmUp:
+    def __init__(self, model: "Model", store: Store) -> None:
+        self._model, self.declared = model, declared_type(model.settings)
+        self.notices: list[str] = []  # for the user; whoever tells them takes them out
+        self._label_counts: Ints = np.zeros(KINDS, np.int64)  # of the first labels, by kind
+        self._pieces: list[Block] = []
+        self._is_deciding = False  # whether the next run has the label that changes the type
+        if PART in store:
+            header, arrays = serialization.unpack(store[PART])
+            self._label_counts = arrays["label_counts"]
+            self._pieces = [Block.restored(header["texts"], arrays)] * bool(len(arrays["labels"]))
+
+    @property
+    def labels(self) -> int:
+        """How many it has counted."""
+        return int(self._label_counts.sum())
+
+    @property
+    def type_may_change(self) -> bool:
+        return not self.declared and (self._model.target.is_provisional or self.labels < SETTLED)
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._pieces) or self._is_young
+
+    @property
+    def saved_bytes(self) -> int:
+        return sum(piece.heads.nbytes + 2 * piece.numbers.nbytes for piece in self._pieces)
+
+    def follow(self, kinds: Ints) -> tuple[int, type[Target] | None]:
+        """Count these labels up to one that changes the type, and say how many that is.
+
+        Such a label comes alone. It is to be run, and its type then passed to `change_type`.
+        """
+        if not self.type_may_change:
+            return len(kinds), None
+        size, changed = targets.follow(self._model.target, self._label_counts, kinds)
+        size, changed = (size, None) if size else (1, changed)
+        self.count(kinds[:size], changed)
+        self._is_deciding = changed is not None
+        return size, changed
+
+    def count(self, kinds: Ints, changed: type[Target] | None = None) -> None:
+        counted = kinds[kinds != NONE]
+        if not (changed or self._model.target).is_provisional:  # or it would show the batching
+            counted = counted[: max(SETTLED - self.labels, 1)]
+        self._label_counts += np.bincount(counted, minlength=KINDS)
+
+    def run(self, samples: Samples) -> None:
+        due = TRIAL - self._model.vocabulary.tallies.samples
+        if due > 0 and len(learned := np.flatnonzero(samples.flags & LEARN)) >= due:
+            self._run(samples.span(0, cut := int(learned[due - 1]) + 1), keep=True)
+            if self._drop_stray_fields():
+                self._learn_again(type(self._model.target))
+            samples = samples.span(cut, samples.size)
+        self._run(samples, keep=self._is_deciding or self._is_young)
+        self._is_deciding = False
+
+    def change_type(self, kind: type[Target]) -> Reissue:
+        """Go on under another type of target, from the samples that fit it."""
+        model = self._model
+        if kind.family == model.target.family:
+            model.target = kind(model.settings, model.target.classes)
+            return lambda out, baseline: (out, baseline)
+        kept, learned = self._gathered(), model.vocabulary.tallies.samples
+        codes = kept.heads["label_code"]
+        fits = np.isin(kind_of(codes), kind.takes) & (
+            (class_of(codes) >= 0) | (not kind.has_classes)
+        )
+        self._pieces, again = [kept[fits]], int(np.count_nonzero(fits))
+        if learned > 1 or again < learned:  # else the first label has only shown the type
+            lost = f", and {learned - again:,} earlier ones have been unlearned" * (again < learned)
+            self.notices.append(
+                f"the labels are now taken for {kind.expected}, so {again:,} have been learned"
+                f" again{lost}: --target-type says what they are"
+            )
+        self._drop_stray_fields()
+        return self._learn_again(kind)
+
+    def reissue(self) -> Reissue:
+        """While the model is blank: earlier predictions count as its own, but for their answers."""
+        model, count = self._model, len(self._model.settings.target)
+        span.run(
+            model, blank := Samples.of(Block.blank(1, count), PREDICT, model.learner.out_width)
+        )
+
+        def reissue(out: Floats, baseline: Floats) -> tuple[Floats, Floats]:
+            fresh = np.repeat(blank.out, len(out), axis=0)
+            fresh[:, :count] = model.target.reissue(out[:, :count])
+            return fresh, np.where(np.isnan(baseline), np.nan, model.target.reissue(baseline))
+
+        return reissue
+
+    def pack(self) -> bytes:
+        texts, arrays = self._gathered().saved()
+        return serialization.pack({"texts": texts}, arrays | {"label_counts": self._label_counts})
+
+    @property
+    def _is_young(self) -> bool:
+        return self._model.vocabulary.tallies.samples < TRIAL or self.type_may_change
+
+    def _run(self, samples: Samples, keep: bool) -> None:
+        span.run(self._model, samples)
+        if not keep:
+            self._pieces = []
+        elif len(rows := np.flatnonzero(samples.flags & LEARN)[-SETTLED:]):
+            piece = samples.block[rows]
+            piece.heads["record"] = 0  # or records that were only predicted would leave a trace
+            self._pieces.append(piece.compact() if len(piece.numbers) > _FEW_CELLS else piece)
+            if len(self._pieces) > _MOST_PIECES:
+                self._gathered()
+
+    def _gathered(self) -> Block:
+        """The latest samples, as many as fit."""
+        if not self._pieces:
+            return Block.blank(0, len(self._model.settings.target))
+        whole = Block.joined(self._pieces).compact()
+        cells = np.cumsum(whole.heads["cells"][::-1])
+        fitting = int(np.searchsorted(cells, _MOST_CELLS, "right"))
+        self._pieces = [whole[-min(max(fitting, TRIAL), SETTLED) :]]
+        return self._pieces[0]
+
+    def _drop_stray_fields(self) -> bool:
+        """Take out the fields that hardly any of the first samples have, if they are many."""
+        if (kept := self._gathered()).size < TRIAL:
+            return False
+        cells = kept.cells()
+        fields, is_early = cells.codes & ~KIND, cells.rows < TRIAL
+        had = [np.unique(fields[cells.rows == row]) for row in range(TRIAL)]
+        seen, counts = np.unique(np.concatenate(had), return_counts=True)
+        if len(strays := seen[counts <= TRIAL // 4]) <= UNPROVEN:
+            return False
+        self._pieces = [kept.with_cells(cells.where(~(is_early & np.isin(fields, strays))))]
+        self.notices.append(
+            f"the first samples have been learned again without {len(strays):,} fields that hardly"
+            " any of them had"
+        )
+        return True
+
+    def _learn_again(self, kind: type[Target]) -> Reissue:
+        model, before = self._model, self._model.keys
+        model.begin(kind(model.settings, model.target.classes), before.generation + 1)
+        model.keys.succeed(before)
+        reissue = self.reissue()
+        span.run(model, Samples.of(self._gathered(), PREDICT | LEARN, model.learner.out_width))
+        return reissue

@@ -1,0 +1,230 @@
+"""What waits in a join: features for their label, and labels for their features.
+
+Entries form a list from oldest to newest, and a hash table finds them by id. The table also
+remembers the ids that left most recently, to tell a repeated label from one that came too late.
+A record's cells and its prediction are not here, but in the spool.
+"""
+
+import math
+
+import numpy as np
+
+from streamreg import hashing
+from streamreg.compiled import Floats, Ints, Record, Records, Saved, Struct, inlined, kernel
+from streamreg.compiled.vectors import copy
+
+ENTRY = np.dtype(
+    [
+        *((name, np.int64) for name in ("id", "tick", "record")),
+        ("stamp", np.float64),  # event time
+        ("place", np.int64),  # in the spool; or until it is there, its sample of the run under way
+        ("words", np.int32),  # that it takes in the spool
+        *((name, np.int32) for name in ("holds", "label_code", "older", "newer")),
+    ],
+    align=True,
+)
+NOTHING, FEATURES, LABEL, BOTH = range(4)  # BOTH waits out its time, under --label-on-expiry
+NONE = -1
+COUNTS = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            *("expired", "replaced", "labels_joined", "labels_repeated", "labels_too_late"),
+            *("labels_expired", "labels_corrected"),
+        )
+    ]
+)
+# An id that has left. Its label is kept, to tell a correction. A record that left WHOLE had a label
+# and few fields, and may yet prove to have been only a label.
+DEPARTURE = np.dtype([(name, np.int64) for name in ("id", "fate", "signature", "label_code")])
+UNLABELLED, PAIRED, WHOLE = range(3)
+REMEMBERED = 1 << 17
+CLOCK = 15  # event time is what most of this many recent records say
+LABEL_SIGNATURES = 8
+YEAR = 365 * 86400.0
+_MOST_WITNESSES = 10_000
+
+
+class Index(Struct):
+    entries: Records
+    labels: Floats  # of each entry
+    table: Ints  # id to its entry, or to ~(its place in `departed`)
+    oldest: int = NONE
+    newest: int = NONE
+    vacant: int = NONE  # the entry that left last, which is linked to the one before
+    used: int  # the entries from here on have never been
+    size: int
+    spooled_words: int  # of the entries that wait
+
+    ticks: Saved[int]
+    counts: Saved[Record]
+    departures: Saved[int]
+    departed: Saved[Records]  # a ring
+    departed_labels: Saved[Floats]
+    label_signatures: Saved[Ints]  # of the fields that labels have been found to carry
+    clock: Saved[Floats]  # a ring of recent event times
+    times_seen: Saved[int]
+    witnesses: Saved[int]  # records in a row by whose times the oldest entry is overdue
+
+    def __init__(self, targets: int) -> None:
+        self.entries, self.labels = np.zeros(0, ENTRY), np.zeros((0, targets))
+        self.departed = np.zeros(REMEMBERED, DEPARTURE)
+        self.departed_labels = np.zeros((REMEMBERED, targets))
+        self.counts, self.clock = np.zeros((), COUNTS), np.full(CLOCK, np.nan)
+        self.label_signatures = np.zeros(LABEL_SIGNATURES, np.int64)
+        self.table = np.zeros((1, 2), np.int64)
+
+    def state(self) -> dict[str, np.ndarray]:
+        """Without the entries, which are saved in segments."""
+        arrays = super().state()
+        return arrays | {n: arrays[n][: self.departures] for n in ("departed", "departed_labels")}
+
+    def reserve(self, entries: int, most: int) -> None:
+        """Room for so many, and to spare unless that is more than can wait."""
+        if entries > len(self.entries):
+            capacity = max(entries, min(2 * len(self.entries), most))
+            for name in "entries", "labels":
+                old = getattr(self, name)
+                setattr(self, name, new := np.zeros((capacity, *old.shape[1:]), old.dtype))
+                new[: len(old)] = old
+            self.table = np.zeros((1 << (3 * (REMEMBERED + capacity) // 2).bit_length(), 2), int)
+            self._fill_table()
+
+    def in_order(self) -> Ints:
+        """The entries that wait, oldest first."""
+        waiting = np.flatnonzero(self.entries["holds"][: self.used])
+        return waiting[np.argsort(self.entries["tick"][waiting], kind="stable")]
+
+    def append(self, entries: Records, labels: Floats) -> None:
+        """As a saved index is filled again, in order and in room that has been reserved."""
+        places = np.arange(self.used, self.used + len(entries))
+        entries["older"], entries["newer"] = places - 1, np.r_[places[1:], NONE]
+        self.entries[places], self.labels[places] = entries, labels
+        if self.used:
+            self.entries["newer"][self.newest] = self.used
+        self.oldest, self.newest = 0, places[-1]
+        self.used = self.size = self.newest + 1
+        named = entries["id"] != 0
+        hashing.put_all(self.table, entries["id"][named], places[named])
+
+    @kernel
+    def _fill_table(self) -> None:
+        for place, departure in enumerate(self.departed):
+            if departure.id:
+                hashing.put(self.table, departure.id, ~place)
+        for place, entry in enumerate(self.entries[: self.used]):
+            if entry.holds and entry.id:
+                hashing.put(self.table, entry.id, place)
+
+    @kernel
+    def unspooled(self, since: int, found: Ints) -> int:
+        """Find the records that came at this tick or later and are not in the spool, newest first."""
+        place, count = self.newest, 0
+        while place != NONE and self.entries[place].tick >= since:
+            if self.entries[place].holds != LABEL and not self.entries[place].words:
+                found[count], count = place, count + 1
+            place = self.entries[place].older
+        return count
+
+    @kernel
+    def enter(self, holds: int) -> int:
+        """Take a vacant entry, as the newest."""
+        place = self.used if self.vacant == NONE else self.vacant
+        entry = self.entries[place]
+        if self.vacant == NONE:
+            self.used += 1
+        else:
+            self.vacant = entry.newer
+        entry.holds, entry.tick, entry.older, entry.newer = holds, self.ticks, self.newest, NONE
+        if self.newest == NONE:
+            self.oldest = place
+        else:
+            self.entries[self.newest].newer = place
+        self.newest, self.size, self.ticks = place, self.size + 1, self.ticks + 1
+        return place
+
+    @kernel
+    def leave(self, place: int) -> None:
+        """Vacate the entry. The next `enter` takes this same one, with its contents intact."""
+        entry = self.entries[place]
+        if entry.older == NONE:
+            self.oldest = entry.newer
+        else:
+            self.entries[entry.older].newer = entry.newer
+        if entry.newer == NONE:
+            self.newest = entry.older
+        else:
+            self.entries[entry.newer].older = entry.older
+        entry.holds, entry.newer = NOTHING, self.vacant
+        self.vacant, self.size = place, self.size - 1
+        self.spooled_words -= entry.words
+
+    @kernel
+    def remember(self, identity: int, fate: int) -> int:
+        """Note how the id left, in the place of the id that left longest ago."""
+        place = self.departures % REMEMBERED
+        hashing.expect(self.table, self.departed[(place + 8) % REMEMBERED].id)
+        departure = self.departed[place]
+        if departure.id:
+            hashing.remove(self.table, departure.id)
+        departure.id, departure.fate = identity, fate
+        hashing.put(self.table, identity, ~place)
+        self.departures += 1
+        return place
+
+    @inlined
+    def set_departed_label(self, place: int, code: int, label: Floats) -> None:
+        self.departed[place].label_code = code
+        copy(self.departed_labels[place], label)
+
+    @kernel
+    def expire_oldest(self) -> None:
+        entry = self.entries[self.oldest]
+        if entry.holds == FEATURES:
+            self.remember(entry.id, UNLABELLED)
+            self.counts.expired += 1
+        else:
+            hashing.remove(self.table, entry.id)
+            self.counts.labels_expired += 1
+        self.leave(self.oldest)
+
+    @inlined
+    def see_time(self, now: float) -> None:
+        if not math.isnan(now):
+            self.clock[self.times_seen % CLOCK] = now
+            self.times_seen += 1
+            self.witnesses += 1
+
+    @kernel
+    def is_oldest_due(self, now: float, horizon: float) -> bool:
+        """Whether most recent records are past its horizon.
+
+        Wrong dates come in bursts, so a leap in time needs witnesses: as many records as are
+        waiting, for each year that it leaps.
+        """
+        if math.isnan(now):
+            return False
+        overdue = self._overdue(now, horizon) if self.size else 0.0
+        if overdue <= 0:
+            self.witnesses = 0
+            return False
+        return self.witnesses >= min(self.size * overdue / YEAR, _MOST_WITNESSES)
+
+    @inlined
+    def _overdue(self, now: float, horizon: float) -> float:
+        """How long the oldest entry is past its horizon, or 0 unless most recent records agree."""
+        entry = self.entries[self.oldest]
+        if math.isnan(entry.stamp):
+            entry.stamp = now
+        if entry.stamp > now + horizon:  # from the future: send it back, lest it shield the others
+            holds = entry.holds
+            self.leave(self.oldest)
+            self.enter(holds)
+            self.spooled_words += entry.words
+        due = entry.stamp + horizon
+        if now <= due:
+            return 0.0
+        past = 0
+        for time in self.clock:
+            past += time > due
+        return now - due if 2 * past > min(self.times_seen, CLOCK) else 0.0

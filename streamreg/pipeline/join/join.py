@@ -1,0 +1,154 @@
+"""From records to samples: at once, or by way of a wait where labels come later."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from streamreg.compiled import Bools, Ints
+from streamreg.features.block import Block, Spellings
+from streamreg.features.schema import BAD_FEATURES, HAS_TARGET, UNUSABLE, Intake
+from streamreg.learners.base import LEARN, PREDICT
+from streamreg.model.samples import Samples
+from streamreg.model.warm_up import Reissue
+from streamreg.pipeline.join.index import COUNTS, LABEL, NOTHING, Index
+from streamreg.pipeline.join.rules import SAMPLE, Pairing
+from streamreg.pipeline.join.spool import IN_MEMORY_BYTES, Spool
+from streamreg.settings import Runtime, Settings
+
+PIECE = 1 << 13  # records that are in memory at once, when all that wait are gone through
+_SPARE_SPELLINGS = 1 << 17
+
+
+def at_once(intake: Intake, run: slice, out_width: int) -> tuple[Samples, Bools]:
+    """Each usable record of the run as a sample, and which records are not."""
+    rejected = intake.status[run] & (UNUSABLE | BAD_FEATURES) != 0
+    rows = np.flatnonzero(~rejected) + run.start
+    taken = rows if rejected.any() else run
+    flags = np.where(intake.status[taken] & HAS_TARGET, PREDICT | LEARN, PREDICT)
+    return Samples.of(intake.block[taken], flags, out_width)._replace(rows=rows), rejected
+
+
+class Join:
+    """For `--id` and `--delay`."""
+
+    def __init__(self, settings: Settings, out_width: int) -> None:
+        self.settings, self.out_width = settings, out_width
+        self.index, self.spool = Index(len(settings.target)), Spool()
+        self.reissues = 0  # how often every prediction has been replaced
+        self._spellings, self._distinct_spellings = Spellings(), 0
+        self._first_tick = 0  # of the run under way
+
+    @property
+    def size(self) -> int:
+        return self.index.size
+
+    def counts(self) -> dict[str, int]:
+        counts = dict(zip(COUNTS.names or (), self.index.counts.item(), strict=True))
+        labels = int(np.count_nonzero(self.index.entries["holds"] == LABEL))
+        return {"waiting": self.size - labels, **counts, "labels_waiting": labels}
+
+    def waiting_records(self) -> list[int]:
+        """Their numbers in the stream."""
+        return self.index.entries["record"][self.index.entries["holds"] != NOTHING].tolist()
+
+    def pair(self, intake: Intake, run: slice, runtime: Runtime) -> tuple[Samples, Bools]:
+        """As `at_once`. Call `keep` once the samples have been run."""
+        settings, block, most = self.settings, intake.block[run], runtime.value("max_waiting")
+        self.index.reserve(min(self.size + block.size, max(most + 2, self.size + 1)) + 1, most + 3)
+        by_time = settings.delay_seconds or settings.label_on_expiry is not None
+        room = block.size * (2 if by_time or settings.delay else 1) + self.size * bool(by_time)
+        pairing = self._pairing(block, room)
+        pairing.status, pairing.ids = intake.status[run], intake.ids[run]
+        pairing.horizon, pairing.most = runtime.horizon(settings), most
+        self._first_tick = self.index.ticks
+        if settings.delay:
+            pairing.delayed(settings.delay_rows, settings.delay_seconds)
+        elif settings.label_on_expiry is not None:
+            pairing.until_expiry()
+        else:
+            pairing.by_id(settings.envelope == "debezium")
+        samples = self._samples(pairing)
+        return samples._replace(rows=samples.rows + run.start), pairing.rejected
+
+    def keep(self, samples: Samples, intake: Intake) -> None:
+        """Spool the records of the run that still wait, with what was predicted for them."""
+        index = self.index
+        waiting = np.empty(samples.size, np.int64)
+        if len(waiting := waiting[: index.unspooled(self._first_tick, waiting)][::-1]):
+            self._spellings += intake.block.spellings
+            self._spool(waiting, samples, index.entries["place"][waiting])
+        if self._spellings.size > 2 * self._distinct_spellings + _SPARE_SPELLINGS:
+            self._spellings = self._spellings.only()
+            self._distinct_spellings = self._spellings.size
+        if self.spool.words > 2 * index.spooled_words + IN_MEMORY_BYTES // 16:
+            self._respool(lambda out, baseline: (out, baseline), self.out_width)
+
+    def hold(self, entries: Ints, samples: Samples) -> None:
+        """Spool these entries' records, as a saved join is filled again."""
+        self._spellings += samples.block.spellings
+        self._spool(entries, samples, np.arange(samples.size))
+
+    def reissue(self, reissue: Reissue, out_width: int) -> None:
+        self._respool(reissue, out_width)
+        self.reissues += 1
+
+    def release(self) -> Iterator[Samples]:
+        """Every label that `--delay` still holds."""
+        while self.size:
+            pairing = self._pairing(Block.blank(0, len(self.settings.target)), PIECE)
+            pairing.release()
+            yield self._samples(pairing)
+
+    def fetch(self, entries: Ints) -> Samples:
+        """These entries' records, which go on waiting."""
+        chosen = self.index.entries[entries]
+        return self._read(self.spool, chosen["place"].copy(), chosen["words"].astype(np.int64))
+
+    def _read(self, spool: Spool, places: Ints, words: Ints) -> Samples:
+        return spool.read(places, words, len(self.settings.target), self.out_width, self._spellings)
+
+    def _spool(self, entries: Ints, samples: Samples, rows: Ints) -> None:
+        index = self.index
+        places, words = self.spool.write(samples, rows)
+        index.entries["place"][entries], index.entries["words"][entries] = places, words
+        index.spooled_words += int(words.sum())
+
+    def _respool(self, reissue: Reissue, out_width: int) -> None:
+        """Into a new spool, without the records that have left, or the spellings of only those."""
+        index, old, hashes = self.index, self.spool, [np.zeros(0, np.int64)]
+        self.spool, index.spooled_words, waiting = Spool(), 0, index.in_order()
+        waiting = waiting[index.entries["words"][waiting] > 0]
+        for start in range(0, len(waiting), PIECE):
+            chosen = index.entries[entries := waiting[start : start + PIECE]]
+            samples = self._read(old, chosen["place"].copy(), chosen["words"].astype(np.int64))
+            out, baseline = reissue(samples.out, samples.baseline)
+            self._spool(entries, samples._replace(out=out, baseline=baseline), samples.rows)
+            hashes.append(samples.block.hashes())
+        self._spellings, self.out_width = self._spellings.only(np.concatenate(hashes)), out_width
+        self._distinct_spellings = self._spellings.size
+
+    def _pairing(self, block: Block, room: int) -> Pairing:
+        """Zeros take no time until they are written, so the room may be ample."""
+        return Pairing(
+            index=self.index,
+            block=block,
+            status=np.zeros(0, np.uint8),
+            ids=np.zeros(0, np.int64),
+            rejected=np.zeros(block.size, bool),
+            samples=np.zeros(room, SAMPLE),
+            labels=np.zeros((room, block.labels.shape[1])),
+        )
+
+    def _samples(self, pairing: Pairing) -> Samples:
+        made, block = pairing.samples[: pairing.made], pairing.block
+        rows, spooled = made["place"].copy(), np.flatnonzero(made["words"])
+        if len(spooled):
+            earlier = self._read(self.spool, rows[spooled], made["words"][spooled])
+            rows[spooled] = block.size + earlier.rows
+            block = Block.joined([block, earlier.block])
+        block = block[rows]
+        block.labels, block.heads["label_code"] = pairing.labels[: len(made)], made["label_code"]
+        samples = Samples.of(block, made["flags"], self.out_width)
+        if len(spooled):
+            samples.out[spooled], samples.baseline[spooled] = earlier.out, earlier.baseline
+        return samples._replace(rows=made["row"].copy(), origins=made["origin"].copy())
