@@ -16,9 +16,10 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core import types
 
 from streamreg import limits
-from streamreg.compiled import Flags, kernel
+from streamreg.compiled import Ints, lean_kernel
 from streamreg.errors import InputError, SettingsError
 
 if sys.version_info >= (3, 14):
@@ -39,10 +40,18 @@ _COMPRESSIONS: dict[bytes, tuple[str, Any]] = {
 _UTF16 = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 _PIPE_READS, _PAUSE = 64, 0.005  # that may wait in memory; seconds of quiet that end a block
 
+memchr: Any = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
+
 
 class Block(NamedTuple):
     first_line: int  # counting from 1
     content: bytes  # UTF-8, with every line ending in \n
+    spans: Ints  # each line's start and end
+
+    @classmethod
+    def of(cls, first_line: int, content: bytes) -> "Block":
+        ends = _places(content, NEWLINE)
+        return cls(first_line, content, np.column_stack([np.append(0, ends + 1)[:-1], ends]))
 
     def lines(self) -> list[bytes]:
         return self.content.split(b"\n")[:-1]
@@ -68,23 +77,31 @@ def blocks(chunks: Iterable[bytes]) -> Iterator[Block]:
             rest = (rest + chunk)[:_LONGEST_LINE]
             continue
         content, rest = rest + memoryview(chunk)[:end], chunk[end:]
-        yield Block(line, content.removeprefix(codecs.BOM_UTF8) if line == 1 else content)
-        line += count_lines(content)
+        block = Block.of(line, content.removeprefix(codecs.BOM_UTF8) if line == 1 else content)
+        line += len(block.spans)
+        yield block
     if rest:
-        yield Block(line, rest.removeprefix(codecs.BOM_UTF8) + b"\n")
+        yield Block.of(line, rest.removeprefix(codecs.BOM_UTF8) + b"\n")
 
 
-def count_lines(content: bytes) -> int:
-    """Several times faster than `bytes.count`, and free of the GIL."""
-    return _count_newlines(np.frombuffer(content, np.uint8))
+def _places(content: bytes, byte: int) -> Ints:
+    """Where the byte stands. Several times faster than NumPy's way, and free of the GIL."""
+    address, size = np.frombuffer(content, np.uint8).ctypes.data, len(content)
+    places = np.empty(size // 16, np.int64)
+    while (count := _find(address, size, byte, places)) > len(places):
+        places = np.empty(count, np.int64)
+    return places[:count]
 
 
-@kernel
-def _count_newlines(octets: Flags) -> int:
-    count = np.int32(0)  # narrow, so that a vector instruction takes many bytes at once
-    for j in range(len(octets)):
-        count = np.int32(count + (octets[j] == np.uint8(NEWLINE)))
-    return int(count)
+@lean_kernel
+def _find(address: int, size: int, byte: int, places: Ints) -> int:
+    """The count of all places, of which as many are noted as fit."""
+    count, at = 0, memchr(address, byte, size)
+    while at:
+        if count < len(places):
+            places[count] = at - address
+        count, at = count + 1, memchr(at + 1, byte, address + size - at - 1)
+    return count
 
 
 def _inflated(file: io.BufferedReader) -> Iterator[bytes]:
@@ -138,4 +155,11 @@ def _unix_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     for chunk in chunks:
         rest = chunk.removeprefix(b"\n") if after_return else chunk
         after_return = chunk.endswith(b"\r")
-        yield rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in rest else rest
+        yield _without_returns(rest) if b"\r" in rest else rest
+
+
+def _without_returns(text: bytes) -> bytes:
+    following = np.frombuffer(text, np.uint8).take(_places(text, ord("\r")) + 1, mode="clip")
+    if (following == NEWLINE).all():  # as Windows writes, and one byte is the quickest to drop
+        return text.replace(b"\r", b"")
+    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

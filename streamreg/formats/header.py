@@ -99,10 +99,12 @@ def _loose_cells(line: str) -> list[str]:
 
 
 def _dialect(lines: Sequence[str], from_header: bool) -> tuple[str, str]:
-    import clevercsv  # slow to import, and only tables need it
-
     sample = "".join(lines[:_SAMPLE_LINES])[:_SAMPLE_CHARACTERS].replace("\0", "")
     candidates = [d for d in _DELIMITERS if d in (lines[0] if from_header else sample)] or [","]
+    if len(candidates) == 1 and not sample.startswith("'"):
+        return candidates[0], '"'
+    import clevercsv  # slow to import, and most tables leave it nothing to decide
+
     found = clevercsv.Detector().detect(sample, delimiters=candidates)
     delimiter = found.delimiter if found and found.delimiter in candidates else candidates[0]
     # Apostrophes are common in text, so they count as quotes only if the table opens with one.

@@ -15,7 +15,7 @@ from streamreg.data.column import NUMBER, read_text
 from streamreg.formats.blocks import Block
 from streamreg.formats.header import Header
 from streamreg.formats.json_records import NAME_THE_ENCODING, NOT_UTF8, TOO_LARGE
-from streamreg.formats.survey import line_spans, next_suspect
+from streamreg.formats.survey import Survey
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.RECORD_BYTES))
 
@@ -40,13 +40,13 @@ class _Unfinished(Exception):
 
 
 def mend(blocks: Iterable[Block], header: Header) -> Iterator[Rows]:
-    carried = Block(0, b"")
+    carried = None
     for block in blocks:
-        if carried.content:
-            block = Block(carried.first_line, carried.content + block.content)
+        if carried:
+            block = Block.of(carried.first_line, carried.content + block.content)
         rows, carried = _mend_block(block, header, last=False)
         yield rows
-    if carried.content:
+    if carried:
         yield _mend_block(carried, header, last=True)[0]
 
 
@@ -60,19 +60,16 @@ def _totals_line(content: bytes, spans: Ints, header: Header) -> int | None:
     return None
 
 
-def _mend_block(block: Block, header: Header, last: bool) -> tuple[Rows, Block]:
-    content = block.content
-    spans, octets = line_spans(content), np.frombuffer(content, np.uint8)
-    begins_row = np.ones(len(spans), bool)
-    pieces, faults, copied, carried = [], {}, 0, Block(0, b"")
-    totals = _totals_line(content, spans, header)
-    form = ord(header.delimiter), ord(header.quote), len(header.names), _highest_sound(content)
+def _mend_block(block: Block, header: Header, last: bool) -> tuple[Rows, Block | None]:
+    content, spans, survey = block.content, block.spans, Survey(block, header)
+    begins_row, totals = survey.begins_row, _totals_line(content, spans, header)
+    pieces, faults, copied, carried = [], {}, 0, None
     line = 0
     while True:
         stop = len(spans) if totals is None or line > totals else totals
         if not line and content.startswith(b"x"):  # quote it, or polars may take `x^2` for zlib
             stop = 0
-        if (line := next_suspect(octets, spans, line, stop, *form, begins_row)) == len(spans):
+        if (line := survey.next_suspect(line, stop)) == len(spans):
             break
         start = spans[line, 0]
         try:
@@ -83,7 +80,7 @@ def _mend_block(block: Block, header: Header, last: bool) -> tuple[Rows, Block]:
                 cells, fault = [], "the last row holds totals"
         except _Unfinished:
             begins_row[line:] = False
-            carried, content = Block(block.first_line + line, content[start:]), content[:start]
+            carried, content = Block.of(block.first_line + line, content[start:]), content[:start]
             break
         if fault:
             faults[line] = fault
@@ -97,14 +94,6 @@ def _mend_block(block: Block, header: Header, last: bool) -> tuple[Rows, Block]:
     by_row = {int(np.searchsorted(firsts, line)): fault for line, fault in faults.items()}
     mended = b"".join([*pieces, memoryview(content)[copied:]]) if pieces else content
     return Rows(mended, by_row, block.first_line + firsts, content, spans), carried
-
-
-def _highest_sound(content: bytes) -> int:
-    """The highest byte that needs no closer look."""
-    try:
-        return 255 if content.isascii() or content.decode() else 127
-    except UnicodeDecodeError:
-        return 127
 
 
 def _read_row(

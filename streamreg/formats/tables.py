@@ -42,7 +42,7 @@ def read(blocks: Iterator[Block], expected: Expected, decimal: str | None) -> It
     marks = [
         mark if is_numeric else _VERBATIM for mark, is_numeric in zip(shown, numeric, strict=True)
     ]
-    body = chain([Block(found.end + 1, start.split(b"\n", found.end)[-1])], blocks)
+    body = chain([Block.of(found.end + 1, start.split(b"\n", found.end)[-1])], blocks)
     read = [c for c, name in enumerate(found.names) if name and expected.wanted(name)]
     unread = header.unread(found.names, expected)
     filled = (mended for mended in rows.mend(body, found) if len(mended.lines))
