@@ -8,13 +8,17 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import numpy as np
+
 T = TypeVar("T")
 _DEPTH = 2  # bounds memory
 _TICK = 0.05
+_KEPT_BYTES = 31 << 20  # glibc learns from no larger allocation
 
 
 def ahead(items: Iterable[T], stop: threading.Event) -> Generator[T, None, None]:
     """The items, made on another thread. Ends at `stop`, even if that thread awaits input."""
+    _keep_freed_memory()
     ready: queue.Queue[tuple[T] | Exception | None] = queue.Queue(_DEPTH)
     abandoned = threading.Event()
 
@@ -48,6 +52,14 @@ def ahead(items: Iterable[T], stop: threading.Event) -> Generator[T, None, None]
     finally:
         abandoned.set()
         maker.join(timeout=0.5)
+
+
+def _keep_freed_memory() -> None:
+    """Or each batch's buffers go back to the system, and the next pays a fault for every page.
+
+    glibc keeps up to twice the largest allocation that it has seen freed: see mallopt(3).
+    """
+    np.empty(_KEPT_BYTES, np.uint8)
 
 
 class Behind:
