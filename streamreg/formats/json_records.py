@@ -12,7 +12,7 @@ import numpy as np
 from streamreg import limits
 from streamreg.data.batch import Batch, Wanted
 from streamreg.errors import InputError
-from streamreg.formats.json_shape import shape_of
+from streamreg.formats.json_shape import ObjectLines, shape_of
 
 TOO_LARGE = f"the record is larger than {limits.RECORD_BYTES >> 20} MiB"
 NOT_UTF8 = "the record is not UTF-8"
@@ -40,7 +40,9 @@ def _one_by_one(rows: Sequence[Row], shell: Batch, wanted: Wanted) -> Iterator[B
 def _by_shape(rows: Sequence[Row], shell: Batch, wanted: Wanted) -> Batch | None:
     """None if the records differ too much for that."""
     found = shape_of(_parse_each(rows[:: len(rows) // _SAMPLE | 1])[0], wanted)
-    if not found or max(map(length_hint, rows)) > limits.RECORD_BYTES:
+    if not found:
+        return None
+    if not isinstance(rows, ObjectLines) and max(map(length_hint, rows)) > limits.RECORD_BYTES:
         return None
     shape, most = found
     columns, misfits = shape.read(rows)

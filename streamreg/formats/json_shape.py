@@ -18,6 +18,7 @@ import msgspec
 import numpy as np
 
 from streamreg import limits
+from streamreg.compiled import Ints
 from streamreg.data.batch import Wanted, flatten
 from streamreg.data.column import EXACT_INTEGERS, ITEM, TEXT, Column, is_plain_number
 from streamreg.errors import InputError
@@ -28,6 +29,46 @@ _TYPES: dict[str, Any] = {
     "unread": Any,
 }
 _ROWS_AT_A_TIME = 256  # few enough to stay in the processor's cache
+_MISFITS = ValueError, TypeError, RecursionError, msgspec.DecodeError
+
+
+class ObjectLines(Sequence[bytes]):
+    """Lines that each begin with `{` and end with `}`, left in the text that holds them.
+
+    No value can then span two lines, so as many values as lines are one to a line.
+    """
+
+    def __init__(self, content: bytes, spans: Ints) -> None:
+        self._content, self._spans = content, spans
+
+    @classmethod
+    def of(cls, content: bytes, spans: Ints) -> "ObjectLines | None":
+        """None if some line is of another kind, or too large for a record."""
+        octets, (starts, ends) = np.frombuffer(content, np.uint8), spans.T
+        braced = (octets[starts] == ord("{")) & (octets[ends - 1] == ord("}"))
+        fits = braced & (ends - starts <= limits.RECORD_BYTES)
+        return cls(content, spans) if fits.all() else None
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    def __iter__(self) -> Iterator[bytes]:
+        for start, end in zip(*self._spans.T.tolist(), strict=True):
+            yield self._content[start:end]
+
+    def __getitem__(self, rows: Any) -> Any:
+        if isinstance(rows, slice):
+            return ObjectLines(self._content, self._spans[rows])
+        start, end = self._spans[rows]
+        return self._content[start:end]
+
+    def decoded(self, decoder: msgspec.json.Decoder[Any]) -> list[Any]:
+        """Adjacent lines by one call, or none of them if any does not fit."""
+        text = memoryview(self._content)[self._spans[0, 0] : self._spans[-1, 1]]
+        with suppress(*_MISFITS):
+            if len(rows := decoder.decode_lines(text)) == len(self):
+                return rows
+        return []
 
 
 class Form(NamedTuple):
@@ -78,16 +119,18 @@ class Shape:
 
     def read(self, records: Sequence[Any]) -> tuple[dict[str, Column], list[int]]:
         """From texts or from dicts: the columns, and the rows that do not fit and so are absent."""
-        is_text = type(records[len(records) // 2]) is bytes
-        load = _decoder(self.struct) if is_text else partial(msgspec.convert, type=self.struct)
+        is_text, decoder = type(records[len(records) // 2]) is bytes, _decoder(self.struct)
+        load = decoder.decode if is_text else partial(msgspec.convert, type=self.struct)
         gathered, misfits = defaultdict[Any, list[Any]](list), list[int]()
         for start in range(0, len(records), _ROWS_AT_A_TIME):
             part = records[start : start + _ROWS_AT_A_TIME]
-            rows, loaded = list[Any](), map(load, part)
+            is_tidy = 2 * _ROWS_AT_A_TIME * len(misfits) <= start  # or most would be read twice
+            rows = part.decoded(decoder) if is_tidy and isinstance(part, ObjectLines) else []
+            loaded = map(load, () if rows else part)
             while len(rows) < len(part):
                 try:
                     rows.extend(loaded)  # which keeps what came before an error
-                except (ValueError, TypeError, RecursionError, msgspec.DecodeError):
+                except _MISFITS:
                     misfits.append(start + len(rows))
                     rows.append(self._blank)
             self._gather(rows, gathered)
@@ -132,7 +175,7 @@ def shape_of(sample: Sequence[dict[str, Any]], wanted: Wanted) -> tuple[Shape, i
 
 
 _shape = lru_cache(maxsize=64)(Shape)
-_decoder = lru_cache(maxsize=64)(lambda row: msgspec.json.Decoder(row).decode)
+_decoder = lru_cache(maxsize=64)(msgspec.json.Decoder)
 
 
 def _form_of(containers: Sequence[Any], prefix: str, wanted: Wanted) -> Form:

@@ -4,7 +4,7 @@ import codecs
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -19,6 +19,7 @@ from streamreg.formats import columnar, dates, documents, messages, recording, t
 from streamreg.formats.blocks import Block, blocks, text_of
 from streamreg.formats.header import Expected
 from streamreg.formats.json_records import NAME_THE_ENCODING, NOT_UTF8
+from streamreg.formats.json_shape import ObjectLines
 from streamreg.formats.messages import Decoding
 from streamreg.message import Message
 
@@ -160,9 +161,12 @@ def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 
 
 def _json_lines(block: Block, decoding: Decoding) -> Iterator[Batch]:
-    lines = block.lines()
-    filled = np.flatnonzero(np.fromiter(map(len, map(bytes.strip, lines)), np.int64))
-    texts = lines if len(filled) == len(lines) else [lines[i] for i in filled]
+    texts: Sequence[bytes] | None = ObjectLines.of(block.content, block.spans)
+    filled = np.arange(len(block.spans))
+    if texts is None:
+        lines = block.lines()
+        filled = np.flatnonzero(np.fromiter(map(len, map(bytes.strip, lines)), np.int64))
+        texts = lines if len(filled) == len(lines) else [lines[i] for i in filled]
     shell = Batch(len(texts), {}, texts.__getitem__, lines=block.first_line + filled)
     for batch in decoding.batches(texts, shell) if texts else ():
         faults = {r: f + NAME_THE_ENCODING * (f == NOT_UTF8) for r, f in batch.faults.items()}
