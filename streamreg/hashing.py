@@ -18,9 +18,11 @@ def hash_names(names: pl.Series) -> Ints:
 
 
 def hashes_and_lengths(names: pl.Series) -> tuple[Ints, Ints]:
-    joined = np.frombuffer(names.str.join("").item().encode(), np.uint8)
-    lengths = names.str.len_bytes().fill_null(0).to_numpy().astype(np.int64)
-    return _hash_spans(joined, np.cumsum(lengths)), lengths
+    names = names.fill_null("") if names.has_nulls() else names
+    joined = np.frombuffer(names.str.join("").cast(pl.Binary).item(), np.uint8)
+    lengths = names.str.len_bytes().to_numpy().astype(np.int64)
+    _hash_spans(joined, lengths, hashes := np.empty_like(lengths))
+    return hashes, lengths
 
 
 def hash_name(name: str) -> int:
@@ -47,14 +49,12 @@ def _hash_bytes(text: Flags) -> int:
     return np.int64(h ^ (h >> np.uint64(31))) if len(text) else 0  # type: ignore[return-value]
 
 
-@allocating_kernel
-def _hash_spans(joined: Flags, ends: Ints) -> Ints:
-    hashes = np.empty_like(ends)
+@lean_kernel
+def _hash_spans(joined: Flags, lengths: Ints, hashes: Ints) -> None:
     start = 0
-    for i in range(len(ends)):
-        hashes[i] = _hash_bytes(joined[start : ends[i]])
-        start = ends[i]
-    return hashes
+    for i in range(len(lengths)):
+        hashes[i] = _hash_bytes(joined[start : start + lengths[i]])
+        start += lengths[i]
 
 
 def table_of(hashes: Ints, values: Ints, room: int) -> Ints:

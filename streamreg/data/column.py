@@ -7,8 +7,8 @@ A cell means the same whichever format it came in and whatever stands beside it:
 import contextlib
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 
 from streamreg.compiled import Bools, Flags, Floats, Ints
+from streamreg.data import iso
 
 # UNKNOWN is missing among numbers, and a value among categories. An ITEM is text in a list.
 NUMBER, BOOLEAN, ABSENT, UNKNOWN, TEXT, ITEM = range(6)
@@ -38,6 +39,12 @@ _DIGITS = {
     )
     for mark, other in (".,", ",.")
 }
+# Every text that `read_text` may take for more than a category, and few others.
+_NOTABLE = (
+    rf"(?i)^[{_SPACES}]*({'|'.join(map(re.escape, _WORDS))}|{_NUMBER.strip('^$')}"
+    rf"|[^a-z]*([{UNITS}−)][^a-z]*|[0-9]-))[{_SPACES}]*$"
+)
+_SAMPLE = 1024  # cells, which show whether a column repeats itself
 EXACT_INTEGERS = 2**53
 
 
@@ -45,27 +52,70 @@ class Item(str):
     """Text that stood in a list."""
 
 
+Rewrite = Callable[[pl.Series], pl.Series]
+
+
+@dataclass(frozen=True)
+class _Deferred:
+    """Some rows of texts that have not been made yet."""
+
+    whole: Callable[[], pl.Series | None]
+    rows: Ints
+
+    def __call__(self) -> pl.Series | None:
+        return None if (texts := self.whole()) is None else texts[self.rows]
+
+
 @dataclass(frozen=True)
 class Column:
     numbers: Floats  # NaN where the cell is neither a number nor a boolean
     marks: Flags
-    texts: pl.Series | None = None  # the cells that came as text, else null
+    # The cells that came as text, else null; or how to get them, as most are never asked for.
+    written: pl.Series | Callable[[], pl.Series | None] | None = None
     quoted: Bools | None = None  # the cells that were JSON strings
     categorical: bool = False  # by its own type, so that digits in it are categories
+    moments: iso.Moments | None = None  # of the texts that have been read as times already
+    codes: Ints | None = None  # small, and equal only where the cells are
 
     @classmethod
     def of_numbers(cls, numbers: Floats) -> "Column":
-        return cls(numbers, np.isnan(numbers).view(np.uint8) * np.uint8(ABSENT))
+        return cls(numbers, gaps(numbers))
 
     @classmethod
-    def of_texts(cls, texts: pl.Series, parsed: pl.Series | None = None) -> "Column":
-        """`parsed` is the texts cast to floats, where a caller has cast many columns at once."""
-        numbers = (_floats(texts) if parsed is None else parsed).to_numpy()
-        marks = cls.of_numbers(numbers).marks
-        if marks.any() and len(odd := np.flatnonzero(marks * texts.is_not_null().to_numpy())):
+    def of_moments(cls, moments: iso.Moments, written: Callable[[], pl.Series | None]) -> "Column":
+        """Typed times, which mean what they would as JSON strings."""
+        size = len(moments.seconds)
+        marks = np.where(np.isnan(moments.seconds), np.uint8(ABSENT), np.uint8(TEXT))
+        return cls(np.full(size, np.nan), marks, written, np.ones(size, bool), moments=moments)
+
+    @classmethod
+    def of_texts(cls, texts: pl.Series, rewrite: Rewrite | None = None) -> "Column":
+        """`rewrite` may respell those that are no plain numbers, or else returns what it got."""
+        parsed = floats(texts)
+        if 2 * parsed.null_count() <= len(texts) or (codes := _codes(texts)) is None:
+            return cls._of_each(texts, parsed.to_numpy(), rewrite)
+        rows, places = _distinct(codes)
+        distinct = cls._of_each(texts[rows], parsed[rows].to_numpy(), rewrite)
+        return replace(distinct[places], codes=places)
+
+    @classmethod
+    def _of_each(
+        cls, texts: pl.Series, numbers: Floats, rewrite: Rewrite | None = None
+    ) -> "Column":
+        """`numbers` has the cells that are plain numbers."""
+        if not (marks := gaps(numbers)).any():
+            return cls(numbers, marks, texts)
+        odd = np.flatnonzero(marks * texts.is_not_null().to_numpy() if texts.has_nulls() else marks)
+        marks[odd] = TEXT
+        if moments := iso.of_texts(texts):
+            odd = odd[np.isnan(moments.seconds[odd])]
+        if rewrite and len(odd) and (respelt := rewrite(words := texts[odd])) is not words:
+            texts = texts.clone().scatter(odd, respelt)
+            return cls._of_each(texts, floats(texts).to_numpy())
+        if len(odd := matching(texts, odd, _NOTABLE)):
             numbers = numbers.copy()
-            numbers[odd], marks[odd] = _read_words(texts.gather(odd))
-        return cls(numbers, marks, texts)
+            marks[odd], numbers[odd] = by_distinct(read_text, texts[odd]).T
+        return cls(numbers, marks, texts, moments=moments)
 
     @classmethod
     def of_values(cls, values: Sequence[Any], types: set[type]) -> "Column":
@@ -77,25 +127,48 @@ class Column:
                     return cls.of_numbers(numbers)
         if types <= {str, type(None)}:
             worded = cls.of_texts(pl.Series(values, dtype=pl.String))
-            return cls(worded.numbers, worded.marks, worded.texts, np.ones(len(values), bool))
+            return replace(worded, quoted=np.ones(len(values), bool))
         plain = np.array([v if is_plain_number(v) else math.nan for v in values], np.float64)
         spelt = [None if v is None or is_plain_number(v) else str(v) for v in values]
-        worded = cls.of_texts(pl.Series(spelt, dtype=pl.String), pl.Series(plain))
+        worded = cls._of_each(pl.Series(spelt, dtype=pl.String), plain)
         quoted = np.array([isinstance(v, str) for v in values], bool)
         if Item in types:
             worded.marks[(worded.marks == TEXT) & [type(v) is Item for v in values]] = ITEM
         return cls(worded.numbers, worded.marks, worded.texts, quoted)
 
+    @cached_property
+    def texts(self) -> pl.Series | None:
+        """Ask only where the spelling matters: a decoder may have to read its input again."""
+        return self.written() if callable(self.written) else self.written
+
     @property
     def has_value(self) -> Bools:
         return (self.marks <= BOOLEAN) | (self.marks >= TEXT)
 
+    @property
+    def undated(self) -> Bools:
+        """The text that has not been read as a time."""
+        texts = self.marks == TEXT
+        return texts & np.isnan(self.moments.seconds) if self.moments else texts
+
     def __getitem__(self, rows: "slice | Ints") -> "Column":
-        texts = self.texts
-        if texts is not None:
-            texts = _sliced(texts, rows) if isinstance(rows, slice) else texts.gather(rows)
-        quoted = None if self.quoted is None else self.quoted[rows]
-        return Column(self.numbers[rows], self.marks[rows], texts, quoted, self.categorical)
+        return Column(
+            self.numbers[rows],
+            self.marks[rows],
+            self._written_in(rows),
+            None if self.quoted is None else self.quoted[rows],
+            self.categorical,
+            self.moments and self.moments._replace(seconds=self.moments.seconds[rows]),
+            None if self.codes is None else self.codes[rows],
+        )
+
+    @cached_property
+    def distinct(self) -> "tuple[Column, Ints] | None":
+        """Each different cell once, and each row's place among those, if cells repeat."""
+        if self.codes is None:
+            return None
+        rows, places = _distinct(self.codes)
+        return replace(self[rows], codes=None), places
 
     def merged(self, rows: Ints, other: "Column") -> "Column":
         """With the other's JSON values in these rows, which were absent here."""
@@ -112,6 +185,8 @@ class Column:
         """Each cell as an id, a key or a category: null where it is absent."""
         if self.texts is None:
             return _spell(self.numbers)
+        if self.distinct:
+            return self.distinct[0].names()[self.distinct[1]]
         if self._integers is not None:
             return self.texts
         names = self.texts.str.strip_chars(_SPACES).set(pl.Series(self.marks == ABSENT), None)
@@ -126,6 +201,8 @@ class Column:
 
         Plain integers stay integers, which are the quickest to write.
         """
+        if self.distinct:
+            return self.distinct[0].literals()[self.distinct[1]]
         if self._integers is not None and self.quoted is None:
             return self._integers
         if self.texts is None and not np.isinf(self.numbers).any():
@@ -142,6 +219,13 @@ class Column:
         objects = names.to_frame().to_struct().struct.json_encode()
         strings = objects.str.strip_prefix('{"name":').str.strip_suffix("}")
         return names.zip_with(pl.Series(bare), strings)
+
+    def _written_in(self, rows: "slice | Ints") -> pl.Series | _Deferred | None:
+        if isinstance(written := self.written, pl.Series):
+            return _sliced(written, rows) if isinstance(rows, slice) else written[rows]
+        if isinstance(written, _Deferred):  # or a batch that is cut often would nest too deep
+            return _Deferred(written.whole, written.rows[rows])
+        return _Deferred(lambda: self.texts, np.arange(len(self.marks))[rows]) if written else None
 
     @cached_property
     def _integers(self) -> pl.Series | None:
@@ -196,26 +280,52 @@ def name_of(value: object) -> str | None:
     return None if value is None else Column.of_values([value], {type(value)}).names().item()
 
 
+def floats(texts: pl.Series) -> pl.Series:
+    return texts.cast(pl.Float64, strict=False)
+
+
+def gaps(numbers: Floats) -> Flags:
+    """The marks of plain numbers, in any shape."""
+    return np.isnan(numbers).view(np.uint8) * np.uint8(ABSENT)
+
+
+def matching(texts: pl.Series, rows: Ints, pattern: str) -> Ints:
+    """Those of these rows, which are in order and hold text, that have the pattern."""
+    if not len(rows):
+        return rows
+    chosen = texts if len(rows) == len(texts) else texts[rows]
+    return rows[chosen.str.contains(pattern).to_numpy()]
+
+
+def by_distinct(read: Callable[[str], Any], texts: pl.Series) -> Floats:
+    """What is read from each text, by one call for all that are equal."""
+    places: dict[str, int] = {}
+    rows = [places.setdefault(text, len(places)) for text in texts.to_list()]
+    return np.array([*map(read, places)])[rows]
+
+
 def _sliced(texts: pl.Series, rows: slice) -> pl.Series:
     """Many times faster than `texts[rows]`."""
     start, stop, _ = rows.indices(len(texts))
     return texts.slice(start, stop - start)
 
 
-def _floats(texts: pl.Series) -> pl.Series:
-    return texts.cast(pl.Float64, strict=False)
+def _codes(texts: pl.Series) -> Ints | None:
+    """None for a few cells, or for ids and the like, where finding repeats would not pay."""
+    if len(texts) < _SAMPLE or texts.head(_SAMPLE).n_unique() == _SAMPLE:
+        return None
+    # Categories of its own, since polars' shared ones would grow with the stream.
+    codes = texts.cast(pl.Categorical(pl.Categories.random())).to_physical()
+    codes = codes.cast(pl.Int64)
+    return (codes.fill_null(-1) + 1 if codes.has_nulls() else codes).to_numpy()
 
 
-def _read_words(texts: pl.Series) -> tuple[Floats, Flags]:
-    """`read_text`, called once for each distinct text that may be more than a category."""
-    distinct = texts.unique()
-    words = distinct.str.strip_chars(_SPACES).str.to_lowercase()
-    numeric = words.str.contains(f"{_NUMBER}|^[^a-z]*({AMOUNT_SIGN})[^a-z]*$")
-    special = distinct.filter(words.is_in(list(_WORDS)) | numeric)
-    readings = np.array([*map(read_text, special), (TEXT, math.nan)])
-    places = texts.replace_strict(special, range(len(special)), default=-1, return_dtype=pl.Int64)
-    marks, numbers = readings[places.to_numpy()].T
-    return numbers, marks.astype(np.uint8)
+def _distinct(codes: Ints) -> tuple[Ints, Ints]:
+    """A row for each code, and each row's place among those. `np.unique` would sort."""
+    row_of = np.full(codes.max(initial=0) + 1, -1)
+    row_of[codes] = np.arange(len(codes))
+    is_used = row_of >= 0
+    return row_of[is_used], codes if is_used.all() else (np.cumsum(is_used) - 1)[codes]
 
 
 def _spell(numbers: Floats) -> pl.Series:

@@ -1,12 +1,14 @@
 """Arrays and data frames as batches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from streamreg import limits
+from streamreg.data import iso
 from streamreg.data.batch import SCALARS, Batch, Wanted, scalar
 from streamreg.data.column import EXACT_INTEGERS, Column
 from streamreg.errors import InputError
@@ -14,11 +16,14 @@ from streamreg.errors import InputError
 CELLS = 1 << 18  # of a batch, so that each stage finds it in the processor's cache
 _NESTED = Mapping, list, tuple, set, frozenset, np.ndarray
 
+# Gives a series of times or of floats as a file's JSON has it, where that matters.
+Spell = Callable[[pl.Series], pl.Series]
 
-def batches(table: Any, wanted: Wanted) -> Iterator[Batch]:
+
+def batches(table: Any, wanted: Wanted, spell: Spell | None = None) -> Iterator[Batch]:
     """From a frame of polars or pandas, or an array, whose columns are named x0, x1 and so on."""
     if hasattr(table, "columns"):
-        series = {str(name): table[name] for name in table.columns}
+        series = _unnested({str(name): table[name] for name in table.columns}, wanted)
     else:
         table = table if isinstance(table, np.ndarray) else np.array(table, object)
         if table.ndim != 2:
@@ -26,10 +31,12 @@ def batches(table: Any, wanted: Wanted) -> Iterator[Batch]:
         series = {f"x{c}": values for c, values in enumerate(table.T)}
     rows = max(CELLS // max(len(series), 1), 1)
     for start in range(0, len(table), rows):
-        cut = {name: getattr(s, "iloc", s)[start : start + rows] for name, s in series.items()}
+        cut = series
+        if len(table) > rows:
+            cut = {name: getattr(s, "iloc", s)[start : start + rows] for name, s in cut.items()}
         shell = Batch(min(rows, len(table) - start), {})
         absent = shell.column("")  # its name stays, to show that the field exists
-        columns = {name: column_of(s) if wanted(name) else absent for name, s in cut.items()}
+        columns = {n: column_of(s, spell) if wanted(n) else absent for n, s in cut.items()}
         nested = tuple(f"{name}." for name, column in columns.items() if not column)
         # A column named `a.b` goes with a nested `a`, since the two may clash.
         flat = {n: column for n, column in columns.items() if column and not n.startswith(nested)}
@@ -43,6 +50,24 @@ def batches(table: Any, wanted: Wanted) -> Iterator[Batch]:
             yield replace(piece, columns={**beside.columns, **piece.columns})
 
 
+def _unnested(series: dict[str, Any], wanted: Wanted) -> dict[str, Any]:
+    """With polars' structs as a column for each member, unless `flatten` might refuse a row."""
+    members = [each for name, s in series.items() for each in _members(name, s, wanted)]
+    flat = dict(members)
+    fits = all(len(n) <= limits.NAME_LENGTH and n.count(".") < limits.NESTING for n in flat)
+    return flat if fits and len(members) == len(flat) <= limits.FIELDS else series
+
+
+def _members(name: str, series: Any, wanted: Wanted) -> Iterator[tuple[str, Any]]:
+    if not (isinstance(series.dtype, pl.Struct) and series.dtype.fields and wanted(name)):
+        yield name, series
+        return
+    for member in series.struct.unnest():
+        is_coded = member.dtype in (pl.Categorical, pl.Enum)  # digits in a struct are numbers
+        plain = member.cast(pl.String) if is_coded else member
+        yield from _members(f"{name}.{member.name}", plain, wanted)
+
+
 def labels(y: Any) -> Column:
     """One target's labels, from a series, an array or a list."""
     if not isinstance(y, pl.Series | np.ndarray) and not hasattr(y, "iloc"):
@@ -54,9 +79,17 @@ def labels(y: Any) -> Column:
     return column
 
 
-def column_of(series: Any) -> Column | None:
+def column_of(series: Any, spell: Spell | None = None) -> Column | None:
     """None if its cells hold lists or objects."""
-    if str(series.dtype).lower().startswith(("categor", "enum")):
+    kind = str(series.dtype)
+    if kind == "Float64" and isinstance(series, pl.Series):
+        numbers = series.to_numpy()
+        if spell and np.isinf(numbers).any():
+            numbers = spell(series).to_numpy()
+        return Column.of_numbers(numbers)
+    if kind.startswith(("datetime64", "Date")):
+        return _of_times(series, spell)
+    if kind.lower().startswith(("categor", "enum")):
         plain = series.cast(pl.String) if isinstance(series, pl.Series) else series.astype(object)
         return (column := column_of(plain)) and replace(column, categorical=True)
     if isinstance(series, pl.Series):
@@ -72,6 +105,20 @@ def column_of(series: Any) -> Column | None:
         exact = array.dtype.kind in "iu" and np.abs(array).max(initial=0) < EXACT_INTEGERS
         if exact or (array.dtype.kind == "f" and not _is_whole(series)):
             return Column.of_numbers(array.astype(np.float64, copy=False))
+    return _of_objects(series)
+
+
+def _of_times(series: Any, spell: Spell | None) -> Column | None:
+    def as_text() -> Column | None:
+        return column_of(spell(series)) if spell else _of_objects(series)
+
+    zone = getattr(series.dtype, "time_zone", None) or getattr(series.dtype, "tz", None)
+    if moments := iso.of_datetimes(np.asarray(series, "datetime64[us]"), is_local=not zone):
+        return Column.of_moments(moments, lambda: getattr(as_text(), "texts", None))
+    return as_text()
+
+
+def _of_objects(series: Any) -> Column | None:
     values = _as_list(series)
     if not (types := set(map(type, values))) <= SCALARS:
         if any(issubclass(kind, _NESTED) for kind in types):

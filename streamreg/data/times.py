@@ -3,7 +3,6 @@
 import contextlib
 import math
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
@@ -13,7 +12,8 @@ import numpy as np
 import polars as pl
 
 from streamreg.compiled import Floats
-from streamreg.data.column import NUMBER, TEXT, Column, name_of, read_text
+from streamreg.data import iso
+from streamreg.data.column import NUMBER, TEXT, Column, by_distinct, matching, name_of, read_text
 from streamreg.settings import TIME_UNITS, Settings
 
 DAY = 86400.0
@@ -39,20 +39,6 @@ _UNIT_STARTS = np.array([1e11, 1e14, 1e17, 1e20])
 _PER_SECOND = np.array([1, 1e3, 1e6, 1e9, np.nan])
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 _CALENDAR_SECONDS = -6e10, 2.5e11  # what `datetime` can hold
-# The usual forms, which polars reads as `Clock._text_seconds` does.
-_DAY, _MINUTE = r"[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}", r"[0-9]{2}:[0-9]{2}"
-_CLOCKS = {
-    rf"{_MINUTE}:[0-5][0-9]": "%H:%M:%S",
-    _MINUTE: "%H:%M",
-    rf"{_MINUTE}:[0-5][0-9]\.[0-9]{{1,6}}": "%H:%M:%S%.f",
-}
-_ZONES = {"": "", "Z": "Z", r"[+-][01][0-9]:[0-5][0-9]": "%:z"}
-_FORMS = {rf"^{_DAY}$": "%Y-%m-%d"} | {
-    rf"^{_DAY}{between}{clock}{zone}$": f"%Y-%m-%d{between}{clock_format}{zone_format}"
-    for between in "T "
-    for clock, clock_format in _CLOCKS.items()
-    for zone, zone_format in _ZONES.items()
-}
 
 
 @dataclass(frozen=True)
@@ -72,13 +58,12 @@ class Clock:
         return "[0-9]" if self._pattern else _DATED
 
     def read(self, column: Column) -> Floats:
-        is_number, written = column.marks == NUMBER, column.marks == TEXT
-        times = np.where(is_number, self._counted(column.numbers), np.nan)
-        if len(rows := np.flatnonzero(is_number & self._may_spell_a_date(column.numbers))):
-            spelt = _by_distinct(self._digits_seconds, column[rows].names())
-            times[rows] = np.where(np.isnan(spelt), times[rows], spelt)
-        if len(rows := np.flatnonzero(written)) and column.texts is not None:
-            times[rows] = self.read_texts(column.texts.gather(rows))
+        times = self.read_texts(column)
+        if (is_number := column.marks == NUMBER).any():
+            times = np.where(is_number, self._counted(column.numbers), times)
+            if len(rows := np.flatnonzero(is_number & self._may_spell_a_date(column.numbers))):
+                spelt = by_distinct(self._digits_seconds, column[rows].names())
+                times[rows] = np.where(np.isnan(spelt), times[rows], spelt)
         return times
 
     def read_one(self, value: object) -> float:
@@ -92,17 +77,17 @@ class Clock:
             return spelt
         return float(self._counted(np.float64(number)))
 
-    def read_texts(self, texts: pl.Series) -> Floats:
-        """Those of the first one's form are read at once, if it is a usual one."""
-        times = np.full(len(texts), np.nan)
-        if not self._pattern and (form := next((f for f in _FORMS if re.match(f, texts[0])), "")):
-            alike = texts.set(~texts.str.contains(form), None)
-            moments = alike.str.to_datetime(_FORMS[form], time_unit="us", strict=False, cache=False)
-            times = moments.dt.epoch("us").to_numpy() / 1e6
-            if self.zone and not _FORMS[form].endswith(("Z", "z")):
-                times -= self._offsets(times, is_local=True)
-        if len(rest := np.flatnonzero(np.isnan(times))):
-            times[rest] = _by_distinct(self._text_seconds, texts.gather(rest))
+    def read_texts(self, column: Column, like: str | None = None) -> Floats:
+        """The times among the cells that are text. One that is not ISO must be `like` a pattern."""
+        times, is_text = np.full(len(column.marks), np.nan), column.marks == TEXT
+        if column.moments and not self._pattern:
+            np.copyto(times, self._zoned(column.moments), where=is_text)
+        if len(rows := np.flatnonzero(is_text & np.isnan(times))) and column.texts is not None:
+            rows = matching(column.texts, rows, like) if like else rows
+            if len(rows) and not self._pattern and (found := iso.of_texts(column.texts[rows])):
+                times[rows] = self._zoned(found)
+            if len(rows := rows[np.isnan(times[rows])]):
+                times[rows] = by_distinct(self._text_seconds, column.texts[rows])
         return times
 
     def local(self, seconds: Floats) -> Floats:
@@ -131,6 +116,10 @@ class Clock:
     @property
     def _pattern(self) -> str | None:
         return None if self.format in TIME_UNITS else self.format
+
+    def _zoned(self, moments: iso.Moments) -> Floats:
+        seconds, is_local = moments
+        return seconds - self._offsets(seconds, is_local) if self.zone and is_local else seconds
 
     def _counted(self, numbers: Floats | np.float64) -> Floats:
         if self.format not in TIME_UNITS:
@@ -199,12 +188,6 @@ class Clock:
 
 
 IN_UTC = Clock()
-
-
-def _by_distinct(read: Callable[[str], float], texts: pl.Series) -> Floats:
-    listed = texts.to_list()
-    parsed = {text: read(text) for text in set(listed)}
-    return np.array(list(map(parsed.__getitem__, listed)))
 
 
 def _everyday(text: str, pattern: str) -> datetime | None:

@@ -17,7 +17,7 @@ import polars as pl
 from streamreg import hashing, limits
 from streamreg.compiled import Bools, Floats, Ints
 from streamreg.data import column as marks
-from streamreg.data.column import Column, Item, name_of, read_text
+from streamreg.data.column import Column, Item, matching, name_of, read_text
 from streamreg.data.times import DAY, DAY_AND_MONTH, IN_UTC, Clock
 from streamreg.errors import InputError
 from streamreg.features.block import CATEGORY, NUMBER, TIME, UNKNOWN, WORD, field_code
@@ -34,6 +34,14 @@ class Words(NamedTuple):
     rows: Ints
     hashes: Floats
 
+    def spread(self, places: Ints) -> "Words":
+        """For records that each are like the one at their place."""
+        starts = np.searchsorted(self.rows, np.arange(places.max(initial=0) + 2))
+        counts = np.diff(starts)[places]
+        rows = np.repeat(np.arange(len(places)), counts)
+        shifts = starts[places] - (np.cumsum(counts) - counts)
+        return Words(self.code, rows, self.hashes[np.arange(len(rows)) + shifts[rows]])
+
 
 @dataclass
 class Reading:
@@ -43,7 +51,7 @@ class Reading:
     numbers: list[Floats] = field(default_factory=list)  # for each code; NaN where there is no cell
     words: list[Words] = field(default_factory=list)
     names: dict[int, str] = field(default_factory=dict)
-    spellings: list[tuple[Ints, pl.Series]] = field(default_factory=list)
+    spellings: list[tuple[Ints, pl.Series]] = field(default_factory=list)  # of hashes, not of rows
     faults: dict[int, str] = field(default_factory=dict)
     doubts: dict[str, str] = field(default_factory=dict)  # by field, for the user
 
@@ -60,6 +68,18 @@ class Reading:
         self.spellings.append((hashes.astype(np.int64), texts))
         return hashes
 
+    def spread(self, distinct: "Reading", places: Ints) -> None:
+        """Add what a column's distinct cells hold, for each record by its place among them."""
+        self.codes += distinct.codes
+        self.numbers += [numbers[places] for numbers in distinct.numbers]
+        self.words += [words.spread(places) for words in distinct.words]
+        self.names |= distinct.names
+        self.spellings += distinct.spellings
+        self.doubts |= distinct.doubts
+        if distinct.faults:
+            for row in np.flatnonzero(np.isin(places, list(distinct.faults))).tolist():
+                self.faults.setdefault(row, distinct.faults[places[row]])
+
 
 @dataclass(frozen=True)
 class Field:
@@ -71,7 +91,11 @@ class Field:
     finds_text: bool = False  # whether a value of several words is read as those
 
     def read(self, column: Column, into: Reading) -> None:
-        if self.declared == "time":
+        if column.distinct:
+            cells, places = column.distinct
+            self.read(cells, distinct := Reading())
+            into.spread(distinct, places)
+        elif self.declared == "time":
             seconds = read_times(self.name, column, self.clock, into.faults)
             into.add(self.name, TIME, self.clock.local(seconds) if self.is_local else seconds)
         elif self.declared == "text":
@@ -107,29 +131,25 @@ class Field:
         return self.name.rpartition(".")[0]
 
     def _read_numbers(self, column: Column, into: Reading) -> None:
-        if column.marks.min(initial=0) <= marks.BOOLEAN:
+        if column.marks.min(initial=marks.ABSENT) <= marks.BOOLEAN:
             into.add(self.name, NUMBER, column.numbers)
             blame(into.faults, np.abs(column.numbers) > self.bound, self._beyond)
 
     def _read_texts(self, column: Column, into: Reading) -> None:
-        assert column.texts is not None
-        texts = column.marks == marks.TEXT
-        dated = column.texts.str.contains(self.clock.dated).fill_null(False).to_numpy()
-        if len(rows := np.flatnonzero(texts & dated)):
-            days = np.full(len(texts), np.nan)
-            days[rows] = self.clock.read_texts(column.texts.gather(rows)) / DAY
+        days = self.clock.read_texts(column, like=self.clock.dated) / DAY
+        if not (undated := np.isnan(days)).all():
             into.add(self.name, TIME, days)
-            texts &= np.isnan(days)
-            unread = rows[texts[rows]]
-            for row in unread[column.texts.gather(unread).str.contains(DAY_AND_MONTH)].tolist():
+        texts = (column.marks == marks.TEXT) & undated
+        if texts.any() and column.texts is not None:
+            for row in matching(column.texts, np.flatnonzero(texts), DAY_AND_MONTH).tolist():
                 if doubt := self.clock.doubt(self.name, column.texts[row]):
                     into.doubts[self.name] = f"{doubt}. Until then, such a date is a category"
                     break
-        if self.finds_text:
-            spaces = column.texts.str.count_matches(" ", literal=True).fill_null(0).to_numpy()
-            if len(rows := np.flatnonzero(texts & (spaces >= _PHRASE))):
-                self._read_words(column, rows, into)
-            texts &= spaces < _SENTENCE
+            if self.finds_text:
+                spaces = column.texts.str.count_matches(" ", literal=True).fill_null(0).to_numpy()
+                if len(rows := np.flatnonzero(texts & (spaces >= _PHRASE))):
+                    self._read_words(column, rows, into)
+                texts &= spaces < _SENTENCE
         self._read_names(column, texts, self.name, CATEGORY, into)
         self._read_names(column, column.marks == marks.UNKNOWN, self.name, UNKNOWN, into)
         self._read_names(column, column.marks == marks.ITEM, self._list, CATEGORY, into)

@@ -18,6 +18,7 @@ from streamreg.formats import header
 
 KINDS = {b"PAR1": "Parquet", b"ARROW1": "Feather"}
 _LINES_AT_A_TIME = 256
+_AS_STORED = pl.Float64, pl.Datetime, pl.Date  # which `frames` has spelt only where it must
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -39,7 +40,7 @@ def batches(kind: str, files: Sequence[Path], expected: header.Expected) -> Iter
         spelt = dict(zip(header.respelt(schema.names(), expected), schema.dtypes(), strict=False))
         header.check(header.respelt(schema.names(), expected), expected, _nested(spelt))
         read = [
-            _as_json(pl.nth(n), dtype).alias(name)
+            (pl.nth(n) if dtype in _AS_STORED else _as_json(pl.nth(n), dtype)).alias(name)
             for n, (name, dtype) in enumerate(spelt.items())
             if expected.wanted(name)
         ]
@@ -47,7 +48,7 @@ def batches(kind: str, files: Sequence[Path], expected: header.Expected) -> Iter
         rows = max(frames.CELLS // max(len(read), 1), 1)
         for frame in table.select(read or pl.nth(0)).collect_batches(chunk_size=rows):
             start, source = 0, _json_lines(frame)
-            for batch in frames.batches(frame, expected.wanted):
+            for batch in frames.batches(frame, expected.wanted, _spelt):
                 shell = Batch(frame.height, {}, source, lines=line + np.arange(frame.height))
                 shell = shell[start : (start := start + batch.size)]
                 absent = dict.fromkeys(unread, shell.column(""))
@@ -86,9 +87,15 @@ def _json_lines(frame: pl.DataFrame) -> Callable[[int], bytes]:
     @lru_cache(maxsize=1)
     def lines(run: int) -> list[bytes]:
         rows = frame.slice(run * _LINES_AT_A_TIME, _LINES_AT_A_TIME)
+        kinds = enumerate(rows.dtypes)
+        rows = rows.with_columns(_as_json(pl.nth(n), k) for n, k in kinds if k in _AS_STORED)
         return rows.write_ndjson().encode().split(b"\n")
 
     return lambda row: lines(row // _LINES_AT_A_TIME)[row % _LINES_AT_A_TIME]
+
+
+def _spelt(series: pl.Series) -> pl.Series:
+    return series.to_frame().select(_as_json(pl.nth(0), series.dtype)).to_series()
 
 
 def _as_json(values: pl.Expr, kind: object) -> pl.Expr:

@@ -9,7 +9,7 @@ from itertools import chain
 import numpy as np
 
 from streamreg.data.batch import Batch
-from streamreg.data.column import TEXT, Column
+from streamreg.data.column import Column
 from streamreg.data.times import DAY_AND_MONTH
 from streamreg.errors import InputError
 from streamreg.features.fields import covers
@@ -31,12 +31,10 @@ def settled(
     for batch in batches:
         columns = dict(batch.columns)
         for name, column in batch.columns.items():
-            if column.texts is None:
-                continue
             if name not in orders and _holds_dates(name, column, expected):
                 orders[name] = _order(name, batch, again, expected)
-            if order := orders.get(name):
-                columns[name] = replace(column, texts=column.texts.str.replace(*order))
+            if (order := orders.get(name)) and column.texts is not None:
+                columns[name] = replace(column, written=column.texts.str.replace(*order))
         yield replace(batch, columns=columns)
 
 
@@ -53,13 +51,13 @@ def warn_if_reversed(batch: Batch, expected: Expected) -> None:
 
 def _holds_dates(name: str, column: Column, expected: Expected) -> bool:
     """A stray date among other values is left to be read as a stream's is."""
-    if column.texts is None or not (column.marks == TEXT).any():
+    if not column.undated.any() or column.texts is None:
         return False
     if not expected.wanted(name) or covers(expected.verbatim, name):
         return False
     rows = np.flatnonzero(column.has_value)
-    sample = column.texts.gather(rows[:: len(rows) // _SAMPLE + 1]).fill_null("").to_list()
-    dates = [text for text in sample if re.match(DAY_AND_MONTH, text)]
+    sample = column.texts[rows[:: len(rows) // _SAMPLE + 1]].to_list()
+    dates = [text for text in sample if text and re.match(DAY_AND_MONTH, text)]
     if 4 * len(dates) < len(sample):
         return False
     clock = expected.clock

@@ -20,6 +20,7 @@ _OCTET = "(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])"
 _ADDRESS = rf"^\s*({_OCTET}\.){{3}}{_OCTET}\s*$"  # IPv4, and so no number
 _WRITTEN_WITH = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 _NUMERIC = r"^[^:A-DF-Za-df-z]*$"  # a quick look, which spares columns of words and times
+_PLAIN_WITH_COMMA = r"^(-?[0-9]+(,[0-9]+)?)?$"
 _AROUND = rf"[\s()+−{UNITS}-]*"
 _TWO_WAYS = rf"^({_AROUND}[1-9][0-9]{{0,2}})MARK([0-9]{{3}})({_AROUND})$"
 
@@ -56,6 +57,8 @@ def marks(rows: Sequence[Sequence[str]], names: Sequence[str], delimiter: str) -
 
 def rewrite(texts: pl.Series, mark: str | None) -> pl.Series:
     """Without a known mark, only cells that can be read in just one way are rewritten."""
+    if mark == "," and texts.str.contains(_PLAIN_WITH_COMMA).all():
+        return texts.str.replace(",", ".", literal=True)
     if not texts.str.contains(_NUMERIC).any():
         return texts
     for candidate, other in (".,", ",."):

@@ -1,7 +1,8 @@
 """Delimited text, as people save it, to batches."""
 
 import csv
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
@@ -9,7 +10,7 @@ import polars as pl
 
 from streamreg import limits
 from streamreg.data.batch import Batch
-from streamreg.data.column import ABSENT, Column
+from streamreg.data.column import ABSENT, Column, floats, gaps
 from streamreg.features.fields import covers
 from streamreg.formats import decimals, header, rows
 from streamreg.formats.blocks import Block
@@ -17,6 +18,7 @@ from streamreg.formats.header import Expected, Header
 
 HEAD_LINES = 200  # that decide the header, the delimiter and the decimal mark
 _VERBATIM = "verbatim"  # in place of a decimal mark
+_MOST_FAILURES = 8  # of reading a block as numbers, after which a table is taken to be untidy
 
 
 def read(blocks: Iterator[Block], expected: Expected, decimal: str | None) -> Iterator[Batch]:
@@ -46,34 +48,95 @@ def read(blocks: Iterator[Block], expected: Expected, decimal: str | None) -> It
     read = [c for c, name in enumerate(found.names) if name and expected.wanted(name)]
     unread = header.unread(found.names, expected)
     filled = (mended for mended in rows.mend(body, found) if len(mended.lines))
-    return (_batch(mended, found, {c: marks[c] for c in read}, unread) for mended in filled)
+    parser = _Parser(found, {c: marks[c] for c in read})
+    return (_batch(mended, found, parser.columns(mended), unread) for mended in filled)
+
+
+class _Parser:
+    """Reads a column as numbers, until it holds anything else or its spelling is asked for.
+
+    That decides only the cost: what polars reads as a number is the same number as text.
+    """
+
+    def __init__(self, found: Header, marks: Mapping[int, str | None]) -> None:
+        """`marks` has the columns to read."""
+        self._found, self._marks, self._failures = found, marks, 0
+        self._as_text = {c for c, mark in marks.items() if mark in (",", _VERBATIM)}
+
+    def columns(self, mended: rows.Rows) -> dict[str, Column]:
+        typed = [c for c in self._marks if c not in self._as_text]
+        as_text = cache(partial(self._frame, mended.content, ()))
+        try:
+            frame = self._frame(mended.content, set(typed))
+        except pl.exceptions.ComputeError:
+            frame, typed, self._failures = as_text(), [], self._failures + 1
+            if self._failures == _MOST_FAILURES:
+                self._as_text.update(self._marks)
+        columns = self._numbers(frame, typed, as_text) if typed else {}
+        for c in self._marks.keys() - columns.keys():
+            columns[c] = self._from_text(c, as_text() if c in typed else frame)
+        return {self._found.names[c]: columns[c] for c in self._marks}
+
+    def _frame(self, content: bytes, typed: Collection[int]) -> pl.DataFrame:
+        found = self._found
+        return pl.read_csv(
+            content,
+            has_header=False,
+            separator=found.delimiter,
+            quote_char=found.quote,
+            columns=list(self._marks) or [0],
+            schema={
+                str(c): pl.Float64 if c in typed else pl.String for c in range(len(found.names))
+            },
+        )
+
+    def _numbers(
+        self, frame: pl.DataFrame, typed: Sequence[int], as_text: Callable[[], pl.DataFrame]
+    ) -> dict[int, Column]:
+        """Without the columns that have the word NaN, which is no empty cell."""
+
+        def spelling(c: int) -> pl.Series | None:
+            self._as_text.add(c)
+            return self._from_text(c, as_text()).texts
+
+        frame = frame[[str(c) for c in typed]]
+        numbers = frame.to_numpy(order="fortran").T
+        marks, empty = gaps(numbers), frame.null_count().row(0)
+        return {
+            c: Column(numbers[n], marks[n], partial(spelling, c))
+            for n, c in enumerate(typed)
+            if np.count_nonzero(marks[n]) == empty[n]
+        }
+
+    def _from_text(self, c: int, frame: pl.DataFrame) -> Column:
+        texts, mark = frame[str(c)], self._marks[c]
+        if mark == ",":
+            return Column.of_texts(decimals.rewrite(texts, mark))
+        if (
+            c not in self._as_text
+            and (floats(texts).fill_nan(None).is_null() & (texts != "")).any()
+        ):
+            self._as_text.add(c)
+        rewrite = None if mark == _VERBATIM else partial(decimals.rewrite, mark=mark)
+        return Column.of_texts(texts, rewrite)
 
 
 def _batch(
-    mended: rows.Rows, found: Header, marks: Mapping[int, str | None], unread: Sequence[str]
+    mended: rows.Rows, found: Header, read: Mapping[str, Column], unread: Sequence[str]
 ) -> Batch:
-    """`marks` has the columns to read."""
-    texts = pl.read_csv(
-        mended.content,
-        has_header=False,
-        separator=found.delimiter,
-        quote_char=found.quote,
-        columns=list(marks) or [0],
-        schema={str(c): pl.String for c in range(len(found.names))},
-    )
-    parsed = texts.cast(pl.Float64, strict=False)
-    columns = dict.fromkeys(unread, Batch(texts.height, {}).column("")) | {
-        found.names[c]: _column(texts[str(c)], parsed[str(c)], mark) for c, mark in marks.items()
-    }
-    blank = np.ones(texts.height, bool)
+    size = len(mended.lines)
+    columns = dict.fromkeys(unread, Batch(size, {}).column("")) | dict(read)
+    blank = np.ones(size, bool)
     blank[list(mended.faults)] = False
-    for column in columns.values():
+    for column in read.values():
         blank &= column.marks == ABSENT
-    if len(marks) < sum(map(bool, found.names)):  # the columns that were not read may be filled
+        if not blank.any():
+            break
+    if len(read) < sum(map(bool, found.names)):  # the columns that were not read may be filled
         empty = f"{found.delimiter}{found.quote} \t".encode()
         blank[blank] = [not mended.source(int(row)).strip(empty) for row in np.flatnonzero(blank)]
     if not blank.any():
-        return Batch(texts.height, columns, mended.source, mended.faults, lines=mended.lines)
+        return Batch(size, columns, mended.source, mended.faults, lines=mended.lines)
     kept, row_of = np.flatnonzero(~blank), np.cumsum(~blank) - 1
     return Batch(
         len(kept),
@@ -82,15 +145,3 @@ def _batch(
         {int(row_of[row]): fault for row, fault in mended.faults.items()},
         lines=mended.lines[kept],
     )
-
-
-def _column(texts: pl.Series, parsed: pl.Series, mark: str | None) -> Column:
-    if mark == ",":
-        return Column.of_texts(decimals.rewrite(texts, mark))
-    column = Column.of_texts(texts, parsed)
-    if mark != _VERBATIM and parsed.null_count() > texts.null_count():
-        worded = np.flatnonzero(parsed.is_null().to_numpy() & column.has_value)
-        words = texts.gather(worded)
-        if (rewritten := decimals.rewrite(words, mark)) is not words:
-            return Column.of_texts(texts.clone().scatter(worded, rewritten))
-    return column
