@@ -49,7 +49,7 @@ def _hash_bytes(text: Flags) -> int:
     return np.int64(h ^ (h >> np.uint64(31))) if len(text) else 0  # type: ignore[return-value]
 
 
-@lean_kernel
+@kernel
 def _hash_spans(joined: Flags, lengths: Ints, hashes: Ints) -> None:
     start = 0
     for i in range(len(lengths)):

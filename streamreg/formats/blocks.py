@@ -19,7 +19,7 @@ import numpy as np
 from numba.core import types
 
 from streamreg import limits
-from streamreg.compiled import Ints, lean_kernel
+from streamreg.compiled import Ints, kernel
 from streamreg.errors import InputError, SettingsError
 
 if sys.version_info >= (3, 14):
@@ -43,13 +43,13 @@ _PIPE_READS, _PAUSE = 64, 0.005  # that may wait in memory; seconds of quiet tha
 memchr: Any = types.ExternalFunction("memchr", types.intp(types.intp, types.intc, types.intp))
 
 
-class Block(NamedTuple):
+class Lines(NamedTuple):
     first_line: int  # counting from 1
     content: bytes  # UTF-8, with every line ending in \n
     spans: Ints  # each line's start and end
 
     @classmethod
-    def of(cls, first_line: int, content: bytes) -> "Block":
+    def of(cls, first_line: int, content: bytes) -> "Lines":
         ends = _places(content, NEWLINE)
         return cls(first_line, content, np.column_stack([np.append(0, ends + 1)[:-1], ends]))
 
@@ -65,7 +65,7 @@ def text_of(file: io.BufferedReader, encoding: str | None) -> Iterator[bytes]:
     return _as_utf8(chain([first], chunks), encoding) if encoding else chain([first], chunks)
 
 
-def blocks(chunks: Iterable[bytes]) -> Iterator[Block]:
+def blocks(chunks: Iterable[bytes]) -> Iterator[Lines]:
     """A line far past the size limit is cut short, leaving enough to reject it."""
     line, rest = 1, b""
     for chunk in _unix_lines(chunks):
@@ -77,11 +77,11 @@ def blocks(chunks: Iterable[bytes]) -> Iterator[Block]:
             rest = (rest + chunk)[:_LONGEST_LINE]
             continue
         content, rest = rest + memoryview(chunk)[:end], chunk[end:]
-        block = Block.of(line, content.removeprefix(codecs.BOM_UTF8) if line == 1 else content)
+        block = Lines.of(line, content.removeprefix(codecs.BOM_UTF8) if line == 1 else content)
         line += len(block.spans)
         yield block
     if rest:
-        yield Block.of(line, rest.removeprefix(codecs.BOM_UTF8) + b"\n")
+        yield Lines.of(line, rest.removeprefix(codecs.BOM_UTF8) + b"\n")
 
 
 def _places(content: bytes, byte: int) -> Ints:
@@ -93,7 +93,7 @@ def _places(content: bytes, byte: int) -> Ints:
     return places[:count]
 
 
-@lean_kernel
+@kernel
 def _find(address: int, size: int, byte: int, places: Ints) -> int:
     """The count of all places, of which as many are noted as fit."""
     count, at = 0, memchr(address, byte, size)

@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from streamreg.errors import InputError
-from streamreg.formats.blocks import Block
+from streamreg.formats.blocks import Lines
 from streamreg.formats.framing import Schemas, WriterSchema
 from streamreg.message import Message
 
@@ -76,7 +76,7 @@ def label_topics(start: bytes) -> list[str]:
     return header.labels
 
 
-def messages(blocks: Iterable[Block]) -> Iterator[tuple[list[Message], Schemas]]:
+def messages(blocks: Iterable[Lines]) -> Iterator[tuple[list[Message], Schemas]]:
     """Runs of messages, each with all the schemas so far."""
     schemas: dict[str, WriterSchema] = {}
     for block in blocks:

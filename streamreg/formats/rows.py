@@ -12,7 +12,7 @@ import numpy as np
 from streamreg import limits
 from streamreg.compiled import Ints
 from streamreg.data.column import NUMBER, read_text
-from streamreg.formats.blocks import Block
+from streamreg.formats.blocks import Lines
 from streamreg.formats.header import Header
 from streamreg.formats.json_records import NAME_THE_ENCODING, NOT_UTF8, TOO_LARGE
 from streamreg.formats.survey import Survey
@@ -39,11 +39,11 @@ class _Unfinished(Exception):
     """Only the next block can tell where the row ends, or whether it is the last."""
 
 
-def mend(blocks: Iterable[Block], header: Header) -> Iterator[Rows]:
+def mend(blocks: Iterable[Lines], header: Header) -> Iterator[Rows]:
     carried = None
     for block in blocks:
         if carried:
-            block = Block.of(carried.first_line, carried.content + block.content)
+            block = Lines.of(carried.first_line, carried.content + block.content)
         rows, carried = _mend_block(block, header, last=False)
         yield rows
     if carried:
@@ -60,7 +60,7 @@ def _totals_line(content: bytes, spans: Ints, header: Header) -> int | None:
     return None
 
 
-def _mend_block(block: Block, header: Header, last: bool) -> tuple[Rows, Block | None]:
+def _mend_block(block: Lines, header: Header, last: bool) -> tuple[Rows, Lines | None]:
     content, spans, survey = block.content, block.spans, Survey(block, header)
     begins_row, totals = survey.begins_row, _totals_line(content, spans, header)
     pieces, faults, copied, carried = [], {}, 0, None
@@ -80,7 +80,7 @@ def _mend_block(block: Block, header: Header, last: bool) -> tuple[Rows, Block |
                 cells, fault = [], "the last row holds totals"
         except _Unfinished:
             begins_row[line:] = False
-            carried, content = Block.of(block.first_line + line, content[start:]), content[:start]
+            carried, content = Lines.of(block.first_line + line, content[start:]), content[:start]
             break
         if fault:
             faults[line] = fault

@@ -16,7 +16,7 @@ from streamreg import limits
 from streamreg.data.batch import Batch
 from streamreg.errors import InputError, SettingsError
 from streamreg.formats import columnar, dates, documents, messages, recording, tables
-from streamreg.formats.blocks import Block, blocks, text_of
+from streamreg.formats.blocks import Lines, blocks, text_of
 from streamreg.formats.header import Expected
 from streamreg.formats.json_records import NAME_THE_ENCODING, NOT_UTF8
 from streamreg.formats.json_shape import ObjectLines
@@ -160,7 +160,7 @@ def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
     return start, chain([taken], chunks)
 
 
-def _json_lines(block: Block, decoding: Decoding) -> Iterator[Batch]:
+def _json_lines(block: Lines, decoding: Decoding) -> Iterator[Batch]:
     texts: Sequence[bytes] | None = ObjectLines.of(block.content, block.spans)
     filled = np.arange(len(block.spans))
     if texts is None:

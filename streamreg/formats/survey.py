@@ -6,15 +6,15 @@ Polars pads a short row and lets a stray quote swallow lines, both without a wor
 import numpy as np
 
 from streamreg import limits
-from streamreg.compiled import Bools, Flags, Ints, inlined, lean_kernel
-from streamreg.formats.blocks import Block, memchr
+from streamreg.compiled import Bools, Flags, Ints, inlined, kernel
+from streamreg.formats.blocks import Lines, memchr
 from streamreg.formats.header import Header
 
 _LINE = np.dtype([("delimiters", "i4"), ("quoted", "?"), ("wide", "?"), ("sound", "?")], align=True)
 
 
 class Survey:
-    def __init__(self, block: Block, header: Header) -> None:
+    def __init__(self, block: Lines, header: Header) -> None:
         octets, spans = np.frombuffer(block.content, np.uint8), block.spans
         form, width = (ord(header.delimiter), ord(header.quote)), len(header.names)
         lines, sizes = np.empty(len(spans), _LINE), spans[:, 1] - spans[:, 0]
@@ -42,7 +42,7 @@ def _is_utf8(content: bytes) -> bool:
     return True
 
 
-@lean_kernel
+@kernel
 def _tally(octets: Flags, spans: Ints, delimiter: int, quote: int, lines: np.ndarray) -> None:
     for line in range(len(spans)):
         # Narrow types, so that a vector instruction takes many bytes at once.
@@ -54,7 +54,7 @@ def _tally(octets: Flags, spans: Ints, delimiter: int, quote: int, lines: np.nda
         lines[line].delimiters, lines[line].quoted, lines[line].wide = found, quoted, bits > 127
 
 
-@lean_kernel
+@kernel
 def _next_suspect(
     line: int,
     stop: int,

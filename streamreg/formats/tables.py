@@ -13,7 +13,7 @@ from streamreg.data.batch import Batch
 from streamreg.data.column import ABSENT, Column, floats, gaps
 from streamreg.features.fields import covers
 from streamreg.formats import decimals, header, rows
-from streamreg.formats.blocks import Block
+from streamreg.formats.blocks import Lines
 from streamreg.formats.header import Expected, Header
 
 HEAD_LINES = 200  # that decide the header, the delimiter and the decimal mark
@@ -21,7 +21,7 @@ _VERBATIM = "verbatim"  # in place of a decimal mark
 _MOST_FAILURES = 8  # of reading a block as numbers, after which a table is taken to be untidy
 
 
-def read(blocks: Iterator[Block], expected: Expected, decimal: str | None) -> Iterator[Batch]:
+def read(blocks: Iterator[Lines], expected: Expected, decimal: str | None) -> Iterator[Batch]:
     """Raises at once if the header does not suit; the rows are read as they are asked for."""
     start = b""
     for block in blocks:
@@ -44,7 +44,7 @@ def read(blocks: Iterator[Block], expected: Expected, decimal: str | None) -> It
     marks = [
         mark if is_numeric else _VERBATIM for mark, is_numeric in zip(shown, numeric, strict=True)
     ]
-    body = chain([Block.of(found.end + 1, start.split(b"\n", found.end)[-1])], blocks)
+    body = chain([Lines.of(found.end + 1, start.split(b"\n", found.end)[-1])], blocks)
     read = [c for c, name in enumerate(found.names) if name and expected.wanted(name)]
     unread = header.unread(found.names, expected)
     filled = (mended for mended in rows.mend(body, found) if len(mended.lines))

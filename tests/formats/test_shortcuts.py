@@ -17,8 +17,8 @@ from streamreg.data.batch import Batch, everything
 from streamreg.data.column import Column, read_text
 from streamreg.data.times import Clock
 from streamreg.errors import InputError
+from streamreg.features.block import Spellings
 from streamreg.features.fields import Field, Reading
-from streamreg.features.values import Spellings
 from streamreg.formats import blocks, json_records, tables
 from streamreg.formats.header import Expected
 from streamreg.formats.source import Source
