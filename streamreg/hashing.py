@@ -6,7 +6,7 @@ Hashes are stored in states, so this function is part of the format. Zero means 
 import numpy as np
 import polars as pl
 
-from streamreg.compiled import Flags, Floats, Ints, allocating_kernel, inlined, kernel
+from streamreg.compiled import Flags, Floats, Ints, inlined, kernel
 from streamreg.compiled.prefetch import prefetch
 
 MISSING = np.iinfo(np.int64).min
@@ -106,12 +106,15 @@ def remove(table: Ints, hashed: int) -> None:
     table[gap, 0] = 0
 
 
-@allocating_kernel
 def get_all(table: Ints, hashes: Ints) -> Ints:
-    values = np.empty_like(hashes)
+    _get_all(table, hashes, values := np.empty_like(hashes))
+    return values
+
+
+@kernel
+def _get_all(table: Ints, hashes: Ints, values: Ints) -> None:
     for i in range(len(hashes)):
         values[i] = get(table, hashes[i])
-    return values
 
 
 @kernel

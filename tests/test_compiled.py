@@ -48,7 +48,8 @@ def test_a_kernel_is_compiled_again_when_and_only_when_something_in_it_changes(t
 
     def after(name, old, new):
         (package / f"{name}.py").write_text(MODULES[name].replace(old, new))
-        code = "from streamreg.outer import answer as f; print(f(10), len(f.dispatcher.stats.cache_hits))"
+        code = "from streamreg.outer import answer as f\n"
+        code += "print(f(10), len(f.dispatcher.stats.cache_hits))"
         return python(code, tmp_path)
 
     assert after("outer", "", "") == "20 0"

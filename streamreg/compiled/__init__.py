@@ -5,10 +5,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.compiled.kernels import allocating_kernel, direct, inlined, kernel
+from streamreg.compiled.kernels import (
+    allocating_kernel,
+    direct,
+    inlined,
+    kernel,
+    summing,
+    vectorised,
+)
 from streamreg.compiled.struct import Saved, Struct
 
-__all__ = ["Saved", "Struct", "allocating_kernel", "direct", "inlined", "kernel"]
+__all__ = [
+    "Saved",
+    "Struct",
+    "allocating_kernel",
+    "direct",
+    "inlined",
+    "kernel",
+    "summing",
+    "vectorised",
+]
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]

@@ -1,6 +1,6 @@
 """How kernels are compiled and called: cached on disk, free of the GIL, with IEEE division.
 
-Every operation is rounded as it is written. A kernel may be a function, or a method of a `Struct`.
+Operations are rounded as they are written. A kernel may be a function, or a method of a `Struct`.
 """
 
 import logging
@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import compiler, event, types
 from numba.core.registry import cpu_target
+from numba.core.types.misc import VarArg, unliteral
 from numba.extending import lower_builtin, models, register_model
 
 from streamreg.compiled.cache import Cache
@@ -21,6 +22,10 @@ from streamreg.compiled.passes import Compiler
 log = logging.getLogger("streamreg.compiled")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Each is spelt out, or a callee would inherit its first caller's.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "forceinline": False, "fastmath": False}
+_OPTIONS |= {"no_cfunc_wrapper": True, "error_model": "numpy"}
 
 
 def kernel(function: Function) -> Function:
@@ -31,6 +36,18 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """A kernel too small to be worth a call."""
     return cast(Function, Kernel(function, forceinline=True))
+
+
+def vectorised(function: Function) -> Function:
+    """A kernel of long loops. In others, vector instructions cost more to set up than they save."""
+    function.is_vectorised = True  # type: ignore[attr-defined]
+    return kernel(function)
+
+
+def summing(function: Function) -> Function:
+    """A vectorised kernel whose sums may be taken in any order, though always in the same one."""
+    function.is_vectorised = True  # type: ignore[attr-defined]
+    return cast(Function, Kernel(function, fastmath={"reassoc"}))
 
 
 def allocating_kernel(function: Function) -> Function:
@@ -48,7 +65,7 @@ class Kernel:
     def __init__(self, function: Any, **options: Any) -> None:
         update_wrapper(self, function)
         self._function, self._callees = function, dict[tuple[Any, ...], Any]()
-        self._options = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"} | options
+        self._options = _OPTIONS | options
 
     def __call__(self, *arguments: Any) -> Any:
         return self.dispatcher(*arguments)
@@ -105,7 +122,7 @@ class Call(types.Callable, types.Opaque):
         return self.callee.call(context, builder, kinds, values)
 
     def get_call_type(self, context: Any, arguments: Any, keywords: Any) -> Any:
-        arguments = tuple(map(types.unliteral, arguments))  # or each constant would compile anew
+        arguments = tuple(map(unliteral, arguments))  # or each constant would compile anew
         signature = numba.core.typing.signature(self.result(arguments), *arguments, recvr=self)
         return None if keywords else signature
 
@@ -119,7 +136,7 @@ class Call(types.Callable, types.Opaque):
 register_model(Call)(models.OpaqueModel)
 
 
-@lower_builtin(Call, Call, types.VarArg(types.Any))
+@lower_builtin(Call, Call, VarArg(types.Any))
 def _emit_call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     call, *kinds = signature.args
     return call.emit(context, builder, values[0], kinds, values[1:])

@@ -26,8 +26,13 @@ _NEEDLESS = (
 
 
 class _Library(JITCodeLibrary):
+    is_vectorised = False
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            if not function.is_declaration:
+                function.add_function_attribute("noinline" if self.is_vectorised else "optsize")
 
     def add_linking_library(self, library: Any) -> None:
         super().add_linking_library(library)
@@ -56,6 +61,7 @@ class Compiler(compiler.CompilerBase):
         library = _CalleeLibrary if state.flags.no_compile else _EntryLibrary
         state.library = library(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
+        state.library.is_vectorised = getattr(state.func_id.func, "is_vectorised", False)
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(state)
         pipeline.passes = [each for each in pipeline.passes if each[0] not in _NEEDLESS]
         pipeline.finalize()

@@ -15,6 +15,11 @@ def record_type(*fields: str | tuple[str, int]) -> np.dtype[np.void]:
     return np.dtype([(f, float) if isinstance(f, str) else (f[0], float, f[1:]) for f in fields])
 
 
+def width(dtype: np.dtype[np.void]) -> int:
+    """In floats."""
+    return dtype.itemsize // 8
+
+
 def blank_records(dtype: np.dtype[np.void], *shape: int) -> Floats:
     """With the fields on the last axis."""
     return np.zeros((*shape, 1), dtype).view(np.float64)
@@ -53,8 +58,8 @@ def as_matrix(typing: Any, vector: Any, columns: Any) -> Any:
     matrix = types.float64[:, ::1]
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array, width = context.make_array(vector)(context, builder, arguments[0]), arguments[1]
-        shape = [builder.sdiv(array.nitems, width), width]
+        array, across = context.make_array(vector)(context, builder, arguments[0]), arguments[1]
+        shape = [builder.sdiv(array.nitems, across), across]
         return array_at(context, builder, matrix, array.data, shape)
 
     return matrix(vector, types.intp), generate

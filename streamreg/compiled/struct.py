@@ -9,7 +9,7 @@ import inspect
 import sys
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
-from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar, get_args, get_origin
 
 import numpy as np
 from llvmlite import ir
@@ -23,7 +23,7 @@ from numba.extending import (
     register_model,
     unbox,
 )
-from numba.np.numpy_support import from_dtype
+from numba.np.numpy_support import as_dtype, from_dtype
 
 from streamreg.compiled.cache import digest
 from streamreg.compiled.kernels import Call, Kernel
@@ -45,6 +45,9 @@ class Struct:
 
     Its state is the fields that are marked `Saved`.
     """
+
+    if TYPE_CHECKING:
+        words: np.ndarray  # what kernels see
 
     _places: ClassVar[dict[str, int]] = {}  # of the fields among the words
     _scalars: ClassVar[dict[str, type]] = {}
@@ -89,7 +92,7 @@ class Struct:
 
     def state(self) -> dict[str, np.ndarray]:
         """Arrays of plain numbers, which may share its memory. Inner fields are `outer.inner`."""
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for name in self._saved:
             if isinstance(value := getattr(self, name), Struct):
                 arrays |= {f"{name}.{inner}": array for inner, array in value.state().items()}
@@ -112,6 +115,7 @@ class Struct:
 
     def _refer(self, name: str, value: Any) -> None:
         own, place = self.__dict__, self._places[name]
+        kind: types.Type
         if isinstance(value, Struct):
             kind, words = value._numba_type_, [value.__dict__["_address"]]
         elif isinstance(value, tuple):
@@ -131,7 +135,10 @@ class Struct:
     @cached_property
     def _numba_type_(self) -> "StructType":
         kinds = self.__dict__["_kinds"]
-        return _struct_type(type(self), tuple((n, kinds[n]) for n in self._places if n in kinds))
+        key = type(self), *kinds, *map(id, kinds.values())  # numba's types are slow to hash
+        if key not in _struct_types:
+            _struct_types[key] = StructType(type(self), tuple(sorted(kinds.items())))
+        return _struct_types[key]
 
 
 def within(arrays: Mapping[str, np.ndarray], outer: str) -> dict[str, np.ndarray]:
@@ -199,7 +206,7 @@ class _EachMethod(Call):
         return any_true
 
 
-_struct_type = cache(StructType)
+_struct_types: dict[tuple[Any, ...], StructType] = {}
 for _pointer in StructType, EachType, _Method, _EachMethod:
     register_model(_pointer)(models.OpaqueModel)
 
@@ -284,7 +291,7 @@ def _word(builder: Any, this: Any, place: int, kind: Any) -> Any:
 def array_at(context: Any, builder: Any, kind: Any, data: Any, shape: Sequence[Any]) -> Any:
     """Emit a contiguous array over borrowed memory."""
     model, item = context.data_model_manager[kind], context.get_data_type(kind.dtype)
-    strides, count = [_WORD(context.get_abi_sizeof(item))], shape[-1]
+    strides, count = [_WORD(as_dtype(kind.dtype).itemsize)], shape[-1]
     for axis in range(len(shape) - 1, 0, -1):
         strides.insert(0, builder.mul(strides[0], shape[axis]))
         count = builder.mul(count, shape[axis - 1])

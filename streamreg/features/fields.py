@@ -133,7 +133,8 @@ class Field:
     def _read_numbers(self, column: Column, into: Reading) -> None:
         if column.marks.min(initial=marks.ABSENT) <= marks.BOOLEAN:
             into.add(self.name, NUMBER, column.numbers)
-            blame(into.faults, np.abs(column.numbers) > self.bound, self._beyond)
+            if not -self.bound <= column.numbers.min() <= column.numbers.max() <= self.bound:
+                blame(into.faults, np.abs(column.numbers) > self.bound, self._beyond)
 
     def _read_texts(self, column: Column, into: Reading) -> None:
         days = self.clock.read_texts(column, like=self.clock.dated) / DAY

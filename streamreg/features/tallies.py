@@ -15,7 +15,7 @@ import numpy as np
 
 from streamreg import hashing, limits
 from streamreg.compiled import Floats, Ints, Record, Records, Struct, inlined, kernel
-from streamreg.features.block import CATEGORY, KIND, TIME, UNKNOWN
+from streamreg.features.block import CATEGORY, KIND, NUMBER, TIME, UNKNOWN, WORD
 from streamreg.learners.common.table import combine
 
 TRIAL = 8  # samples whose fields all get features, so that a wide table is exact from its first row
@@ -92,7 +92,7 @@ class Tallies(Struct):
                 return NEW_VALUE
         return RARE if field.other != NONE else NEW_OTHER if has_room else SKIPPED
 
-    @inlined
+    @kernel
     def count_number(self, field: Record, code: int, number: float) -> None:
         if field.numbers < ID_SAMPLES and self.summarises and not field.unlike_codes:
             field.unlike_codes = number != np.floor(number)
@@ -107,12 +107,16 @@ class Tallies(Struct):
             elif field.numbers <= _TAG_SETTLES:
                 field.is_tag = 2 * field.ones > field.numbers
 
-    @inlined
-    def count_text(self, field: Record, kind: int, hashed: int) -> None:
-        if kind == CATEGORY:
-            field.texts += 1
-        elif kind != UNKNOWN:
-            field.words += 1
+    @kernel
+    def count(self, field: Record, code: int, number: float) -> None:
+        kind, hashed = code & KIND, int(number)
+        if kind == NUMBER:
+            self.count_number(field, code, number)
+        field.times += kind == TIME
+        if kind <= TIME or not is_value(field, kind):
+            return
+        field.texts += kind == CATEGORY
+        field.words += kind == WORD
         if self._has_feature(hashed):  # a value's first sample is counted after it got that
             field.repeats |= field.fresh == 0
             field.fresh = max(field.fresh - 1, 0)

@@ -6,7 +6,7 @@ Polars pads a short row and lets a stray quote swallow lines, both without a wor
 import numpy as np
 
 from streamreg import limits
-from streamreg.compiled import Bools, Flags, Ints, inlined, kernel
+from streamreg.compiled import Bools, Flags, Ints, inlined, kernel, vectorised
 from streamreg.formats.blocks import Lines, memchr
 from streamreg.formats.header import Header
 
@@ -42,7 +42,7 @@ def _is_utf8(content: bytes) -> bool:
     return True
 
 
-@kernel
+@vectorised
 def _tally(octets: Flags, spans: Ints, delimiter: int, quote: int, lines: np.ndarray) -> None:
     for line in range(len(spans)):
         # Narrow types, so that a vector instruction takes many bytes at once.

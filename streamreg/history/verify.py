@@ -10,13 +10,13 @@ from itertools import islice
 from os import PathLike
 from pathlib import Path
 
+from streamreg import migrate
 from streamreg.brokers.protocol import Broker
 from streamreg.formats.framing import Schemas
 from streamreg.formats.messages import Decoding, decode
 from streamreg.history.output_cursor import OutputCursor
 from streamreg.message import Message, Partition
 from streamreg.model import saving
-from streamreg.pipeline import migrate
 from streamreg.pipeline.task import Task
 from streamreg.runtime import commit_log
 from streamreg.runtime.commit_log import Commit

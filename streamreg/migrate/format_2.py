@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from streamreg import learners, targets
+from streamreg.compiled import Floats
 from streamreg.features.block import HEAD, Block, Spellings
 from streamreg.learners.base import Feature, Kind
 from streamreg.settings import Settings
@@ -24,7 +25,8 @@ def upgrade(store: Store) -> None:
     arrays |= deltas.read(store, deltas.Series(*header.pop("deltas", (0, 0))))
     shared = {n.removeprefix("shared/"): arrays.pop(n) for n in [*arrays] if "shared/" in n}
     settings, kind = msgspec.convert(header["settings"], Settings), targets.BY_NAME[header["type"]]
-    learner, contexts = learners.chosen(settings, kind.family), np.asarray
+    learner = learners.chosen(settings, kind.family)
+    contexts: Callable[[Floats], Floats] = np.asarray
     if learner.summarises:
         from streamreg.migrate import auto_2  # which no other model should have to import
 
@@ -45,7 +47,7 @@ def upgrade(store: Store) -> None:
 
 
 def _heads(words: np.ndarray) -> np.ndarray:
-    """A head had: its first cell and its last, key, key's spelling, label's code, time and record."""
+    """A head had: its first cell and its last, key, spelling, label's code, time and record."""
     rows = words.reshape(-1, 7)
     return np.c_[rows[:, 0], rows[:, 0], rows[:, 1] - rows[:, 0], rows[:, 2:]].view(HEAD).ravel()
 

@@ -90,7 +90,8 @@ class Single:
         # Memory views, since they are quicker than arrays to index.
         self.out, self.versions = samples.out[0].data, samples.versions.data
         self._flags, self._slots = samples.flags.data, slots.data
-        self._keys, self._times = span.history.keys.data, span.history.times.data
+        self._keys = span.history.keys.data
+        self._times: Any = span.history.times.data
         self._numbers, self._cells = block.numbers.data, block.heads["cells"].data
         self._names: list[Any] | None = None  # of the last record, if its codes are still in place
 

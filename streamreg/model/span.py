@@ -11,7 +11,7 @@ import numpy as np
 
 from streamreg.compiled import Flags, Ints, direct
 from streamreg.features.block import UNKEYED
-from streamreg.features.encoder import PLAN, Encoder
+from streamreg.features.encoder import Encoder
 from streamreg.features.history import LOSS, History
 from streamreg.learners.base import LEARN, PREDICT, Events, Sparse
 from streamreg.model.samples import Samples
@@ -19,7 +19,7 @@ from streamreg.model.samples import Samples
 if TYPE_CHECKING:
     from streamreg.model.model import Model
 
-_SPAN_CELLS = 1 << 17  # of Φ, so that it is still in the processor's cache when it is read
+_SPAN_CELLS = 1 << 19  # of Φ, so that it is still in the processor's cache when it is read
 _LEAST_SPAN = 16
 
 
@@ -29,8 +29,7 @@ def run(model: "Model", samples: Samples) -> None:
     while start < samples.size:
         most = max(_SPAN_CELLS // max(model.learner.width + tokens, 1), 1)
         if model.settings.key:
-            # The models outweigh Φ, and a longer span fetches each less often.
-            most = min(4 * most, model.keys.capacity)
+            most = min(most, model.keys.capacity)
         taken = _run_until_growth(model, samples.span(start, start + min(rows, most)), tokens)
         start, rows = start + taken, max(2 * taken, _LEAST_SPAN)
 
@@ -71,6 +70,7 @@ class Span:
         self._model, self.samples, self.learns = model, samples, samples.flags.max() >= LEARN
         self._bind: Callable[[partial[Any]], Any] = direct if reused else lambda call: call
         self.encoder = encoder = Encoder(
+            learner.width,
             tallies=model.vocabulary.tallies,
             block=block,
             flags=samples.flags,
@@ -78,8 +78,6 @@ class Span:
             totals=model.keys.totals,
             intercept=settings.intercept,
             hashed=learner.hashed,
-            plan=np.zeros(block.heads["cells"].max(), PLAN),
-            x=np.empty(len(model.vocabulary.fields)),
             phi=np.empty((size, learner.width)),
             unseen=np.empty((size, 2)),
             tokens=np.empty((size, tokens), np.int64),

@@ -57,7 +57,7 @@ def merged(models: Sequence["Model"]) -> dict[str, Any]:
     """Add up the partitions' sufficient statistics by feature name."""
     features = {f.name: f for model in models for f in model.vocabulary.features}
     column_of = {name: column for column, name in enumerate(features)}
-    learner = type(models[0].learner)(models[0].settings, list(features.block()))
+    learner = type(models[0].learner)(models[0].settings, list(features.values()))
     total, version = learner.blank(1), 0
     for model in models:
         slot = model.keys.slot(UNKEYED)

@@ -187,7 +187,7 @@ class Task:
 
     @property
     def piled_up_bytes(self) -> int:
-        """Those of them that grow without limit: changed keys, and records that have come to wait."""
+        """Those of them that grow without limit: changed keys, and newly waiting records."""
         waiting = self._segments.unsaved_record_bytes if self._segments else 0
         return self.model.keys.unsaved_bytes + waiting
 

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.compiled import Flags, Floats, Ints, allocating_kernel, inlined, kernel
+from streamreg.compiled import Flags, Floats, Ints, Struct, kernel, vectorised
+from streamreg.compiled.vectors import fill
 from streamreg.learners.auto.likelihood import Likelihood
 from streamreg.learners.common.kalman import clip
 
@@ -25,6 +26,7 @@ MOST_WEIGHTS = 1 << 20
 # Precise enough to choose a question, and twice as many fit the cache.
 Single = np.float32
 Singles = NDArray[Single]
+Lanes = tuple[int, ...]
 
 
 class Forest(NamedTuple):
@@ -45,7 +47,7 @@ class Pace(NamedTuple):
 class Binned(NamedTuple):
     bins: Flags  # columns × rows
     edges: Floats  # columns × (bins − 1). A value above edge b is in a bin above b
-    fill: Floats
+    stand_ins: Floats  # for a missing value
 
 
 def depth_for(rows: int) -> int:
@@ -56,16 +58,16 @@ def bin_columns(inputs: Floats) -> Binned:
     """By quantiles. A missing value is lowest of all, or the median if it was seldom missing."""
     (rows, width), columns = inputs.shape, np.ascontiguousarray(inputs.T)
     edges = np.full((width, 127 if rows > 2000 else 31), np.inf)
-    bins, fill = np.zeros((width, rows), np.uint8), np.zeros(width)
+    bins, stand_ins = np.zeros((width, rows), np.uint8), np.zeros(width)
     ranked, gaps = np.sort(columns[:, :: rows // 8192 + 1]), np.isnan(columns).mean(axis=1)
     for j, known in enumerate(np.count_nonzero(ranked == ranked, axis=1).tolist()):
         if known:
-            fill[j], cuts = ranked[j, known // 2], edges[j]
+            stand_ins[j], cuts = ranked[j, known // 2], edges[j]
             if gaps[j] > 0.02:  # missing values get the lowest bin to themselves
-                fill[j], cuts[0], cuts = -np.inf, -np.inf, cuts[1:]
+                stand_ins[j], cuts[0], cuts = -np.inf, -np.inf, cuts[1:]
             _find_edges(ranked[j, :known], cuts, len(edges[j]))
-            _find_bins(columns[j], fill[j], edges[j], bins[j])
-    return Binned(bins, edges, fill)
+            _find_bins(columns[j], stand_ins[j], edges[j], bins[j])
+    return Binned(bins, edges, stand_ins)
 
 
 @kernel
@@ -80,11 +82,11 @@ def _find_edges(ranked: Floats, edges: Floats, parts: int) -> None:
             edges[found], found = value, found + 1
 
 
-@kernel
-def _find_bins(column: Floats, fill: float, edges: Floats, bins: Flags) -> None:
+@vectorised
+def _find_bins(column: Floats, stand_in: float, edges: Floats, bins: Flags) -> None:
     """Counting the edges below takes vector instructions, and beats a binary search's branches."""
     for r in range(len(column)):
-        value, below = fill if math.isnan(column[r]) else column[r], 0
+        value, below = stand_in if math.isnan(column[r]) else column[r], 0
         for e in range(len(edges)):
             below += edges[e] < value
         bins[r] = below
@@ -113,20 +115,18 @@ def fit(
     gradients, curvatures = np.zeros((2, *scores.shape))
     step = likelihood, labels, scores, gradients, curvatures, leaves
     best, kept = _descend(*step, np.zeros(values.shape[1:]), training), 0
-    mixes = np.ones((1, 1))
+    mixes, search = np.ones((1, 1)), _Search(bins, counts, searched, depth, pace.penalty)
+    slopes, weights = (gradients, curvatures), np.zeros(values.shape[1:])
     for t in range(most):
         if likelihood.has_classes:
             mixes = random.normal(size=(SKETCH, scores.shape[1]))
         first, chosen = random.randint(training - searched + 1), random.permutation(usable)[:tried]
         part = slice(first, first + searched)
-        sums = _sketch(gradients[part], curvatures[part], mixes)
-        lanes = (0,) * (len(mixes) + 1)
-        _search(
-            bins, counts, chosen, first, sums, lanes, pace.penalty, columns[t], cuts[t], gains[t]
-        )
-        _fit_leaves(
-            bins, columns[t], cuts[t], pace, gradients, curvatures, training, leaves, values[t]
-        )
+        sums = np.zeros((searched, len(mixes) + 1), Single)
+        _sketch(gradients[part], curvatures[part], mixes, sums)
+        lanes, questions = (0,) * (len(mixes) + 1), (columns[t], cuts[t], gains[t])
+        search.choose(chosen, first, sums.ravel(), lanes, *questions)
+        _fit_leaves(bins, columns[t], cuts[t], pace, *slopes, training, leaves, values[t], weights)
         if (loss := _descend(*step, values[t], training)) < best:
             best, kept = loss, t + 1
         elif t + 1 - kept >= PATIENCE:
@@ -135,71 +135,103 @@ def fit(
     scores[:] = start
     _descend(*step, np.zeros(values.shape[1:]), rows)
     for t in range(kept):
-        _fit_leaves(bins, columns[t], cuts[t], pace, gradients, curvatures, rows, leaves, values[t])
+        _fit_leaves(bins, columns[t], cuts[t], pace, *slopes, rows, leaves, values[t], weights)
         _descend(*step, values[t], rows)
     columns, cuts = columns[:kept], cuts[:kept]
     by_column = np.bincount(columns.ravel(), gains[:kept].ravel(), len(bins)) / searched
     return Forest(columns, edges[columns, cuts], values[:kept], by_column * pace.rate, best)
 
 
-@allocating_kernel
-def _sketch(gradients: Floats, curvatures: Floats, mixes: Floats) -> Singles:
-    """For each row, its mixes of the gradients and then its mean curvature."""
-    sums = np.zeros((len(gradients), len(mixes) + 1), Single)
+@kernel
+def _sketch(gradients: Floats, curvatures: Floats, mixes: Floats, sums: Singles) -> None:
+    """For each row, add its mixes of the gradients and then its mean curvature."""
     for r in range(len(sums)):
         for k in range(gradients.shape[1]):
             for m in range(len(mixes)):
                 sums[r, m] += mixes[m, k] * gradients[r, k]
             sums[r, len(mixes)] += curvatures[r, k]
-    return sums
 
 
-@allocating_kernel
-def _search(
-    bins: Flags,
-    counts: Ints,
-    chosen: Ints,
-    first: int,
+class _Search(Struct):
+    bins: Flags
+    counts: Ints  # of each column's bins
+    penalty: float
+    leaves: NDArray[np.uint32]
+    histogram: Singles
+    by_cut: Singles
+    below: Singles
+
+    def __init__(self, bins: Flags, counts: Ints, rows: int, depth: int, penalty: float) -> None:
+        self.bins, self.counts, self.penalty = bins, counts, penalty
+        self.leaves, self.histogram = (
+            np.zeros(rows, np.uint32),
+            np.zeros((SKETCH + 1) * 64 << depth, Single),
+        )
+        self.by_cut, self.below = np.empty(128, Single), np.empty((2, 128), Single)
+
+    @kernel
+    def choose(
+        self,
+        chosen: Ints,
+        first: int,
+        sums: Singles,
+        lanes: Lanes,
+        columns: Ints,
+        cuts: Ints,
+        gains: Floats,
+    ) -> None:
+        """At each level, the question that gains most over all leaves.
+
+        `lanes` is as long as each row's sums, which the compiler then knows.
+        """
+        leaves, width = self.leaves, len(lanes)
+        fill(leaves, 0)
+        for d in range(len(columns)):
+            best = -1.0
+            for j in chosen:
+                count = self.counts[j]
+                by_cut, size = self.by_cut[:count], count * width
+                _count(self.bins[j, first:], np.uint32(count), leaves, sums, lanes, self.histogram)
+                fill(by_cut, 0)
+                for leaf in range(1 << d):
+                    own = self.histogram[leaf * size : (leaf + 1) * size]
+                    _add_gains(own, lanes, Single(self.penalty), self.below, by_cut)
+                for b in range(count - 1):
+                    if by_cut[b] > best:
+                        best, columns[d], cuts[d] = by_cut[b], j, b
+                        gains[d] = max(best - by_cut[count - 1], 0.0)
+            _ask(self.bins[columns[d], first:], np.uint8(cuts[d]), leaves)
+
+
+@vectorised
+def _count(
+    column: Flags,
+    count: np.uint32,
+    leaves: NDArray[np.uint32],
     sums: Singles,
-    lanes: tuple[int, ...],
-    penalty: float,
-    columns: Ints,
-    cuts: Ints,
-    gains: Floats,
+    lanes: Lanes,
+    histogram: Singles,
 ) -> None:
-    """At each level, the question that gains most over all leaves.
-
-    `lanes` is as long as a row of `sums`, which the compiler then knows.
-    """
-    rows, width, flat = len(sums), len(lanes), sums.ravel()
-    leaves = np.zeros(rows, np.uint32)
-    histogram = np.zeros((128 << len(columns) - 1) * width, Single)
-    by_cut, below = np.empty(128, Single), np.empty((2, 128), Single)
-    for d in range(len(columns)):
-        best = -1.0
-        for j in chosen:
-            count, column = np.uint32(counts[j]), bins[j, first : first + rows]
-            for r in range(rows):
-                place = np.uint64(leaves[r] * count + column[r]) * np.uint64(width)
-                for w in range(width):
-                    histogram[place + np.uint64(w)] += flat[np.uint64(r * width + w)]
-            for b in range(count):
-                by_cut[b] = 0.0
-            for leaf in range(1 << d):
-                own = histogram[leaf * int(count) * width : (leaf + 1) * int(count) * width]
-                _add_gains(own, width, Single(penalty), below, by_cut[:count])
-            for b in range(count - 1):
-                if by_cut[b] > best:
-                    best, columns[d], cuts[d] = by_cut[b], j, b
-                    gains[d] = max(best - by_cut[count - 1], 0.0)
-        column, cut = bins[columns[d], first : first + rows], np.uint8(cuts[d])
-        for r in range(rows):
-            leaves[r] = 2 * leaves[r] + (column[r] > cut)
+    width = np.uint64(len(lanes))
+    for r in range(np.uint64(len(leaves))):
+        place = np.uint64(leaves[r] * count + column[r]) * width
+        for w in range(width):
+            histogram[place + w] += sums[r * width + w]
 
 
-@inlined
-def _add_gains(own: Singles, width: int, penalty: Single, below: Singles, by_cut: Singles) -> None:
+@vectorised
+def _ask(column: Flags, cut: np.uint8, leaves: np.ndarray) -> None:
+    """Take each row down one level."""
+    for r in range(np.uint64(len(leaves))):
+        leaves[r] += leaves[r] + (column[r] > cut)
+
+
+@vectorised
+def _add_gains(
+    own: Singles, lanes: Lanes, penalty: Single, below: Singles, by_cut: Singles
+) -> None:
     """What each cut would gain in one leaf, whose histogram is then cleared."""
+    width = len(lanes)
     for w in range(width - 1):
         total, weight = Single(0), Single(0)
         for b in range(len(by_cut)):
@@ -210,11 +242,10 @@ def _add_gains(own: Singles, width: int, penalty: Single, below: Singles, by_cut
             left, right = below[0, b], total - below[0, b]
             on_left, on_right = below[1, b] + penalty, weight - below[1, b] + penalty
             by_cut[b] += (left * left * on_right + right * right * on_left) / (on_left * on_right)
-    for h in range(len(own)):
-        own[h] = 0
+    fill(own, 0)
 
 
-@allocating_kernel
+@kernel
 def _fit_leaves(
     bins: Flags,
     columns: Ints,
@@ -225,23 +256,23 @@ def _fit_leaves(
     training: int,
     leaves: Flags,
     values: Floats,
+    weights: Floats,
 ) -> None:
     """Find every row's leaf, and give each leaf a Newton step from its training rows."""
-    for r in range(len(leaves)):
-        leaves[r] = 0
-    for d in range(len(columns)):
-        column, cut = bins[columns[d]], np.uint8(cuts[d])
-        for r in range(len(leaves)):
-            leaves[r] = np.uint8(2) * leaves[r] + np.uint8(column[r] > cut)
-    rate, penalty, most_step, _ = pace
-    totals, weights = np.zeros_like(values), np.zeros_like(values)
-    for r in range(training):
-        for k in range(values.shape[1]):
-            totals[leaves[r], k] += gradients[r, k]
+    fill(leaves, 0)
+    for d, column in enumerate(columns):
+        _ask(bins[column], np.uint8(cuts[d]), leaves)
+    for leaf in range(len(values)):
+        fill(values[leaf], 0.0)
+        fill(weights[leaf], 0.0)
+    for r in range(np.uint64(training)):
+        for k in range(np.uint64(values.shape[1])):
+            values[leaves[r], k] += gradients[r, k]
             weights[leaves[r], k] += curvatures[r, k]
     for leaf in range(len(values)):
-        for k in range(values.shape[1]):
-            values[leaf, k] = rate * clip(totals[leaf, k] / (weights[leaf, k] + penalty), most_step)
+        for n, total in enumerate(values[leaf]):
+            step = total / (weights[leaf, n] + pace.penalty)
+            values[leaf, n] = pace.rate * clip(step, pace.most_step)
 
 
 @kernel

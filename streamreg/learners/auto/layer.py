@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from streamreg.compiled import Floats, Ints, Record, Struct, inlined, kernel
-from streamreg.compiled.records import placed, record_type
+from streamreg.compiled.records import placed, record_type, width
 from streamreg.learners.auto.likelihood import Likelihood
 
 if TYPE_CHECKING:
@@ -133,7 +133,7 @@ class Layer(Struct):
     @classmethod
     def blank_key(cls, job: Job) -> Floats:
         """It may grow at its end, as the features do."""
-        return np.zeros(cls.KEY.itemsize // 8)
+        return np.zeros(width(cls.KEY))
 
     @inlined
     def key(self, row: Row) -> Record:

@@ -58,7 +58,7 @@ class Likelihood(Struct):
     ) -> None:
         """Assumed-density filtering, for tempered scores that had these variances.
 
-        A weight of variance v and input x moves by v·x·step, in units, and v falls by (v·x)²·shrink.
+        A weight of variance v and input x moves by v·x·step units, and v falls by (v·x)²·shrink.
         """
         self.expect(scores, steps)
         for k in range(self.scores(len(scores))):

@@ -141,7 +141,7 @@ def fit_forests(
     forests.columns = np.concatenate([on_base.columns, on_label.columns])
     forests.thresholds = np.concatenate([on_base.thresholds, on_label.thresholds])
     forests.leaves = np.zeros((len(values), 2 * base.shape[1]))
-    forests.leaves[:, ::2], forests.fill = values, binned.fill
+    forests.leaves[:, ::2], forests.fill = values, binned.stand_ins
     forests.gains = np.array([on_base.gains * spread**2, on_label.gains * unit**2])
     forests.on_base, forests.unit, forests.start = len(on_base.columns), unit * noise, start
     return forests

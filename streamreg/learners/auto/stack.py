@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from streamreg.compiled import Floats, Ints, Struct, inlined, kernel
-from streamreg.compiled.records import as_matrix, placed
+from streamreg.compiled.records import as_matrix, placed, width
 from streamreg.compiled.struct import within
 from streamreg.learners.auto.layer import BLOCK, Job, Layer, Place, Row
 from streamreg.learners.auto.layers.autoregression import Autoregression
@@ -62,7 +62,7 @@ class Layout(NamedTuple):
             Place,
             accumulate((layer.EXPERTS for layer in layers), initial=0),
             accumulate(map(len, keys), initial=0),
-            accumulate((layer.CONTEXT.itemsize // 8 for layer in layers), initial=outputs),
+            accumulate((width(layer.CONTEXT) for layer in layers), initial=outputs),
         )
         return cls(dict(zip(layers, starts, strict=True)), end, np.concatenate(keys))
 

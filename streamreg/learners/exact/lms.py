@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from streamreg.compiled import Floats, inlined, kernel
+from streamreg.compiled import Floats, inlined, kernel, vectorised
 from streamreg.compiled.simd import dot_run, scratch
 from streamreg.learners.base import (
     LEARN,
@@ -68,7 +68,7 @@ def _descend(w: Floats, keep: float, scale: float, direction: Floats) -> None:
         w[j] = keep * w[j] + scale * direction[j]
 
 
-@kernel
+@vectorised
 def _walk_fixed(
     weights: Floats,
     largest: Floats,
@@ -97,7 +97,7 @@ def _walk_fixed(
                     _descend(w, keep, step * error, x)
 
 
-@kernel
+@vectorised
 def _walk_normalised(
     weights: Floats,
     counts: Floats,

@@ -4,11 +4,21 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
+from numpy import uintp  # an unsigned index needs no check for negatives
 
-from streamreg import hashing, limits
-from streamreg.compiled import Floats, Ints, Records, Saved, Struct, inlined, kernel
+from streamreg import hashing
+from streamreg.compiled import (
+    Floats,
+    Ints,
+    Records,
+    Saved,
+    Struct,
+    inlined,
+    kernel,
+    vectorised,
+)
 from streamreg.compiled.vectors import clear, copy, fill
-from streamreg.features.block import CATEGORY, KIND, NUMBER, UNKNOWN
+from streamreg.features.block import CATEGORY, KIND, NUMBER, UNKNOWN, Block
 from streamreg.pipeline.alerts.gauge import GAUGE, WINDOW, Rule, Terms, watch_share, watch_values
 
 # A field's gauges: the share of records that have it; of its values, the share of numbers and that
@@ -17,6 +27,8 @@ PRESENCE, NUMERIC, REPEATS, LEVEL, SIZE, NOVELTY, GAUGES = range(7)
 _PRESENCE, _NUMERIC, _REPEATS = Rule(0.2, side=-1.0), Rule(0.2), Rule(0.4, side=1.0)
 _LEVEL, _LOGARITHM = Rule(relative=1e-9), Rule(1.0)
 FIELD = np.dtype([(name, np.int64) for name in ("code", "born", "seen", "categories")])
+_PLAN = np.dtype([(name, np.int64) for name in ("place", "kind")])
+NO_SHAPE = -1
 ABSENT, IS_NUMBER, IS_CATEGORY, IS_OTHER = range(4)
 BUCKETS = 256
 _SHORT_WARM_UP, _WARM_UP, _LATE_WARM_UP = 2.0, 8.0, 32.0
@@ -35,14 +47,16 @@ class Panel(Struct):
     buckets: Floats  # how often each field's categories have come, by hash
     admitted: int
     table: Ints  # from a field's code to its place
-    plan: Ints  # the place of the field that was last at each place in a row
+    plan: Records  # for each cell of rows that have this shape and so many cells
+    shape: int
+    cells: int
     scratch: Floats
 
     def __init__(self, size: int) -> None:
         self.fields, self.gauges = np.zeros(size + 1, FIELD), np.zeros((size + 1, GAUGES), GAUGE)
         self.kinds, self.values = np.zeros((size, WINDOW), np.int64), np.zeros((size, WINDOW))
-        self.buckets, self.scratch = np.zeros((size, BUCKETS)), np.zeros((3, WINDOW + 1))
-        self.plan = np.zeros(limits.FIELDS, np.int64)
+        self.buckets, self.scratch = np.zeros((size, BUCKETS)), np.zeros((3, WINDOW))
+        self.plan = np.zeros(0, _PLAN)
         self.load({})
 
     @property
@@ -58,22 +72,19 @@ class Panel(Struct):
         self.buckets[np.flatnonzero(self.fields["categories"])] = arrays.get("buckets", 0)
         self.table = hashing.table_of(self.codes, np.arange(self.count), len(self.kinds))
 
+    def expect(self, block: Block) -> None:
+        self.plan, self.shape = np.empty(block.heads["cells"].max(initial=0), _PLAN), NO_SHAPE
+
     @inlined
-    def add(self, codes: Ints, numbers: Floats) -> None:
+    def add(self, shape: int, codes: Ints, numbers: Floats) -> None:
         """A record's cells, to the row under way."""
-        row, plan, kinds, values = np.uintp(self.row), self.plan, self.kinds, self.values
-        for c in range(np.uintp(len(codes))):
-            if math.isnan(numbers[c]):
-                continue
-            kind, code, at = codes[c] & KIND, codes[c] & ~KIND, c % np.uintp(limits.FIELDS)
-            if self.fields[np.uintp(plan[at])].code != code:
-                plan[at] = self._place_of(code)
-            field = np.uintp(plan[at])
-            if field < np.uintp(len(kinds)) and kind != UNKNOWN and not kinds[field, row]:
-                values[field, row] = numbers[c]
-                kinds[field, row] = (
-                    IS_NUMBER if kind == NUMBER else IS_CATEGORY if kind == CATEGORY else IS_OTHER
-                )
+        if shape != self.shape or len(codes) != self.cells:
+            self._make_plan(shape, codes, numbers)
+        row, plan, kinds, values = uintp(self.row), self.plan, self.kinds, self.values
+        for c in range(uintp(len(codes))):
+            place, kind = uintp(plan[c].place), plan[c].kind
+            if kind and not math.isnan(numbers[c]) and not kinds[place, row]:
+                kinds[place, row], values[place, row] = kind, numbers[c]
 
     @kernel
     def close_window(self, patience: float) -> int:
@@ -90,17 +101,21 @@ class Panel(Struct):
         self.row, self.windows = 0, self.windows + 1
         return mark
 
-    @inlined
-    def _place_of(self, code: int) -> int:
-        """A new field is admitted, or else gets the place past the last, which is always blank."""
-        place = hashing.get(self.table, code)
-        if place < 0:
-            place = self.count
-            if place < len(self.kinds):
-                self.count, self.admitted = place + 1, self.admitted + 1
-                self.fields[place].code, self.fields[place].born = code, self.windows
-                hashing.put(self.table, code, place)
-        return place
+    @kernel
+    def _make_plan(self, shape: int, codes: Ints, numbers: Floats) -> None:
+        """A field is admitted with its first value, if there is room."""
+        self.shape, self.cells = shape, len(codes)
+        for c, code in enumerate(codes):
+            planned, kind, place = self.plan[c], code & KIND, hashing.get(self.table, code & ~KIND)
+            if place < 0 and self.count < len(self.kinds) and math.isnan(numbers[c]):
+                self.shape = NO_SHAPE  # so that the next row is looked at too
+            elif place < 0 and self.count < len(self.kinds):
+                place, self.count, self.admitted = self.count, self.count + 1, self.admitted + 1
+                self.fields[place].code, self.fields[place].born = code & ~KIND, self.windows
+                hashing.put(self.table, code & ~KIND, place)
+            is_watched = place >= 0 and kind != UNKNOWN
+            watched = IS_NUMBER if kind == NUMBER else IS_CATEGORY if kind == CATEGORY else IS_OTHER
+            planned.place, planned.kind = place, watched if is_watched else ABSENT
 
     @inlined
     def _watch(self, place: int, patience: float) -> int:
@@ -108,31 +123,29 @@ class Panel(Struct):
         field, gauges, buckets = self.fields[place], self.gauges[place], self.buckets[place]
         kinds, values = self.kinds[place], self.values[place]
         levels, sizes, surprises = self.scratch[0], self.scratch[1], self.scratch[2]
-        present, numbers, nonzero, categories, repeats, last = 0, 0, 0, 0, 0, math.nan
+        present, numbers, categories = _sort_out(kinds, values, levels, sizes)
+        repeats, last = 0, math.nan
         for r in range(WINDOW):
-            value = values[r]
-            if kinds[r] == IS_NUMBER:
-                levels[np.uintp(numbers)], sizes[np.uintp(nonzero)] = value, _log2(abs(value))
-                numbers, nonzero = numbers + 1, nonzero + (value != 0)
-            elif kinds[r] == IS_CATEGORY:
-                rarity = (field.categories + 1.0) / (buckets[int(value) % BUCKETS] + 0.5)
-                surprises[categories], categories = _log2(rarity), categories + 1
             if kinds[r]:
-                present, repeats, last = present + 1, repeats + (value == last), value
+                repeats, last = repeats + (values[r] == last), values[r]
+        surprises = surprises[: WINDOW if categories and field.categories >= 2 * WINDOW else 0]
+        for r in range(len(surprises)):
+            rarity = (field.categories + 1.0) / (buckets[_bucket(values[r])] + 0.5)
+            surprises[r] = _log2(rarity) if kinds[r] == IS_CATEGORY else math.nan
         # A field that began late may be one that comes in spells.
         quick = Terms(_LATE_WARM_UP if field.born > 1 else _SHORT_WARM_UP, patience)
-        slow, known = Terms(max(quick.warm_up, _WARM_UP), patience), field.categories >= 2 * WINDOW
+        slow = Terms(max(quick.warm_up, _WARM_UP), patience)
         watch_share(gauges[PRESENCE], present, WINDOW, _PRESENCE, quick)
         watch_share(gauges[NUMERIC], numbers, present, _NUMERIC, quick)
         watch_share(gauges[REPEATS], repeats, present, _REPEATS, slow)
-        watch_values(gauges[LEVEL], levels[:numbers], _LEVEL, slow)
-        watch_values(gauges[SIZE], sizes[:nonzero], _LOGARITHM, slow)
-        watch_values(gauges[NOVELTY], surprises[: categories * known], _LOGARITHM, slow)
+        watch_values(gauges[LEVEL], levels, _LEVEL, slow)
+        watch_values(gauges[SIZE], sizes, _LOGARITHM, slow)
+        watch_values(gauges[NOVELTY], surprises, _LOGARITHM, slow)
         if categories and not (gauges[NOVELTY].strikes or gauges[NOVELTY].raised):
             field.categories += categories
             for r, kind in enumerate(kinds):
                 if kind == IS_CATEGORY:
-                    buckets[int(values[r]) % BUCKETS] += 1
+                    buckets[_bucket(values[r])] += 1
         fill(kinds, ABSENT)
         clear(values)
         return present
@@ -140,7 +153,8 @@ class Panel(Struct):
     @inlined
     def _evict(self, place: int) -> None:
         """The last takes its place. Its window has been closed, and the evicted one has no past."""
-        self.count = last = self.count - 1
+        last, self.shape = self.count - 1, NO_SHAPE
+        self.count = last
         hashing.remove(self.table, self.fields[place].code)
         if place < last:
             hashing.put(self.table, self.fields[last].code, place)
@@ -151,7 +165,25 @@ class Panel(Struct):
             self.gauges[place, g], self.gauges[last, g] = self.gauges[last, g], self.gauges[-1, g]
 
 
+@vectorised
+def _sort_out(kinds: Ints, values: Floats, levels: Floats, sizes: Floats) -> tuple[int, int, int]:
+    """Fill in a window's numbers and their logarithms. Counts values, numbers and categories."""
+    present, numbers, categories = 0, 0, 0
+    for r in range(WINDOW):
+        kind, value = kinds[r], values[r]
+        levels[r] = value if kind == IS_NUMBER else math.nan
+        sizes[r] = _log2(abs(value)) if (kind == IS_NUMBER) & (value != 0) else math.nan
+        present, numbers = present + (kind != ABSENT), numbers + (kind == IS_NUMBER)
+        categories += kind == IS_CATEGORY
+    return present, numbers, categories
+
+
+@inlined
+def _bucket(hashed: float) -> int:
+    return int(hashed) % BUCKETS
+
+
 @inlined
 def _log2(size: float) -> float:
     """To within 0.09, from the bits alone."""
-    return np.float64(size).view(np.int64) / 2.0**52 - 1023
+    return np.int32(np.float64(size).view(np.int64) >> 32) / 2.0**20 - 1023

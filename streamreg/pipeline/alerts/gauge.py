@@ -8,7 +8,9 @@ does not become the norm before it has lasted.
 import math
 from typing import NamedTuple
 
-from streamreg.compiled import Floats, Record, inlined, kernel
+import numpy as np
+
+from streamreg.compiled import Floats, Record, inlined, kernel, summing
 from streamreg.compiled.records import record_type
 
 WINDOW = 64
@@ -44,22 +46,35 @@ _REACH = 6.0  # standard deviations past the band, for which one value can count
 
 @kernel
 def watch_values(gauge: Record, values: Floats, rule: Rule, terms: Terms) -> None:
+    """A window of them, with NaN where there is none."""
     reach = _REACH * max(math.sqrt(gauge.variance), rule.least) + gauge.high - gauge.low
     least, most = gauge.low - reach, gauge.high + reach
     if gauge.count < STRIKES:
         least, most = _inner_range(values)
     elif not reach:
         least, most = -math.inf, math.inf
-    low, high, centre = gauge.low, gauge.high, gauge.mean if gauge.count else least
-    raw, total, squares, above, below = 0.0, 0.0, 0.0, 0, 0
-    for value in values:
-        gap = min(max(value, least), most) - centre
-        raw, total, squares = raw + value, total + gap, squares + gap * gap
-        above, below = above + (value > high), below + (value < low)
-    count = max(len(values), 1)
-    variance = max(squares / count - (total / count) ** 2, 0.0)
-    _judge(gauge, (len(values), above, below), centre + total / count, variance, rule, terms)
-    gauge.value = raw / count
+    centre = gauge.mean if gauge.count else least
+    count, above, below, raw, total, squares = _sums(gauge, values, least, most, centre)
+    mean, square = total / max(count, 1), squares / max(count, 1)
+    _judge(gauge, (count, above, below), centre + mean, max(square - mean**2, 0.0), rule, terms)
+    gauge.value = raw / max(count, 1)
+
+
+@summing
+def _sums(
+    gauge: Record, values: Floats, least: float, most: float, centre: float
+) -> tuple[int, int, int, float, float, float]:
+    """The values: how many, how many are above and below the band, and their sum. Then the sum and
+    the sum of squares of their gaps from the centre, once they are cut to the range."""
+    low, high = gauge.low, gauge.high
+    count, above, below, raw, total, squares = 0, 0, 0, 0.0, 0.0, 0.0
+    for r in range(np.uintp(len(values))):
+        value = values[r]
+        is_value = value == value
+        gap = min(max(value, least), most) - centre if is_value else 0.0
+        count, above, below = count + is_value, above + (value > high), below + (value < low)
+        raw, total, squares = raw + (value if is_value else 0.0), total + gap, squares + gap * gap
+    return count, above, below, raw, total, squares
 
 
 @kernel
@@ -72,13 +87,13 @@ def watch_share(gauge: Record, some: int, count: int, rule: Rule, terms: Terms) 
 @inlined
 def _inner_range(values: Floats) -> tuple[float, float]:
     """Without the least and the greatest, so that one absurd value does not set the scale."""
-    if len(values) < _LEAST_VALUES:
-        return 0.0, 0.0
-    lowest, low, high, highest = math.inf, math.inf, -math.inf, -math.inf
+    count, lowest, low, high, highest = 0, math.inf, math.inf, -math.inf, -math.inf
     for value in values:
-        low, lowest = min(low, max(lowest, value)), min(lowest, value)
-        high, highest = max(high, min(highest, value)), max(highest, value)
-    return low, high
+        if not math.isnan(value):
+            low, lowest = min(low, max(lowest, value)), min(lowest, value)
+            high, highest = max(high, min(highest, value)), max(highest, value)
+            count += 1
+    return (low, high) if count >= _LEAST_VALUES else (0.0, 0.0)
 
 
 @kernel
@@ -93,7 +108,8 @@ def _judge(
     count, above, below = counts
     least, relative, share, sides = rule
     side = 0.0
-    if count >= _LEAST_VALUES and gauge.count >= terms.warm_up:
+    is_outside = not gauge.low <= mean <= gauge.high
+    if is_outside and count >= _LEAST_VALUES and gauge.count >= terms.warm_up:
         noise = math.sqrt(gauge.variance) * max(0.5, 4 / math.sqrt(count))
         wander = (0.5 + 16 / max(gauge.count, 8.0)) * (gauge.high - gauge.low)
         margin = max(max(noise, wander), max(least, relative * abs(gauge.mean)))

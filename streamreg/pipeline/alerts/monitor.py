@@ -46,6 +46,7 @@ class Monitor:
         watch, seen, changes = self._watch, _seen(samples, scored, model), list[tuple[int, Alert]]()
         seen.fates, seen.rows = fates, samples.rows - start
         seen.times = intake.block.heads["time"][start : start + len(fates)].copy()
+        watch.features.expect(samples.block)
         while seen.record < len(fates):
             first, admitted = seen.record, watch.features.admitted
             has_changed = watch.advance(seen)

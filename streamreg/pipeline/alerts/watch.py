@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy import uintp  # an unsigned index needs no check for negatives
 
 from streamreg import limits
 from streamreg.compiled import Flags, Floats, Ints, Record, Records, Saved, Struct, inlined, kernel
@@ -92,7 +93,7 @@ class Watch(Struct):
                 has_changed = self._count_record(seen.fates[seen.record], seen.times[seen.record])
             while seen.sample < len(seen.rows) and seen.rows[seen.sample] == seen.record:
                 if seen.flags[seen.sample] & PREDICT and is_watched:
-                    has_changed |= self._count_features(*seen.block.row(seen.sample))
+                    has_changed |= self._count_features(seen.block, seen.sample)
                 if seen.flags[seen.sample] & LEARN:
                     has_changed |= self._count_label(seen, seen.label)
                     seen.label += 1
@@ -116,11 +117,11 @@ class Watch(Struct):
         return were_rejected != self.rejections.raised or had_stopped != self.gap.raised
 
     @inlined
-    def _count_features(self, codes: Ints, numbers: Floats) -> bool:
+    def _count_features(self, block: Block, i: int) -> bool:
         panel, before = self.features, self.features.mark
         if panel.row == 0:
             self._begin_window(OF_FEATURES)
-        panel.add(codes, numbers)
+        panel.add(block.heads[i].first_code, *block.row(i))
         panel.row += 1
         if panel.row == WINDOW:
             panel.mark = panel.close_window(self._patience(panel)) % 2**52
@@ -133,13 +134,14 @@ class Watch(Struct):
             self._begin_window(OF_LABELS)
         _extend(self.same, seen.labels[n, 0] == self.last_label, _FIRST_RUN, self.time)
         self.last_label = seen.labels[n, 0]
-        for t, label in enumerate(seen.labels[n]):
-            panel.kinds[t, panel.row], panel.values[t, panel.row] = seen.kind, label
-            self.window[t, panel.row] = seen.ours[0, n, t]
-            for m, losses in enumerate(self.losses[t, 0]):
-                losses[0] += seen.ours[m, n, t]
-                for rule in range(len(seen.rules)):
-                    losses[1 + rule] += seen.rules[rule, m, n, t]
+        row, losses, ours, rules = uintp(panel.row), self.losses, seen.ours, seen.rules
+        for t in range(uintp(len(losses))):
+            panel.kinds[t, row], panel.values[t, row] = seen.kind, seen.labels[n, t]
+            self.window[t, row] = ours[0, n, t]
+            for m in range(2):
+                losses[t, 0, m, 0] += ours[m, n, t]
+                for rule in range(uintp(len(rules))):
+                    losses[t, 0, m, rule + uintp(1)] += rules[rule, m, n, t]
         panel.row += 1
         if panel.row == WINDOW:
             self._close_labels(1 + len(seen.rules))
@@ -164,7 +166,7 @@ class Watch(Struct):
 
     @kernel
     def _patience(self, panel: Panel) -> float:
-        """The windows after which a change is the norm: a quarter of the stream's age, or a week."""
+        """The windows after which a change is the norm: a quarter of those so far, or a week."""
         weeks = (self.time - self.first_time) / _WEEK
         windows = panel.windows / (weeks if weeks > 4 else 4.0)
         return min(max(windows, _LEAST_PATIENCE), _MOST_PATIENCE)

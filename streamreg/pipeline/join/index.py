@@ -118,7 +118,7 @@ class Index(Struct):
 
     @kernel
     def unspooled(self, since: int, found: Ints) -> int:
-        """Find the records that came at this tick or later and are not in the spool, newest first."""
+        """Find the records of this tick or later that are not in the spool, newest first."""
         place, count = self.newest, 0
         while place != NONE and self.entries[place].tick >= since:
             if self.entries[place].holds != LABEL and not self.entries[place].words:

@@ -287,7 +287,7 @@ class Pairing(Struct):
 
     @inlined
     def _label_as_entry(self, place: int) -> None:
-        self._label(np.int64(self.index.entries[place].label_code), self.index.labels[place])
+        self._label(int(self.index.entries[place].label_code), self.index.labels[place])
 
     @kernel
     def _keep(self, holds: int, i: int) -> int:
@@ -320,8 +320,8 @@ class Pairing(Struct):
 
     @inlined
     def _count_again(self, place: int, i: int) -> None:
-        """A label for an entry that has one. The first stands, as it would if it had been learned."""
-        code = np.int64(self.index.entries[place].label_code)
+        """A label for an entry that has one. The first stands, as if it had been learned."""
+        code = int(self.index.entries[place].label_code)
         self._count_second(self._differs(i, code, self.index.labels[place]))
 
     @inlined

@@ -11,6 +11,7 @@ from tempfile import SpooledTemporaryFile
 import numpy as np
 
 from streamreg.compiled import Floats, Ints, kernel
+from streamreg.compiled.records import width
 from streamreg.compiled.vectors import copy
 from streamreg.errors import StateError
 from streamreg.features.block import HEAD, Block, Spellings
@@ -18,7 +19,7 @@ from streamreg.learners.base import LEARN
 from streamreg.model.samples import Samples
 
 IN_MEMORY_BYTES = 32 << 20
-_HEAD_WORDS = HEAD.itemsize // 8
+_HEAD_WORDS = width(HEAD)
 _NEAR_WORDS = 512  # a gap that it is quicker to read than to skip
 
 
@@ -60,7 +61,7 @@ class Spool:
         return samples
 
     def _fetch(self, places: Ints, lengths: Ints) -> tuple[Floats, Ints]:
-        """Words that hold these records, and where each starts in them. Neighbours are read at once."""
+        """Words that hold these records, and where each starts. Neighbours are read at once."""
         order = np.argsort(places)
         starts, ends = places[order], (places + lengths)[order]
         is_first = np.r_[True, starts[1:] - ends[:-1] > _NEAR_WORDS][: len(starts)]

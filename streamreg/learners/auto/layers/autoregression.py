@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamreg.compiled import Saved, inlined, kernel
-from streamreg.compiled.records import floats
+from streamreg.compiled.records import floats, width
 from streamreg.compiled.vectors import copy
 from streamreg.learners.auto.filters import Filters, rates_for
 from streamreg.learners.auto.layer import Below, Layer, Owner, Row
@@ -35,7 +35,7 @@ class Autoregression(Layer):
         super().__init__(stack)
         self.tally, self.history = stack[Tally], stack[History]
         self.changes, self.line = stack[Changes], stack[Line]
-        self.lags = History.CONTEXT.itemsize // 8 if stack.job.timed else UNTIMED
+        self.lags = width(History.CONTEXT) if stack.job.timed else UNTIMED
         rates = rates_for(stack.job.likelihood)[: self.EXPERTS]
         self.filters = Filters(rates, 1, np.ones(len(self._owners(stack))))
 

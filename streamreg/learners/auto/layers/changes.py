@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from streamreg.compiled import Floats, Ints, Saved, inlined, kernel
-from streamreg.compiled.records import floats, record_type
+from streamreg.compiled.records import floats, record_type, width
 from streamreg.compiled.vectors import fill
 from streamreg.learners.auto.layer import Below, Job, Layer, Owner, Row
 from streamreg.learners.auto.layers.tally import Tally
@@ -42,7 +42,7 @@ class Changes(Layer):
 
     def owners(self) -> list[Owner]:
         """Of the context's numbers."""
-        others = self.CONTEXT.itemsize // 8 - len(self.features)
+        others = width(self.CONTEXT) - len(self.features)
         return [*self.features.tolist(), *["target"] * others]
 
     @inlined

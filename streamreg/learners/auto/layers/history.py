@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from streamreg.compiled import Record, Saved, inlined, kernel
-from streamreg.compiled.records import floats, placed, record_type
+from streamreg.compiled.records import floats, placed, record_type, width
 from streamreg.compiled.vectors import fill
 from streamreg.learners.auto.layer import SPAN_MARGIN, Below, Layer, Row, shrunk
 from streamreg.learners.auto.layers.tally import Tally
@@ -41,7 +41,7 @@ class History(Layer):
     def __init__(self, stack: Below) -> None:
         super().__init__(stack)
         self.timed, self.tally, self._season = stack.job.timed, stack[Tally], np.zeros((), SEASON)
-        self.seasons = Table(len(SEASON))
+        self.seasons = Table(width(SEASON))
 
     @inlined
     def is_ordered(self, row: Row) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamreg.compiled import Floats, Saved, inlined, kernel
+from streamreg.compiled.records import width
 from streamreg.learners.auto.correction import Correction
 from streamreg.learners.auto.layer import Below, Layer, Owner, Row
 from streamreg.learners.auto.layers.history import History
@@ -37,11 +38,11 @@ class RandomEffects(Layer):
             scores,
             prior=pick(number=0.02, yes_no=0.05, classes=0.5),
             drift=CAUTIOUS_DRIFT,
-            first=len(VALUE),
+            first=width(VALUE),
             stride=EFFECTS,
         )
         prior = pick(number=0.3, yes_no=1.0, classes=8.0)
-        self.bold = Correction(scores, prior=prior, first=len(VALUE) + 2, stride=EFFECTS)
+        self.bold = Correction(scores, prior=prior, first=width(VALUE) + 2, stride=EFFECTS)
         self.squares, self.ones = np.zeros(len(stack.job.kinds)), np.ones(len(self.encoding.rows))
         self.shares = stack.shares[self.first :]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamreg import hashing
 from streamreg.compiled import Floats, Ints, Record, Saved, inlined, kernel
-from streamreg.compiled.records import placed, record_type
+from streamreg.compiled.records import placed, record_type, width
 from streamreg.learners.auto.layer import Below, Job, Layer, Owner, Row, shrunk
 from streamreg.learners.auto.layers.history import DAY, HOUR, YEAR, History
 from streamreg.learners.auto.layers.tally import Tally
@@ -54,7 +54,7 @@ class TargetEncoding(Layer):
     def __init__(self, stack: Below) -> None:
         super().__init__(stack)
         job, self.tally, self.history = stack.job, stack[Tally], stack[History]
-        self.table, self._value = Table(len(VALUE) + EFFECTS * job.scores), np.zeros((), VALUE)
+        self.table, self._value = Table(width(VALUE) + EFFECTS * job.scores), np.zeros((), VALUE)
         self.kinds, self.categories = job.kinds, np.flatnonzero(job.kinds == Kind.CATEGORY)
         self.keyed, self.timed = job.keyed, job.timed
         self.head = 1 + job.keyed + CALENDAR * job.timed

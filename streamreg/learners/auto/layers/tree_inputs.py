@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from streamreg.compiled import Floats, Ints, Record, inlined, kernel
-from streamreg.compiled.records import floats, placed, record_type
+from streamreg.compiled.records import floats, placed, record_type, width
 from streamreg.compiled.simd import scratch
 from streamreg.compiled.vectors import copy, fill
 from streamreg.learners.auto.layer import BLOCK, Below, Layer, Owner, Row
@@ -20,15 +20,15 @@ from streamreg.learners.common.kalman import clip
 # The first columns. Each feature's follow.
 HEAD = record_type(
     *("base", "residual", "key_mean", "key", ("calendar", CALENDAR), ("calendar_means", CALENDAR)),
-    ("history", History.CONTEXT.itemsize // 8),
+    ("history", width(History.CONTEXT)),
     ("gaps", LEVELS),  # the history's levels less the base; or the first classes' probabilities
-    ("changes", Changes.CONTEXT.itemsize // 8),
+    ("changes", width(Changes.CONTEXT)),
 )
 OF_CATEGORY = 3  # columns: the value's mean label, its share, and its place in the table
 
 
 def head_columns(*names: str) -> Ints:
-    places = np.arange(HEAD.itemsize // 8.0).view(HEAD)[0]
+    places = np.arange(width(HEAD), dtype=float).view(HEAD)[0]
     return np.hstack([places[name] for name in names]).astype(np.int64)
 
 
@@ -51,13 +51,13 @@ class TreeInputs(Layer):
         self.encoding, self.changes = stack[TargetEncoding], stack[Changes]
         kinds, self._head = stack.job.kinds, np.zeros((), HEAD)
         widths = np.where(kinds == Kind.CATEGORY, OF_CATEGORY, kinds != Kind.INTERCEPT)
-        self.columns = HEAD.itemsize // 8 + np.r_[0, np.cumsum(widths)]
+        self.columns = width(HEAD) + np.r_[0, np.cumsum(widths)]
         self.matrix = np.zeros((BLOCK, self.columns[-1]))
 
     def owners(self) -> list[Owner]:
         """Of the columns."""
         of_history = ["target"] * len(head_columns("history", "gaps"))
-        head = [0, "target", "key", "key", *["time"] * (2 * CALENDAR), *of_history]
+        head: list[Owner] = [0, "target", "key", "key", *["time"] * (2 * CALENDAR), *of_history]
         features = np.repeat(np.arange(len(self.columns) - 1), np.diff(self.columns))
         return [*head, *self.changes.owners(), *features.tolist()]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from streamreg.compiled import Flags, Floats, Ints, Saved, inlined, kernel
+from streamreg.compiled import Flags, Floats, Ints, Saved, inlined, kernel, vectorised
 from streamreg.compiled.simd import scratch
 from streamreg.compiled.vectors import copy, fill
 from streamreg.learners.auto import refit
@@ -28,7 +28,7 @@ class Trees(Layer):
 
     forests: Saved[Forests]
     schedule: Saved[Schedule]
-    # The window of samples for the next fit. An outcome is the label, its unit and the base's scores.
+    # The window for the next fit. An outcome is the label, its unit and the base's scores.
     inputs: Saved[Floats]
     outcomes: Saved[Floats]
     recorded: Saved[int]
@@ -69,7 +69,7 @@ class Trees(Layer):
         super().inherit(narrow)
         self.fit = narrow.fit
 
-    @kernel
+    @vectorised
     def survey(self, rows: int) -> None:
         """Each question is put to all of the rows at once."""
         forests, inputs = self.forests, self.source.matrix
