@@ -78,7 +78,7 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.slow
 def test_a_new_learner_takes_one_file_and_one_line(tmp_path):
-    ((_, code),) = blocks("architecture.md", "python")
+    _, (_, code) = blocks("architecture.md", "python")
     (tmp_path / "passive.py").write_text(code)
     (tmp_path / "register.py").write_text(
         "from streamreg import learners\n"
@@ -95,6 +95,43 @@ def test_a_new_learner_takes_one_file_and_one_line(tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stdout
+
+
+WITH_THE_NEW_LAYER = """
+import pickle
+import numpy as np
+from echo import Echo
+from streamreg.estimators import Regressor
+from streamreg.learners.auto import stack
+
+stack.BASE.insert(stack.BASE.index(stack.BaseBlend), Echo)
+random = np.random.default_rng(0)
+X = random.normal(size=(600, 2))
+y = X[:, 0] + np.tile([1, -1], 300) + random.normal(0, 0.01, 600)
+model = Regressor()
+model.learn_many(X[:60], y[:60])
+copy = pickle.loads(pickle.dumps(model))
+for one in (model, copy):
+    one.learn_many(X[60:], y[60:])
+assert np.array_equal(model.predict_many(X), copy.predict_many(X))
+layers = model._model.keys.shared
+print(layers.shares[layers[Echo].first])
+"""
+
+
+@pytest.mark.slow
+def test_a_new_layer_takes_one_file_and_one_line(tmp_path):
+    (_, code), _ = blocks("architecture.md", "python")
+    (tmp_path / "echo.py").write_text(code)
+    done = subprocess.run(
+        [sys.executable, "-c", WITH_THE_NEW_LAYER],
+        cwd=tmp_path,
+        env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert float(done.stdout) > 0.25  # an even share
 
 
 def refresh(page):

@@ -14,9 +14,11 @@ import pytest
 from streamreg import LiveModel, Producer, replay, subscribe
 from streamreg.brokers import connect
 from streamreg.configure import configure
+from streamreg.data import frames
 from streamreg.errors import InputError
 from streamreg.estimators import Classifier, Regressor
 from streamreg.runtime.worker import Worker
+from streamreg.targets.labels import read_column, read_label
 from tests.support.learners import is_binary
 from tests.support.pipeline import read_lines, run, write_lines
 
@@ -168,3 +170,21 @@ def test_leaving_out_what_is_only_predicted_or_rejected_changes_no_other_answer(
     assert answers(run([records[p["offset"]] for p in kept], **options).predictions) == answers(
         kept
     )
+
+
+def test_a_count_is_never_predicted_below_zero_nor_learned_so_on_any_route():
+    model = Regressor("lms", target_type="count")
+    model.learn_many(np.arange(200)[:, None] % 2.0, np.arange(200) % 2 * 10)
+    assert model.predict_one({"x0": -5.0}) == model.predict_many(np.array([[-5.0]]))[0] == 0
+    with pytest.raises(InputError, match="count"):
+        model.learn_one({"x0": 1.0}, -3)
+    with pytest.raises(InputError, match="count"):
+        model.learn_many(np.ones((1, 1)), [-3])
+
+
+@pytest.mark.parametrize(
+    "label", [*ODD, 0, 1, -1, -0.0, 2, 2.5, 0.5, -3, 1e15, True, np.float32(3), np.nan, None, "yes"]
+)
+def test_a_label_is_read_alone_as_it_is_in_a_column(label):
+    (kind,), (number,) = read_column(frames.labels([label]))
+    np.testing.assert_equal(read_label(label), (kind, number))

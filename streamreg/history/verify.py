@@ -12,18 +12,17 @@ from pathlib import Path
 
 from streamreg import migrate
 from streamreg.brokers.protocol import Broker
-from streamreg.formats.framing import Schemas
-from streamreg.formats.messages import Decoding, decode
+from streamreg.data.batch import Batch
 from streamreg.history.output_cursor import OutputCursor
-from streamreg.message import Message, Partition
+from streamreg.message import Partition
 from streamreg.model import saving
+from streamreg.pipeline.results import Results
 from streamreg.pipeline.task import Task
 from streamreg.runtime import commit_log
 from streamreg.runtime.commit_log import Commit
-from streamreg.runtime.input import payload_bytes
 from streamreg.runtime.model_topic import merged_weights
 from streamreg.runtime.outputs import alerts_of, predictions_of, rejections_of, weights_line
-from streamreg.runtime.past import BATCH_BYTES, CommittedInput, Difference, Past, Unverifiable
+from streamreg.runtime.past import CommittedInput, Difference, Past, Rerun, Unverifiable
 from streamreg.runtime.topics import Topics, count_tasks, read_all
 from streamreg.state.file import read_state
 from streamreg.state.store import DiskStore
@@ -137,15 +136,10 @@ class TaskVerifier:
         self._name = f"{topics.commits}[{number}]"
         self._messages = read_all(broker, self._log_partition, committed=False)
         self._commits = commit_log.read_commits(self._messages, self._store)
-        self._input = CommittedInput(broker, {})
-        self._task: Task
+        self._rerun: Rerun  # once there is a `first`
         self.first: int | None = None  # the first commit that can be recomputed
         self._sequence = 0
-        self._pending: list[Message] = []
-        self._pending_bytes = 0
         self._is_of_format_1 = False
-        self._labels: tuple[str, ...] = ()
-        self._schemas: Schemas = {}
         self._room = 0
         self._models: dict[int, dict[str, bytes]] = {}  # that may yet be merged, by sequence
 
@@ -167,7 +161,8 @@ class TaskVerifier:
             self._sequence or self._broker.bounds([self._log_partition])[self._log_partition].start
         ):
             raise self._expired()
-        self._process()
+        if self.first is not None:
+            self._rerun.catch_up()
         for output in self.outputs:
             output.expect_end()
         self.close()
@@ -189,7 +184,8 @@ class TaskVerifier:
     def close(self) -> None:
         for output in self.outputs:
             output.close()
-        self._input.close()
+        if self.first is not None:
+            self._rerun.source.close()
         self._messages.close()
         self._store.close()
         self._given.close()
@@ -199,26 +195,23 @@ class TaskVerifier:
             self._sequence = commit.sequence + 1
             return
         if commit.sequence != self._sequence:
-            self._process()
+            self._rerun.catch_up()
             raise Difference(
                 f"{self._name} has commit {commit.sequence} after {self._sequence - 1}"
             )
         self._sequence += 1
         foreign = commit.build != commit_log.build() and not self.other_build
-        if foreign or commit.schemas or (commit.labels, commit.room) != (self._labels, self._room):
-            self._process()
-            self._labels, self._room = commit.labels, commit.room
-            self._schemas = {**self._schemas, **commit.schemas}
+        if foreign or commit.room != self._room:
+            self._rerun.catch_up()
+            self._room = commit.room
         if foreign:
             self.other_build = commit.build
-        if commit.options:
-            self._process()
-            self._task.adopt(*commit.options)
+        self._rerun.follow(commit, commit.options)
         if commit.rebuilt:
             self._rebuild(commit.rebuilt, commit.sequence)
-        self._take_input(commit)
-        if commit.published or commit.merged or self._pending_bytes >= BATCH_BYTES:
-            self._process()
+        self._rerun.take(commit)
+        if commit.published or commit.merged:
+            self._rerun.catch_up()
             self._check_weights(commit)
 
     def _begin(self, commit: Commit) -> bool:
@@ -236,29 +229,21 @@ class TaskVerifier:
                 raise Unverifiable("the worker began from a saved state: give it as --start-from")
         elif len(self._store) != origin.parts:
             raise self._expired()
-        self._task = Task(origin.settings, self._store, origin.runtime)
+        task = Task(origin.settings, self._store, origin.runtime)
         if self._store:
-            self._task.checkpoint()
+            task.checkpoint()
             self._given.update(self._store)
         self.first = self._sequence = commit.sequence
         positions = {Partition(topic, number): at for topic, number, at in origin.positions}
-        self._input = CommittedInput(self._broker, {}, positions)
+        source = CommittedInput(self._broker, {}, positions)
+        self._rerun = Rerun(task, source, {}, self._check_batch)
         for output in self.outputs:
             output.seek(positions.get(output.partition, 0))
         return True
 
-    def _take_input(self, commit: Commit) -> None:
-        try:
-            messages = self._input.take(commit)
-        except (Difference, Unverifiable):
-            self._process()  # an earlier difference comes first
-            raise
-        self._pending += messages
-        self._pending_bytes += payload_bytes(messages)
-
     def _rebuild(self, rebuilt: commit_log.Rebuilt, sequence: int) -> None:
         """From its base: neither the rebuild's work nor any snapshot is taken on trust."""
-        self._process()
+        self._rerun.catch_up()
         store = self._given.copy() if rebuilt.base.kind == "given" else DiskStore()
         replaced, self._store = self._store, store
         with closing(replaced):
@@ -267,33 +252,27 @@ class TaskVerifier:
             past.advance(self._broker, self._log_partition, sequence, lenient=lenient)
             if lenient and past.task.counts["records"] != rebuilt.records:
                 raise Unverifiable("retention has left too little: the rebuild had more input")
-            alerts, self._task = past.task.succeed(self._task, rebuilt.revision), past.task
-        self.revision = rebuilt.revision
+            alerts = past.task.succeed(self._rerun.task, rebuilt.revision)
+        self._rerun.task, self.revision = past.task, rebuilt.revision
         self.alerts.expect(alerts_of(alerts), exact=self._is_exact)
 
-    def _process(self) -> None:
-        messages, self._pending, self._pending_bytes = self._pending, [], 0
-        if not messages:
-            return
-        decoding = Decoding.of(self._task.model.schema)
-        for batch in decode(messages, self._labels, decoding, self._schemas):
-            results = self._task.process(batch)
-            self.predictions.expect(predictions_of(results), exact=self._is_exact)
-            self.rejections.expect(rejections_of(results, self._room), exact=self._is_exact)
-            self.alerts.expect(alerts_of(results.alerts), exact=self._is_exact)
-            self.scored.expect(results.scored, exact=self._is_exact)
-            self.records += batch.size
+    def _check_batch(self, batch: Batch, results: Results) -> None:
+        self.predictions.expect(predictions_of(results), exact=self._is_exact)
+        self.rejections.expect(rejections_of(results, self._room), exact=self._is_exact)
+        self.alerts.expect(alerts_of(results.alerts), exact=self._is_exact)
+        self.scored.expect(results.scored, exact=self._is_exact)
+        self.records += batch.size
 
     def _check_weights(self, commit: Commit) -> None:
         weights = []
-        if len(self._peers) == 1 or self._task.settings.key:
-            weights = [self._task.model.weights(key) for key in commit.published]
+        if len(self._peers) == 1 or self._rerun.task.settings.key:
+            weights = [self._rerun.task.model.weights(key) for key in commit.published]
         elif commit.published:
             earlier = (
                 {} if self._log_partition.number else self._models
             )  # others run only as far as asked
             self._models = earlier | {
-                commit.sequence: saving.to_predict(self._task.model, commit.published)
+                commit.sequence: saving.to_predict(self._rerun.task.model, commit.published)
             }
         if commit.merged:
             sources = zip(self._peers, commit.merged, strict=True)

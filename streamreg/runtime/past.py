@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from itertools import islice
 
 import msgspec
@@ -9,6 +10,7 @@ import msgspec
 from streamreg.brokers.protocol import Broker
 from streamreg.data.batch import Batch
 from streamreg.errors import StreamregError
+from streamreg.formats.framing import Schemas
 from streamreg.formats.messages import Decoding, decode
 from streamreg.message import Message, Partition
 from streamreg.pipeline.results import Results
@@ -18,10 +20,10 @@ from streamreg.runtime.commit_log import Commit, OffsetRange, read_commits
 from streamreg.runtime.input import payload_bytes
 from streamreg.runtime.lineage import Base, Mark, Stretches
 from streamreg.runtime.topics import Heartbeat, TopicReader, read_all
-from streamreg.settings import Runtime
+from streamreg.settings import Runtime, Settings
 from streamreg.state.serialization import Store
 
-BATCH_BYTES = 2 << 20
+_BATCH_BYTES = 2 << 20
 
 
 class Difference(Exception):
@@ -145,6 +147,48 @@ class CommittedInput:
         raise Unverifiable(f"too little is left: {span.topic} was deleted after it was read")
 
 
+class Rerun:
+    """Takes the input of one commit after another through a task, in as few batches as it can."""
+
+    def __init__(
+        self,
+        task: Task,
+        source: CommittedInput,
+        schemas: Schemas,
+        on_batch: Callable[[Batch, Results], object],
+    ) -> None:
+        self.task, self.source, self.schemas, self._on_batch = task, source, schemas, on_batch
+        self._labels: tuple[str, ...] = ()
+        self._pending: list[Message] = []
+        self._pending_bytes = 0
+
+    def follow(self, commit: Commit, options: tuple[Settings, Runtime] | None) -> None:
+        """From here on, read the input as this commit did, and under these options if any."""
+        if options or commit.schemas or commit.labels != self._labels:
+            self.catch_up()
+            self._labels, self.schemas = commit.labels, {**self.schemas, **commit.schemas}
+        if options:
+            self.task.adopt(*options)
+
+    def take(self, commit: Commit) -> None:
+        try:
+            messages = self.source.take(commit)
+        except (Difference, Unverifiable):
+            self.catch_up()  # an earlier difference comes first
+            raise
+        self._pending += messages
+        self._pending_bytes += payload_bytes(messages)
+        if self._pending_bytes >= _BATCH_BYTES:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Process all that has been taken."""
+        messages, self._pending, self._pending_bytes = self._pending, [], 0
+        decoding = Decoding.of(self.task.model.schema)
+        for batch in decode(messages, self._labels, decoding, self.schemas) if messages else ():
+            self._on_batch(batch, self.task.process(batch))
+
+
 class Past:
     """A Task in `store`, as of `mark` in a task's commit log, that can go on from there."""
 
@@ -181,11 +225,9 @@ class Past:
         stored = read_all(
             broker, log, first=self.mark.offset, committed=until is None, heartbeat=heartbeat
         )
-        source, sequence = (
-            CommittedInput(broker, self.mark.topic_ids, None, lenient),
-            self.mark.sequence,
-        )
-        pending, size, labels = list[Message](), 0, tuple[str, ...]()
+        source = CommittedInput(broker, self.mark.topic_ids, None, lenient)
+        rerun = Rerun(self.task, source, self.schemas, partial(self._note, heartbeat))
+        sequence = self.mark.sequence
         with closing(stored), closing(source):
             for commit in read_commits(stored, None) if sequence != until else ():
                 if commit.sequence > sequence and not lenient:
@@ -194,20 +236,12 @@ class Past:
                     continue
                 if until is not None and commit.sequence >= until:
                     break
-                if (
-                    commit.schemas
-                    or commit.options
-                    or commit.labels != labels
-                    or size >= BATCH_BYTES
-                ):
-                    self._process(pending, labels, heartbeat)
-                    pending, size, labels = [], 0, commit.labels
-                    self._follow(commit)
-                pending += (messages := source.take(commit))
-                size, sequence = size + payload_bytes(messages), commit.sequence + 1
-                if sequence == until:  # or it would wait for a transaction that is open
+                rerun.follow(commit, self._options_of(commit))
+                rerun.take(commit)
+                if (sequence := commit.sequence + 1) == until:  # or it would await an open one
                     break
-            self._process(pending, labels, heartbeat)
+            rerun.catch_up()
+        self.schemas = rerun.schemas
         if until is not None and sequence < until and not lenient:
             raise self._lost(log, sequence)
         self.mark = Mark(sequence, end if until is None else self.mark.offset, source.topic_ids)
@@ -216,21 +250,17 @@ class Past:
         self.task.checkpoint()
         changelog.save_schemas(self.store, self.schemas)
 
-    def _follow(self, commit: Commit) -> None:
-        self.schemas = {**self.schemas, **commit.schemas}
-        if commit.options and commit.sequence >= self.base.options_from:
-            settings, runtime = commit.options
-            self.task.adopt(msgspec.structs.replace(settings, skip=self.skip), runtime)
+    def _options_of(self, commit: Commit) -> tuple[Settings, Runtime] | None:
+        if not commit.options or commit.sequence < self.base.options_from:
+            return None
+        settings, runtime = commit.options
+        return msgspec.structs.replace(settings, skip=self.skip), runtime
 
-    def _process(
-        self, messages: list[Message], labels: tuple[str, ...], heartbeat: Heartbeat | None
-    ) -> None:
-        for batch in decode(messages, labels, Decoding.of(self.task.model.schema), self.schemas):
-            results = self.task.process(batch)
-            self.seen = lineage.widened(self.seen, results.moments)
-            self.on_batch(batch, results)
-            if heartbeat:
-                heartbeat()
+    def _note(self, heartbeat: Heartbeat | None, batch: Batch, results: Results) -> None:
+        self.seen = lineage.widened(self.seen, results.moments)
+        self.on_batch(batch, results)
+        if heartbeat:
+            heartbeat()
 
     @staticmethod
     def _lost(log: Partition, sequence: int) -> Unverifiable:
