@@ -13,7 +13,7 @@ from streamreg.data.batch import SCALARS, Batch, Wanted, scalar
 from streamreg.data.column import EXACT_INTEGERS, Column
 from streamreg.errors import InputError
 
-CELLS = 1 << 18  # of a batch, so that each stage finds it in the processor's cache
+CELLS = 1 << 20  # of a batch
 _NESTED = Mapping, list, tuple, set, frozenset, np.ndarray
 
 # Gives a series of times or of floats as a file's JSON has it, where that matters.

@@ -54,6 +54,21 @@ class Intake:
     doubts: dict[str, str]  # by field: how it was read, where the user may have meant otherwise
     moments: Floats  # the event time, or else the broker's
 
+    def __getitem__(self, rows: slice) -> "Intake":
+        start, stop, _ = rows.indices(self.batch.size)
+        if stop - start == self.batch.size:
+            return self
+        return Intake(
+            self.batch[rows],
+            self.block[rows],
+            self.status[rows],
+            self.ids[rows],
+            {row - start: fault for row, fault in self.faults.items() if start <= row < stop},
+            None if self.keys is None else self.keys[rows],
+            self.doubts,
+            self.moments[rows],
+        )
+
     def refuse(self, row: int, reason: str) -> None:
         self.status[row] |= UNUSABLE
         self.faults[row] = reason

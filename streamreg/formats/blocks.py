@@ -27,7 +27,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 8 << 20
 NEWLINE = ord("\n")
 # A recording spells a message of the largest size in up to six times its bytes.
 _LONGEST_LINE = 8 * limits.RECORD_BYTES
@@ -76,7 +76,8 @@ def blocks(chunks: Iterable[bytes]) -> Iterator[Lines]:
         if not end:
             rest = (rest + chunk)[:_LONGEST_LINE]
             continue
-        content, rest = rest + memoryview(chunk)[:end], chunk[end:]
+        whole = chunk if end == len(chunk) else memoryview(chunk)[:end]  # either way, no copy
+        content, rest = rest + whole, chunk[end:]
         block = Lines.of(line, content.removeprefix(codecs.BOM_UTF8) if line == 1 else content)
         line += len(block.spans)
         yield block
@@ -113,7 +114,16 @@ def _inflated(file: io.BufferedReader) -> Iterator[bytes]:
             except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
                 raise InputError(f"the {name} file is truncated or damaged: {error}") from None
             return
-    yield from iter(lambda: file.read(BLOCK_BYTES), b"") if file.seekable() else _arrived(file)
+    yield from iter(lambda: _to_line_end(file), b"") if file.seekable() else _arrived(file)
+
+
+def _to_line_end(file: io.BufferedReader) -> bytes:
+    """A chunk that ends with a line is a block as it is, and need not be copied."""
+    start = file.tell()
+    file.seek(start + BLOCK_BYTES)
+    more = len(file.readline(BLOCK_BYTES))
+    file.seek(start)
+    return file.read(BLOCK_BYTES + more)
 
 
 def _arrived(pipe: io.BufferedReader) -> Iterator[bytes]:

@@ -8,15 +8,16 @@ in `unfinished-N` inside it, and takes their place only once it has succeeded.
 import logging
 import os
 import shutil
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 
 from streamreg.errors import StreamregError
 from streamreg.formats import encode
-from streamreg.pipeline.results import Results
+from streamreg.pipeline.results import Results, write_lines
 from streamreg.pipeline.task import Task
 from streamreg.state import serialization
 from streamreg.state.file import naming, write_state
@@ -29,7 +30,7 @@ SUMMARY, STATE = "summary.json", "state"
 ALERTS, SCORED = "alerts.jsonl", "scored.jsonl"
 STREAMS = (PREDICTIONS, REJECTED, WEIGHTS, HISTORY, ALERTS)
 _FILES = (*STREAMS, SCORED, STATE, SUMMARY)
-_PART = "folder"
+_PART, _MANY_RECORDS = "folder", 10_000
 _UNFINISHED, _SUCCEEDED = "unfinished-", "unfinished-done"
 _INPUT = "input"  # in an unfinished run's folder: the path of the file that it reads
 
@@ -86,8 +87,13 @@ class Folder:
         return self.path != self.out
 
     def add(self, results: Results) -> None:
-        if PREDICTIONS in self._streams:
-            self._write(PREDICTIONS, encode.prediction_lines(results))
+        if PREDICTIONS in self._streams and results.predictions:
+            with self._appending(PREDICTIONS) as file:
+                for piece in results.predictions:
+                    write_lines(piece, file)
+                if hasattr(os, "posix_fadvise") and len(results.moments) >= _MANY_RECORDS:
+                    # Linux then starts writing to the disk, which a checkpoint would wait for.
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         lines = [encode.rejection_line(rejection) + b"\n" for rejection in results.rejections]
         self._write(REJECTED, b"".join(lines))
         self.append(ALERTS, results.alerts)
@@ -105,7 +111,7 @@ class Folder:
         """The task's store, once all that it has put out is on the disk."""
         lengths = {}
         for name in self._streams:
-            with naming(self.path / name), (self.path / name).open("ab") as file:
+            with self._appending(name) as file:
                 os.fsync(file.fileno())
                 lengths[name] = file.tell()
         header = {"lengths": lengths, "samples": self._task.metrics.latest}
@@ -151,8 +157,13 @@ class Folder:
 
     def _write(self, name: str, content: bytes) -> None:
         if content:
-            with naming(self.path / name), (self.path / name).open("ab") as file:
+            with self._appending(name) as file:
                 file.write(content)
+
+    @contextmanager
+    def _appending(self, name: str) -> Iterator[IO[bytes]]:
+        with naming(self.path / name), (self.path / name).open("ab") as file:
+            yield file
 
 
 def _unfinished(out: Path) -> list[Path]:

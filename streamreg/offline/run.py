@@ -11,6 +11,7 @@ from contextlib import closing
 from typing import Any, Self
 
 from streamreg.errors import InputError
+from streamreg.features.schema import Intake
 from streamreg.formats.header import Expected
 from streamreg.formats.messages import Decoding
 from streamreg.formats.source import Source
@@ -18,6 +19,7 @@ from streamreg.model.keys import part_name
 from streamreg.offline import folder, overlap
 from streamreg.offline.bookmark import Bookmark
 from streamreg.offline.folder import Folder
+from streamreg.offline.overlap import Behind
 from streamreg.pipeline.task import Task
 from streamreg.pipeline.warnings import one_class
 from streamreg.state import serialization
@@ -90,25 +92,17 @@ class Run:
         task = self.task
         if skipped := self._bookmark.records:
             log.warning("skipping the %d records that the state has read already", skipped)
-        batches = overlap.ahead(self._bookmark.unread(), self._stop)
-        with closing(batches), closing(overlap.Behind()) as writer:
-            for batch in batches:
+        read = ((batch, task.read(batch)) for batch in self._bookmark.unread())
+        with closing(overlap.ahead(read, self._stop)) as batches, closing(Behind()) as writer:
+            for batch, intake in batches:
                 self._bookmark.move_past(batch)
-                while batch.size:
-                    due = next_report(task.counts["records"])
-                    size = due - task.counts["records"]
-                    results, batch = task.process(batch[:size]), batch[min(size, batch.size) :]
-                    writer.call(self.folder.add, results)
-                    results.tell(log)
-                    if results.rejections and not self._first_reason:
-                        self._first_reason = results.rejections[0].reason
+                first = task.counts["records"]
+                while (done := task.counts["records"]) < first + batch.size:
+                    due = next_report(done)
+                    self._take(intake[done - first : due - first], writer)
                     if task.counts["records"] == due:
-                        weights = [
-                            *map(
-                                task.model.weights,
-                                task.model.keys.take_unpublished(_KEYS_AT_A_TIME),
-                            )
-                        ]
+                        keys = task.model.keys.take_unpublished(_KEYS_AT_A_TIME)
+                        weights = [task.model.weights(key) for key in keys]
                         writer.call(self.folder.report, weights, task.progress())
                 if self._progress:
                     self._progress(self._new("records"), self.source.share_read)
@@ -159,6 +153,13 @@ class Run:
         for notice in task.notices():
             log.warning("%s", notice)
         return summary
+
+    def _take(self, intake: Intake, writer: Behind) -> None:
+        results = self.task.take(intake)
+        writer.call(self.folder.add, results)
+        results.tell(log)
+        if results.rejections and not self._first_reason:
+            self._first_reason = results.rejections[0].reason
 
     def _checkpoint(self) -> None:
         began = time.monotonic()

@@ -3,7 +3,7 @@
 import io
 import logging
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -117,8 +117,12 @@ def tell_alerts(alerts: list[Alert], log: logging.Logger) -> None:
 
 
 def as_lines(predictions: pl.DataFrame) -> bytes:
+    write_lines(predictions, written := io.BytesIO())
+    return written.getvalue()
+
+
+def write_lines(predictions: pl.DataFrame, file: IO[bytes]) -> None:
     """Strict JSON Lines, with floats that round-trip. NaN and infinity become null."""
-    written = io.BytesIO()
     if "time" in predictions.columns:
         predictions = predictions.with_columns(pl.col("time").dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ"))
     given = [name for name in _ALREADY_JSON if name in predictions.columns]
@@ -126,7 +130,6 @@ def as_lines(predictions: pl.DataFrame) -> bytes:
         leading = [piece for n in given for piece in (pl.lit(f'"{n}":'), pl.col(n), pl.lit(","))]
         rest = pl.struct(pl.exclude(given)).struct.json_encode().str.strip_prefix("{")
         lines = predictions.select(pl.concat_str(pl.lit("{"), *leading, rest))
-        lines.write_csv(written, include_header=False, quote_style="never")
+        lines.write_csv(file, include_header=False, quote_style="never")
     else:
-        predictions.write_ndjson(written)
-    return written.getvalue()
+        predictions.write_ndjson(file)

@@ -84,8 +84,14 @@ class Task:
         return self.model.settings
 
     def process(self, batch: Batch) -> Results:
-        model, start = self.model, 0
-        intake = model.schema.read(batch, to_join=True)
+        return self.take(self.read(batch))
+
+    def read(self, batch: Batch) -> Intake:
+        """The stage that needs no state, and so may run ahead of the others."""
+        return self.model.schema.read(batch, to_join=True)
+
+    def take(self, intake: Intake) -> Results:
+        model, batch, start = self.model, intake.batch, 0
         results = Results(self.counts["records"], intake.moments)
         intake.block.heads["record"] = np.arange(batch.size) + (results.records_before + 1)
         while start < batch.size:  # once, unless a label brings a class or another type

@@ -20,6 +20,7 @@ def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        error.strerror = error.strerror or str(error)  # polars gives only a message
         error.filename = error.filename or str(path)
         raise
 

@@ -139,7 +139,7 @@ def test_a_large_state_and_its_journal_are_recovered_without_the_input(
         [b"\n".join(rows[i : i + 500]) for i in range(0, len(rows), 500)] + [{"id": 0, "y": 0}],
     )
     work(broker, topic, settings, rows_per_message=500)
-    assert b"part/waiting#2" in {m.key for m in read_all(broker, f"{topic}-w.state")}
+    assert b"part/waiting/0.records#1" in {m.key for m in read_all(broker, f"{topic}-w.state")}
     put(broker, topic, [{"id": i, "y": i % 9} for i in range(1, 20)])
 
     def die_at_the_end(_, positions):
