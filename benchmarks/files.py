@@ -13,7 +13,7 @@ from benchmarks.synthetic import check, written
 from tests.support.data import DATA
 
 ROWS, RIVER_ROWS = 5_000_000, 100_000
-TARGETS = {"lms": 4, "bayes": 4, "adaptive": 2.5, "auto": 1.5}
+TARGETS = {"lms": 4.5, "bayes": 4, "adaptive": 2.5, "auto": 2}
 DECODER = "import sys, polars as pl; pl.scan_csv(sys.argv[1]).sum().collect(engine='streaming')"
 RIVER = """
 import csv, sys

@@ -30,13 +30,13 @@ CASES = {
     "Parquet": Case(lambda: synthetic.table(ROWS), "bayes", 3, ".parquet"),
     "JSON Lines": Case(lambda: synthetic.table(ROWS), "bayes", 1, ".jsonl"),
     "nested JSON Lines": Case(
-        lambda: synthetic.table(ROWS), "bayes", 1, ".jsonl", synthetic.nested
+        lambda: synthetic.table(ROWS), "bayes", 1.3, ".jsonl", synthetic.nested
     ),
     "a curved truth": Case(lambda: synthetic.curved(ROWS), "auto", 1, vw_flags=("-q", "ff")),
     "9 categories of 5,000 values": Case(
-        lambda: synthetic.with_categories(synthetic.table(ROWS // 2), 9, 5000), "auto", 0.3
+        lambda: synthetic.with_categories(synthetic.table(ROWS // 2), 9, 5000), "auto", 0.5
     ),
-    "1,000 numbers": Case(lambda: synthetic.table(ROWS // 40, 1000), "auto", 0.3, tolerance=2),
+    "1,000 numbers": Case(lambda: synthetic.table(ROWS // 40, 1000), "auto", 0.4, tolerance=2),
 }
 
 

@@ -25,7 +25,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Each is spelt out, or a callee would inherit its first caller's.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "forceinline": False, "fastmath": False}
-_OPTIONS |= {"no_cfunc_wrapper": True, "error_model": "numpy"}
+_OPTIONS |= {"error_model": "numpy"}
 
 
 def kernel(function: Function) -> Function:

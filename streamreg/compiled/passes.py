@@ -4,11 +4,12 @@ Numba optimises each function and makes machine code of it, and then does both a
 caller. Here a callee is only translated, and the kernel that Python calls is optimised once, whole.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import llvmlite.binding as llvm
 from numba.core import compiler, typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
+from numba.core.registry import cpu_target
 
 # For closures, parallel loops, array expressions and other things that no kernel has.
 _NEEDLESS = (
@@ -22,6 +23,8 @@ _NEEDLESS = (
     untyped_passes.RewriteDynamicRaises,
     typed_passes.NopythonRewrites,
     typed_passes.InlineOverloads,
+    typed_passes.NoPythonSupportedFeatureValidation,
+    typed_passes.AnnotateTypes,
 )
 
 
@@ -55,9 +58,27 @@ class _EntryLibrary(_Library):
         passes.run(self._final_module, builder)
 
 
+class _Typing:
+    """A typing context that remembers its answers. Numba tries some sixty templates for each."""
+
+    _answers: ClassVar[dict[tuple[Any, ...], Any]] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(cpu_target.typing_context, name)
+
+    def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        resolve = cpu_target.typing_context.resolve_function_type
+        if getattr(getattr(function, "typing_key", function), "__module__", "") != "_operator":
+            return resolve(function, arguments, keywords)
+        if (question := (function, *arguments)) not in self._answers:
+            self._answers[question] = resolve(function, arguments, keywords)
+        return self._answers[question]
+
+
 class Compiler(compiler.CompilerBase):
     def define_pipelines(self) -> list[Any]:
         state = self.state
+        state.typingctx, state.flags.no_cfunc_wrapper = _Typing(), True
         library = _CalleeLibrary if state.flags.no_compile else _EntryLibrary
         state.library = library(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()

@@ -147,7 +147,7 @@ class Encoder(Struct):
             if code & KIND > TIME:
                 self._place_text(i, place, code & KIND, number, verdict)
             elif verdict >= NEW_FIELD:
-                self.unseen[i, NEW_NUMBERS] += number**2
+                self.unseen[i, NEW_NUMBERS] += number * number
         return earns
 
     @inlined

@@ -191,14 +191,14 @@ class Metrics:
 def _accumulate(sums: Floats, scores: Floats) -> None:
     """In order, so that batching changes no bit. A NaN is no score."""
     for k in range(len(sums)):
-        count, total, recent, recent_total = sums[k]
+        own = sums[k]
+        count, total, recent, recent_total = own[0], own[1], own[2], own[3]
         for i in range(len(scores)):
             if not np.isnan(scores[i, k]):
                 count, total = count + 1, total + scores[i, k]
                 recent = _RECENT_DECAY * recent + 1
                 recent_total = _RECENT_DECAY * recent_total + scores[i, k]
-        for column, value in enumerate((count, total, recent, recent_total)):
-            sums[k, column] = value
+        own[0], own[1], own[2], own[3] = count, total, recent, recent_total
 
 
 @kernel

@@ -56,7 +56,8 @@ def watch_values(gauge: Record, values: Floats, rule: Rule, terms: Terms) -> Non
     centre = gauge.mean if gauge.count else least
     count, above, below, raw, total, squares = _sums(gauge, values, least, most, centre)
     mean, square = total / max(count, 1), squares / max(count, 1)
-    _judge(gauge, (count, above, below), centre + mean, max(square - mean**2, 0.0), rule, terms)
+    variance = max(square - mean * mean, 0.0)
+    _judge(gauge, (count, above, below), centre + mean, variance, rule, terms)
     gauge.value = raw / max(count, 1)
 
 
@@ -148,9 +149,9 @@ def _learn(gauge: Record, mean: float, variance: float) -> None:
     if not gauge.count:
         gauge.mean = gauge.low = gauge.high = mean
     gauge.count += 1
-    rate = max(1 / gauge.count, 1 / 1024)
-    gauge.variance += rate * (variance + (mean - gauge.mean) ** 2 - gauge.variance)
-    gauge.mean += rate * (mean - gauge.mean)
+    rate, gap = max(1 / gauge.count, 1 / 1024), mean - gauge.mean
+    gauge.variance += rate * (variance + gap * gap - gauge.variance)
+    gauge.mean += rate * gap
     # The band narrows as a power of the stream's age, so a yearly season is still remembered.
     gauge.low = min(gauge.low + (gauge.mean - gauge.low) / (4 * gauge.count), mean)
     gauge.high = max(gauge.high + (gauge.mean - gauge.high) / (4 * gauge.count), mean)
