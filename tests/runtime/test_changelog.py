@@ -130,7 +130,7 @@ def test_a_large_state_and_its_journal_are_recovered_without_the_input(
     broker, broker_options, topic
 ):
     features = [
-        {"id": i, **{f"x{j}": (i * 7919 + j) ** 0.5 for j in range(12)}} for i in range(25_000)
+        {"id": i, **{f"x{j}": (i * 7919 + j) ** 0.5 for j in range(20)}} for i in range(25_000)
     ]
     rows, settings = list(map(encoded, features)), bayes(id="id")
     put(
