@@ -92,7 +92,7 @@ class MultiTargetRegressor(Online, base.MultiTargetRegressor):
 
 def _read(label: Any) -> tuple[int, float]:
     """As `learn_many` would, but that a label must not be missing."""
-    kind, number = read_label(float(label) if isinstance(label, _BOOLEANS) else label)
+    kind, number = read_label(float(label) if type(label) in _BOOLEANS else label)
     if kind not in NUMBERS or not abs(number) <= limits.MAGNITUDE:
         raise InputError(f"a target must be a number within ±{limits.MAGNITUDE}, not {label!r}")
     return kind, number

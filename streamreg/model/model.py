@@ -101,7 +101,7 @@ class Model:
         """For a model without keys. `labels` are as its learner takes them."""
         if kind_of(code) not in self.target.takes:
             raise InputError(self.target.refusal(labels))
-        if self.warm_up.is_open or not (self._single or self._bind_single()).run(record, labels):
+        if not (self.warm_up.is_over and (self._single or self._bind_single()).run(record, labels)):
             samples = self._read_records([record])
             labelling.give(self, samples, np.array([labels]), np.array([code]))
             self.run(samples)

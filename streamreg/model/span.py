@@ -68,6 +68,7 @@ class Span:
     ) -> None:
         learner, block, size, settings = model.learner, samples.block, samples.size, model.settings
         self._model, self.samples, self.learns = model, samples, samples.flags.max() >= LEARN
+        self._first_slot = int(slots[0])
         self._bind: Callable[[partial[Any]], Any] = direct if reused else lambda call: call
         self.encoder = encoder = Encoder(
             learner.width,
@@ -130,7 +131,7 @@ class Span:
             if model.settings.key:
                 self._credit_keys()
             else:
-                model.keys.learned_alone(self.events.slots[0])
+                model.keys.learned_alone(self._first_slot)
             if model.on_learning:
                 model.on_learning(self)
 

@@ -56,6 +56,7 @@ class WarmUp:
             header, arrays = serialization.unpack(store[PART])
             self._label_counts = arrays["label_counts"]
             self._pieces = [Block.restored(header["texts"], arrays)] * bool(len(arrays["labels"]))
+        self.is_over = False  # which the first run after its end finds out
 
     @property
     def labels(self) -> int:
@@ -65,10 +66,6 @@ class WarmUp:
     @property
     def type_may_change(self) -> bool:
         return not self.declared and (self._model.target.is_provisional or self.labels < SETTLED)
-
-    @property
-    def is_open(self) -> bool:
-        return bool(self._pieces) or self._is_young
 
     @property
     def saved_bytes(self) -> int:
@@ -149,7 +146,7 @@ class WarmUp:
     def _run(self, samples: Samples, keep: bool) -> None:
         span.run(self._model, samples)
         if not keep:
-            self._pieces = []
+            self._pieces, self.is_over = [], True
         elif len(rows := np.flatnonzero(samples.flags & LEARN)[-SETTLED:]):
             piece = samples.block[rows]
             piece.heads["record"] = 0  # or records that were only predicted would leave a trace

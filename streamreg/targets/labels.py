@@ -45,7 +45,8 @@ def read_labels(
 
 def read_label(value: Any) -> tuple[int, float]:
     """`read_column` for one value, which for a plain number is quick."""
-    value = value.item() if isinstance(value, np.number) else value
+    if type(value) is not float and isinstance(value, np.number):
+        value = value.item()
     if marks.is_plain_number(value):
         if value > 1:
             return NUMBER if value % 1 else WHOLE, value
