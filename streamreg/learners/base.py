@@ -130,9 +130,9 @@ class Learner(ABC):
         """What all keys have in common, before any label."""
         return {}
 
-    @abstractmethod
     def step(self, models: Arrays, shared: Shared, events: Events) -> None:
-        """Predict and learn each event in turn, in place."""
+        """Predict and learn each event in turn, in place. A learner defines this or `prepare`."""
+        self.prepare(models, shared, events)()
 
     def prepare(self, models: Arrays, shared: Shared, events: Events) -> partial[None]:
         """`step`, for a caller that refills these very arrays and calls it again."""

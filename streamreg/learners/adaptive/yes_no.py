@@ -87,9 +87,6 @@ class AdaptiveBpm(Learner):
             "clock": np.zeros(1),
         }
 
-    def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
-        self.prepare(models, shared, events)()
-
     def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
         rest = np.empty_like(events.flags), events
         if not self.keyed:

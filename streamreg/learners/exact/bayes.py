@@ -55,9 +55,6 @@ class Bayes(Ridge):
             "progress": np.tile(progress, (slots, 1)),
         }
 
-    def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
-        self.prepare(models, shared, events)()
-
     def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
         return partial(
             _walk,

@@ -6,6 +6,7 @@ site when it arrives. With a window, the latest sites are revised by EP before t
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -68,14 +69,15 @@ class Bpm(Learner):
             models["count"] = np.zeros(slots)
         return models
 
-    def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
+    def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
         rows = unpacked(events), events.unseen
         if self.revises:
             arrays = models["posterior"], models["settled"], models["sites"], models["count"]
             base = np.empty_like(self.prior)
-            _walk_revising(*arrays, self.prior, self.noise, self.retention, base, *rows)
-        else:
-            _walk(models["posterior"], self.noise, *rows)
+            return partial(
+                _walk_revising, *arrays, self.prior, self.noise, self.retention, base, *rows
+            )
+        return partial(_walk, models["posterior"], self.noise, *rows)
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         mean, covariance = factor.mean_and_covariance(models["posterior"][slot], self.width, 1)

@@ -4,6 +4,7 @@ Without a given η, the step is normalised LMS on standardised features, written
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -40,15 +41,14 @@ class Lms(Learner):
     def blank_shared(self) -> Arrays:
         return {"steepest": np.zeros(1)} if self.settings.step else {}
 
-    def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
+    def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
         keep, step = 1.0 - self.settings.value("decay"), self.settings.step
         if step is None:
             centred = self.width > 0 and self.features[0].kind == Kind.INTERCEPT
             arrays = models["weights"], models["count"], models["moments"]
-            _walk_normalised(*arrays, keep, centred, unpacked(events))
-        else:
-            arrays = models["weights"], models["largest"], shared["steepest"]
-            _walk_fixed(*arrays, keep, float(step), unpacked(events))
+            return partial(_walk_normalised, *arrays, keep, centred, unpacked(events))
+        arrays = models["weights"], models["largest"], shared["steepest"]
+        return partial(_walk_fixed, *arrays, keep, float(step), unpacked(events))
 
     def complaint(self, shared: Arrays) -> str | None:
         if not shared or not (norm := shared["steepest"][0]):

@@ -1,6 +1,7 @@
 """Ordinary least squares: w = Φ⁺t at every row, the shortest solution where Φ lacks rank."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -27,9 +28,9 @@ class Ols(Learner):
             "squares": np.zeros((slots, self.width)),
         }
 
-    def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
+    def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
         arrays = models["data"], models["span"], models["squares"]
-        _walk(*arrays, retention(self.settings), unpacked(events))
+        return partial(_walk, *arrays, retention(self.settings), unpacked(events))
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         return least_squares(models["data"][slot], models["span"][slot], self.targets)

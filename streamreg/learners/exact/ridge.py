@@ -1,6 +1,7 @@
 """Ridge regression: w = (λI + ΦᵀΦ)⁻¹Φᵀt at every row."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -45,9 +46,9 @@ class Ridge(Learner):
             "ridge": np.full(slots, self._first_scales()[0]),
         }
 
-    def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
+    def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
         arrays = models["posterior"], models["data"], models["ridge"]
-        _walk(*arrays, self.prior, self.retention, unpacked(events))
+        return partial(_walk, *arrays, self.prior, self.retention, unpacked(events))
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         mean = np.empty((self.targets, self.width))
