@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from streamreg.compiled import Floats, kernel
+from streamreg.compiled import Floats, vectorised
 from streamreg.compiled.simd import scratch
 from streamreg.compiled.vectors import add_scaled, clear, copy, dot
 from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Learner, Rows, Weights, unpacked
@@ -57,7 +57,7 @@ class Lwr(Learner):
         return np.zeros(factor.size(self.width, self.targets))
 
 
-@kernel
+@vectorised
 def _walk(
     windows: Floats,
     labels: Floats,
@@ -92,7 +92,7 @@ def _walk(
             counts[slot] += 1
 
 
-@kernel
+@vectorised
 def _weigh(
     samples: Floats,
     query: Floats,
@@ -122,7 +122,7 @@ def _weigh(
         square *= 2
 
 
-@kernel
+@vectorised
 def _gaussian(distances: Floats, square: float, weights: Floats) -> float:
     nearest, total = math.inf, 0.0
     for n in range(len(distances)):
@@ -133,7 +133,7 @@ def _gaussian(distances: Floats, square: float, weights: Floats) -> float:
     return total * math.exp(-nearest / (2 * square))
 
 
-@kernel
+@vectorised
 def _standardise(samples: Floats, units: Floats) -> int:
     """Set `units` to 1/std, or 0 for a constant. Returns how many features vary."""
     centre = scratch(len(units))
@@ -152,7 +152,7 @@ def _standardise(samples: Floats, units: Floats) -> int:
     return varying
 
 
-@kernel
+@vectorised
 def _fit(
     samples: Floats,
     values: Floats,
@@ -170,7 +170,7 @@ def _fit(
             add_sample(data, span, squares, x, weights[n])
 
 
-@kernel
+@vectorised
 def _average(values: Floats, weights: Floats, mean: Floats) -> None:
     total = 0.0
     for n in range(len(weights)):
