@@ -24,7 +24,7 @@ CASES = {
 }
 
 
-def measure(size: int = 1_000_000) -> dict[str, Any]:
+def measure(size: int = 500_000) -> dict[str, Any]:
     found, few = {}, size // 10
     for name, case in CASES.items():
         # Both sizes get as many late labels, so that their models are as large.
