@@ -26,15 +26,19 @@ from tests.support.released import SAMPLES, assert_close, read_json, unzipped
 HELD = {line["model"]: line["weights"] for line in read_lines(SAMPLES / "states-1/weights.jsonl")}
 
 
-def test_a_recording_of_format_1_replays_whole(tmp_path):
-    options = {"target": "y", "id": "id", "key": "shop", "model": "ols"}
-    summary = replay(SAMPLES / "recording-1.jsonl", tmp_path, **options)
+def assert_replays_whole(recording, out, options):
+    summary = replay(SAMPLES / recording, out, **options)
     counts = [summary[name] for name in ("records", "learned", "waiting", "rejected", "tombstones")]
     assert counts == [25, 11, 1, 1, 1]
-    last = {line["key"]: line["weights"] for line in read_lines(tmp_path / "weights.jsonl")}
+    last = {line["key"]: line["weights"] for line in read_lines(out / "weights.jsonl")}
     found = last["A"]["x"], last["B"]["x"], last["A"]["colour=grün"]
     assert found == pytest.approx((2, -2, 0), abs=1e-9)
-    assert read_lines(tmp_path / "rejected.jsonl")[0]["record"] == "//4="
+    assert read_lines(out / "rejected.jsonl")[0]["record"] == "//4="
+
+
+def test_a_recording_of_format_1_replays_whole(tmp_path):
+    options = {"target": "y", "id": "id", "key": "shop", "model": "ols"}
+    assert_replays_whole("recording-1.jsonl", tmp_path, options)
 
 
 def test_a_recording_of_format_2_replays_whole(tmp_path):
@@ -43,13 +47,7 @@ def test_a_recording_of_format_2_replays_whole(tmp_path):
     The shop is in a header, beside a binary one and a null one. The labels are JSON.
     """
     options = {"target": "y", "id": "_key", "key": "_header.shop", "model": "ols"}
-    summary = replay(SAMPLES / "recording-2.jsonl", tmp_path, **options)
-    counts = [summary[name] for name in ("records", "learned", "waiting", "rejected", "tombstones")]
-    assert counts == [25, 11, 1, 1, 1]
-    last = {line["key"]: line["weights"] for line in read_lines(tmp_path / "weights.jsonl")}
-    found = last["A"]["x"], last["B"]["x"], last["A"]["colour=grün"]
-    assert found == pytest.approx((2, -2, 0), abs=1e-9)
-    assert read_lines(tmp_path / "rejected.jsonl")[0]["record"] == "//4="
+    assert_replays_whole("recording-2.jsonl", tmp_path, options)
 
 
 @pytest.mark.parametrize("model", HELD)
