@@ -22,7 +22,9 @@ import numpy as np
 from streamreg.compiled import Bools, Flags, Floats, Ints
 from streamreg.settings import Settings
 
-PREDICT, LEARN = 1, 2
+# AGAIN comes with LEARN, on all but the last of several predictions that one label answers. Each is
+# learned, and only that last one enters the label in any history.
+PREDICT, LEARN, AGAIN = 1, 2, 4
 NEW_NUMBERS, NEW_INDICATORS = range(2)  # the columns of `Events.unseen`
 
 SOURCE_SHIFT = 52  # in `Sparse.hashes`, the bits from here on are the feature of the cell's field
