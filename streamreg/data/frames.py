@@ -113,7 +113,7 @@ def _of_times(series: Any, spell: Spell | None) -> Column | None:
         return column_of(spell(series)) if spell else _of_objects(series)
 
     zone = getattr(series.dtype, "time_zone", None) or getattr(series.dtype, "tz", None)
-    if moments := iso.of_datetimes(np.asarray(series, "datetime64[us]"), is_local=not zone):
+    if moments := iso.of_datetimes(np.asarray(series, "datetime64[us]"), zone):
         return Column.of_moments(moments, lambda: getattr(as_text(), "texts", None))
     return as_text()
 

@@ -28,6 +28,7 @@ _FOUR_DIGIT_YEARS = np.datetime64("1000-01-01"), np.datetime64("9999-12-31")
 class Moments(NamedTuple):
     seconds: Floats  # since 1970; NaN for a cell that was not read as a time
     is_local: bool  # they name no zone, so --timezone applies
+    has_offsets: bool  # they may be written with one from UTC
 
 
 def of_texts(texts: pl.Series) -> Moments | None:
@@ -39,12 +40,14 @@ def of_texts(texts: pl.Series) -> Moments | None:
     if not (alike := texts.str.contains(form)).all():
         texts = texts.set(~alike, None)
     times = texts.str.to_datetime(_FORMS[form], time_unit="us", strict=False, cache=False)
-    return Moments(times.to_physical().to_numpy() / 1e6, not _FORMS[form].endswith(("Z", "z")))
+    seconds, zone = times.to_physical().to_numpy() / 1e6, _FORMS[form][-1]
+    return Moments(seconds, zone not in "Zz", zone == "z")
 
 
-def of_datetimes(times: np.ndarray, is_local: bool) -> Moments | None:
+def of_datetimes(times: np.ndarray, zone: object) -> Moments | None:
     """From microseconds. None if some year is one whose text may be no time."""
     first, last = _FOUR_DIGIT_YEARS
     if ((times < first) | (times >= last)).any():
         return None
-    return Moments(np.where(np.isnat(times), np.nan, times.view(np.int64) / 1e6), is_local)
+    seconds = np.where(np.isnat(times), np.nan, times.view(np.int64) / 1e6)
+    return Moments(seconds, not zone, bool(zone) and str(zone) != "UTC")

@@ -5,7 +5,7 @@ import math
 import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
-from functools import lru_cache
+from functools import cache, lru_cache
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -32,6 +32,19 @@ _EVERYDAY = re.compile(
     rf"{_WEEKDAY}({_DATES})(?:(?:T|,? +)([0-9]{{1,2}})(:[0-9:.]+)\s?([AaPp][Mm])?"
     r" ?(UTC|GMT|Z)?([+-][0-9:]+)?(?: UTC)?)?"
 )
+_OFFSET = (
+    r"(?:[0-9]:|T[0-9]{2})[0-9][0-9:.,]*\s?(?:[AaPp][Mm] ?)?(?:UTC|GMT)?"
+    r"([+-][0-9]{2}):?([0-9]{2})?"
+)
+_MONTH = re.compile(rf"({_YEAR})[-/](0[1-9]|1[0-2])")
+# Digits that are read as a count since 1970, but may be a date. No value can say which.
+_DIGIT_FORMATS = {
+    "%Y": "a year",
+    "%Y%m": "a month",
+    "%Y%j": "a day of a year",
+    "%Y%m%d%H": "a date and an hour",
+    "%Y%m%d%H%M": "a date and a time",
+}
 _DATE_FORMATS = "%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"
 
 # Seconds reach 1e11 in the year 5138, and milliseconds passed it in 1973.
@@ -39,6 +52,7 @@ _UNIT_STARTS = np.array([1e11, 1e14, 1e17, 1e20])
 _PER_SECOND = np.array([1, 1e3, 1e6, 1e9, np.nan])
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 _CALENDAR_SECONDS = -6e10, 2.5e11  # what `datetime` can hold
+_FIRST_TIMES = 64
 
 
 @dataclass(frozen=True)
@@ -90,12 +104,49 @@ class Clock:
                 times[rows] = by_distinct(self._text_seconds, column.texts[rows])
         return times
 
-    def local(self, seconds: Floats) -> Floats:
-        """What the zone's clocks showed, as seconds since they showed 1970-01-01 00:00."""
-        return seconds + self._offsets(seconds, is_local=False) if self.zone else seconds
+    def offsets(self, column: Column) -> Floats | float:
+        """The seconds by which each time says that it is ahead of UTC, unless there is a zone."""
+        may_say = column.moments and column.moments.has_offsets
+        if self.zone or not (may_say or column.undated.any()) or column.texts is None:
+            return 0.0
+        found = column.texts.str.extract_groups(_OFFSET).struct.unnest()
+        hours, minutes = (part.cast(pl.Float64).fill_null(0).to_numpy() for part in found)
+        return 3600 * hours + np.copysign(60 * minutes, hours)
 
-    def local_one(self, seconds: float) -> float:
-        return seconds + self._offset(seconds, is_local=False) if self.zone else seconds
+    def offset_of(self, value: object) -> float:
+        """`offsets` for one of JSON's scalars."""
+        if type(value) is not str or self.zone or not ("+" in value or "-" in value[10:]):
+            return 0.0
+        hours, minutes = map(float, found.groups("0")) if (found := _find_offset(value)) else (0, 0)
+        return 3600 * hours + math.copysign(60 * minutes, hours)
+
+    def local(self, seconds: Floats, offsets: Floats | float = 0.0) -> Floats:
+        """What the clocks showed, as seconds since they showed 1970-01-01 00:00.
+
+        They are the zone's clocks, or else those by which the times were written.
+        """
+        return seconds + (self._offsets(seconds, is_local=False) if self.zone else offsets)
+
+    def local_one(self, seconds: float, offset: float = 0.0) -> float:
+        return seconds + (self._offset(seconds, is_local=False) if self.zone else offset)
+
+    def doubt_count(self, field: str, numbers: Floats) -> str | None:
+        """What a stream's first times may be instead, if they are read as counts since 1970."""
+        if self.format or not len(numbers := numbers[~np.isnan(numbers)]):
+            return None
+        begins = f"{field!r} begins at {numbers[0]:.15g}, which is read as"
+        if 10_000 <= numbers.min() < 60_000:  # as days, that is near today
+            return (
+                f"{begins} seconds but may be days since 1970, or a spreadsheet's: say which with"
+                " --time-format days, excel or seconds"
+            )
+        for pattern, meaning in _DIGIT_FORMATS.items():
+            if all(_spells(number, pattern) for number in numbers[:_FIRST_TIMES]):
+                return (
+                    f"{begins} {spelt(self._counted(numbers[:1])[0])} but looks like {meaning}:"
+                    f" if it is one, add --time-format {pattern}"
+                )
+        return None
 
     def doubt(self, field: str, value: object) -> str | None:
         """Why a value that was not read is refused, if only the order of day and month is open."""
@@ -118,7 +169,7 @@ class Clock:
         return None if self.format in TIME_UNITS else self.format
 
     def _zoned(self, moments: iso.Moments) -> Floats:
-        seconds, is_local = moments
+        seconds, is_local, _ = moments
         return seconds - self._offsets(seconds, is_local) if self.zone and is_local else seconds
 
     def _counted(self, numbers: Floats | np.float64) -> Floats:
@@ -142,8 +193,8 @@ class Clock:
         """20260131 and 20260131093000. A number loses the zero that its date began with."""
         with contextlib.suppress(ValueError):
             if self._pattern:
-                width = len(_EPOCH.strftime(self._pattern))
-                return self._seconds(datetime.strptime(digits.zfill(width), self._pattern))
+                digits = digits.zfill(_width(self._pattern))
+                return self._seconds(datetime.strptime(digits, self._pattern))
             if digits.isdecimal():
                 return self._seconds(datetime.fromisoformat(f"{digits[:8]}T{digits[8:] or '00'}"))
         return math.nan
@@ -156,6 +207,8 @@ class Clock:
         try:
             return self._seconds(datetime.fromisoformat(text))
         except ValueError:
+            if month := _MONTH.fullmatch(text):
+                return self._seconds(datetime(int(month[1]), int(month[2]), 1))
             moment = _everyday(text, self._pattern or "")
             return self._seconds(moment) if moment else math.nan
 
@@ -188,6 +241,21 @@ class Clock:
 
 
 IN_UTC = Clock()
+_find_offset = re.compile(_OFFSET).search
+
+
+def _spells(number: float, pattern: str) -> bool:
+    if len(digits := f"{number:.15g}") != _width(pattern) or not re.match(_YEAR, digits):
+        return False
+    try:
+        return datetime.strptime(digits, pattern).strftime(pattern) == digits
+    except ValueError:
+        return False
+
+
+@cache
+def _width(pattern: str) -> int:
+    return len(_EPOCH.strftime(pattern))
 
 
 def _everyday(text: str, pattern: str) -> datetime | None:
@@ -223,6 +291,15 @@ def spelt(seconds: float) -> str | None:
     if not low < seconds < high:
         return None
     return (_EPOCH + timedelta(seconds=math.floor(seconds))).isoformat() + "Z"
+
+
+def spelt_exactly(seconds: float) -> str | None:
+    """As one of `as_datetimes` is written: with no decimals, three or six."""
+    low, high = _CALENDAR_SECONDS
+    if not low < seconds < high:
+        return None
+    moment = _EPOCH + timedelta(microseconds=round(seconds * 1e6))
+    return moment.isoformat(timespec="microseconds").removesuffix("000").removesuffix(".000") + "Z"
 
 
 def as_datetimes(seconds: Floats) -> pl.Series:

@@ -97,7 +97,9 @@ class Field:
             into.spread(distinct, places)
         elif self.declared == "time":
             seconds = read_times(self.name, column, self.clock, into.faults)
-            into.add(self.name, TIME, self.clock.local(seconds) if self.is_local else seconds)
+            if self.is_local:
+                seconds = self.clock.local(seconds, self.clock.offsets(column))
+            into.add(self.name, TIME, seconds)
         elif self.declared == "text":
             self._read_words(column, np.flatnonzero(column.has_value), into)
         elif self.declared == "category":
@@ -185,7 +187,9 @@ def _read_one(field: Field, value: str | float) -> tuple[Cell, ...]:
     if field.declared == "time":
         if math.isnan(seconds := clock.read_one(value)):
             raise InputError(clock.fault(field.name, value))
-        return ((code | TIME, clock.local_one(seconds) if field.is_local else seconds),)
+        if field.is_local:
+            seconds = clock.local_one(seconds, clock.offset_of(value))
+        return ((code | TIME, seconds),)
     if mark <= marks.BOOLEAN:
         return field.read_one(number)
     if field.declared:
