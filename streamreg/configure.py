@@ -12,7 +12,7 @@ from streamreg.features.vocabulary import Vocabulary
 from streamreg.formats.priors import read_prior
 from streamreg.model.warm_up import declared_type
 from streamreg.settings import KEY, TIMESTAMP, Prior, Runtime, Settings, declared
-from streamreg.targets.labels import NONE, read_label
+from streamreg.targets.labels import BLANK, NAUGHT, NONE, read_label
 
 
 def configure(prior: Any = None, **options: Any) -> Settings:
@@ -54,7 +54,7 @@ def reconfigure(
 def _require_usable(settings: Settings) -> None:
     target = declared_type(settings)
     if (default := settings.label_on_expiry) is not None:
-        if (kind := read_label(default)[0]) == NONE:
+        if (kind := read_label(default)[0]) in (NONE, BLANK, NAUGHT):
             raise SettingsError(f"--label-on-expiry {default!r} reads as missing: use another word")
         if target and kind not in target.takes:
             raise SettingsError(f"--label-on-expiry must be {target.expected}, not {default!r}")

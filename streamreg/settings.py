@@ -177,6 +177,8 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
             raise SettingsError(f"--envelope is {' or '.join(ENVELOPES)}, not {self.envelope!r}")
         if self.label_on_expiry is not None and (self.delay or self.target[1:] or not self.id):
             raise SettingsError("--label-on-expiry needs --id and one --target, and no --delay")
+        if self.target_type == "time" and (self.target[1:] or not self.time):
+            raise SettingsError("--target-type time needs one --target, and --time to count from")
         if self.delay_seconds and not self.time:
             raise SettingsError(f"--delay {self.delay} needs --time; a plain number counts rows")
 
@@ -211,7 +213,12 @@ class Runtime(_Options, frozen=True, kw_only=True, omit_defaults=True):
     """What a job keeps and publishes. One that is not given stays as the state has it."""
 
     expire_after: Annotated[
-        str | None, Option("DURATION", "How long a record waits, by --time.", default="7d")
+        str | None,
+        Option(
+            "DURATION",
+            "How long a record waits, by --time. The default grows as labels need.",
+            default="7d",
+        ),
     ] = None
     max_waiting: Annotated[
         int | None, Option("N", "The most records that wait at once.", (1, 10**8), 1_000_000)
@@ -230,7 +237,7 @@ class Runtime(_Options, frozen=True, kw_only=True, omit_defaults=True):
         return Runtime.of(**msgspec.to_builtins(saved) | msgspec.to_builtins(self))
 
     def horizon(self, settings: Settings) -> float:
-        """Seconds of event time that a record waits for its other half."""
+        """Seconds of event time that a record waits for its other half: by default, at least."""
         return duration("expire_after", self.value("expire_after")) if settings.time else math.inf
 
     def require_usable(self, settings: Settings) -> None:

@@ -14,8 +14,18 @@ from streamreg.data.batch import Record
 from streamreg.errors import InputError
 from streamreg.estimators.online import TARGET, Online, like, require_equal_length
 from streamreg.model import labelling
-from streamreg.targets import Classes, Undecided, YesNo
-from streamreg.targets.labels import MINUS_ONE, NONE, ZERO, coded, kind_of, read_column
+from streamreg.targets import SETTLED, Classes, Undecided, YesNo
+from streamreg.targets.labels import (
+    BLANK,
+    MINUS_ONE,
+    NAUGHT,
+    NONE,
+    WORD,
+    ZERO,
+    coded,
+    kind_of,
+    read_column,
+)
 
 
 class _Label(NamedTuple):
@@ -51,8 +61,11 @@ class Classifier(Online, base.Classifier):
     def learn_many(self, X: Any, y: Any) -> dict[str, Any]:
         require_equal_length(X, column := frames.labels(y))
         names, values = column.names(), np.asarray(y, object).ravel()
-        read, rows = self._read_many(X, []), np.flatnonzero(column.has_value)
+        read, kinds = self._read_many(X, []), read_column(column)[0]
+        are_classes = self._model.target.has_classes or WORD in kinds
+        rows = np.flatnonzero((kinds != NONE) & ((kinds < BLANK) | are_classes))
         firsts = rows[names.gather(rows).arg_unique().to_numpy()].tolist()
+        firsts.sort(key=lambda row: kinds[row] >= BLANK)  # the others show the type
         found = {names[row]: self._label(values[row]) for row in firsts}
         answers, codes = np.zeros((len(X), 1)), np.full(len(X), NONE)
         if found:
@@ -117,23 +130,22 @@ class Classifier(Online, base.Classifier):
     def _admit(self, y: Any) -> _Label:
         """A new label may show the type: 0 and 1 are no and yes until a third class comes."""
         (kind,), (number,) = read_column(column := frames.labels([y]))
+        target, warm_up = self._model.target, self._model.warm_up
+        is_young = not warm_up.declared and warm_up.labels < SETTLED
+        if kind >= BLANK:
+            is_first = kind == NAUGHT and isinstance(target, Undecided)
+            kind = WORD if target.has_classes or is_first else NONE
         if kind == NONE:
             raise InputError(f"the label {y!r} is missing")
         kinds = {kind, *(kind_of(label.code) for label in self._labels.values())}
-        is_answer = kind in YesNo.takes and not (
-            self._model.warm_up.type_may_change and kinds >= {ZERO, MINUS_ONE}
-        )
-        if isinstance(self._model.target, Undecided):
+        is_answer = kind in YesNo.takes and not (is_young and kinds >= {ZERO, MINUS_ONE})
+        if isinstance(target, Undecided):
             if isinstance(y, bool | np.bool_) or not is_answer:
                 self._begin([TARGET], "yes-no" if is_answer else "classes")
             else:
-                self._model.warm_up.change_type(YesNo)
-        elif (
-            not is_answer
-            and self._model.warm_up.type_may_change
-            and self._model.target.family == "yes-no"
-        ):
-            self._model.warm_up.change_type(Classes)
+                warm_up.change_type(YesNo)
+        elif not is_answer and is_young and target.family == "yes-no":
+            warm_up.change_type(Classes)
         if not (is_answer or self._model.target.has_classes):
             advice = ": for several classes, give target_type='classes'" * self._multiclass
             raise InputError(f"the label {y!r} is not {self._model.target.expected}{advice}")

@@ -33,6 +33,8 @@ class Online:
         self.model, self.options = model, options
         for name in options.keys() & _OF_STREAMS:
             raise SettingsError(f"an estimator has no option {name!r}: that is for streams")
+        if options.get("target_type") == "time":
+            raise SettingsError("an estimator learns no times: give it the seconds until each")
         self._begin([TARGET])
         if (family := self._model.target.family) != "undecided" and (family == "number") != (
             self._family == "number"

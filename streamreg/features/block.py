@@ -21,7 +21,8 @@ HEAD = np.dtype(
     [
         ("first", np.int64),  # of its numbers
         ("first_code", np.int64),
-        ("cells", np.int64),
+        ("cells", np.int32),
+        ("utc_offset", np.int32),  # in seconds, as its time was written
         ("key", np.int64),
         ("key_spelling", np.int64),
         ("label_code", np.int64),

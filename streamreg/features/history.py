@@ -1,24 +1,31 @@
 """What each key's labels were when a record is predicted: the simple rules that a model must beat.
 
 They are the mean, the last label, and the label at the same minute a day and a week before. The
-last two are also inputs of `auto`.
+last two are also inputs of `auto`. A label that answers several predictions counts once.
 """
 
 import math
 
+import numpy as np
+
 from streamreg.compiled import Flags, Floats, Ints, Struct, inlined, kernel
 from streamreg.compiled.vectors import copy, fill
-from streamreg.learners.base import LEARN, PREDICT
+from streamreg.learners.base import AGAIN, LEARN, PREDICT
 from streamreg.learners.common.table import WORTH, Table, combine
 
 RULES = "mean", "last label", "a day ago", "a week ago"
 MEAN, LAST, DAY_AGO, WEEK_AGO = range(len(RULES))
-# A key's tally: its samples, their losses, the sum of each target, and then its last of each.
-VERSION, LOSS, SUMS = range(3)
+# A key's tally: its samples, their losses, the sum of each target, its last of each, and at the end
+# how many of the samples shared their label with a later one.
+VERSION, LOSS, SUMS, SHARED = 0, 1, 2, -1
 # A row of the table of lags is for one minute of the week. It has the latest such minute that had
 # labels, their count, the minute before that, and then both minutes' means of each target.
 MINUTE, COUNT, EARLIER, MEANS = range(WORTH, WORTH + 4)
 _DAY, _WEEK = 1440, 7 * 1440
+
+
+def blank_tally(targets: int) -> Floats:
+    return np.zeros((1, SUMS + 2 * targets + 1))
 
 
 def blank_lags(targets: int) -> Table:
@@ -51,11 +58,15 @@ class History(Struct):
             if flags & PREDICT:
                 self.versions[i] = tally[VERSION]
                 fill(rules, math.nan)
-                for k in range(count if tally[VERSION] else 0):
-                    rules[MEAN * count + k] = tally[SUMS + k] / tally[VERSION]
+                labels = tally[VERSION] - tally[SHARED]
+                for k in range(count if labels else 0):
+                    rules[MEAN * count + k] = tally[SUMS + k] / labels
                     rules[LAST * count + k] = tally[SUMS + count + k]
             if flags & LEARN:
                 tally[VERSION] += 1
+            if flags & AGAIN:
+                tally[SHARED] += 1
+            elif flags & LEARN:
                 for k, y in enumerate(targets[i]):
                     tally[SUMS + k] += y
                     tally[SUMS + count + k] = y
@@ -71,7 +82,7 @@ class History(Struct):
                 self._recall(key, minute - _WEEK, rules[WEEK_AGO * count :])
             if self.issued_lags.shape[1]:
                 copy(self.issued_lags[i], self.rules[self.origins[i], DAY_AGO * count :])
-            if self.flags[i] & LEARN and not math.isnan(minute):
+            if self.flags[i] & (LEARN | AGAIN) == LEARN and not math.isnan(minute):
                 row = self.lags.rows[self.lags.claim(_place(key, minute))]
                 _remember(row, minute, self.targets[i], self.averages)
                 if self.lags.is_tight():

@@ -30,7 +30,16 @@ from streamreg.features import bases
 from streamreg.features.block import HEAD, UNKEYED, Block, Cells, Spellings
 from streamreg.features.fields import Field, Reading, blame, covers, natural_order, read_times
 from streamreg.settings import DECLARATIONS, Settings
-from streamreg.targets.labels import NONE, opposite, read_labels
+from streamreg.targets.labels import (
+    BLANK,
+    MOMENT,
+    NONE,
+    WORD,
+    opposite,
+    read_column,
+    read_label,
+    read_labels,
+)
 
 # Bits of `Intake.status`. A record with BAD_FEATURES may still serve as a label.
 # The last two are for a table's row whose source says that it had this label before, or another.
@@ -94,6 +103,8 @@ class Schema:
                 self._declare_for(term, name)
         self._finds_text = (settings.model or learners.DEFAULT) == learners.DEFAULT
         self.reads_words = bool(settings.text) or self._finds_text
+        default = settings.label_on_expiry
+        self._presumes_a_class = default is not None and read_label(default)[0] == WORD
         self.field = lru_cache(maxsize=1 << 14)(self._field)
         self.wants = lru_cache(maxsize=1 << 14)(self._wants)
 
@@ -120,18 +131,24 @@ class Schema:
         heads = np.zeros(batch.size, HEAD)
         ids = self._read_names(batch, settings.id, faults)
         keys = self._read_keys(batch, heads, reading)
-        heads["time"] = self._read_times(batch, reading.faults)
+        heads["time"], heads["utc_offset"] = self._read_times(batch, reading)
         moments, presumed = heads["time"], np.zeros(batch.size, bool)
         if batch.timestamps is not None:
             moments = np.where(np.isnan(moments), batch.timestamps, moments)
         if to_join and settings.label_on_expiry is not None:
-            batch, presumed = self._presume_labels(batch, ids != 0, settings.label_on_expiry)
+            batch, presumed = self._presume_labels(
+                batch, ids != 0, featured, settings.label_on_expiry
+            )
         kinds, labels = read_labels(batch, settings.target, faults)
-        heads["label_code"], labelled = kinds, (kinds != NONE) & ~presumed
+        if to_join:
+            self._read_dated_labels(batch, kinds, labels, heads["time"], faults, reading)
+        # Features that can wait have a blank for want of a label. Of others, the model will judge.
+        kinds[(kinds == BLANK) & featured & (ids != 0)] = NONE
+        heads["label_code"], labelled = kinds, (kinds != NONE) & (kinds < BLANK) & ~presumed
         status = np.zeros(batch.size, np.uint8)
         if batch.roles is not None:
             alone = batch.roles == LABEL
-            blame(faults, alone & ~labelled, "a label needs the target")
+            blame(faults, alone & (kinds == NONE), "a label needs the target")
             blame(faults, alone & (ids == 0), "a label needs the --id field")
             featured &= ~alone
             status = _OF_ROLE[batch.roles]
@@ -141,18 +158,21 @@ class Schema:
         status |= featured * np.uint8(HAS_FEATURES) | labelled * np.uint8(HAS_TARGET)
         for start, stop in self.skips if to_join else ():
             skipped = (start <= moments) & (moments < stop)
-            status[skipped] = status[skipped] & UNUSABLE | np.where(
-                featured[skipped], SKIPPED | HAS_FEATURES, SKIPPED | UNUSABLE
-            )
+            is_label = skipped & (kinds != NONE) & ~presumed & (ids != 0)
+            is_label &= ~featured | np.isin(np.arange(batch.size), [*reading.faults])
+            for row in np.flatnonzero(is_label).tolist():
+                reading.faults.pop(row, None)  # a label needs no key, and no features
+            status[skipped] = status[skipped] & (UNUSABLE | HAS_FEATURES) | SKIPPED
+            status[is_label] |= UNUSABLE
             ids[skipped], heads["label_code"][skipped] = 0, NONE
         status[list(faults)] |= UNUSABLE
         status[list(reading.faults)] |= BAD_FEATURES
         block = _as_block(reading, heads, labels)
-        faults, doubts = reading.faults | faults, reading.doubts | self._doubt_unit(heads["time"])
-        return Intake(batch, block, status, ids, faults, keys, doubts, moments)
+        faults = reading.faults | faults
+        return Intake(batch, block, status, ids, faults, keys, reading.doubts, moments)
 
-    def read_roles(self, record: Record) -> tuple[int, float]:
-        """One record's key and time. Raises where `read` would find a fault."""
+    def read_roles(self, record: Record) -> tuple[int, float, float]:
+        """One record's key, time and offset. Raises where `read` would find a fault."""
         settings = self.settings
         identity, key, time = (
             f and field_of(record, f) for f in (settings.id, settings.key, settings.time)
@@ -165,7 +185,8 @@ class Schema:
             raise InputError("the record's id or key cannot be used")
         if time is not None and math.isnan(seconds):
             raise InputError("the record's time cannot be read")
-        return hashing.hash_name(names[1]) if settings.key else UNKEYED, seconds
+        hashed = hashing.hash_name(names[1]) if settings.key else UNKEYED
+        return hashed, seconds, self.clock.offset_of(time)
 
     def holds_named(self, name: str) -> bool:
         """Whether a role or `--features` names something inside this field."""
@@ -213,15 +234,21 @@ class Schema:
         bound, is_local = min(known.bound, term.bound), known.is_local or term.is_calendar
         self.basis_fields[name] = Field(name, kind, bound, self.clock, is_local)
 
-    def _presume_labels(self, batch: Batch, has_id: Bools, default: str) -> tuple[Batch, Bools]:
+    def _presume_labels(
+        self, batch: Batch, has_id: Bools, featured: Bools, default: str
+    ) -> tuple[Batch, Bools]:
         """Give each record the label that it will have if none comes, and say which those are.
 
         If that is no, any message in a topic of labels is a yes: a click need not say so.
         """
         column = batch.column(target := self.settings.target[0])
-        rows = np.flatnonzero(has_id & ~column.has_value)
+        lacks = ~column.has_value
+        if self._presumes_a_class:  # and so a blank label is one too
+            lacks &= featured | (read_column(column)[0] < BLANK)
+        rows = np.flatnonzero(has_id & lacks)
         is_event = np.zeros(len(rows), bool) if batch.roles is None else batch.roles[rows] == LABEL
-        given = [opposite(default) if event else default for event in is_event.tolist()]
+        implied = opposite(default, self._is_yes_no)
+        given = [implied if event else default for event in is_event.tolist()]
         column = column.merged(rows, Column.of_values(given, {str}))
         presumed = np.zeros(batch.size, bool)
         presumed[rows[~is_event]] = True
@@ -240,16 +267,35 @@ class Schema:
         reading.spellings.append((spelt, texts))
         return literals
 
-    def _doubt_unit(self, times: Floats) -> dict[str, str]:
-        """If the earliest time, as a count of days, is near today."""
-        first = np.fmin.reduce(times, initial=np.inf) if self.settings.time else np.inf
-        if self.clock.format or not 10_000 <= first < 60_000:
-            return {}
-        return {
-            "": f"{self.settings.time!r} begins at {first:g}, which is read as seconds but may be"
-            " days since 1970, or a spreadsheet's: say which with --time-format days, excel or"
-            " seconds"
-        }
+    def _read_dated_labels(
+        self,
+        batch: Batch,
+        kinds: Ints,
+        labels: Floats,
+        times: Floats,
+        faults: dict[int, str],
+        reading: Reading,
+    ) -> None:
+        """Make a MOMENT of each label that is a time. A number is one only if it is declared so."""
+        settings, is_declared = self.settings, self.settings.target_type == "time"
+        if settings.target[1:] or not (is_declared or (not settings.target_type and WORD in kinds)):
+            return
+        column, clock = batch.column(name := settings.target[0]), self.clock
+        seconds = clock.read(column) if is_declared else clock.read_texts(column, like=clock.dated)
+        is_time = ~np.isnan(seconds)
+        kinds[is_time], labels[is_time, 0] = MOMENT, seconds[is_time]
+        if settings.time:  # as a fault of features, since a late label needs no time of its own
+            reason = f"the record has no {settings.time!r}, from which {name!r} is counted"
+            blame(reading.faults, is_time & np.isnan(times), reason)
+        else:
+            advice = "name the record's own with --time, or else give --target-type classes"
+            blame(faults, is_time, f"the target {name!r} is a time: {advice}")
+
+    @property
+    def _is_yes_no(self) -> bool:
+        """By the options alone."""
+        model = self.settings.model
+        return "yes-no" in (self.settings.target_type, model and learners.named(model).family)
 
     def _read_names(self, batch: Batch, field: str | None, faults: dict[int, str]) -> Ints:
         """Ids and keys go into every prediction, which must fit a broker's message."""
@@ -259,10 +305,14 @@ class Schema:
         )
         return hashed
 
-    def _read_times(self, batch: Batch, faults: dict[int, str]) -> Floats | float:
+    def _read_times(self, batch: Batch, reading: Reading) -> tuple[Floats | float, Floats | float]:
+        """With their offsets from UTC."""
         if not (field := self.settings.time):
-            return np.nan
-        return read_times(field, batch.column(field), self.clock, faults)
+            return np.nan, 0
+        column = batch.column(field)
+        if doubt := self.clock.doubt_count(field, column.numbers):
+            reading.doubts[""] = doubt
+        return read_times(field, column, self.clock, reading.faults), self.clock.offsets(column)
 
 
 def stretch(text: str, clock: Clock) -> tuple[float, float]:

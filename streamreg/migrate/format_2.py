@@ -18,6 +18,7 @@ Header = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
 _SEGMENT, _LABEL = 1 << 13, 2
+_MEASURES = {"rmse", "mae", "log_loss", "accuracy", "coverage"}
 
 
 def upgrade(store: Store) -> None:
@@ -36,6 +37,9 @@ def upgrade(store: Store) -> None:
     if "opening" in store:
         texts, own = unpack(store["opening"])
         store["opening"] = pack(texts, own | {"heads": _heads(own["heads"]).view(np.int64)})
+    if "task" in store:
+        described, own = unpack(store["task"])
+        store["task"] = pack(described, _scores(described, own, kind.family))
     if "alerts" in store:
         described, own = unpack(store["alerts"])
         store["alerts"] = pack(described, _alerts(own))
@@ -50,6 +54,17 @@ def _heads(words: np.ndarray) -> np.ndarray:
     """A head had: its first cell and its last, key, spelling, label's code, time and record."""
     rows = words.reshape(-1, 7)
     return np.c_[rows[:, 0], rows[:, 0], rows[:, 1] - rows[:, 0], rows[:, 2:]].view(HEAD).ravel()
+
+
+def _scores(task: Header, old: Arrays, family: str) -> Arrays:
+    """A measure had no rows for the warm-up and for first predictions. Its sums stay whole."""
+    new = {name: np.pad(old[name], ((0, 2), (0, 0), (0, 0))) for name in _MEASURES & old.keys()}
+    if family == "yes-no" and "reliability" in old:
+        count, _, true = old["reliability"].sum(axis=0)
+        new["class_counts"] = np.array([count - true, true])
+    if not task["learned"]:
+        new["cohorts.warm_up_end"] = np.array(task["counts"]["records"] + 1)
+    return old | dict(sorted(new.items()))
 
 
 def _alerts(old: Arrays) -> Arrays:

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamreg import hashing, limits, migrate
 from streamreg.compiled import Bools, Floats, Ints
-from streamreg.features.history import LOSS, SUMS, VERSION
+from streamreg.features.history import LOSS, VERSION, blank_tally
 from streamreg.learners.base import Arrays, Learner, overlay
 from streamreg.state import serialization
 from streamreg.state.serialization import Store
@@ -167,7 +167,7 @@ class Keys:
     def _describe_blank(self) -> None:
         learner = self.learner
         totals = np.zeros((1, 0 if learner.takes_missing else self._fields, 2))  # see `encode`
-        own = {"/tallies": np.zeros((1, SUMS + 2 * learner.targets)), "/totals": totals}
+        own = {"/tallies": blank_tally(learner.targets), "/totals": totals}
         self._blank = learner.blank(1) | own
         self._slot_bytes = sum(array.nbytes for array in self._blank.values())
 

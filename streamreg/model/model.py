@@ -91,7 +91,10 @@ class Model:
         if self.settings.target[1:] or self.target.has_classes:
             return stamp | self.target.prediction(self.learner.split(np.array([out])))
         fields = self.target.fields(dict(zip(self.learner.outputs, out, strict=False)))
-        return stamp | {n: float(v) if v == v else None for n, v in fields.items()}
+        found = stamp | {n: float(v) if v == v else None for n, v in fields.items()}
+        if self.target.is_dated:
+            found |= self.target.dated(found["mean"], self._roles_of(record)[1])
+        return found
 
     def predict_point(self, record: Record) -> float:
         """Just the mean, or the probability, of a model of one target."""
@@ -118,10 +121,7 @@ class Model:
         return weights.draw(self, self._read_records(records), random)
 
     def key_of(self, record: Record) -> int:
-        try:
-            return self.schema.read_roles(record)[0]
-        except InputError:  # a batch names the fault, or finds that there is none
-            return int(self._read_records([record]).block.heads["key"][0])
+        return self._roles_of(record)[0]
 
     def read_by(self, **options: Any) -> None:
         """Change options that bear only on how later records are read."""
@@ -154,6 +154,14 @@ class Model:
             return single.out, single.versions[0]
         self.run(samples := self._read_records([record]))
         return samples.out[0].tolist(), samples.versions[0]
+
+    def _roles_of(self, record: Record) -> tuple[int, float]:
+        """Its key and its time."""
+        try:
+            return self.schema.read_roles(record)[:2]
+        except InputError:  # a batch names the fault, or finds that there is none
+            (head,) = self._read_records([record]).block.heads
+            return int(head["key"]), float(head["time"])
 
     def _bind_single(self) -> Single:
         self._single = Single(self)

@@ -146,7 +146,7 @@ class Single:
 
     def _read_roles(self, record: Record) -> bool:
         try:
-            key, time = self._schema.read_roles(record)
+            key, time, offset = self._schema.read_roles(record)
         except InputError:
             return False
         if self._model.settings.key:
@@ -155,7 +155,7 @@ class Single:
             if self._totals is not keys.totals:
                 self._bind(len(self._numbers))
             self._slots[0], self._keys[0] = slot, key
-        self._times[0] = self._schema.clock.local_one(time) if time == time else time
+        self._times[0] = self._schema.clock.local_one(time, offset) if time == time else time
         return True
 
 

@@ -13,7 +13,7 @@ from streamreg.compiled import Flags, Ints, direct
 from streamreg.features.block import UNKEYED
 from streamreg.features.encoder import Encoder
 from streamreg.features.history import LOSS, History
-from streamreg.learners.base import LEARN, PREDICT, Events, Sparse
+from streamreg.learners.base import AGAIN, LEARN, PREDICT, Events, Sparse
 from streamreg.model.samples import Samples
 
 if TYPE_CHECKING:
@@ -50,7 +50,8 @@ def _run_until_growth(model: "Model", samples: Samples, tokens: int) -> int:
     if size := row + bool(flags[row]):
         span.cut(flags[:size])
         span.step()
-    grower = samples.span(row, row + 1)._replace(flags=np.full(1, LEARN, np.uint8))
+    grower = samples.span(row, row + 1)
+    grower = grower._replace(flags=grower.flags & np.uint8(LEARN | AGAIN))
     model.vocabulary.grow(grower.block)
     model.widen()
     _run_until_growth(model, grower, tokens)
@@ -83,7 +84,9 @@ class Span:
             unseen=np.empty((size, 2)),
             tokens=np.empty((size, tokens), np.int64),
         )
-        times = block.heads["time"].copy() if settings.time else np.full(size, np.nan)
+        times = np.full(size, np.nan)
+        if settings.time:
+            times = model.schema.clock.local(block.heads["time"], block.heads["utc_offset"])
         self.history = history = History(
             tallies=model.keys.tallies,
             lags=model.lags,
@@ -92,8 +95,8 @@ class Span:
             slots=slots,
             origins=samples.origins,
             keys=block.heads["key"].copy(),
-            times=model.schema.clock.local(times) if settings.time else times,
-            targets=model.target.encode(block.labels, block.heads["label_code"]),
+            times=times,
+            targets=model.target.encode(block.labels, block.heads),
             versions=samples.versions,
             rules=samples.baseline,
             issued_lags=np.full((size, 2 * learner.targets * learner.hashed), np.nan),

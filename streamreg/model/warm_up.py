@@ -15,14 +15,14 @@ from streamreg.compiled import Floats, Ints
 from streamreg.errors import SettingsError, suggestion
 from streamreg.features.block import KIND, Block
 from streamreg.features.tallies import TRIAL, UNPROVEN
-from streamreg.learners.base import LEARN, PREDICT
+from streamreg.learners.base import AGAIN, LEARN, PREDICT
 from streamreg.model import span
 from streamreg.model.samples import Samples
 from streamreg.settings import Settings
 from streamreg.state import serialization
 from streamreg.state.serialization import Store
 from streamreg.targets import SETTLED, Target
-from streamreg.targets.labels import KINDS, NONE, class_of, kind_of
+from streamreg.targets.labels import KINDS, MOMENT, NONE, NUMBERS, class_of, kind_of
 
 if TYPE_CHECKING:
     from streamreg.model.model import Model
@@ -45,6 +45,10 @@ def declared_type(settings: Settings) -> type[Target] | None:
     return targets.Number if len(settings.target) > 1 else None
 
 
+def _may_widen(kind: type[Target]) -> bool:
+    return kind.is_provisional or kind in targets.WIDER
+
+
 class WarmUp:
     def __init__(self, model: "Model", store: Store) -> None:
         self._model, self.declared = model, declared_type(model.settings)
@@ -54,7 +58,7 @@ class WarmUp:
         self._is_deciding = False  # whether the next run has the label that changes the type
         if PART in store:
             header, arrays = serialization.unpack(store[PART])
-            self._label_counts = arrays["label_counts"]
+            self._label_counts[: len(arrays["label_counts"])] = arrays["label_counts"]
             self._pieces = [Block.restored(header["texts"], arrays)] * bool(len(arrays["labels"]))
         self.is_over = False  # which the first run after its end finds out
 
@@ -65,7 +69,7 @@ class WarmUp:
 
     @property
     def type_may_change(self) -> bool:
-        return not self.declared and (self._model.target.is_provisional or self.labels < SETTLED)
+        return not self.declared and (_may_widen(type(self._model.target)) or self.labels < SETTLED)
 
     @property
     def saved_bytes(self) -> int:
@@ -76,6 +80,8 @@ class WarmUp:
 
         Such a label comes alone. It is to be run, and its type then passed to `change_type`.
         """
+        if self._may_be_time:
+            return self._follow_first(kinds)
         if not self.type_may_change:
             return len(kinds), None
         size, changed = targets.follow(self._model.target, self._label_counts, kinds)
@@ -86,9 +92,14 @@ class WarmUp:
 
     def count(self, kinds: Ints, changed: type[Target] | None = None) -> None:
         counted = kinds[kinds != NONE]
-        if not (changed or self._model.target).is_provisional:  # or it would show the batching
+        if not _may_widen(changed or type(self._model.target)):  # or it would show the batching
             counted = counted[: max(SETTLED - self.labels, 1)]
         self._label_counts += np.bincount(counted, minlength=KINDS)
+
+    def settle(self) -> None:
+        """Keep the type for good, once the first labels have been counted."""
+        if self.labels >= SETTLED:
+            self.declared = self.declared or type(self._model.target)
 
     def run(self, samples: Samples) -> None:
         due = TRIAL - self._model.vocabulary.tallies.samples
@@ -103,7 +114,7 @@ class WarmUp:
     def change_type(self, kind: type[Target]) -> Reissue:
         """Go on under another type of target, from the samples that fit it."""
         model = self._model
-        if kind.family == model.target.family:
+        if kind.can_go_on_from(model.target):
             model.target = kind(model.settings, model.target.classes)
             return lambda out, baseline: (out, baseline)
         kept, learned = self._gathered(), model.vocabulary.tallies.samples
@@ -112,7 +123,8 @@ class WarmUp:
             (class_of(codes) >= 0) | (not kind.has_classes)
         )
         self._pieces, again = [kept[fits]], int(np.count_nonzero(fits))
-        if learned > 1 or again < learned:  # else the first label has only shown the type
+        labels = learned - np.count_nonzero(kept.heads["record"])
+        if labels > 1 or again < learned:  # else the first label has only shown the type
             lost = f", and {learned - again:,} earlier ones have been unlearned" * (again < learned)
             self.notices.append(
                 f"the labels are now taken for {kind.expected}, so {again:,} have been learned"
@@ -140,6 +152,21 @@ class WarmUp:
         return serialization.pack({"texts": texts}, arrays | {"label_counts": self._label_counts})
 
     @property
+    def _may_be_time(self) -> bool:
+        """A --model of numbers also predicts times, if the first label is one."""
+        model = self._model
+        is_open = self.declared is targets.Number and not model.settings.target_type
+        return is_open and not (self.labels or model.vocabulary.tallies.samples)
+
+    def _follow_first(self, kinds: Ints) -> tuple[int, type[Target] | None]:
+        first = np.flatnonzero(np.isin(kinds, (*NUMBERS, MOMENT)))[:1]
+        is_time = MOMENT in kinds[first]
+        if is_time and first[0]:
+            return int(first[0]), None
+        self.count(kinds[first])
+        return (1, targets.Time) if is_time else (len(kinds), None)
+
+    @property
     def _is_young(self) -> bool:
         return self._model.vocabulary.tallies.samples < TRIAL or self.type_may_change
 
@@ -149,7 +176,8 @@ class WarmUp:
             self._pieces, self.is_over = [], True
         elif len(rows := np.flatnonzero(samples.flags & LEARN)[-SETTLED:]):
             piece = samples.block[rows]
-            piece.heads["record"] = 0  # or records that were only predicted would leave a trace
+            # In place of its number, by which records that were only predicted would leave a trace.
+            piece.heads["record"] = samples.flags[rows] & AGAIN
             self._pieces.append(piece.compact() if len(piece.numbers) > _FEW_CELLS else piece)
             if len(self._pieces) > _MOST_PIECES:
                 self._gathered()
@@ -185,6 +213,7 @@ class WarmUp:
         model, before = self._model, self._model.keys
         model.begin(kind(model.settings, model.target.classes), before.generation + 1)
         model.keys.succeed(before)
-        reissue = self.reissue()
-        span.run(model, Samples.of(self._gathered(), PREDICT | LEARN, model.learner.out_width))
+        reissue, kept = self.reissue(), self._gathered()
+        flags = PREDICT | LEARN | kept.heads["record"]
+        span.run(model, Samples.of(kept, flags, model.learner.out_width))
         return reissue

@@ -31,6 +31,12 @@ def latest(earlier: list[Example], block: Block, settings: Settings) -> list[Exa
     return kept[::-1]
 
 
+def _written(seconds: float, offset: int) -> str:
+    hours, minutes = divmod(abs(offset) // 60, 60)
+    zone = f"{'+-'[offset < 0]}{hours:02}:{minutes:02}" if offset else "Z"
+    return f"{np.datetime64(int(seconds) + offset, 's')}{zone}"
+
+
 def _newest_first(block: Block, time: str | None) -> Iterator[Example]:
     cells = block.cells()
     cells = cells.where(cells.codes & KIND != WORD)
@@ -44,5 +50,5 @@ def _newest_first(block: Block, time: str | None) -> Iterator[Example]:
             elif 0 < len(text := spelt.get(int(number), "")) <= _VALUE_LENGTH:
                 found[spelt[code & ~KIND]].append(text)
         if time and not math.isnan(seconds):  # in ISO 8601, which every --time-format reads
-            found[time] = [f"{np.datetime64(int(seconds), 's')}Z"]
+            found[time] = [_written(seconds, int(block.heads["utc_offset"][row]))]
         yield {name: held if held[1:] else held[0] for name, held in sorted(found.items())}

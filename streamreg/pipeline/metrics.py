@@ -1,4 +1,4 @@
-"""How good the issued predictions were beside the baseline's, and the latest ones for plots."""
+"""How good the issued predictions were, beside the baseline's on the same samples."""
 
 import math
 from collections.abc import Mapping
@@ -6,29 +6,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamreg import learners
-from streamreg.compiled import Floats, Ints, kernel
-from streamreg.features.block import Block, field_code
+from streamreg.compiled import Flags, Floats, Ints, kernel
+from streamreg.compiled.struct import within
 from streamreg.features.history import DAY_AGO, RULES
-from streamreg.learners.base import LEARN
+from streamreg.learners.base import AGAIN, LEARN
 from streamreg.model.model import Model
 from streamreg.model.samples import Samples
-from streamreg.pipeline import examples
-from streamreg.targets import Outputs
+from streamreg.pipeline.cohorts import FIRST, WARM_UP, WORKING, Cohorts
+from streamreg.pipeline.latest import Columns, Latest, blank
+from streamreg.targets import Outputs, Rules, Target
 
-# A measure has, for us and then each rule, and for each target, a count and a total: over all
-# samples, and then over the recent ones.
-OURS = 0
+# A measure has a row for the working model, one for each rule, and two more of ours. A row has,
+# for each target, a count and a total: over all samples, and then over the recent ones.
+OURS, OURS_IN_WARM_UP, OURS_AT_FIRST = 0, 1 + len(RULES), 2 + len(RULES)
 COUNT, TOTAL, RECENT = range(3)
 BINS = 10
 _RECENT_DECAY = 1 - 1 / 500
-_PLOTTED, _PLOTTED_INPUTS, _PAIRS = 128, 2, 400
+_PAIRS = 400
 
 
 class Scored(NamedTuple):
     """The samples that were just learned, and how well they had been predicted."""
 
     records: Ints
+    times: Floats
     labels: Floats
     outputs: Outputs
     measures: tuple[str, ...]
@@ -37,52 +38,68 @@ class Scored(NamedTuple):
 
 
 class Metrics:
-    def __init__(self, learned: int, sums: Mapping[str, Floats]) -> None:
-        self.learned = learned
+    def __init__(self, learned: int, arrays: Mapping[str, Floats]) -> None:
+        self.cohorts = Cohorts(learned)
+        self.cohorts.load(within(arrays, "cohorts"))
         # `reliability` has, by predicted probability: samples, their sum, and how many were true.
-        self.sums = {"reliability": np.zeros((BINS, 3)), **sums}
-        self.latest: dict[str, list[Any]] = {}  # no part of the state
+        self.sums = {"reliability": np.zeros((BINS, 3))}
+        self.sums |= {name: sums for name, sums in arrays.items() if "." not in name}
+        self._latest = Latest()
+
+    @property
+    def learned(self) -> int:
+        return self.cohorts.learned
+
+    @property
+    def latest(self) -> Columns:
+        return self._latest.columns()
+
+    @latest.setter
+    def latest(self, columns: Columns) -> None:
+        self._latest = Latest(columns)
 
     def add(self, samples: Samples, model: Model) -> Scored | None:
-        learned, target = samples.where(LEARN), model.target
-        block = samples.block[learned]
-        if not len(labels := target.encode(block.labels, block.heads["label_code"])):
+        target, before, cohorts = model.target, self.learned, np.empty(samples.size, np.uint8)
+        shares_nothing = bool(model.settings.model and not model.keys.shared)
+        self.cohorts.assign(samples.block.heads, samples.flags, shares_nothing, cohorts)
+        if not len(cohorts := cohorts[: self.learned - before]):
             return None
-        origins = samples.origins[learned]
-        issued = slice(len(labels)) if (origins == np.arange(len(origins))).all() else origins
+        learned = samples.where(LEARN)
+        # An origin only predicts, so where all are learned each is its own.
+        issued = learned if isinstance(learned, slice) else samples.origins[learned]
+        block = samples.block[learned]
+        labels = target.encode(block.labels, block.heads)
         fields = target.fields(outputs := model.learner.split(samples.out[issued]))
-        rules = samples.baseline[issued].reshape(len(labels), len(RULES), -1).swapaxes(0, 1)
-        by_rule = target.score_rules(rules[: self._rules(model)], labels, self.sums)
-        scored = target.score({**outputs, **fields}, labels)
-        for m, ours in enumerate(scored):
-            sums = self._sums(target.measures[m], model)
-            for whose, scores in enumerate([ours, *by_rule[:, m]]):
-                _accumulate(sums[whose], np.ascontiguousarray(scores))
+        ours = target.score({**outputs, **fields}, labels)
+        is_new = samples.flags[learned] & AGAIN == 0
+        rules = Rules(samples.baseline[issued], self._rules(model), is_new, self.sums)
+        by_rule, has_ids = target.score_rules(rules, labels), bool(model.settings.id)
+        for m, measure in enumerate(target.measures):
+            _add(self._sums(measure, model), m, ours, by_rule, cohorts, has_ids)
         if "lower" in fields:
-            covered = np.where(np.isnan(fields["lower"]), np.nan, 1.0)
-            covered *= (fields["lower"] <= labels) & (labels <= fields["upper"])
-            _accumulate(self._sums("coverage", model)[OURS], covered)
+            covered = _covered(fields["lower"], fields["upper"], labels)[None]
+            _add(self._sums("coverage", model), 0, covered, by_rule[:0], cohorts, has_ids)
         if "probability" in fields:
-            _bin(self.sums["reliability"], fields["probability"][:, 0].copy(), labels[:, 0].copy())
+            _bin(self.sums["reliability"], fields["probability"].copy(), labels, cohorts)
         if target.has_classes:
-            self._confuse(labels[:, 0], fields["class"][:, 0])
-        self.learned += len(labels)
-        self._keep_latest(block[-_PLOTTED:], labels, fields, model)
-        return Scored(block.heads["record"], labels, outputs, target.measures, scored, by_rule)
+            self._confuse(np.c_[labels, fields["class"]][cohorts & WORKING != 0])
+        self._latest.add(block, labels, fields, self.learned, model)
+        records, times = block.heads["record"], block.heads["time"]
+        return Scored(records, times, labels, outputs, target.measures, ours, by_rule)
 
     def summary(self, model: Model) -> dict[str, Any]:
         """The baseline is the rule that is best by each measure, in hindsight."""
         target, names = model.target, model.settings.target
 
         def means(measure: str, recent: bool = False) -> Floats:
-            """For us and each rule, and each target."""
-            sums = self._sums(measure, model)[: 1 + self._rules(model), :, RECENT * recent :]
+            """For each row, and each target."""
+            sums = self._sums(measure, model)[..., RECENT * recent :]
             with np.errstate(invalid="ignore"):
                 return (sums[..., TOTAL] / sums[..., COUNT]) ** (0.5 if measure == "rmse" else 1)
 
         def best(measure: str) -> Ints:
             sums = self._sums(measure, model)[1 : 1 + self._rules(model), :, COUNT]
-            losses = means(measure)[1:] * (-1 if measure == "accuracy" else 1)
+            losses = means(measure)[1 : 1 + len(sums)] * (-1 if measure == "accuracy" else 1)
             # In a state that was migrated, the newer rules have not seen the same samples.
             return 1 + np.where(sums >= np.maximum(0.9 * sums[0], 1), losses, np.inf).argmin(axis=0)
 
@@ -93,37 +110,46 @@ class Metrics:
         def by_target(values: list[Any]) -> Any:
             return dict(zip(names, values, strict=True)) if values[1:] else values[0]
 
-        scores, loss = {name: shown(name) for name in target.measures}, target.loss
+        def apart(whose: int) -> dict[str, Any]:
+            samples = int(self._sums(target.measures[0], model)[whose, 0, COUNT])
+            return {"samples": samples} | {name: shown(name, whose) for name in measures}
+
+        measures = [*target.measures, *["coverage"] * ("lower" in self._fields(model))]
+        scores, loss = {name: shown(name) for name in measures}, target.loss
         recent = {loss: shown(loss, OURS, True), "baseline": shown(loss, best(loss), True)}
-        if "lower" in self._fields(model):
-            scores["coverage"], recent["coverage"] = (
-                shown("coverage", OURS, r) for r in (False, True)
-            )
+        if "coverage" in measures:
+            recent["coverage"] = shown("coverage", OURS, True)
         if counts := self.label_counts(model):
             scores["label_counts"] = counts
         baseline = {name: shown(name, best(name)) for name in target.measures}
         baseline["rule"] = by_target([RULES[rule - 1] for rule in best(target.measures[0])])
-        return scores | {"baseline": baseline, "recent": recent}
+        scores |= {"baseline": baseline, "recent": recent, "warm_up": apart(OURS_IN_WARM_UP)}
+        if model.settings.id:
+            scores["first"] = apart(OURS_AT_FIRST)
+        if model.settings.time:
+            scores["same_time_share"] = self.same_time_share
+        return scores
+
+    @property
+    def same_time_share(self) -> float:
+        """Of the predictions: those that followed a label of their own time."""
+        return self.cohorts.same_time / max(self.cohorts.timed, 1)
 
     def label_counts(self, model: Model) -> dict[str, int]:
-        """By class, if the target has classes."""
-        if model.target.has_classes:
-            counts = self.sums.get("class_counts", np.zeros(0)).astype(int).tolist()
-            return dict(zip(model.target.classes, counts, strict=False))
-        if "log_loss" not in model.target.measures:
-            return {}
-        count, _, true = self.sums["reliability"].sum(axis=0).tolist()
-        return {"false": int(count - true), "true": int(true)}
+        """By class, or of false and true."""
+        return model.target.label_counts(self.sums)
+
+    def change_type(self, old: Target, new: Target) -> None:
+        new.take_counts(old.label_counts(self.sums), self.sums)
 
     def saved(self) -> dict[str, Floats]:
-        return {name: sums for name, sums in sorted(self.sums.items()) if sums.any()}
+        cohorts = {f"cohorts.{name}": array for name, array in self.cohorts.state().items()}
+        return {name: sums for name, sums in sorted(self.sums.items()) if sums.any()} | cohorts
 
     def plots(self, model: Model) -> dict[str, Any]:
-        """Columns of the latest samples since the last call, for the first target."""
-        names = ["sample", "outcome", *(f"input_{n + 1}" for n in range(_PLOTTED_INPUTS))]
-        names += [*self._fields(model), *["key_hash"] * bool(model.settings.key)]
-        plots: dict[str, Any] = {"samples": self.latest or {name: [] for name in names}}
-        self.latest = {}
+        """With the latest samples since the last call."""
+        plots: dict[str, Any] = {"samples": self.latest or blank(self._fields(model), model)}
+        self._latest = Latest()
         if model.target.has_classes:
             plots["confusions"] = self._confusions(model.target.classes)
         elif "log_loss" in model.target.measures:
@@ -143,11 +169,14 @@ class Metrics:
 
     def _sums(self, measure: str, model: Model) -> Floats:
         if measure not in self.sums:
-            self.sums[measure] = np.zeros((1 + len(RULES), len(model.settings.target), 2 * RECENT))
+            self.sums[measure] = np.zeros(
+                (OURS_AT_FIRST + 1, len(model.settings.target), 2 * RECENT)
+            )
         return self.sums[measure]
 
-    def _confuse(self, labels: Floats, predicted: Floats) -> None:
-        pairs = np.c_[labels, predicted][~np.isnan(predicted)].astype(np.int64)
+    def _confuse(self, pairs: Floats) -> None:
+        """Each is a label, and the class that was predicted."""
+        pairs = pairs[~np.isnan(pairs[:, 1])].astype(np.int64)
         counts = self.sums.get("confusions", np.zeros((0, 0)))
         counts = np.pad(counts, (0, max(pairs.max(initial=-1) + 1 - len(counts), 0)))
         np.add.at(counts, tuple(pairs.T), 1)
@@ -162,39 +191,35 @@ class Metrics:
         pairs = zip(*np.unravel_index(order, counts.shape), strict=True) if len(order) else ()
         return [(classes[label], classes[said], int(counts[label, said])) for label, said in pairs]
 
-    def _keep_latest(
-        self, block: Block, labels: Floats, fields: Mapping[str, Floats], model: Model
-    ) -> None:
-        count, cells, numbers = block.size, block.cells(), model.vocabulary.having("numbers")
-        columns = {
-            "sample": np.arange(self.learned - count, self.learned) + 1.0,
-            "outcome": labels[-count:, 0],
-        }
-        for n in range(_PLOTTED_INPUTS):
-            columns[f"input_{n + 1}"] = found = np.full(count, np.nan)
-            if n < len(numbers):
-                own = cells.codes == field_code(numbers[n])
-                found[cells.rows[own]] = cells.numbers[own]
-        columns |= {
-            name: values[-count:, 0] for name, values in fields.items() if name != "probabilities"
-        }
-        if model.settings.key:
-            columns["key_hash"] = block.heads["key"]
-        earlier = self.latest if self.latest.keys() - {"records"} == columns.keys() else {}
-        self.latest = {n: (earlier.get(n, []) + c.tolist())[-_PLOTTED:] for n, c in columns.items()}
-        if model.name == learners.DEFAULT:
-            kept = earlier.get("records", [])
-            self.latest["records"] = examples.latest(kept, block, model.settings)
+
+def scored_samples(summary: Mapping[str, Any]) -> int:
+    """How many a summary's headline is of. One of an earlier release has no warm-up."""
+    return summary["learned"] - summary.get("warm_up", {}).get("samples", 0)
+
+
+def _covered(lower: Floats, upper: Floats, labels: Floats) -> Floats:
+    return np.where(np.isnan(lower), np.nan, (lower <= labels) & (labels <= upper))
 
 
 @kernel
-def _accumulate(sums: Floats, scores: Floats) -> None:
+def _add(sums: Floats, m: int, ours: Floats, rules: Floats, cohorts: Flags, has_ids: bool) -> None:
+    """The scores by measure m."""
+    _accumulate(sums[OURS], ours[m], cohorts, WORKING)
+    for rule in range(len(rules)):
+        _accumulate(sums[1 + rule], rules[rule, m], cohorts, WORKING)
+    _accumulate(sums[OURS_IN_WARM_UP], ours[m], cohorts, WARM_UP)
+    if has_ids:
+        _accumulate(sums[OURS_AT_FIRST], ours[m], cohorts, FIRST)
+
+
+@kernel
+def _accumulate(sums: Floats, scores: Floats, cohorts: Flags, cohort: int) -> None:
     """In order, so that batching changes no bit. A NaN is no score."""
     for k in range(len(sums)):
         own = sums[k]
         count, total, recent, recent_total = own[0], own[1], own[2], own[3]
         for i in range(len(scores)):
-            if not np.isnan(scores[i, k]):
+            if cohorts[i] & cohort and not np.isnan(scores[i, k]):
                 count, total = count + 1, total + scores[i, k]
                 recent = _RECENT_DECAY * recent + 1
                 recent_total = _RECENT_DECAY * recent_total + scores[i, k]
@@ -202,7 +227,9 @@ def _accumulate(sums: Floats, scores: Floats) -> None:
 
 
 @kernel
-def _bin(reliability: Floats, probabilities: Floats, labels: Floats) -> None:
+def _bin(reliability: Floats, probabilities: Floats, labels: Floats, cohorts: Flags) -> None:
     for i in range(len(labels)):
-        row = reliability[min(int(probabilities[i] * BINS), BINS - 1)]
-        row[0], row[1], row[2] = row[0] + 1, row[1] + probabilities[i], row[2] + labels[i]
+        if cohorts[i] & WORKING:
+            p = probabilities[i, 0]
+            row = reliability[min(int(p * BINS), BINS - 1)]
+            row[0], row[1], row[2] = row[0] + 1, row[1] + p, row[2] + labels[i, 0]

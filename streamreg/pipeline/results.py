@@ -20,6 +20,7 @@ from streamreg.pipeline.alerts.wording import Alert
 from streamreg.pipeline.metrics import Scored
 
 _ALREADY_JSON = "id", "key"
+_TIMES = "time", "expected_time"
 
 
 class Rejection(NamedTuple):
@@ -63,9 +64,15 @@ class Results:
         columns["version"] = samples.versions[predicted]
         if model.revision:
             columns["revision"] = np.full(len(rows), model.revision)
+        outputs, dated = model.learner.split(samples.out[predicted]), dict[str, Any]()
+        if model.target.is_dated:
+            times = intake.block.heads["time"][rows]
+            dated = model.target.dated_columns(outputs["mean"][:, 0], times)
         pieces = [
-            pl.DataFrame({name: column[stretch] for name, column in columns.items()} | fields)
-            for stretch, fields in model.target.columns(model.learner.split(samples.out[predicted]))
+            pl.DataFrame(
+                {name: column[stretch] for name, column in columns.items()} | fields | dated
+            )
+            for stretch, fields in model.target.columns(outputs)
         ]
         self.predictions += pieces
         return pieces
@@ -123,8 +130,8 @@ def as_lines(predictions: pl.DataFrame) -> bytes:
 
 def write_lines(predictions: pl.DataFrame, file: IO[bytes]) -> None:
     """Strict JSON Lines, with floats that round-trip. NaN and infinity become null."""
-    if "time" in predictions.columns:
-        predictions = predictions.with_columns(pl.col("time").dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ"))
+    if times := [name for name in _TIMES if name in predictions.columns]:
+        predictions = predictions.with_columns(pl.col(times).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ"))
     given = [name for name in _ALREADY_JSON if name in predictions.columns]
     if any(predictions[name].dtype == pl.String for name in given):
         leading = [piece for n in given for piece in (pl.lit(f'"{n}":'), pl.col(n), pl.lit(","))]

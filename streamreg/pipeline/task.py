@@ -13,7 +13,6 @@ import numpy as np
 import polars as pl
 
 from streamreg import migrate
-from streamreg.compiled import Bools
 from streamreg.data.batch import Batch
 from streamreg.errors import InputError, SettingsError, StateError
 from streamreg.features.schema import Intake
@@ -25,12 +24,19 @@ from streamreg.pipeline import scoring
 from streamreg.pipeline.alerts import monitor
 from streamreg.pipeline.alerts.monitor import Monitor
 from streamreg.pipeline.alerts.wording import Alert
-from streamreg.pipeline.join.join import Join, at_once
+from streamreg.pipeline.hints import FirstLabels
+from streamreg.pipeline.join.join import Join, Paired, at_once
 from streamreg.pipeline.join.segments import Segments
 from streamreg.pipeline.metrics import Metrics, Scored
 from streamreg.pipeline.results import Results, as_lines
 from streamreg.pipeline.scoring import Scorer
-from streamreg.pipeline.warnings import LABELS_OF_ONE_CLASS, Warnings, one_class
+from streamreg.pipeline.warnings import (
+    LABELS_OF_ONE_CLASS,
+    TIMES_TOO_SOON,
+    Warnings,
+    one_class,
+    same_time,
+)
 from streamreg.settings import Runtime, Settings
 from streamreg.state import serialization
 from streamreg.state.deltas import DeltaWriter
@@ -73,6 +79,7 @@ class Task:
         self._open_join(restore=True)
         self._saved, self._published = DeltaWriter(), DeltaWriter()
         self._notices: list[str] = []
+        self._first_labels = FirstLabels()
         targets = len(self.settings.target)
         self.monitor = Monitor(targets, store.get(monitor.PART))
         self._scorer = Scorer(targets, store.get(scoring.PART)) if self.runtime.scored else None
@@ -96,7 +103,7 @@ class Task:
         intake.block.heads["record"] = np.arange(batch.size) + (results.records_before + 1)
         while start < batch.size:  # once, unless a label brings a class or another type
             stop, new_type = labelling.check(model, intake, start)
-            samples, rejected = self._pair(intake, slice(start, stop))
+            samples, rejected, overturns = self._pair(intake, slice(start, stop))
             model.run(samples)
             if self.join:
                 self.join.keep(samples, intake)
@@ -105,7 +112,8 @@ class Task:
             if new_type:
                 samples = self._change_type(new_type, samples)
             scored = self._score(samples, predictions, results)
-            for row, alert in self.monitor.observe(intake, start, fates, samples, scored, model):
+            alerts = self.monitor.observe(intake, start, fates, overturns, samples, scored, model)
+            for row, alert in alerts:
                 results.add_alert(intake, row, alert, model.revision)
             start = stop
         self._count(batch, results)
@@ -221,12 +229,13 @@ class Task:
         return [*changed, *(self._segments.save(incremental) if self._segments else ()), *own]
 
     def summary(self) -> dict[str, Any]:
-        counts = self.counts | {"learned": self.metrics.learned}
+        counts: dict[str, Any] = self.counts | {"learned": self.metrics.learned}
         if self.join:
             others = sum(
                 counts.get(n, 0) for n in ("predicted", "rejected", "tombstones", "deletes")
             )
             counts |= {"labels": counts["records"] - others} | self.join.counts()
+            counts |= self._outlook(self.join)
         about: dict[str, Any] = {"model": self.model.name, "target": ",".join(self.settings.target)}
         about |= {"revision": self.model.revision} if self.model.revision else {}
         rest = {"alerts": self.monitor.open[:_MOST_ALERTS], "fields": self.model.vocabulary.kinds()}
@@ -240,18 +249,27 @@ class Task:
     def _complaint(self) -> str | None:
         return self.model.learner.complaint(self.model.keys.shared)
 
-    def _pair(self, intake: Intake, run: slice) -> tuple[Samples, Bools]:
+    def _outlook(self, join: Join) -> dict[str, float]:
+        """What the scores leave out, and the wait if late labels have made it longer."""
+        counts, wait = join.index.counts, join.horizon(self.runtime)
+        has_grown = wait > self.runtime.horizon(self.settings)
+        lost = int(counts["replaced"] + counts["expired"] * (self.settings.label_on_expiry is None))
+        share = {"unscored_share": lost / max(lost + self.metrics.learned, 1)}
+        return share | ({"wait_seconds": wait} if has_grown else {})
+
+    def _pair(self, intake: Intake, run: slice) -> Paired:
         if not self.join:
             return at_once(intake, run, self.model.learner.out_width)
         self.join.out_width = self.model.learner.out_width  # which a new class widens
         return self.join.pair(intake, run, self.runtime)
 
     def _change_type(self, kind: type[Target], samples: Samples) -> Samples:
-        if kind.family != self.model.target.family:
+        if not kind.can_go_on_from(self.model.target):
             self.monitor.forget_labels()
             if self._scorer:
                 self._scorer.forget_misses()
-        reissue = self.model.warm_up.change_type(kind)
+        old, reissue = self.model.target, self.model.warm_up.change_type(kind)
+        self.metrics.change_type(old, self.model.target)
         if self.join:
             self.join.reissue(reissue, self.model.learner.out_width)
         out, baseline = reissue(samples.out, samples.baseline)
@@ -262,6 +280,7 @@ class Task:
     ) -> Scored | None:
         if scored := self.metrics.add(samples, self.model):
             results.scores.append(scored)
+            self._first_labels.add(scored, self.model)
         if scorer := self._scorer:
             numbers = samples.block.heads["record"][samples.where(PREDICT)].tolist()
             scorer.keep(numbers, b"".join(map(as_lines, predictions)).split(b"\n")[:-1])
@@ -273,7 +292,7 @@ class Task:
     def _resolved_settings(self) -> Settings:
         """With the model and the type that were left to their defaults."""
         target = self.model.target
-        kind = target.name if self.settings.target_type else target.family
+        kind = target.family if target.is_provisional else target.name
         return msgspec.structs.replace(self.settings, model=self.model.name, target_type=kind)
 
     def _had(self, settings: Settings) -> bool:
@@ -308,6 +327,14 @@ class Task:
         if self.join and self.join.index.counts["labels_too_late"]:
             late = "labels are arriving after their features have expired, and are not learned"
             yield "late", f"{late}: raise --expire-after or --max-waiting"
+        if hint := self._first_labels.hint(self.settings.target[0], at_end):
+            yield "type", hint
+        if at_end and not (self.join and self.join.index.counts["labels_joined"]):
+            # The labels came with their features, and so perhaps sooner than they would live.
+            if warning := same_time(self.metrics.same_time_share):
+                yield "same time", warning
+            if self.model.target.is_dated and not self.settings.delay:
+                yield "too soon", TIMES_TOO_SOON
 
     def _open_join(self, restore: bool) -> None:
         settings, out_width = self.settings, self.model.learner.out_width

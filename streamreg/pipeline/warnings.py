@@ -11,7 +11,12 @@ from streamreg.features.schema import Intake
 _PATIENCE = 100  # records, before a field's absence is worth a warning
 _ESSENTIAL = "target", "id", "key", "time", "basis", "features"
 _MOST_NAMES = 10_000
+_SAME_TIME_SHARE = 0.05
 LABELS_OF_ONE_CLASS = 1000  # before a warning, unless records expire: a class may just be rare
+TIMES_TOO_SOON = (
+    "each label was learned with its record, before the time that it names had come: for a live"
+    " job's scores, give --delay the time that a label usually takes"
+)
 
 
 def one_class(summary: Mapping[str, Any]) -> str | None:
@@ -22,6 +27,16 @@ def one_class(summary: Mapping[str, Any]) -> str | None:
     return (
         f"only one class has been seen: every label is {seen[0]}, so the model predicts that for"
         " all records and its scores mean nothing; it needs labels of the other outcome too"
+    )
+
+
+def same_time(share: float) -> str | None:
+    """Why the scores are better than a forecast's, if so many predictions saw their own time."""
+    if share < _SAME_TIME_SHARE:
+        return None
+    return (
+        f"{share:.0%} of the predictions came after a label of their own time had been learned,"
+        " which a forecast could not have seen: a replay with --delay 1s gives a forecast's scores"
     )
 
 

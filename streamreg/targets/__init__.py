@@ -3,13 +3,14 @@
 import numpy as np
 
 from streamreg.compiled import Ints
-from streamreg.targets.base import Outputs, Target
+from streamreg.targets.base import Outputs, Rules, Target
 from streamreg.targets.classes import Classes
-from streamreg.targets.labels import KINDS
+from streamreg.targets.labels import KINDS, NONE
 from streamreg.targets.number import Count, Number
+from streamreg.targets.time import Time
 from streamreg.targets.yes_no import YesNo, ZeroOne
 
-__all__ = ["Classes", "Number", "Outputs", "Target", "Undecided", "YesNo"]
+__all__ = ["Classes", "Number", "Outputs", "Rules", "Target", "Time", "Undecided", "YesNo"]
 
 
 class Undecided(Number):
@@ -27,10 +28,11 @@ class Undecided(Number):
 
 
 # In order of preference, where the labels fit several equally well.
-TYPES: tuple[type[Target], ...] = Undecided, ZeroOne, Number, YesNo, Classes, Count
+TYPES: tuple[type[Target], ...] = Undecided, ZeroOne, Number, YesNo, Time, Classes, Count
 BY_NAME = {kind.name: kind for kind in TYPES}
 DECLARABLE = [kind.name for kind in TYPES if not kind.is_provisional]
-SETTLED = 1000  # labels, after which a type that is not provisional stays
+SETTLED = 1000  # labels, after which a type changes only to a wider one, that all of them fit
+WIDER: dict[type[Target], type[Target]] = {ZeroOne: Number, YesNo: Classes}
 
 
 def follow(current: Target, counts: Ints, kinds: Ints) -> tuple[int, type[Target] | None]:
@@ -38,11 +40,14 @@ def follow(current: Target, counts: Ints, kinds: Ints) -> tuple[int, type[Target
 
     `counts` has the earlier labels by kind. A label of kind NONE counts for nothing.
     """
+    present = set(np.flatnonzero(np.bincount(kinds)).tolist())
+    if counts.sum() >= SETTLED and present <= {NONE, *current.takes}:
+        return len(kinds), None
     after = counts + np.cumsum(kinds[:, None] == np.arange(KINDS), axis=0)
     best = np.argmax([kind.support(after) for kind in TYPES], axis=0)
-    # An old stream changes only from zeros and ones to numbers, for which all of its labels fit.
     is_young = after[:, 1:].sum(axis=1) <= SETTLED
     may_change = is_young | isinstance(current, Undecided)
-    may_change |= current.is_provisional & (best == TYPES.index(Number))
-    changes = np.flatnonzero((best != TYPES.index(type(current))) & may_change & (kinds != 0))
+    if wider := WIDER.get(type(current)):
+        may_change |= (best == TYPES.index(wider)) & ~np.isin(kinds, current.takes)
+    changes = np.flatnonzero((best != TYPES.index(type(current))) & may_change & (kinds != NONE))
     return (int(changes[0]), TYPES[best[changes[0]]]) if len(changes) else (len(kinds), None)

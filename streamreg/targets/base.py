@@ -5,21 +5,30 @@ To add a type, write one file beside this one and name its class in `TYPES`.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from streamreg.compiled import Bools, Floats, Ints, allocating_kernel
+from streamreg.compiled import Bools, Floats, Ints, Records, allocating_kernel
 from streamreg.data.column import name_of
 from streamreg.learners.base import Outputs
 from streamreg.settings import Settings
 from streamreg.targets.labels import read_label
 
-__all__ = ["Outputs", "Target", "follow_rules", "surprise"]
+__all__ = ["Outputs", "Rules", "Target", "follow_rules", "surprise"]
 
 _SHOWN_LENGTH = 60
+
+
+class Rules(NamedTuple):
+    """The simple rules, on some samples that have been learned."""
+
+    said: Floats  # samples × each rule's prediction of each target; NaN where it had none
+    apply: int  # how many of the rules do
+    is_new: Bools  # whether the label counts: only once, where it answers several predictions
+    memory: dict[str, Floats]  # what they keep of earlier labels
 
 
 class Target(ABC):
@@ -32,6 +41,7 @@ class Target(ABC):
     watched: ClassVar[tuple[str, str]] = ("log_loss", "log_loss")  # the losses that alerts read
     is_provisional: ClassVar[bool] = False  # whether it may change at any age
     has_classes: ClassVar[bool] = False
+    is_dated: ClassVar[bool] = False  # whether a prediction also has a time
 
     def __init__(self, settings: Settings, classes: list[str]) -> None:
         """`classes` has the labels that came as words, in the order in which they first did."""
@@ -42,6 +52,11 @@ class Target(ABC):
         """For each row of counts by kind of label, the case for this type. The best one wins."""
         return counts[:, cls.takes].sum(axis=1)
 
+    @classmethod
+    def can_go_on_from(cls, other: "Target") -> bool:
+        """Whether what was learned under the other type holds under this one."""
+        return (cls.family, cls.is_dated) == (other.family, other.is_dated)
+
     def refusal(self, labels: Sequence[Any]) -> str:
         """Why a record's labels, one for each target, are not of this type."""
         named = list(zip(self.settings.target, labels, strict=True))
@@ -50,7 +65,7 @@ class Target(ABC):
         shown = str(name_of(label))[:_SHOWN_LENGTH]
         return f"the target {name!r} is not {self.expected}: {shown!r}"
 
-    def encode(self, labels: Floats, codes: Ints) -> Floats:
+    def encode(self, labels: Floats, heads: Records) -> Floats:
         """Labels as a learner takes them."""
         return labels
 
@@ -78,6 +93,14 @@ class Target(ABC):
             found[field] = dict(zip(self.settings.target, own, strict=True)) if own[1:] else own[0]
         return found
 
+    def dated_columns(self, means: Floats, times: Floats) -> dict[str, Any]:
+        """The further fields of a target that `is_dated`, for records of these times."""
+        raise NotImplementedError
+
+    def dated(self, mean: float | None, time: float) -> dict[str, Any]:
+        """Those of one prediction, as plain values."""
+        raise NotImplementedError
+
     def explained(self, outputs: Outputs) -> Floats:
         """What the fields' contributions add up to, samples × targets."""
         return outputs["mean"]
@@ -96,37 +119,46 @@ class Target(ABC):
             return values[:, 0].tolist()
         return [dict(zip(names, row, strict=True)) for row in values.tolist()]
 
+    def label_counts(self, memory: Mapping[str, Floats]) -> dict[str, int]:
+        """How many labels had each value, where those are few."""
+        return {}
+
+    def take_counts(self, counts: Mapping[str, int], memory: dict[str, Floats]) -> None:
+        """Go on from the `label_counts` of another type."""
+        memory.pop("class_counts", None)
+
     @abstractmethod
     def score(self, outputs: Outputs, labels: Floats) -> Floats:
         """Measures × samples × targets."""
 
     @abstractmethod
-    def score_rules(self, rules: Floats, labels: Floats, memory: dict[str, Floats]) -> Floats:
-        """The same for each simple rule, which is NaN where it had nothing to say."""
+    def score_rules(self, rules: Rules, labels: Floats) -> Floats:
+        """The same for each rule that applies."""
 
     @abstractmethod
     def reissue(self, earlier: Floats) -> Floats:
         """What the first output of a prediction under another type counts as under this one."""
 
 
-def follow_rules(hits: Bools, shares: Floats, memory: dict[str, Floats]) -> Floats:
+def follow_rules(hits: Bools, shares: Floats, rules: Rules) -> Floats:
     """The probability that each rule gave each label. The first rule is just the `shares`.
 
     The others name a class, and are trusted by how far their hits so far have exceeded chance.
     """
-    record = memory.setdefault("rule_hits", np.zeros((len(hits), 3)))
-    return _follow_rules(hits, shares, record)
+    record = rules.memory.setdefault("rule_hits", np.zeros((len(hits), 3)))
+    return _follow_rules(hits, shares, rules.is_new, record)
 
 
 @allocating_kernel
-def _follow_rules(hits: Bools, shares: Floats, record: Floats) -> Floats:
+def _follow_rules(hits: Bools, shares: Floats, is_new: Bools, record: Floats) -> Floats:
     given = np.empty(hits.shape)
     for rule in range(len(hits)):
         count, right, by_chance = record[rule]
         for i, share in enumerate(shares):
             trust = max(right - by_chance, 0.0) / (count - by_chance + 1) if rule else 0.0
             given[rule, i] = trust * hits[rule, i] + (1 - trust) * share
-            count, right, by_chance = count + 1, right + hits[rule, i], by_chance + share
+            if is_new[i]:
+                count, right, by_chance = count + 1, right + hits[rule, i], by_chance + share
         record[rule] = count, right, by_chance
     return given
 

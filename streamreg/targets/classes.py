@@ -1,6 +1,6 @@
 """One of several classes, which may appear at any time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -8,12 +8,21 @@ import numpy as np
 import polars as pl
 
 from streamreg import limits
-from streamreg.compiled import Floats, Ints, allocating_kernel
-from streamreg.targets.base import Outputs, Target, follow_rules, surprise
-from streamreg.targets.labels import ANSWER, KINDS, QUANTITY, WORD, class_of
+from streamreg.compiled import Bools, Floats, Ints, Records, allocating_kernel
+from streamreg.targets.base import Outputs, Rules, Target, follow_rules, surprise
+from streamreg.targets.labels import (
+    ANSWER,
+    ANSWERS,
+    KINDS,
+    MOMENT,
+    QUANTITY,
+    WORD,
+    class_of,
+    read_label,
+)
 
 _LEAST_PROBABILITY = 1e-6  # of a class that has not come before
-_STRAYS = 50  # so many answers outweigh one other word
+_STRAYS = 100  # so many answers outweigh one other word
 
 
 class Classes(Target):
@@ -25,17 +34,20 @@ class Classes(Target):
 
     @classmethod
     def support(cls, counts: Ints) -> Ints:
-        """Words, and among those yes and no. Numbers are classes only if they are declared so."""
-        words, answers = counts[:, WORD], counts[:, ANSWER]
+        """Words, and among those yes and no. Numbers are classes only if they are declared so.
+
+        One word among answers is a stray, unless those are mere letters.
+        """
+        words, answers = counts[:, WORD], counts[:, ANSWERS].sum(axis=1)
         fits = (
             (_STRAYS * words > answers)
-            & (words > np.minimum(answers, 1))
-            & (words > counts[:, QUANTITY])
+            & (words > np.minimum(counts[:, ANSWER], 1))
+            & (words > counts[:, QUANTITY] + counts[:, MOMENT])
         )
         return (words + answers) * fits
 
-    def encode(self, labels: Floats, codes: Ints) -> Floats:
-        return np.maximum(class_of(codes), 0).astype(np.float64)[:, None]
+    def encode(self, labels: Floats, heads: Records) -> Floats:
+        return np.maximum(class_of(heads["label_code"]), 0).astype(np.float64)[:, None]
 
     def spelt(self, labels: Floats) -> list[Any]:
         return [self.classes[int(number)] for number in labels[:, 0].tolist()]
@@ -68,32 +80,41 @@ class Classes(Target):
         given = np.take_along_axis(outputs["probabilities"], labels.astype(np.int64), axis=1)
         return np.array([surprise(given, _LEAST_PROBABILITY), outputs["class"] == labels])
 
-    def score_rules(self, rules: Floats, labels: Floats, memory: dict[str, Floats]) -> Floats:
+    def label_counts(self, memory: Mapping[str, Floats]) -> dict[str, int]:
+        counts = memory.get("class_counts", np.zeros(0)).astype(int).tolist()
+        return dict(zip(self.classes, counts, strict=False))
+
+    def take_counts(self, counts: Mapping[str, int], memory: dict[str, Floats]) -> None:
+        """Those of false and true go to the first classes that spell them."""
+        left = {read_label(name)[1]: count for name, count in counts.items()}
+        own = [left.pop(read_label(name)[1], 0) for name in self.classes]
+        memory["class_counts"] = np.array(own, np.float64)
+
+    def score_rules(self, rules: Rules, labels: Floats) -> Floats:
         """The classes' shares are those at the time of the label."""
-        counts = memory.get("class_counts", np.zeros(0))
-        memory["class_counts"] = counts = np.pad(
-            counts, (0, max(int(labels.max()) + 1 - len(counts), 0))
-        )
-        shares, commonest = _shares(counts, labels[:, 0].astype(np.int64))
-        said = np.where(np.isnan(rules[:, :, 0]), commonest, rules[:, :, 0])
+        counts = rules.memory.get("class_counts", np.zeros(0))
+        if (new := int(labels.max()) + 1 - len(counts)) > 0:
+            rules.memory["class_counts"] = counts = np.pad(counts, (0, new))
+        shares, commonest = _shares(counts, labels[:, 0].astype(np.int64), rules.is_new)
+        said = rules.said[:, : rules.apply].T
+        said = np.where(np.isnan(said), commonest, said)
         said[0] = commonest
-        given = follow_rules(said == labels[:, 0], shares, memory)
-        return np.stack([surprise(given, _LEAST_PROBABILITY), said == labels[:, 0]], axis=1)[
-            ..., None
-        ]
+        hits = np.ascontiguousarray(said == labels[:, 0])
+        given = follow_rules(hits, shares, rules)
+        return np.stack([surprise(given, _LEAST_PROBABILITY), hits], axis=1)[..., None]
 
     def reissue(self, earlier: Floats) -> Floats:
         return np.full_like(earlier, np.nan)
 
 
 @allocating_kernel
-def _shares(counts: Floats, labels: Ints) -> tuple[Floats, Floats]:
+def _shares(counts: Floats, labels: Ints, is_new: Bools) -> tuple[Floats, Floats]:
     """Before each label: its class's share, and the commonest class, the first of equals."""
     shares, commonest = np.empty(len(labels)), np.empty(len(labels))
     total, best = counts.sum(), np.argmax(counts)
     for i, k in enumerate(labels):
         shares[i], commonest[i] = counts[k] / (total + 1), best
-        counts[k], total = counts[k] + 1, total + 1
+        counts[k], total = counts[k] + is_new[i], total + is_new[i]
         if counts[k] > counts[best] or (counts[k] == counts[best] and k < best):
             best = k
     return shares, commonest

@@ -1,11 +1,12 @@
 """A number, and a count."""
 
+import math
 from typing import ClassVar
 
 import numpy as np
 
-from streamreg.compiled import Floats, Ints
-from streamreg.targets.base import Outputs, Target
+from streamreg.compiled import Floats, Ints, allocating_kernel
+from streamreg.targets.base import Outputs, Rules, Target
 from streamreg.targets.labels import NUMBERS, ONE, WHOLE, ZERO
 
 
@@ -29,8 +30,8 @@ class Number(Target):
     def score(self, outputs: Outputs, labels: Floats) -> Floats:
         return errors(outputs["mean"], labels)
 
-    def score_rules(self, rules: Floats, labels: Floats, memory: dict[str, Floats]) -> Floats:
-        return errors(with_fallbacks(rules, 0.0), labels).swapaxes(0, 1)
+    def score_rules(self, rules: Rules, labels: Floats) -> Floats:
+        return rule_errors(rules, labels)
 
     def reissue(self, earlier: Floats) -> Floats:
         return np.nan_to_num(earlier)  # a probability is the mean of zeros and ones
@@ -59,15 +60,35 @@ class Count(Number):
 
 
 def errors(predicted: Floats, labels: Floats) -> Floats:
-    absolute = np.abs(predicted - labels)
-    with np.errstate(over="ignore"):
-        return np.array([absolute * absolute, absolute])
+    """Squared, and absolute."""
+    return _errors(np.ascontiguousarray(predicted)[None], labels)[0]
 
 
-def with_fallbacks(rules: Floats, first: float) -> Floats:
-    """A rule with nothing to say follows the last label, or else the mean, or else `first`."""
-    rules = rules.copy()
-    for rule in range(len(rules)):
-        fallback = rules[min(rule - 1, 1)] if rule else first
-        np.copyto(rules[rule], fallback, where=np.isnan(rules[rule]))
-    return rules
+def rule_errors(rules: Rules, labels: Floats) -> Floats:
+    return _errors(with_fallbacks(rules.said, rules.apply, labels.shape[1], 0.0), labels)
+
+
+@allocating_kernel
+def _errors(predicted: Floats, labels: Floats) -> Floats:
+    found = np.empty((len(predicted), 2, *labels.shape))
+    for whose in range(len(predicted)):
+        for k in range(labels.shape[1]):
+            for i in range(len(labels)):
+                error = predicted[whose, i, k] - labels[i, k]
+                found[whose, 0, i, k], found[whose, 1, i, k] = error * error, abs(error)
+    return found
+
+
+@allocating_kernel
+def with_fallbacks(said: Floats, rules: int, targets: int, first: float) -> Floats:
+    """Rules × samples × targets. One with nothing to say follows the last label, or else the mean,
+    or else `first`."""
+    found = np.empty((rules, len(said), targets))
+    for rule in range(rules):
+        for k in range(targets):
+            for i in range(len(said)):
+                own = said[i, rule * targets + k]
+                if math.isnan(own):
+                    own = found[min(rule - 1, 1), i, k] if rule else first
+                found[rule, i, k] = own
+    return found

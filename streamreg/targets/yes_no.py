@@ -1,13 +1,23 @@
 """Yes or no; and zeros and ones, which may be that or the start of a stream of numbers."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
-from streamreg.compiled import Floats, Ints
-from streamreg.targets.base import Outputs, Target, follow_rules, surprise
-from streamreg.targets.labels import ANSWER, MINUS_ONE, NUMBER, NUMBERS, ONE, WHOLE, ZERO
-from streamreg.targets.number import errors, with_fallbacks
+from streamreg.compiled import Floats, Ints, Records
+from streamreg.targets.base import Outputs, Rules, Target, follow_rules, surprise
+from streamreg.targets.labels import (
+    ANSWERS,
+    MINUS_ONE,
+    NUMBER,
+    NUMBERS,
+    ONE,
+    WHOLE,
+    ZERO,
+    read_label,
+)
+from streamreg.targets.number import errors, rule_errors, with_fallbacks
 
 _LEAST_PROBABILITY = 1e-15
 _STRAYS = 50  # so many of the rarer of 0 and 1 outweigh one other number
@@ -15,11 +25,11 @@ _STRAYS = 50  # so many of the rarer of 0 and 1 outweigh one other number
 
 class YesNo(Target):
     name = family = "yes-no"
-    takes: ClassVar[tuple[int, ...]] = (ZERO, ONE, MINUS_ONE, ANSWER)
+    takes: ClassVar[tuple[int, ...]] = (ZERO, ONE, MINUS_ONE, *ANSWERS)
     expected = "true/false, yes/no or 1/0"
     measures: ClassVar[tuple[str, ...]] = ("log_loss", "accuracy")
 
-    def encode(self, labels: Floats, codes: Ints) -> Floats:
+    def encode(self, labels: Floats, heads: Records) -> Floats:
         return (labels == 1).astype(np.float64)
 
     def spelt(self, labels: Floats) -> list[Any]:
@@ -36,16 +46,24 @@ class YesNo(Target):
             [surprise(np.where(labels, p, 1 - p), _LEAST_PROBABILITY), (p >= 0.5) == (labels == 1)]
         )
 
-    def score_rules(self, rules: Floats, labels: Floats, memory: dict[str, Floats]) -> Floats:
-        said = with_fallbacks(rules, 0.5)
-        seen = memory.setdefault("rule_hits", np.zeros((len(rules), 3)))[0, 0] + np.arange(
-            len(labels)
-        )
-        mean = (said[0, :, 0] * seen + 1) / (
-            seen + 2
-        )  # by Laplace's rule, so that it is never sure
-        hits = ((said >= 0.5) == (labels == 1))[:, :, 0]
-        given = follow_rules(hits, np.where(labels[:, 0], mean, 1 - mean), memory)
+    def label_counts(self, memory: Mapping[str, Floats]) -> dict[str, int]:
+        false, true = memory.get("class_counts", (0, 0))
+        return {"false": int(false), "true": int(true)}
+
+    def take_counts(self, counts: Mapping[str, int], memory: dict[str, Floats]) -> None:
+        memory["class_counts"] = own = np.zeros(2)
+        for name, count in counts.items():
+            kind, answer = read_label(name)
+            own[int(answer == 1)] += count * (kind in self.takes)
+
+    def score_rules(self, rules: Rules, labels: Floats) -> Floats:
+        said, is_true = with_fallbacks(rules.said, rules.apply, 1, 0.5)[..., 0], labels[:, 0] == 1
+        counts = rules.memory.setdefault("class_counts", np.zeros(2))
+        seen = counts.sum() + np.cumsum(rules.is_new) - rules.is_new
+        counts += np.bincount(is_true[rules.is_new], minlength=2)
+        mean = (said[0] * seen + 1) / (seen + 2)  # by Laplace's rule, so that it is never sure
+        hits = (said >= 0.5) == is_true
+        given = follow_rules(hits, np.where(is_true, mean, 1 - mean), rules)
         return np.stack([surprise(given, _LEAST_PROBABILITY), hits], axis=1)[..., None]
 
     def reissue(self, earlier: Floats) -> Floats:
@@ -56,7 +74,7 @@ class ZeroOne(YesNo):
     """A prediction holds the probability of 1, and the fields of a number too."""
 
     name = "zero-one"
-    takes = (ZERO, ONE, ANSWER)
+    takes = (ZERO, ONE, *ANSWERS)
     measures = (*YesNo.measures, "rmse", "mae")
     is_provisional = True
 
@@ -77,6 +95,5 @@ class ZeroOne(YesNo):
             [super().score(outputs, labels), errors(outputs["probability"], labels)]
         )
 
-    def score_rules(self, rules: Floats, labels: Floats, memory: dict[str, Floats]) -> Floats:
-        as_numbers = errors(with_fallbacks(rules, 0.0), labels).swapaxes(0, 1)
-        return np.concatenate([super().score_rules(rules, labels, memory), as_numbers], axis=1)
+    def score_rules(self, rules: Rules, labels: Floats) -> Floats:
+        return np.concatenate([super().score_rules(rules, labels), rule_errors(rules, labels)], 1)

@@ -20,11 +20,11 @@ def hourly(labels, **fields):
 
 
 def errors(y, rule):
-    """A rule that has nothing to say follows the last label, and the first guess is 0."""
+    """A rule that has nothing to say follows the last label. The first label is the warm-up."""
     if rule == "mean":
-        return y - np.r_[0, y.cumsum()[:-1] / np.arange(1, len(y))]
+        return y[1:] - y.cumsum()[:-1] / np.arange(1, len(y))
     lag = {"last label": 1, "a day ago": 24, "a week ago": WEEK}[rule]
-    return y - np.r_[0, y[: lag - 1], y[:-lag]]
+    return y[1:] - np.r_[y[: lag - 1], y[:-lag]]
 
 
 @pytest.mark.parametrize("model", ["auto", "ridge"])
@@ -49,7 +49,8 @@ def test_each_key_has_its_own_history(rule):
     pairs = zip(hourly(y.tolist(), k="up"), hourly((-y).tolist(), k="down"), strict=True)
     baseline = run([r for pair in pairs for r in pair], time="t", key="k").summary["baseline"]
     assert baseline["rule"] == rule
-    assert baseline["mae"] == pytest.approx(np.abs(errors(y, rule)).mean())
+    missed = np.r_[y[0], errors(y, rule), errors(y, rule)]  # the second key's first guess is 0
+    assert baseline["mae"] == pytest.approx(np.abs(missed).mean())
 
 
 @pytest.mark.parametrize("options", [{"id": "id"}, {"delay": "5"}], ids=str)
@@ -57,7 +58,7 @@ def test_the_last_label_is_the_last_that_had_come(options):
     y = STREAMS["last label"]
     records = hourly(y.tolist())
     summary = run(with_late_labels(records, 5) if "id" in options else records, **options).summary
-    missed = (y - np.r_[np.zeros(6), y[:-6]])[: summary["learned"]]
+    missed = (y[6:] - y[:-6])[: summary["learned"] - 6]
     assert summary["baseline"]["mae"] == pytest.approx(np.abs(missed).mean())
 
 

@@ -27,7 +27,7 @@ def test_labels_that_come_late_twice_first_or_never_are_all_counted():
 def test_the_score_is_that_of_the_prediction_that_was_issued():
     records = [{"id": 1, "x": 1}, {"id": 2, "x": 1, "y": 10}, {"id": 1, "y": 10}]
     for batch in (1, 3):
-        assert run(records, batch, id="id", **EXACT).summary["mae"] == 10
+        assert run(records, batch, id="id", **EXACT).summary["warm_up"]["mae"] == 10
 
 
 @pytest.mark.parametrize("extra", [{"x": 1}, {"x": "oops"}, {"note": "hello"}, {"t": "soon"}])
@@ -82,25 +82,30 @@ def by_the_book(records, most):
     for record in records:
         i, held = record["id"], waiting.get(record["id"], {})
         if "y" in record and "x" in held:
-            learned.append((waiting.pop(i)["x"], record["y"]))
+            learned += [(x, record["y"]) for x in waiting.pop(i)["x"]]
             left[i] = "labels_corrected"
         elif "y" in record and (i in left or held):
             tally[left.get(i, "labels_corrected")] += 1
         elif "y" in held:
             learned.append((record["x"], waiting.pop(i)["y"]))
             left[i] = "labels_corrected"
-        else:
-            tally["replaced"] += bool(waiting.pop(i, None))
-            left.pop(i, None)
+        elif "y" in record:
             waiting[i] = record
-        if len(waiting) > most:
+        else:
+            xs = [*waiting.pop(i, {}).get("x", ()), record["x"]]
+            if len(xs) > min(8, most):
+                del xs[1]
+                tally["replaced"] += 1
+            left.pop(i, None)
+            waiting[i] = record | {"x": xs}
+        while sum(len(each.get("x", [0])) for each in waiting.values()) > most:
             oldest = waiting.pop(next(iter(waiting)))
-            tally["expired" if "x" in oldest else "labels_expired"] += 1
+            tally["expired" if "x" in oldest else "labels_expired"] += len(oldest.get("x", [0]))
             left |= {oldest["id"]: "labels_too_late"} if "x" in oldest else {}
     return np.array(learned), tally
 
 
-@pytest.mark.parametrize(("seed", "most"), [(0, 5), (1, 100), (2, 3000)])
+@pytest.mark.parametrize(("seed", "most"), [(0, 5), (1, 100), (2, 1000)])
 def test_the_join_agrees_with_a_plain_one(seed, most):
     random = np.random.default_rng(seed)
     records = [

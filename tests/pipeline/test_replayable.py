@@ -85,9 +85,9 @@ def test_a_state_refuses_other_settings_by_name():
 def test_scores_are_those_of_the_predictions():
     records = linear(300)
     result = run(records)
-    y, mean = np.array([r["y"] for r in records]), np.array(result.means())
-    naive = np.concatenate([[0], np.cumsum(y)[:-1] / np.arange(1, len(y))])
-    pairs = zip(result.predictions, y, strict=True)
+    y, mean = np.array([r["y"] for r in records]), np.array(result.means()[1:])
+    naive, y = np.cumsum(y)[:-1] / np.arange(1, len(y)), y[1:]  # the first is the warm-up
+    pairs = zip(result.predictions[1:], y, strict=True)
     covered = [p["lower"] <= t <= p["upper"] for p, t in pairs if p["lower"] is not None]
     assert result.summary["mae"] == pytest.approx(np.abs(y - mean).mean())
     assert result.summary["rmse"] == pytest.approx(np.sqrt(((y - mean) ** 2).mean()))
@@ -102,5 +102,6 @@ def test_yes_no_scores_are_those_of_the_predictions():
     y = np.array([r["y"] for r in records])
     p = np.array([prediction["probability"] for prediction in result.predictions])
     assert (result.summary["model"], p[0]) == ("auto", 0.5)
+    y, p = y[1:], p[1:]
     assert result.summary["log_loss"] == pytest.approx(-np.log(np.where(y, p, 1 - p)).mean())
     assert result.summary["accuracy"] == pytest.approx(np.mean((p >= 0.5) == y))

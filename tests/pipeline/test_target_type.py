@@ -138,7 +138,7 @@ def test_a_class_may_come_at_any_age_and_the_scores_are_those_of_the_predictions
         for i, r in enumerate(linear(2200))
     ]
     result, labels = run(records, target_type="classes"), [r["y"] for r in records]
-    pairs = list(zip(result.predictions, labels, strict=True))
+    pairs = list(zip(result.predictions, labels, strict=True))[1:]
     has_new = ["new" in p["probabilities"] for p in result.predictions]
     assert has_new == [i > labels.index("new") for i in range(2200)]
     assert np.mean([p["class"] == y for p, y in pairs[-200:]]) > 0.9

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamreg.compiled import Flags
+from streamreg.compiled import Flags, Ints
 from streamreg.features.schema import Intake
 from streamreg.model.model import Model
 from streamreg.model.samples import Samples
@@ -38,13 +38,14 @@ class Monitor:
         intake: Intake,
         start: int,
         fates: Flags,
+        overturns: Ints,
         samples: Samples,
         scored: Scored | None,
         model: Model,
     ) -> list[tuple[int, Alert]]:
         """What the run of records from `start` raises and clears, each with its row."""
         watch, seen, changes = self._watch, _seen(samples, scored, model), list[tuple[int, Alert]]()
-        seen.fates, seen.rows = fates, samples.rows - start
+        seen.fates, seen.overturns, seen.rows = fates, overturns, samples.rows - start
         seen.times = intake.block.heads["time"][start : start + len(fates)].copy()
         watch.features.expect(samples.block)
         while seen.record < len(fates):

@@ -11,7 +11,7 @@ from streamreg.compiled.records import record_type
 from streamreg.compiled.vectors import clear, copy
 from streamreg.features.block import Block
 from streamreg.features.history import RULES
-from streamreg.learners.base import LEARN, PREDICT
+from streamreg.learners.base import AGAIN, LEARN, PREDICT
 from streamreg.pipeline.alerts.fields import Panel
 from streamreg.pipeline.alerts.gauge import (
     CALM,
@@ -28,12 +28,16 @@ UNWATCHED, PLAIN, LABELLED, REJECTED = range(4)  # what became of a record
 OF_RECORDS, OF_FEATURES, OF_LABELS = range(3)  # windows: with late labels, each kind has its pace
 # Something that goes on for a while: records without a label, or samples with one and the same.
 RUN = record_type("length", "longest", "ends", "raised", "time")
+# Whether labels keep being changed from one value once they have been learned, by Page's CUSUM.
+CORRECTIONS = record_type("evidence", "raised", "time")
 # Whether a target's errors are no smaller than the baseline's: in the long run, and of late.
 DUEL = record_type("windows", "lost", "strikes", "calm", "is_slow", "is_sudden", "ratio")
 
 _LEAST_RUN, _FIRST_RUN, _RUN_ENDS = 2.0 * WINDOW, 1000.0, 30
 _LEAST_PATIENCE, _MOST_PATIENCE, _WEEK = 32.0, 16384.0, 7 * 86400.0
 _YOUNG_WINDOWS, _ERROR_WARM_UP, _DUEL_WINDOWS = 4, 8.0, 32
+# The evidence that raises it. A change from the value adds 1, and these two take some away.
+_CORRECTIONS, _FROM_ANOTHER_VALUE, _LABELS_VARY = 16.0, -3.0, -0.1
 _REJECTIONS, _ERRORS = Rule(0.08, share=0.0, side=1.0), Rule(relative=0.75, side=1.0)
 
 
@@ -41,6 +45,7 @@ class Seen(Struct):
     """A run of records and its samples, with the labels and losses of those that were learned."""
 
     fates: Flags
+    overturns: Ints
     times: Floats
     block: Block
     rows: Ints
@@ -66,6 +71,7 @@ class Watch(Struct):
     rejections: Saved[Record]
     gap: Saved[Record]
     same: Saved[Record]
+    corrections: Saved[Record]
     labels: Saved[Panel]  # a field for each target
     errors: Saved[Records]  # by target, as are the rest
     window: Saved[Floats]  # the losses of the window under way
@@ -75,6 +81,7 @@ class Watch(Struct):
     def __init__(self, targets: int) -> None:
         self.began, self.features = np.full((3, STRIKES + 1), np.nan), Panel(limits.FEATURES)
         self.rejections, self.gap = np.zeros((), GAUGE), np.zeros((), RUN)
+        self.corrections = np.zeros((), CORRECTIONS)
         self.forget_labels(targets)
 
     def forget_labels(self, targets: int) -> None:
@@ -91,12 +98,15 @@ class Watch(Struct):
             is_watched = seen.fates[seen.record] != UNWATCHED
             if is_watched:
                 has_changed = self._count_record(seen.fates[seen.record], seen.times[seen.record])
+            if seen.overturns[seen.record]:
+                is_alike = seen.overturns[seen.record] > 0
+                has_changed |= self._weigh_corrections(1.0 if is_alike else _FROM_ANOTHER_VALUE)
             while seen.sample < len(seen.rows) and seen.rows[seen.sample] == seen.record:
                 if seen.flags[seen.sample] & PREDICT and is_watched:
                     has_changed |= self._count_features(seen.block, seen.sample)
-                if seen.flags[seen.sample] & LEARN:
+                if seen.flags[seen.sample] & (LEARN | AGAIN) == LEARN:
                     has_changed |= self._count_label(seen, seen.label)
-                    seen.label += 1
+                seen.label += seen.flags[seen.sample] & LEARN != 0
                 seen.sample += 1
             seen.record += 1
         return has_changed
@@ -132,7 +142,11 @@ class Watch(Struct):
         panel, mark, was_same = self.labels, self.labels.mark, self.same.raised
         if panel.row == 0:
             self._begin_window(OF_LABELS)
-        _extend(self.same, seen.labels[n, 0] == self.last_label, _FIRST_RUN, self.time)
+        is_same = seen.labels[n, 0] == self.last_label
+        _extend(self.same, is_same, _FIRST_RUN, self.time)
+        has_cleared = (
+            self.corrections.evidence > 0 and not is_same and self._weigh_corrections(_LABELS_VARY)
+        )
         self.last_label = seen.labels[n, 0]
         row, losses, ours, rules = uintp(panel.row), self.losses, seen.ours, seen.rules
         for t in range(uintp(len(losses))):
@@ -145,7 +159,16 @@ class Watch(Struct):
         panel.row += 1
         if panel.row == WINDOW:
             self._close_labels(1 + len(seen.rules))
-        return mark != panel.mark or was_same != self.same.raised
+        return mark != panel.mark or was_same != self.same.raised or has_cleared
+
+    @kernel
+    def _weigh_corrections(self, weight: float) -> bool:
+        own, was_raised = self.corrections, self.corrections.raised
+        if not own.evidence and weight > 0:
+            own.time = self.time
+        own.evidence = min(max(own.evidence + weight, 0.0), 2 * _CORRECTIONS)
+        own.raised = own.evidence > 0 if was_raised else own.evidence >= _CORRECTIONS
+        return own.raised != was_raised
 
     @kernel
     def _close_labels(self, parties: int) -> None:

@@ -19,7 +19,7 @@ Finding = tuple[str, str | None, str]  # its kind, its field and its message
 
 KINDS = (
     *("error", "baseline", "shift", "unit", "kind", "missing", "renamed"),
-    *("labels_stopped", "one_class", "rejections"),
+    *("labels_stopped", "one_class", "corrections", "rejections"),
 )
 _OF_A_FIELD = "shift", "unit", "kind", "missing", "renamed"
 _UNDO = "if that is a mistake upstream, mend it and then undo it with `streamreg rebuild --skip`"
@@ -30,6 +30,7 @@ _CLEARED = {
     "baseline": "the model of {} is ahead of the baseline again",
     "labels_stopped": "labels for {} are coming again",
     "one_class": "the labels of {} vary again",
+    "corrections": "the labels of {} no longer change after they are learned",
     "rejections": "rejections have fallen back",
 }
 
@@ -49,10 +50,11 @@ def conditions(
 ) -> list[Alert]:
     """All that should be open now. One that is `known` keeps the words with which it was raised."""
     earlier, alerts = {subject(alert): alert for alert in known}, []
+    runs = {"labels_stopped": watch.gap, "one_class": watch.same, "corrections": watch.corrections}
     for kind, field, message in _findings(watch, names, reason, model):
         alert: Alert = {"kind": kind, "state": "raised", "message": message}
         alert |= {"field": field} if field else {}
-        run = {"labels_stopped": watch.gap, "one_class": watch.same}.get(kind)
+        run = runs.get(kind)
         windows = w.OF_LABELS if field in model.settings.target else w.OF_FEATURES
         earliest = watch.began[windows if field else w.OF_RECORDS, 0]
         began = earliest if run is None else float(run["time"])
@@ -91,6 +93,10 @@ def _findings(
     if (same := watch.same)["raised"]:
         text = f"the last {same['length'] + 1:,.0f} labels of {targets[0]!r} are all the same"
         yield "one_class", targets[0], f"{text}, and the model is learning just that: {_UNDO}"
+    if watch.corrections["raised"] and model.settings.label_on_expiry is None:
+        text = f"labels of {targets[0]!r} keep changing from one value after they are learned"
+        advice = "if that value only means 'not yet', give it to --label-on-expiry"
+        yield "corrections", targets[0], f"{text}: {advice}, which learns each id's last label"
     if (rejections := watch.rejections)["raised"]:
         text = (
             f"{rejections['value']:.0%} of records are being rejected, the latest because {reason}"

@@ -3,6 +3,9 @@
 Entries form a list from oldest to newest, and a hash table finds them by id. The table also
 remembers the ids that left most recently, to tell a repeated label from one that came too late.
 A record's cells and its prediction are not here, but in the spool.
+
+An id that is predicted again has an entry for each prediction. Only the latest is in the list and
+the table. The others hang from it in a chain, and leave when it does.
 """
 
 import math
@@ -20,10 +23,12 @@ ENTRY = np.dtype(
         ("place", np.int64),  # in the spool; or until it is there, its sample of the run under way
         ("words", np.int32),  # that it takes in the spool
         *((name, np.int32) for name in ("holds", "label_code", "older", "newer")),
+        ("earlier", np.int32),  # the prediction before this one, of the same id
     ],
     align=True,
 )
-NOTHING, FEATURES, LABEL, BOTH = range(4)  # BOTH waits out its time, under --label-on-expiry
+# BOTH waits out its time, under --label-on-expiry. EARLIER is features that newer ones followed.
+NOTHING, FEATURES, LABEL, BOTH, EARLIER = range(5)
 NONE = -1
 COUNTS = np.dtype(
     [
@@ -35,8 +40,10 @@ COUNTS = np.dtype(
     ]
 )
 # An id that has left. Its label is kept, to tell a correction. A record that left WHOLE had a label
-# and few fields, and may yet prove to have been only a label.
-DEPARTURE = np.dtype([(name, np.int64) for name in ("id", "fate", "signature", "label_code")])
+# and few fields, and may yet prove to have been only a label. One that expired keeps its `stamp`.
+DEPARTURE = np.dtype(
+    [(name, np.int64) for name in ("id", "fate", "signature", "label_code", "stamp")]
+)
 UNLABELLED, PAIRED, WHOLE = range(3)
 REMEMBERED = 1 << 17
 CLOCK = 15  # event time is what most of this many recent records say
@@ -65,6 +72,8 @@ class Index(Struct):
     clock: Saved[Floats]  # a ring of recent event times
     times_seen: Saved[int]
     witnesses: Saved[int]  # records in a row by whose times the oldest entry is overdue
+    horizon: Saved[float]  # the wait that the labels' delays have called for
+    overturned: Saved[float] = math.nan  # the label that was last replaced by another
 
     def __init__(self, targets: int) -> None:
         self.entries, self.labels = np.zeros(0, ENTRY), np.zeros((0, targets))
@@ -97,15 +106,20 @@ class Index(Struct):
 
     def append(self, entries: Records, labels: Floats) -> None:
         """As a saved index is filled again, in order and in room that has been reserved."""
-        places = np.arange(self.used, self.used + len(entries))
-        entries["older"], entries["newer"] = places - 1, np.r_[places[1:], NONE]
+        places = slice(self.used, self.used + len(entries))
         self.entries[places], self.labels[places] = entries, labels
-        if self.used:
-            self.entries["newer"][self.newest] = self.used
-        self.oldest, self.newest = 0, places[-1]
-        self.used = self.size = self.newest + 1
-        named = entries["id"] != 0
-        hashing.put_all(self.table, entries["id"][named], places[named])
+        self._link_up_to(places.stop)
+
+    @kernel
+    def _link_up_to(self, stop: int) -> None:
+        for place in range(self.used, stop):
+            entry = self.entries[place]
+            entry.earlier = max(hashing.get(self.table, entry.id), NONE) if entry.id else NONE
+            if entry.id:
+                hashing.put(self.table, entry.id, place)
+            if entry.holds != EARLIER:
+                self._link(place)
+        self.used = self.size = stop
 
     @kernel
     def _fill_table(self) -> None:
@@ -113,7 +127,7 @@ class Index(Struct):
             if departure.id:
                 hashing.put(self.table, departure.id, ~place)
         for place, entry in enumerate(self.entries[: self.used]):
-            if entry.holds and entry.id:
+            if NOTHING < entry.holds < EARLIER and entry.id:
                 hashing.put(self.table, entry.id, place)
 
     @kernel
@@ -121,8 +135,9 @@ class Index(Struct):
         """Find the records of this tick or later that are not in the spool, newest first."""
         place, count = self.newest, 0
         while place != NONE and self.entries[place].tick >= since:
-            if self.entries[place].holds != LABEL and not self.entries[place].words:
-                found[count], count = place, count + 1
+            own = place
+            while own != NONE and self.entries[own].holds != LABEL and not self.entries[own].words:
+                found[count], count, own = own, count + 1, self.entries[own].earlier
             place = self.entries[place].older
         return count
 
@@ -135,17 +150,59 @@ class Index(Struct):
             self.used += 1
         else:
             self.vacant = entry.newer
-        entry.holds, entry.tick, entry.older, entry.newer = holds, self.ticks, self.newest, NONE
-        if self.newest == NONE:
-            self.oldest = place
-        else:
-            self.entries[self.newest].newer = place
-        self.newest, self.size, self.ticks = place, self.size + 1, self.ticks + 1
+        entry.holds, entry.tick = holds, self.ticks
+        self._link(place)
+        self.size, self.ticks = self.size + 1, self.ticks + 1
         return place
 
     @kernel
     def leave(self, place: int) -> None:
         """Vacate the entry. The next `enter` takes this same one, with its contents intact."""
+        entry = self.entries[place]
+        if entry.holds != EARLIER:
+            self._unlink(place)
+        entry.holds, entry.newer = NOTHING, self.vacant
+        self.vacant, self.size = place, self.size - 1
+        self.spooled_words -= entry.words
+
+    @kernel
+    def follow(self, earlier: int, latest: int, most: int) -> None:
+        """Hang an id's entries from its new one. Of more than `most`, the second gives way."""
+        self._unlink(earlier)
+        self.entries[earlier].holds, self.entries[latest].earlier = EARLIER, earlier
+        count = self.predictions(latest)
+        if count > most:
+            before = self.entries[self.back(latest, max(count - 3, 0))]
+            second = before.earlier
+            before.earlier = self.entries[second].earlier
+            self.leave(second)
+            self.counts.replaced += 1
+
+    @inlined
+    def predictions(self, place: int) -> int:
+        """How many entries the chain has from this one back."""
+        count = 0
+        while place != NONE:
+            place, count = self.entries[place].earlier, count + 1
+        return count
+
+    @inlined
+    def back(self, place: int, steps: int) -> int:
+        for _ in range(steps):
+            place = self.entries[place].earlier
+        return place
+
+    @inlined
+    def _link(self, place: int) -> None:
+        self.entries[place].older, self.entries[place].newer = self.newest, NONE
+        if self.newest == NONE:
+            self.oldest = place
+        else:
+            self.entries[self.newest].newer = place
+        self.newest = place
+
+    @inlined
+    def _unlink(self, place: int) -> None:
         entry = self.entries[place]
         if entry.older == NONE:
             self.oldest = entry.newer
@@ -155,9 +212,6 @@ class Index(Struct):
             self.newest = entry.older
         else:
             self.entries[entry.newer].older = entry.older
-        entry.holds, entry.newer = NOTHING, self.vacant
-        self.vacant, self.size = place, self.size - 1
-        self.spooled_words -= entry.words
 
     @kernel
     def remember(self, identity: int, fate: int) -> int:
@@ -179,14 +233,21 @@ class Index(Struct):
 
     @kernel
     def expire_oldest(self) -> None:
-        entry = self.entries[self.oldest]
+        place, entry = self.oldest, self.entries[self.oldest]
         if entry.holds == FEATURES:
-            self.remember(entry.id, UNLABELLED)
-            self.counts.expired += 1
+            departure = self.departed[self.remember(entry.id, UNLABELLED)]
+            departure.stamp = 0 if math.isnan(entry.stamp) else int(entry.stamp)
+            self.counts.expired += self.predictions(place)
         else:
             hashing.remove(self.table, entry.id)
             self.counts.labels_expired += 1
-        self.leave(self.oldest)
+        while place != NONE:
+            self.leave(place)
+            place = self.entries[place].earlier
+
+    @inlined
+    def latest_time(self) -> float:
+        return self.clock[(self.times_seen + CLOCK - 1) % CLOCK]
 
     @inlined
     def see_time(self, now: float) -> None:

@@ -1,10 +1,12 @@
 """From records to samples: at once, or by way of a wait where labels come later."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Bools, Ints
+from streamreg import limits
+from streamreg.compiled import Bools, Floats, Ints, Records
 from streamreg.features.block import Block, Spellings
 from streamreg.features.schema import BAD_FEATURES, HAS_TARGET, UNUSABLE, Intake
 from streamreg.learners.base import LEARN, PREDICT
@@ -14,18 +16,30 @@ from streamreg.pipeline.join.index import COUNTS, LABEL, NOTHING, Index
 from streamreg.pipeline.join.rules import SAMPLE, Pairing
 from streamreg.pipeline.join.spool import IN_MEMORY_BYTES, Spool
 from streamreg.settings import Runtime, Settings
+from streamreg.targets.labels import MOMENT, kind_of
 
 PIECE = 1 << 13  # records that are in memory at once, when all that wait are gone through
 _SPARE_SPELLINGS = 1 << 17
 
 
-def at_once(intake: Intake, run: slice, out_width: int) -> tuple[Samples, Bools]:
-    """Each usable record of the run as a sample, and which records are not."""
+class Paired(NamedTuple):
+    """What became of a run of records."""
+
+    samples: Samples
+    rejected: Bools
+    # For a record that changes a label which has been learned: 1 if the last such record changed
+    # the same value, as when that is a column's default, or else −1.
+    overturns: Ints
+
+
+def at_once(intake: Intake, run: slice, out_width: int) -> Paired:
+    """Each usable record of the run as a sample."""
     rejected = intake.status[run] & (UNUSABLE | BAD_FEATURES) != 0
     rows = np.flatnonzero(~rejected) + run.start
     taken = rows if rejected.any() else run
     flags = np.where(intake.status[taken] & HAS_TARGET, PREDICT | LEARN, PREDICT)
-    return Samples.of(intake.block[taken], flags, out_width)._replace(rows=rows), rejected
+    samples = Samples.of(intake.block[taken], flags, out_width)._replace(rows=rows)
+    return Paired(samples, rejected, np.zeros(len(rejected), np.int64))
 
 
 class Join:
@@ -47,19 +61,25 @@ class Join:
         labels = int(np.count_nonzero(self.index.entries["holds"] == LABEL))
         return {"waiting": self.size - labels, **counts, "labels_waiting": labels}
 
+    def horizon(self, runtime: Runtime) -> float:
+        """Seconds of event time that a record now waits for its other half."""
+        least = runtime.horizon(self.settings)
+        return least if runtime.expire_after else max(least, self.index.horizon)
+
     def waiting_records(self) -> list[int]:
         """Their numbers in the stream."""
         return self.index.entries["record"][self.index.entries["holds"] != NOTHING].tolist()
 
-    def pair(self, intake: Intake, run: slice, runtime: Runtime) -> tuple[Samples, Bools]:
+    def pair(self, intake: Intake, run: slice, runtime: Runtime) -> Paired:
         """As `at_once`. Call `keep` once the samples have been run."""
         settings, block, most = self.settings, intake.block[run], runtime.value("max_waiting")
         self.index.reserve(min(self.size + block.size, max(most + 2, self.size + 1)) + 1, most + 3)
         by_time = settings.delay_seconds or settings.label_on_expiry is not None
-        room = block.size * (2 if by_time or settings.delay else 1) + self.size * bool(by_time)
-        pairing = self._pairing(block, room)
+        due = self.size if by_time else min(self.size, limits.PREDICTIONS_OF_AN_ID * block.size)
+        pairing = self._pairing(block, 2 * block.size + due)
         pairing.status, pairing.ids = intake.status[run], intake.ids[run]
-        pairing.horizon, pairing.most = runtime.horizon(settings), most
+        pairing.horizon, pairing.most = self.horizon(runtime), most
+        pairing.follows_delays = not runtime.expire_after
         self._first_tick = self.index.ticks
         if settings.delay:
             pairing.delayed(settings.delay_rows, settings.delay_seconds)
@@ -68,7 +88,9 @@ class Join:
         else:
             pairing.by_id(settings.envelope == "debezium")
         samples = self._samples(pairing)
-        return samples._replace(rows=samples.rows + run.start), pairing.rejected
+        return Paired(
+            samples._replace(rows=samples.rows + run.start), pairing.rejected, pairing.overturns
+        )
 
     def keep(self, samples: Samples, intake: Intake) -> None:
         """Spool the records of the run that still wait, with what was predicted for them."""
@@ -135,9 +157,19 @@ class Join:
             status=np.zeros(0, np.uint8),
             ids=np.zeros(0, np.int64),
             rejected=np.zeros(block.size, bool),
+            overturns=np.zeros(block.size, np.int64),
             samples=np.zeros(room, SAMPLE),
             labels=np.zeros((room, block.labels.shape[1])),
         )
+
+    def _drop_untimed(self, made: Records, times: Floats) -> None:
+        """A label that is a time says nothing of a record that had none to count from."""
+        rows = np.flatnonzero(np.isnan(times))
+        rows = rows[
+            (kind_of(made["label_code"][rows]) == MOMENT) & (made["flags"][rows] & LEARN != 0)
+        ]
+        made["flags"][rows] &= PREDICT
+        self.index.counts["expired"] += len(rows)
 
     def _samples(self, pairing: Pairing) -> Samples:
         made, block = pairing.samples[: pairing.made], pairing.block
@@ -148,6 +180,8 @@ class Join:
             block = Block.joined([block, earlier.block])
         block = block[rows]
         block.labels, block.heads["label_code"] = pairing.labels[: len(made)], made["label_code"]
+        if self.settings.time:
+            self._drop_untimed(made, block.heads["time"])
         samples = Samples.of(block, made["flags"], self.out_width)
         if len(spooled):
             samples.out[spooled], samples.baseline[spooled] = earlier.out, earlier.baseline

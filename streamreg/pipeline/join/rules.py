@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
-from streamreg import hashing
+from streamreg import hashing, limits
 from streamreg.compiled import Bools, Flags, Floats, Ints, Records, Struct, inlined, kernel
 from streamreg.compiled.vectors import copy
-from streamreg.features.block import Block
+from streamreg.features.block import UNKEYED, Block
 from streamreg.features.schema import (
     BAD_FEATURES,
     CORRECTS,
@@ -20,7 +20,7 @@ from streamreg.features.schema import (
     SKIPPED,
     UNUSABLE,
 )
-from streamreg.learners.base import LEARN, PREDICT
+from streamreg.learners.base import AGAIN, LEARN, PREDICT
 from streamreg.pipeline.join.index import (
     BOTH,
     FEATURES,
@@ -28,6 +28,7 @@ from streamreg.pipeline.join.index import (
     NONE,
     NOTHING,
     PAIRED,
+    REMEMBERED,
     UNLABELLED,
     WHOLE,
     YEAR,
@@ -41,17 +42,22 @@ SAMPLE = np.dtype(
     [(name, np.int64) for name in ("row", "origin", "flags", "label_code", "place", "words")]
 )
 _LABEL_CELLS = 8  # a record with a label and more features than these is surely a sample
+_ANY_FIELD = -1  # the signature of such a record
+_PATIENCE = 3.0  # the default wait, as a multiple of the longest delay
+_MOST_PREDICTIONS = limits.PREDICTIONS_OF_AN_ID
 
 
 class Pairing(Struct):
     index: Index
     horizon: float  # seconds that an entry may wait
+    follows_delays: bool  # whether that grows with the delays of the labels
     most: int  # entries
     block: Block
     status: Flags
     ids: Ints
     # What it makes.
     rejected: Bools
+    overturns: Ints  # see `Paired`
     samples: Records
     labels: Floats
     made: int
@@ -70,20 +76,24 @@ class Pairing(Struct):
             if status & UNUSABLE:
                 self.rejected[i] = True
             elif labelled and holds == FEATURES:
-                self._take(entry, i)
-                self._label_as_record(i)
+                self._see_delay(i, index.entries[entry].stamp)
+                self._answer(entry, i, self.block.heads[i].label_code, self.block.labels[i])
                 self._depart(self.ids[i], PAIRED)
                 counts.labels_joined += 1
             elif labelled and fate != NONE and not (fate == WHOLE and featured):
                 self._count_late(~entry, i)
             elif labelled and self._is_only_a_label(i, featured, entry, holds == LABEL):
                 pass
-            elif status & BAD_FEATURES or (not featured and (labelled or holds == FEATURES)):
+            elif not self._is_a_request(i, featured, holds):
                 self.rejected[i] = True
             else:
                 self._predict_by_id(i, entry, holds, fate, signature, are_rows)
             now = self._now(i)
             while index.is_oldest_due(now, self.horizon):
+                # A label that found no features may be of a record that expired and was forgotten.
+                is_label = index.entries[index.oldest].holds == LABEL
+                if is_label and counts.expired and index.departures > REMEMBERED:
+                    self._see_delay(i, index.entries[index.oldest].stamp)
                 index.expire_oldest()
             while index.size > self.most:
                 index.expire_oldest()
@@ -94,9 +104,11 @@ class Pairing(Struct):
     ) -> None:
         index, identity, labelled = self.index, self.ids[i], self.status[i] & HAS_TARGET != 0
         self._predict(i)
-        if holds != NOTHING:
+        if holds == LABEL:
             index.leave(entry)
         if fate != NONE:
+            if labelled and fate == WHOLE:
+                self._see_another_label(~entry, i)
             index.departed[~entry].id = 0  # the id is in use again
             hashing.remove(index.table, identity)
         if labelled:
@@ -109,19 +121,18 @@ class Pairing(Struct):
             index.counts.labels_joined += not labelled
         elif labelled and identity and are_rows:
             self._depart(identity, PAIRED)
-        elif signature:
-            index.departed[self._depart(identity, WHOLE)].signature = signature
+        elif labelled and identity:
+            index.departed[self._depart(identity, WHOLE)].signature = signature or _ANY_FIELD
         elif not labelled and fate == WHOLE and self._lacked(i, index.departed[~entry].signature):
             self._label(index.departed[~entry].label_code, index.departed_labels[~entry])
             _move_to_front(index.label_signatures, index.departed[~entry].signature)
             self._depart(identity, PAIRED)
-        elif identity and not labelled:
-            index.counts.replaced += holds == FEATURES
-            hashing.put(index.table, identity, self._keep(FEATURES, i))
+        elif identity:
+            self._wait(FEATURES, i, entry if holds == FEATURES else NONE)
 
     @kernel
     def until_expiry(self) -> None:
-        """Every record waits out its time, and is then learned with its label or the presumed one.
+        """Every record waits out its time, to be learned with its last label or the presumed one.
 
         If a yes were learned when it came, the model would always be short of the latest noes.
         """
@@ -136,16 +147,17 @@ class Pairing(Struct):
                     counts.labels_too_late += 1
                 else:
                     index.entries[entry].holds = BOTH
-                    index.entries[entry].label_code = head.label_code
-                    copy(index.labels[entry], self.block.labels[i])
+                    self._relabel(entry, i)
                     counts.labels_joined += 1
             elif labelled and (holds == BOTH or (holds == LABEL and not featured)):
                 self._count_again(entry, i)
+                if not head.time > index.entries[entry].stamp + self.horizon:
+                    self._relabel(entry, i)
             elif labelled and fate != NONE:
                 self._count_late(~entry, i)
             elif labelled and self._is_only_a_label(i, featured, entry, False):
                 pass
-            elif status & BAD_FEATURES or (labelled and not featured):
+            elif not self._is_a_request(i, featured, holds):
                 self.rejected[i] = True
             else:
                 self._predict_until_expiry(i, entry, holds, fate)
@@ -156,10 +168,10 @@ class Pairing(Struct):
                 if holds == LABEL:
                     index.expire_oldest()
                 else:
-                    self._take(entry, i)
-                    self._label_as_entry(entry)
+                    counts.expired += index.predictions(entry) * (holds == FEATURES)
+                    code = int(index.entries[entry].label_code)
+                    self._answer(entry, i, code, index.labels[entry])
                     self._depart(index.entries[entry].id, PAIRED if holds == BOTH else UNLABELLED)
-                    counts.expired += holds == FEATURES
 
     @inlined
     def _predict_until_expiry(self, i: int, entry: int, holds: int, fate: int) -> None:
@@ -167,15 +179,16 @@ class Pairing(Struct):
         self._predict(i)
         if fate != NONE:
             index.departed[~entry].id = 0  # the id is in use again
-        if holds != NOTHING:
+        if holds == LABEL:
             index.leave(entry)
-            index.counts.labels_joined += holds == LABEL
-            index.counts.replaced += holds != LABEL
+            index.counts.labels_joined += 1
         if holds >= LABEL and not labelled:  # it takes over the label that has come
             self.block.heads[i].label_code, labelled = index.entries[entry].label_code, True
             copy(self.block.labels[i], index.labels[entry])
         if self.ids[i]:
-            hashing.put(index.table, self.ids[i], self._keep(BOTH if labelled else FEATURES, i))
+            self._wait(
+                BOTH if labelled else FEATURES, i, entry if holds in (FEATURES, BOTH) else NONE
+            )
         elif labelled:
             self._label_as_record(i)
 
@@ -240,10 +253,29 @@ class Pairing(Struct):
         return now
 
     @inlined
+    def _see_delay(self, i: int, since: float) -> None:
+        """Of the label at hand. It can at most double the wait, as a date may be wrong."""
+        called_for = _PATIENCE * (
+            np.fmax(self.block.heads[i].time, self.index.latest_time()) - since
+        )
+        if self.follows_delays and called_for > self.horizon:
+            self.index.horizon = self.horizon = min(called_for, 2 * self.horizon)
+
+    @inlined
+    def _is_a_request(self, i: int, featured: bool, holds: int) -> bool:
+        """Whether it can be predicted. A waiting id all alone is a label that lacks its target."""
+        head, status = self.block.heads[i], self.status[i]
+        if status & BAD_FEATURES or (status & HAS_TARGET and not featured):
+            return False
+        says_more = featured or head.key != UNKEYED or not math.isnan(head.time)
+        return says_more or holds in (NOTHING, LABEL)
+
+    @inlined
     def _is_only_a_label(self, i: int, featured: bool, entry: int, has_waiting: bool) -> bool:
         """If so, it is counted, or else kept for its features."""
         if self.status[i] & (REPEATS | CORRECTS):
             self._count_second(not self.status[i] & REPEATS)
+            self.overturns[i] = not self.status[i] & REPEATS
         elif featured or not self.ids[i]:
             return False
         elif has_waiting:
@@ -275,6 +307,14 @@ class Pairing(Struct):
         self.index.leave(place)
 
     @kernel
+    def _answer(self, latest: int, i: int, code: int, label: Floats) -> None:
+        """Take out each prediction of an id as a sample with this label, the oldest first."""
+        for steps in range(self.index.predictions(latest) - 1, -1, -1):
+            self._take(self.index.back(latest, steps), i)
+            self._label(code, label)
+            self.samples[self.made - 1].flags |= AGAIN if steps else 0
+
+    @kernel
     def _label(self, code: int, label: Floats) -> None:
         """The latest sample."""
         sample = self.samples[self.made - 1]
@@ -295,9 +335,22 @@ class Pairing(Struct):
         place, head = self.index.enter(holds), self.block.heads[i]
         entry = self.index.entries[place]
         entry.id, entry.record, entry.stamp = self.ids[i], head.record, head.time
-        entry.place, entry.words, entry.label_code = self.made - 1, 0, head.label_code
-        copy(self.index.labels[place], self.block.labels[i])
+        entry.place, entry.words, entry.earlier = self.made - 1, 0, NONE
+        self._relabel(place, i)
         return place
+
+    @kernel
+    def _wait(self, holds: int, i: int, earlier: int) -> None:
+        """The record is the latest sample. Its id may have an earlier prediction that waits."""
+        place = self._keep(holds, i)
+        hashing.put(self.index.table, self.ids[i], place)
+        if earlier != NONE:
+            self.index.follow(earlier, place, min(_MOST_PREDICTIONS, self.most))
+
+    @inlined
+    def _relabel(self, place: int, i: int) -> None:
+        self.index.entries[place].label_code = self.block.heads[i].label_code
+        copy(self.index.labels[place], self.block.labels[i])
 
     @kernel
     def _depart(self, identity: int, fate: int) -> int:
@@ -308,19 +361,31 @@ class Pairing(Struct):
 
     @inlined
     def _count_late(self, place: int, i: int) -> None:
-        """A label for an id that has left. A state of format 1 kept no label to compare with."""
+        """A label for an id that has left."""
         index, earlier = self.index, self.index.departed[place]
         if earlier.fate == UNLABELLED:
             index.counts.labels_too_late += 1
+            self._see_delay(i, earlier.stamp)
             return
-        differs = self._differs(i, earlier.label_code, index.departed_labels[place])
-        self._count_second(differs and earlier.label_code != 0)
-        if differs and earlier.label_code:
+        corrects = self._see_another_label(place, i)
+        self._count_second(corrects)
+        if corrects:
             index.set_departed_label(place, self.block.heads[i].label_code, self.block.labels[i])
+
+    @kernel
+    def _see_another_label(self, place: int, i: int) -> bool:
+        """Whether it differs from that of the id that has left. Format 1 kept none to compare."""
+        index = self.index
+        code, label = index.departed[place].label_code, index.departed_labels[place]
+        if not (code and self._differs(i, code, label)):
+            return False
+        earlier = float(code) if math.isnan(label[0]) else label[0]
+        self.overturns[i], index.overturned = 1 if earlier == index.overturned else -1, earlier
+        return True
 
     @inlined
     def _count_again(self, place: int, i: int) -> None:
-        """A label for an entry that has one. The first stands, as if it had been learned."""
+        """A label for an entry that has one."""
         code = int(self.index.entries[place].label_code)
         self._count_second(self._differs(i, code, self.index.labels[place]))
 
