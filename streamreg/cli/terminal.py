@@ -23,7 +23,7 @@ _COUNTS = {
     "skipped": "skipped",
     "waiting": "waiting for a label",
     "expired": "expired unlabelled",
-    "replaced": "replaced by newer features",
+    "replaced": "replaced unscored by newer ones",
     "labels_waiting": "labels waiting for features",
     "labels_repeated": "labels repeated",
     "labels_corrected": "labels corrected",
@@ -31,7 +31,7 @@ _COUNTS = {
     "labels_expired": "labels without features",
 }
 SCORES = {"log_loss": "log loss", "accuracy": "accuracy", "rmse": "RMSE", "mae": "MAE"}
-_FIELDS_SHOWN = 12
+_FIELDS_SHOWN, _NOTABLE_SHARE = 12, 0.01
 _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
@@ -113,6 +113,8 @@ def summary_lines(summary: Mapping[str, Any]) -> list[str]:
     shown = [name for name in _COUNTS if summary.get(name) or name in ("learned", "rejected")]
     counts = ", ".join(f"{summary[name]:,} {_COUNTS[name]}" for name in shown)
     lines = [f"{summary['records']:,} records: {counts}", *_field_lines(summary["fields"])]
+    if (share := summary.get("unscored_share", 0)) >= _NOTABLE_SHARE:
+        lines.append(f"{percent(share)} of the predictions were never scored")
     if sum(map(bool, summary.get("label_counts", {}).values())) == 1:
         lines.append(f"{summary['model']} on {summary['target']}: no scores, with only one class")
     elif summary["learned"]:
@@ -137,18 +139,31 @@ def _score_lines(summary: Mapping[str, Any], target: str, several: bool) -> list
     def own(value: Any) -> Any:
         return value[target] if several and value else value
 
+    def apart(part: Mapping[str, Any], which: str) -> list[str]:
+        found = {label: own(part.get(name)) for name, label in SCORES.items()}
+        scores = [f"{label} {number(value)}" for label, value in found.items() if value is not None]
+        if (coverage := own(part.get("coverage"))) is not None:
+            scores.append(f"intervals cover {percent(coverage)}")
+        return [f"the {part['samples']:,} {which}: {', '.join(scores)}"]
+
+    warm_up, first, others = summary.get("warm_up"), summary.get("first"), list[str]()
+    if first and warm_up and 0 < first["samples"] < summary["learned"] - warm_up["samples"]:
+        others += apart(first, "first predictions of their ids")
+    if warm_up and warm_up["samples"] > 1:
+        others += apart(warm_up, "predictions before the first label, counted apart")
     # A task that has had no label adds scores without values to a pooled summary.
     labels = {name: label for name, label in SCORES.items() if own(summary.get(name)) is not None}
     if not labels:
-        return []
+        return others
     scores = [
         f"{label} {number(own(summary[name]))} (naive {number(own(summary['baseline'][name]))})"
         for name, label in labels.items()
     ]
     if (coverage := own(summary.get("coverage"))) is not None:
         scores.append(f"intervals cover {percent(coverage)}")
-    rule, first = rule_name(own(summary["baseline"]["rule"])), next(iter(labels.values()))
+    rule, loss = rule_name(own(summary["baseline"]["rule"])), next(iter(labels.values()))
     return [
         f"{summary['model']} on {target}: {', '.join(scores)}",
-        f"naive is the best simple rule: by {first}, {rule}",
+        f"naive is the best simple rule: by {loss}, {rule}",
+        *others,
     ]

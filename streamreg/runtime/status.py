@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from streamreg.pipeline.metrics import scored_samples
 from streamreg.pipeline.task import Task
 
 log = logging.getLogger("streamreg.worker")
@@ -115,7 +116,7 @@ def pooled(summaries: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
     Of names, such as that of the baseline's rule, it has the one that holds for most samples.
     """
-    together = _pool([(summary, summary["learned"]) for summary in summaries], power=1)
+    together = _pool([(summary, scored_samples(summary)) for summary in summaries], power=1)
     revision = max(summary.get("revision", 0) for summary in summaries)
     return together | ({"revision": revision} if revision else {})
 
@@ -124,6 +125,8 @@ def _pool(weighted: Sequence[tuple[Any, int]], power: int) -> Any:
     known = [(value, weight) for value, weight in weighted if value is not None]
     first = known[0][0] if known else None
     if isinstance(first, Mapping):
+        if isinstance(first.get("samples"), int):  # scores that are counted apart
+            known = [(value, value["samples"]) for value, _ in known]
         names = dict.fromkeys(name for value, _ in known for name in value)
         return {
             name: _pool([(v.get(name), w) for v, w in known], 2 if name == "rmse" else power)
@@ -138,7 +141,6 @@ def _pool(weighted: Sequence[tuple[Any, int]], power: int) -> Any:
         return samples.most_common(1)[0][0]
     if isinstance(first, int):
         return sum(value for value, _ in known)
-    if isinstance(first, float) and len(known) > 1:
-        total = sum(weight for _, weight in known)
+    if isinstance(first, float) and len(known) > 1 and (total := sum(w for _, w in known)):
         return (sum(value**power * weight for value, weight in known) / total) ** (1 / power)
     return first

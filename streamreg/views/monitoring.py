@@ -30,7 +30,7 @@ _COUNTERS = {
     "deletes": "Deletes of rows, skipped.",
     "skipped": "Records in a stretch of --skip.",
     "expired": "Records whose label never came.",
-    "replaced": "Waiting records replaced by newer features.",
+    "replaced": "Predictions that gave way, unscored, to newer ones of their id.",
     "labels_repeated": "Labels that came again.",
     "labels_corrected": "Labels that came again with another value.",
     "labels_too_late": "Labels that came after their record had expired.",

@@ -9,6 +9,7 @@ from streamreg.features.block import UNKEYED
 from streamreg.hashing import hash_name
 from streamreg.model.model import Model
 from streamreg.model.weights import named
+from streamreg.pipeline.metrics import scored_samples
 from streamreg.pipeline.warnings import one_class
 from streamreg.settings import Settings
 from streamreg.views.history import Alert, Confusions, KeyScore, RejectionCount, Sample, Summary
@@ -64,7 +65,7 @@ class Run:
     @property
     def is_scored(self) -> bool:
         """Whether it has scores that can be set beside another run's."""
-        return bool(self.summaries and self.summary["learned"] and not one_class(self.summary))
+        return bool(self.summaries and scored_samples(self.summary) and not one_class(self.summary))
 
     @property
     def targets(self) -> list[str]:

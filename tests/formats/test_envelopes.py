@@ -36,12 +36,14 @@ def life(row, says_before):
 
 
 @pytest.mark.parametrize("says_before", [True, False])
-def test_a_row_is_learned_once_however_often_it_changes(says_before):
+def test_a_row_is_learned_as_it_was_each_time_that_it_was_predicted(says_before):
     found = changes(*(event for row in ROWS for event in life(row, says_before)), batch=11)
-    whole = [Message("in", 0, n, 0, None, trips.as_json(row)) for n, row in enumerate(ROWS)]
+    stages = [stage for row in ROWS for stage in (row | {"km": 0.0}, row)]
+    whole = [Message("in", 0, n, 0, None, trips.as_json(row)) for n, row in enumerate(stages)]
     plain = run_messages(whole, id="id", **OPTIONS)
-    assert found.weights() == plain.weights() and found.means()[1::2] == plain.means()
-    counted = ("learned", "labels_repeated", "labels_corrected", "deletes", "tombstones")
+    assert found.weights() == plain.weights()
+    assert found.summary["learned"] == plain.summary["learned"] == 2 * len(ROWS)
+    counted = ("labels_joined", "labels_repeated", "labels_corrected", "deletes", "tombstones")
     assert [found.summary[name] for name in counted] == [len(ROWS)] * 5
     assert (found.summary["predicted"], found.summary["rejected"]) == (2 * len(ROWS), 0)
     assert [p["id"] for p in found.predictions[::2]] == [row["id"] for row in ROWS]

@@ -109,7 +109,7 @@ def test_the_baseline_knows_no_label_that_the_model_did_not(tmp_path):
         delay: replay(path, tmp_path / f"{delay}", target="y", delay=delay)["baseline"]["mae"]
         for delay in (1, 9)
     }
-    assert naive == {1: (10 + 20 + 20 + 20) / 4, 9: 25}
+    assert naive == {1: (20 + 20) / 2, 9: None}  # the rest came before any label
 
 
 def test_weights_go_out_as_often_as_asked_and_at_the_end(tmp_path):

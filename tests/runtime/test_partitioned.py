@@ -91,11 +91,10 @@ def test_the_summary_of_several_tasks_scores_all_their_predictions(broker, topic
     put(broker, topic, records, 3, lambda record: 2 * (record["a"] > 1))
     summary = work(broker, topic, bayes(), "w", partitioned=True)
     targets = [r["y"] for r in sorted(records, key=lambda record: record["a"] > 1)]
-    errors = [
-        p["mean"] - y for p, y in zip(published(broker, "w.predictions"), targets, strict=True)
-    ]
-    assert summary["mae"] == pytest.approx(sum(map(abs, errors)) / 300)
-    assert summary["rmse"] == pytest.approx((sum(e * e for e in errors) / 300) ** 0.5)
+    pairs = zip(published(broker, "w.predictions"), targets, strict=True)
+    errors = [p["mean"] - y for p, y in pairs if p["version"]]  # each task has its warm-up
+    assert summary["mae"] == pytest.approx(sum(map(abs, errors)) / 298)
+    assert summary["rmse"] == pytest.approx((sum(e * e for e in errors) / 298) ** 0.5)
 
 
 @embedded_only

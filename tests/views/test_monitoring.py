@@ -48,8 +48,8 @@ def test_a_worker_serves_its_figures_and_logs_json(broker, broker_options):
         assert metrics[f"streamreg_{name}"] == count
     predictions = published(broker, "w.predictions")
     errors = [abs(p["mean"] - r["y"]) for p, r in zip(predictions, records, strict=False)]
-    fading = [0.998**age for age in reversed(range(50))]
-    recent = sum(map(float.__mul__, errors, fading)) / sum(fading)
+    fading = [0.998**age for age in reversed(range(49))]
+    recent = sum(map(float.__mul__, errors[1:], fading)) / sum(fading)
     assert metrics["streamreg_recent_mae/y"] == pytest.approx(recent)
     assert 0.7 < metrics["streamreg_recent_coverage_ratio/y"] <= 1
     assert metrics["streamreg_commit_seconds"] > 0
@@ -95,6 +95,6 @@ def test_zeros_and_ones_have_the_metrics_of_yes_no_and_no_score_comes_before_a_l
     metrics, predictions = scraped([{"x": n % 4, "y": y} for n, y in enumerate(labels)])
     said = np.array([prediction["probability"] for prediction in predictions])
     losses = -np.log(np.where(labels, said, 1 - said))
-    recent = np.average(losses, weights=0.998 ** np.arange(40)[::-1])
+    recent = np.average(losses[1:], weights=0.998 ** np.arange(39)[::-1])
     assert metrics["streamreg_recent_log_loss/y"] == pytest.approx(recent)
     assert [metrics[f"streamreg_labels_of_class/{c}"] for c in ("false", "true")] == [30, 10]

@@ -47,7 +47,8 @@ def test_scores_and_samples_are_those_of_the_predictions_that_were_written(tmp_p
     for name, predicted in ("bayes", mean), ("naive", naive):
         error = traces(shown["Error over time"])[name]
         assert error["x"] == list(range(32, 641, 32))
-        assert error["y"] == pytest.approx(np.abs(y - predicted).reshape(-1, 32).mean(axis=1))
+        missed = np.r_[np.nan, np.abs(y - predicted)[1:]]  # the first is the warm-up
+        assert error["y"] == pytest.approx(np.nanmean(missed.reshape(-1, 32), axis=1))
     latest = traces(shown["Latest predictions"])
     assert latest["outcome"]["y"] == y[-100:].tolist()
     assert latest["predicted"]["y"] == mean[-100:].tolist()
@@ -84,7 +85,7 @@ def test_yes_no_has_a_reliability_diagram_and_a_surface(tmp_path):
     records = answer_records(600)
     folder = replayed(tmp_path / "run", records, model="bpm")
     run = reported(folder)["runs"][0]
-    said, true = issued(folder, "probability"), np.array([r["y"] for r in records])
+    said, true = issued(folder, "probability")[1:], np.array([r["y"] for r in records[1:]])
     bins = np.minimum(said * 10, 9).astype(int)
     diagram = traces(panels(run)["Reliability"])["bpm"]
     assert diagram["x"] == pytest.approx([said[bins == b].mean() for b in np.unique(bins)])
@@ -239,7 +240,7 @@ def test_zeros_and_ones_are_shown_as_yes_no_until_other_numbers_come(tmp_path):
     records = [record | {"y": int(record["y"] > 1)} for record in line_records(400)]
     run = reported(folder := replayed(tmp_path / "a", records))["runs"][0]
     said, y = issued(folder, "probability"), np.array([r["y"] for r in records])
-    loss = -np.log(np.where(y, said, 1 - said)).mean()
+    loss = -np.log(np.where(y, said, 1 - said))[1:].mean()
     assert float(tiles(run)["Log loss"]) == pytest.approx(loss, 1e-3)
     assert "Reliability" in panels(run) and "Coverage" not in panels(run) | tiles(run)
     assert set(traces(panels(run["models"][0])["Fitted curve"])) == {"outcome", "probability"}

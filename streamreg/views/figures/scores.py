@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamreg.pipeline.metrics import scored_samples
 from streamreg.views.figures import style
 from streamreg.views.figures.style import GREY, PALETTE, axis, count_axis, figure, line
 from streamreg.views.history import downsample
@@ -28,17 +29,19 @@ def alone(run: Run) -> Coloured:
 
 def stretch_means(run: Run, target: str, *path: str) -> tuple[np.ndarray, np.ndarray]:
     """The end of each stretch of samples, and a cumulative score's mean over that stretch alone."""
-    points = [(s["learned"], score(s, target, *path)) for s in run.summaries if s["learned"]]
+    points = [(s["learned"], score(s, target, *path), scored_samples(s)) for s in run.summaries]
     # Reports from before the target's type was settled have other scores.
     if not (points := [point for point in points if point[1] is not None]):
         return np.zeros(0), np.zeros(0)
     # A view that begins late in a long stream leaves out the stretch that it did not see.
     if len(points) == 1 or points[0][0] <= points[-1][0] / 2:
-        points.insert(0, (0, 0.0))
-    counts, means = np.array(downsample(points, lambda point: point[0], _STRETCHES), float).T
-    if len(counts) > 2 and counts[-1] - counts[-2] < (counts[-1] - counts[0]) / _STRETCHES:
-        counts, means = np.delete(counts, -2), np.delete(means, -2)  # a short stretch is noisy
-    return counts[1:], np.maximum(np.diff(counts * means) / np.diff(counts), 0)
+        points.insert(0, (0, 0.0, 0))
+    kept = np.array(downsample(points, lambda point: point[0], _STRETCHES), float)
+    ends = kept[:, 0]
+    if len(ends) > 2 and ends[-1] - ends[-2] < (ends[-1] - ends[0]) / _STRETCHES:
+        kept = np.delete(kept, -2, axis=0)  # a short stretch is noisy
+    ends, means, counts = kept[np.diff(kept[:, 2], prepend=-1) != 0].T  # but for the warm-up's
+    return ends[1:], np.maximum(np.diff(counts * means) / np.diff(counts), 0)
 
 
 def error(runs: Coloured, target: str) -> Panel | None:
