@@ -171,3 +171,20 @@ def test_beyond_loopback_it_needs_a_token_or_leave_to_have_none(monkeypatch):
     monkeypatch.setenv("STREAMREG_TOKEN", "short")
     with pytest.raises(SettingsError, match="16 characters"):
         server.read_token(None)
+
+
+@pytest.mark.parametrize("model", ["auto", "bayes"])
+def test_a_time_is_served_as_the_worker_predicts_it(model, tmp_path):
+    address, asked = str(tmp_path / "broker.db"), {"t": "2026-03-02T10:00:00+01:00", "km": 4}
+    rows = [
+        {"t": f"2026-03-01T10:{n:02}Z", "km": n % 7, "y": f"2026-03-01T11:{n + n % 7:02}Z"}
+        for n in range(50)
+    ]
+    with closing(connect(address)) as broker:
+        put(broker, "in", [*rows, asked])
+        work(broker, "in", configure(target="y", time="t", model=model), "w")
+        expected = published(broker, "w.predictions")[-1]
+    with serving(address) as listen:
+        answer = ask(listen, "/predict", asked)[1]
+    assert answer["expected_time"] == expected["expected_time"]
+    assert answer["mean"] == expected["mean"] == pytest.approx(3600 + 4 * 60, abs=30)
