@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from streamreg.compiled import Bools, Flags, Floats, Ints
-from streamreg.data import iso
+from streamreg.data import iso, unicode
 
 # UNKNOWN is missing among numbers, and a value among categories. An ITEM is text in a list.
 NUMBER, BOOLEAN, ABSENT, UNKNOWN, TEXT, ITEM = range(6)
@@ -42,7 +42,7 @@ _DIGITS = {
 # Every text that `read_text` may take for more than a category, and few others.
 _NOTABLE = (
     rf"(?i)^[{_SPACES}]*({'|'.join(map(re.escape, _WORDS))}|{_NUMBER.strip('^$')}"
-    rf"|[^a-z]*([{UNITS}−)][^a-z]*|[0-9]-))[{_SPACES}]*$"
+    rf"|[^a-z]*([{UNITS}−)][^a-z]*|[0-9]-))[{_SPACES}]*$|{unicode.DISGUISED}"
 )
 _SAMPLE = 1024  # cells, which show whether a column repeats itself
 EXACT_INTEGERS = 2**53
@@ -182,7 +182,7 @@ class Column:
         return Column(numbers, marks, texts, None if texts is None else quoted)
 
     def names(self) -> pl.Series:
-        """Each cell as an id, a key or a category: null where it is absent."""
+        """Each cell as an id or a key, by whose hash a state finds it: null if it is absent."""
         if self.texts is None:
             return _spell(self.numbers)
         if self.distinct:
@@ -195,6 +195,10 @@ class Column:
         if (booleans := self.marks == BOOLEAN).any():
             names = names.str.to_lowercase().zip_with(pl.Series(booleans), names)
         return names.fill_null(_spell(self.numbers)) if names.has_nulls() else names
+
+    def categories(self) -> pl.Series:
+        """Each cell as a category, which is the same however it was typed."""
+        return self.names() if self.texts is None else unicode.normalised(self.names())
 
     def literals(self) -> pl.Series:
         """Each cell as JSON: bare where that reads back as the same name, else a string.
@@ -240,7 +244,7 @@ class Column:
 
 def read_text(text: str) -> tuple[int, float]:
     """The mark of a cell that came as text, and its number or NaN."""
-    word = text.strip(_SPACES).lower()
+    word = (text.strip(_SPACES) if text.isascii() else unicode.normal(text)).lower()
     if (mark := _WORDS.get(word)) is not None:
         return mark, float(word == "true") if mark == BOOLEAN else math.nan
     if re.match(_NUMBER, word):
@@ -278,6 +282,11 @@ def name_of(value: object) -> str | None:
             return re.sub(_WHOLE_WITH_POINT, r"\1", name)
         return None if mark == ABSENT else name.lower() if mark == BOOLEAN else name
     return None if value is None else Column.of_values([value], {type(value)}).names().item()
+
+
+def category_of(value: object) -> str | None:
+    """`Column.categories` for one value."""
+    return (name := name_of(value)) and unicode.normal(name)
 
 
 def floats(texts: pl.Series) -> pl.Series:

@@ -17,14 +17,13 @@ import polars as pl
 from streamreg import hashing, limits
 from streamreg.compiled import Bools, Floats, Ints
 from streamreg.data import column as marks
-from streamreg.data.column import Column, Item, matching, name_of, read_text
+from streamreg.data.column import Column, Item, category_of, matching, read_text
 from streamreg.data.times import DAY, DAY_AND_MONTH, IN_UTC, Clock
 from streamreg.errors import InputError
+from streamreg.features import words
 from streamreg.features.block import CATEGORY, NUMBER, TIME, UNKNOWN, WORD, field_code
 
 Cell = tuple[int, float]
-_WORD = r"\w+"
-_PHRASE, _SENTENCE = 1, 5  # spaces, from which a value has words, and is no longer also a category
 
 
 class Words(NamedTuple):
@@ -59,6 +58,12 @@ class Reading:
         self.codes.append(self.code(name) | kind)
         self.numbers.append(numbers)
 
+    def add_names(self, name: str, kind: int, texts: pl.Series, rows: Ints, size: int) -> None:
+        """The texts are those of some rows, of `size` in all."""
+        hashes = np.full(size, np.nan)
+        hashes[rows] = self.hashed(name, texts)
+        self.add(name, kind, hashes)
+
     def code(self, name: str) -> int:
         self.names[code := _code(name)] = name
         return code
@@ -72,7 +77,7 @@ class Reading:
         """Add what a column's distinct cells hold, for each record by its place among them."""
         self.codes += distinct.codes
         self.numbers += [numbers[places] for numbers in distinct.numbers]
-        self.words += [words.spread(places) for words in distinct.words]
+        self.words += [own.spread(places) for own in distinct.words]
         self.names |= distinct.names
         self.spellings += distinct.spellings
         self.doubts |= distinct.doubts
@@ -101,9 +106,10 @@ class Field:
                 seconds = self.clock.local(seconds, self.clock.offsets(column))
             into.add(self.name, TIME, seconds)
         elif self.declared == "text":
-            self._read_words(column, np.flatnonzero(column.has_value), into)
+            rows = np.flatnonzero(column.has_value)
+            self._add_words(rows, column[rows].categories(), into)
         elif self.declared == "category":
-            self._read_names(column, column.marks != marks.ABSENT, self.name, CATEGORY, into)
+            _read_names(column, column.marks != marks.ABSENT, self.name, CATEGORY, into)
         else:
             if column.categorical and not self.declared:
                 column = _digits_as_text(column)
@@ -148,35 +154,39 @@ class Field:
                 if doubt := self.clock.doubt(self.name, column.texts[row]):
                     into.doubts[self.name] = f"{doubt}. Until then, such a date is a category"
                     break
-            if self.finds_text:
-                spaces = column.texts.str.count_matches(" ", literal=True).fill_null(0).to_numpy()
-                if len(rows := np.flatnonzero(texts & (spaces >= _PHRASE))):
-                    self._read_words(column, rows, into)
-                texts &= spaces < _SENTENCE
-        self._read_names(column, texts, self.name, CATEGORY, into)
-        self._read_names(column, column.marks == marks.UNKNOWN, self.name, UNKNOWN, into)
-        self._read_names(column, column.marks == marks.ITEM, self._list, CATEGORY, into)
+        if self.finds_text and texts.any():
+            self._read_phrases(column, np.flatnonzero(texts), into)
+        else:
+            _read_names(column, texts, self.name, CATEGORY, into)
+        _read_names(column, column.marks == marks.UNKNOWN, self.name, UNKNOWN, into)
+        _read_names(column, column.marks == marks.ITEM, self._list, CATEGORY, into)
 
-    def _read_names(
-        self, column: Column, where: Bools, name: str, kind: int, into: Reading
-    ) -> None:
-        if where.all():
-            into.add(name, kind, into.hashed(name, column.names()))
-        elif len(rows := np.flatnonzero(where)):
-            hashes = np.full(len(where), np.nan)
-            hashes[rows] = into.hashed(name, column[rows].names())
-            into.add(name, kind, hashes)
+    def _read_phrases(self, column: Column, rows: Ints, into: Reading) -> None:
+        size = len(column.marks)
+        values = (column if len(rows) == size else column[rows]).categories()
+        if (are_texts := words.are_texts(values)).any():
+            self._add_words(rows[are_texts], values.filter(are_texts), into)
+            are_phrases = ~are_texts | words.are_phrases(values)
+            rows, values = rows[are_phrases], values.filter(are_phrases)
+        if len(rows):
+            into.add_names(self.name, CATEGORY, values, rows, size)
 
-    def _read_words(self, column: Column, rows: Ints, into: Reading) -> None:
-        lists = _words_of(column[rows].names())
-        words = lists.explode().drop_nulls()
+    def _add_words(self, rows: Ints, texts: pl.Series, into: Reading) -> None:
+        lists = words.of_texts(texts)
+        hashes = into.hashed(self.name, lists.explode().drop_nulls())
         rows = np.repeat(rows, lists.list.len().to_numpy())
-        into.words.append(Words(into.code(self.name) | WORD, rows, into.hashed(self.name, words)))
+        into.words.append(Words(into.code(self.name) | WORD, rows, hashes))
+
+
+def _read_names(column: Column, where: Bools, name: str, kind: int, into: Reading) -> None:
+    if len(rows := np.flatnonzero(where)):
+        chosen = column if len(rows) == len(where) else column[rows]
+        into.add_names(name, kind, chosen.categories(), rows, len(where))
 
 
 @lru_cache(maxsize=1 << 14, typed=True)
 def _read_one(field: Field, value: str | float) -> tuple[Cell, ...]:
-    code, name, clock = _code(field.name), name_of(value), field.clock
+    code, name, clock = _code(field.name), category_of(value), field.clock
     mark, number = read_text(str(value))
     if name is None or (mark == marks.UNKNOWN and field.declared not in (None, "category")):
         return ()
@@ -200,14 +210,14 @@ def _read_one(field: Field, value: str | float) -> tuple[Cell, ...]:
         return ((_code(field._list) | CATEGORY, _hashed(field._list, name)),)
     if re.search(clock.dated, str(value)) and not math.isnan(seconds := clock.read_one(value)):
         return ((code | TIME, seconds / DAY),)
-    spaces = str(value).count(" ") * field.finds_text
-    category = ((code | CATEGORY, _hashed(field.name, name)),) if spaces < _SENTENCE else ()
-    return category + (_word_cells(field, name) if spaces >= _PHRASE else ())
+    category = ((code | CATEGORY, _hashed(field.name, name)),)
+    if not (field.finds_text and words.is_text(name)):
+        return category
+    return category * words.is_phrase(name) + _word_cells(field, name)
 
 
 def _word_cells(field: Field, text: str) -> tuple[Cell, ...]:
-    words = re.findall(_WORD, text.lower()) if text.isascii() else _words_of(pl.Series([text]))[0]
-    return tuple((_code(field.name) | WORD, _hashed(field.name, w)) for w in dict.fromkeys(words))
+    return tuple((_code(field.name) | WORD, _hashed(field.name, w)) for w in words.of_text(text))
 
 
 def read_times(name: str, column: Column, clock: Clock, faults: dict[int, str]) -> Floats:
@@ -224,11 +234,6 @@ def _digits_as_text(column: Column) -> Column:
     digits = column.marks == marks.NUMBER
     kinds = np.where(digits, np.uint8(marks.TEXT), column.marks)
     return Column(np.where(digits, np.nan, column.numbers), kinds, column.names())
-
-
-def _words_of(texts: pl.Series) -> pl.Series:
-    """Each text's distinct words."""
-    return texts.str.to_lowercase().str.extract_all(_WORD).list.unique(maintain_order=True)
 
 
 def _hashed(field: str, text: str) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from streamreg.data import unicode
 from streamreg.data.column import AMOUNT_SIGN, UNITS
 from streamreg.errors import InputError
 
@@ -30,7 +31,7 @@ def marks(rows: Sequence[Sequence[str]], names: Sequence[str], delimiter: str) -
     shown: list[set[str]] = [set() for _ in names]
     doubtful: dict[tuple[int, bool], str] = {}  # by column, and by whether it has a point
     for row in rows:
-        for c, cell in enumerate(row):
+        for c, cell in enumerate(map(unicode.normal, row)):
             if not re.match(_NUMERIC, cell) or re.match(_ADDRESS, cell):
                 continue
             bare = re.sub(f"[()−{UNITS}-]", "", cell) if re.search(AMOUNT_SIGN, cell) else cell
@@ -57,6 +58,7 @@ def marks(rows: Sequence[Sequence[str]], names: Sequence[str], delimiter: str) -
 
 def rewrite(texts: pl.Series, mark: str | None) -> pl.Series:
     """Without a known mark, only cells that can be read in just one way are rewritten."""
+    texts = unicode.normalised(texts, like=unicode.OTHER_FIGURES)
     if mark == "," and texts.str.contains(_PLAIN_WITH_COMMA).all():
         return texts.str.replace(",", ".", literal=True)
     if not texts.str.contains(_NUMERIC).any():
