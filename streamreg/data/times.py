@@ -14,6 +14,7 @@ import polars as pl
 from streamreg.compiled import Floats
 from streamreg.data import iso
 from streamreg.data.column import NUMBER, TEXT, Column, by_distinct, matching, name_of, read_text
+from streamreg.data.unicode import normal
 from streamreg.settings import TIME_UNITS, Settings
 
 DAY = 86400.0
@@ -76,7 +77,7 @@ class Clock:
         if (is_number := column.marks == NUMBER).any():
             times = np.where(is_number, self._counted(column.numbers), times)
             if len(rows := np.flatnonzero(is_number & self._may_spell_a_date(column.numbers))):
-                spelt = by_distinct(self._digits_seconds, column[rows].names())
+                spelt = by_distinct(self._digits_seconds, column[rows].categories())
                 times[rows] = np.where(np.isnan(spelt), times[rows], spelt)
         return times
 
@@ -86,7 +87,7 @@ class Clock:
         if mark != NUMBER:
             return self._text_seconds(value) if mark == TEXT and type(value) is str else math.nan
         if self._may_spell_a_date(number) and not math.isnan(
-            spelt := self._digits_seconds(name_of(value) or "")
+            spelt := self._digits_seconds(normal(name_of(value) or ""))
         ):
             return spelt
         return float(self._counted(np.float64(number)))
