@@ -1,7 +1,9 @@
 """Decoded records, column by column: what every format makes and the Task takes."""
 
+import contextlib
 import datetime
 import numbers
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import repeat
@@ -18,13 +20,20 @@ from streamreg.errors import InputError
 # The last three are changes to a table's row: gone, or labelled before, alike or otherwise.
 RECORD, LABEL, TOMBSTONE, DELETE, REPEAT, CORRECTION = range(6)
 SCALARS = frozenset({str, int, float, bool, type(None)})
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
 
 Record = Mapping[Any, Any]
-Wanted = Callable[[str], bool]  # whether a field, or anything inside it, is of use
+Wanted = Callable[[str], int]  # whether a field, or anything inside it, is of use; or ONE_VALUE
+ONE_VALUE = 2  # the field is of use, as a target or a key is, and cannot have several values
+NESTED = dict | list | Mapping | tuple | set | frozenset | np.ndarray
 
 
 def everything(name: str) -> bool:
     return True
+
+
+def only(field: str) -> Wanted:
+    return lambda name: ONE_VALUE if name == field else field.startswith(f"{name}.")
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,7 @@ class Batch:
     lines: Ints | None = None  # in a file
     timestamps: Floats | None = None  # the broker's, in seconds
     notes: tuple[str, ...] = ()  # for the user, on how the records were read
+    shifts: Ints | None = None  # if they were sorted: how much later each stands in its file
 
     def __getitem__(self, rows: slice) -> "Batch":
         start, stop, _ = rows.indices(self.size)
@@ -53,7 +63,12 @@ class Batch:
             None if self.lines is None else self.lines[rows],
             None if self.timestamps is None else self.timestamps[rows],
             self.notes,
+            None if self.shifts is None else self.shifts[rows],
         )
+
+    def row_numbers(self, rows: "int | Ints", before: int) -> Any:
+        """Where these records stand in the user's input, from 1, if so many were read before."""
+        return before + 1 + rows + (0 if self.shifts is None else self.shifts[rows])
 
     def column(self, name: str) -> Column:
         """The field's cells, all absent if no record has it."""
@@ -107,7 +122,7 @@ def field_of(record: Record, name: str) -> Any:
     """A field by its flat name, or None. A record is flattened only if that is needed."""
     if name in record and type(value := record[name]) in SCALARS:
         return value
-    return flatten(record, lambda outer: f"{name}.".startswith(f"{outer}.")).get(name)
+    return flatten(record, only(name)).get(name)
 
 
 def scalar(value: Any) -> Any:
@@ -129,6 +144,17 @@ def scalar(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
+def bytes_as_text(content: bytes) -> str:
+    """Text as it is. Other bytes are often an id: a UUID if there are 16, and else hexadecimal."""
+    with contextlib.suppress(UnicodeError):
+        if len(content) != 16 or not _CONTROL.search(content):
+            return content.decode()
+    digits = content.hex()
+    if len(content) != 16:
+        return f"0x{digits}"
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+
+
 def _flatten_into(
     flat: dict[str, Any], prefix: str, nested: Any, depth: int, wanted: Wanted
 ) -> None:
@@ -142,9 +168,11 @@ def _flatten_into(
         if len(name) > limits.NAME_LENGTH:
             raise InputError(f"a field's name is longer than {limits.NAME_LENGTH} characters")
         if type(value) not in SCALARS:
-            if not isinstance(value, dict | list | Mapping | tuple | set | frozenset | np.ndarray):
+            if not isinstance(value, NESTED):
                 value = scalar(value)
-            elif wanted(name):
+            elif (use := wanted(name)) == ONE_VALUE:
+                value = _only_value(name, value)
+            elif use:
                 _flatten_into(flat, name + ".", value, depth + 1, wanted)
                 continue
             else:
@@ -154,6 +182,19 @@ def _flatten_into(
         if len(flat) == limits.FIELDS:
             raise InputError(f"the record has more than {limits.FIELDS} fields")
         flat[name] = Item(value) if is_list and type(value) is str else value
+
+
+def _only_value(name: str, nested: Any) -> Any:
+    """What a wrapper holds, such as `{"double": 6}`, which is how Avro's JSON writes a union."""
+    for _ in range(limits.NESTING):
+        if not isinstance(nested, NESTED):
+            return scalar(nested)
+        members = dict(nested.items() if hasattr(nested, "items") else enumerate(nested))
+        if len(members) > 1:
+            inner = f"{name}.{next(iter(members))}"[: limits.NAME_LENGTH]
+            raise InputError(f"{name!r} holds several values, so name one, such as: {inner!r}")
+        nested = next(iter(members.values()), None)
+    raise InputError(f"the record is nested more than {limits.NESTING} deep")
 
 
 def _flat_columns(records: Sequence[dict[str, Any]], names: set[str]) -> dict[str, Column] | None:

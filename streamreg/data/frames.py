@@ -1,6 +1,6 @@
 """Arrays and data frames as batches."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,12 +9,11 @@ import polars as pl
 
 from streamreg import limits
 from streamreg.data import iso
-from streamreg.data.batch import SCALARS, Batch, Wanted, scalar
+from streamreg.data.batch import NESTED, ONE_VALUE, SCALARS, Batch, Wanted, scalar
 from streamreg.data.column import EXACT_INTEGERS, Column
 from streamreg.errors import InputError
 
 CELLS = 1 << 20  # of a batch
-_NESTED = Mapping, list, tuple, set, frozenset, np.ndarray
 
 # Gives a series of times or of floats as a file's JSON has it, where that matters.
 Spell = Callable[[pl.Series], pl.Series]
@@ -59,7 +58,8 @@ def _unnested(series: dict[str, Any], wanted: Wanted) -> dict[str, Any]:
 
 
 def _members(name: str, series: Any, wanted: Wanted) -> Iterator[tuple[str, Any]]:
-    if not (isinstance(series.dtype, pl.Struct) and series.dtype.fields and wanted(name)):
+    is_struct = isinstance(series.dtype, pl.Struct) and series.dtype.fields
+    if not is_struct or wanted(name) in (False, ONE_VALUE):
         yield name, series
         return
     for member in series.struct.unnest():
@@ -121,7 +121,7 @@ def _of_times(series: Any, spell: Spell | None) -> Column | None:
 def _of_objects(series: Any) -> Column | None:
     values = _as_list(series)
     if not (types := set(map(type, values))) <= SCALARS:
-        if any(issubclass(kind, _NESTED) for kind in types):
+        if any(issubclass(kind, NESTED) for kind in types):
             return None
         types = set(map(type, values := list(map(scalar, values))))
     return Column.of_values(values, types)

@@ -19,7 +19,7 @@ import numpy as np
 
 from streamreg import limits
 from streamreg.compiled import Ints
-from streamreg.data.batch import Wanted, flatten
+from streamreg.data.batch import ONE_VALUE, Wanted, flatten
 from streamreg.data.column import EXACT_INTEGERS, ITEM, TEXT, Column, is_plain_number
 from streamreg.errors import InputError
 
@@ -190,7 +190,7 @@ def _form_of(containers: Sequence[Any], prefix: str, wanted: Wanted) -> Form:
             continue  # msgspec refuses names that JSON must escape
         if not wanted(name):
             members.append((step, name, "unread"))
-        elif set(map(type, given)) in ({dict}, {list}):
+        elif wanted(name) != ONE_VALUE and set(map(type, given)) in ({dict}, {list}):
             members.append((step, name, _form_of(given, f"{name}.", wanted)))
         else:
             members.append(

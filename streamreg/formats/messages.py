@@ -13,7 +13,7 @@ import polars as pl
 
 from streamreg import limits
 from streamreg.compiled import Floats, Ints
-from streamreg.data.batch import LABEL, RECORD, TOMBSTONE, Batch, Wanted, everything
+from streamreg.data.batch import LABEL, RECORD, TOMBSTONE, Batch, Wanted, everything, only
 from streamreg.errors import InputError
 from streamreg.features.schema import Schema
 from streamreg.formats import envelopes, framing, json_records, metadata
@@ -110,9 +110,7 @@ def event_times(
 ) -> Floats:
     """The time of each message's first record in seconds, or NaN."""
     field = schema.settings.time or ""
-    decoding = Decoding.of(schema)._replace(
-        wanted=lambda name: f"{field}.".startswith(f"{name}."), id=None, named=[field]
-    )
+    decoding = Decoding.of(schema)._replace(wanted=only(field), id=None, named=[field])
     firsts = [m if b"}\n{" not in (m.value or b"") else _first_row(m) for m in messages]
     return np.concatenate(
         [
