@@ -17,6 +17,7 @@ from streamreg.data.batch import (
     CORRECTION,
     DELETE,
     LABEL,
+    ONE_VALUE,
     REPEAT,
     TOMBSTONE,
     Batch,
@@ -204,9 +205,11 @@ class Schema:
             else None
         )
 
-    def _wants(self, name: str) -> bool:
+    def _wants(self, name: str) -> int:
         """Whether a decoder must read this field, or something inside it."""
-        return name in self._roles or self._is_feature(name) or self.holds_named(name)
+        if name in self._roles or name in self.basis_fields:
+            return ONE_VALUE
+        return self._is_feature(name) or self.holds_named(name)
 
     def _is_feature(self, name: str) -> bool:
         if name in self._roles or covers(self.settings.ignore, name):
