@@ -58,7 +58,7 @@ class Results:
         if settings.time:
             columns["time"] = as_datetimes(intake.block.heads["time"][rows])
         if batch.places is None:
-            columns["row"] = rows + (self.records_before + 1)
+            columns["row"] = batch.row_numbers(rows, self.records_before)
         else:
             columns |= batch.places[rows].to_dict()
         columns["version"] = samples.versions[predicted]
@@ -111,7 +111,7 @@ class Results:
         if batch.places is not None:
             return batch.places.row(row, named=True)
         line = {} if batch.lines is None else {"line": int(batch.lines[row])}
-        return {"row": self.records_before + row + 1} | line
+        return {"row": int(batch.row_numbers(row, self.records_before))} | line
 
 
 def tell_alerts(alerts: list[Alert], log: logging.Logger) -> None:
