@@ -87,7 +87,7 @@ class LiveRun:
                 summaries=self._statuses.summaries(),
                 samples=self._statuses.samples(),
                 reliability=self._statuses.reliability(),
-                reasons=self._reasons.commonest(),
+                reasons=self._reasons.commonest(self._settings),
                 worst_keys=worst,
                 keys=sorted({*keys, *[chosen] * bool(fitted.weights)} - {NO_KEY}),
                 models=[fitted] if fitted.weights or chosen else [],

@@ -14,6 +14,7 @@ import numpy as np
 
 from streamreg.data.column import name_of
 from streamreg.formats.encode import json_line
+from streamreg.settings import Settings
 
 T = TypeVar("T")
 Summary = Mapping[str, Any]
@@ -205,19 +206,30 @@ class AlertHistory:
 class _Rejected(msgspec.Struct):
     reason: str
     record: str
+    row: int | None = None
+    line: int | None = None
+    topic: str | None = None
+    partition: int | None = None
+    offset: int | None = None
+
+    @property
+    def place(self) -> str:
+        if self.topic is not None:
+            return f"{self.topic}, partition {self.partition}, offset {self.offset}"
+        return f"row {self.row}" if self.line is None else f"line {self.line}"
 
 
 @dataclass(frozen=True)
 class RejectionCount:
     text: str
     count: int
-    example: str  # the start of the latest record
+    example: str  # the start of the latest record, or where to find it
 
 
 class RejectionCounts:
     def __init__(self) -> None:
         self._counts: dict[str, int] = {}
-        self._examples: dict[str, str] = {}
+        self._latest: dict[str, _Rejected] = {}
         self._decode = msgspec.json.Decoder(_Rejected).decode
 
     def add(self, line: bytes) -> None:
@@ -226,8 +238,17 @@ class RejectionCounts:
         if reason not in self._counts and len(self._counts) >= _MOST_REASONS:
             reason = "other reasons"
         self._counts[reason] = self._counts.get(reason, 0) + 1
-        self._examples[reason] = rejected.record[:_EXAMPLE_LENGTH]
+        rejected.record, rejected.reason = rejected.record[:_EXAMPLE_LENGTH], reason
+        self._latest[reason] = rejected
 
-    def commonest(self) -> list[RejectionCount]:
-        ranked = sorted(self._counts.items(), key=lambda item: -item[1])
-        return [RejectionCount(text, count, self._examples[text]) for text, count in ranked]
+    def commonest(self, settings: Settings | None) -> list[RejectionCount]:
+        """A record is shown only if the job is known to leave no field out.
+
+        One that was rejected may be too damaged to tell which field is where.
+        """
+        is_shown = settings and not (settings.ignore or settings.features)
+        ranked = sorted(self._latest.items(), key=lambda item: -self._counts[item[0]])
+        return [
+            RejectionCount(reason, self._counts[reason], last.record if is_shown else last.place)
+            for reason, last in ranked
+        ]

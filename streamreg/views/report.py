@@ -124,14 +124,15 @@ def read_folder(path: Path, name: str, wanted: Sequence[str], offered: int) -> R
     by_key = _weights_history(path / folder.WEIGHTS, chosen)
     weights = {key: messages for key in chosen if (messages := by_key.of(key))}
     latest = _model(path / folder.STATE, weights) if finished else None
+    settings = latest.settings if latest else None
     return Run(
         name=os.fsencode(name).decode(errors="replace"),
         notice=_notice(path, history.summaries.items[-1] if finished else None),
-        settings=latest.settings if latest else None,
+        settings=settings,
         summaries=history.summaries.items,
         samples=list(history.samples),
         reliability=history.reliability,
-        reasons=reasons.commonest(),
+        reasons=reasons.commonest(settings),
         worst_keys=scores.worst(WORST_KEYS),
         keys=[key for key in weights if key != NO_KEY],
         models=[FittedModel(key, messages, latest) for key, messages in weights.items()],

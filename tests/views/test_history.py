@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 
+from streamreg.settings import Settings
 from streamreg.views import history
 from streamreg.views.history import (
     DownsampledSeries,
@@ -40,7 +41,7 @@ def test_endless_reasons_are_pooled_and_none_is_lost():
     reasons = RejectionCounts()
     for n in range(2000):
         reasons.add(json.dumps({"reason": f"field {n}", "record": "x" * 1000}).encode())
-    found = reasons.commonest()
+    found = reasons.commonest(Settings.of(target="y"))
     assert len(found) == 501 and sum(reason.count for reason in found) == 2000
     assert found[0].text == "other reasons" and len(found[0].example) == 240
 
