@@ -1,18 +1,17 @@
 """A file into a topic, at once or at a pace, as messages that mean what the file means."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import chain
 from typing import Any
 
-import msgspec
 import numpy as np
 import polars as pl
 
 from streamreg.brokers.protocol import MESSAGE_BYTES
 from streamreg.compiled import Floats
-from streamreg.data.batch import Batch
 from streamreg.data.times import Clock
 from streamreg.errors import InputError, SettingsError
 from streamreg.formats.header import Expected
@@ -20,6 +19,8 @@ from streamreg.formats.source import Source
 from streamreg.offline.overlap import ahead
 from streamreg.producer import Producer, Row, at_rate
 from streamreg.settings import require_clock
+
+log = logging.getLogger(__name__)
 
 _STRAY_SECONDS = 3600  # of waiting
 
@@ -121,29 +122,21 @@ def file_rows(
         return
     if pacer and not time:
         raise SettingsError("--speed needs --time, the field that holds each record's time")
-    for batch in filter(lambda batch: batch.size, source.batches()):
+    for n, batch in enumerate(filter(lambda batch: batch.size, source.batches())):
+        if time and not n:
+            _warn_if_reversed(clock.read(batch.column(time)), time)
         if time and pacer and np.isnan(seconds := clock.read(batch.column(time))).all():
             raise InputError(f"--time names {time!r}, which holds no times")
         keys = batch.column(key or "").names().cast(pl.Binary).to_list()
         due = pacer.due(seconds) if pacer else np.zeros(batch.size)
-        values = _as_json(batch) if source.kind == "table" else map(batch.source, range(batch.size))
-        yield list(map(Row, values, keys, due.tolist()))
+        yield list(map(Row, source.as_json(batch), keys, due.tolist()))
 
 
-def _as_json(batch: Batch) -> list[bytes]:
-    """A row that cannot be read goes as it is, for the worker to reject with the rest."""
-    literals = pl.DataFrame(
-        {str(c): column.literals() for c, column in enumerate(batch.columns.values())}
-    )
-    pieces = []
-    for c, name in enumerate(batch.columns):
-        pieces += [
-            pl.lit(f"{',' if c else '{'}{msgspec.json.encode(name).decode()}:"),
-            pl.col(str(c)),
-        ]
-    lines = (
-        literals.select(pl.concat_str(*pieces, pl.lit("}")).cast(pl.Binary)).to_series().to_list()
-    )
-    for row in batch.faults:
-        lines[row] = batch.source(row)
-    return lines
+def _warn_if_reversed(seconds: Floats, time: str) -> None:
+    steps = np.diff(seconds[~np.isnan(seconds)])
+    if (steps < 0).sum() > 2 + 4 * (steps > 0).sum():
+        log.warning(
+            "the file is sorted newest first, so the past would be predicted from the future:"
+            " sort it by %r, oldest first",
+            time,
+        )

@@ -11,6 +11,7 @@ from streamreg.cli.options import (
     MODEL,
     READING,
     InputFile,
+    KeepOrder,
     Overwrite,
     Values,
     connected,
@@ -29,6 +30,7 @@ def replay(
     weights_every: Annotated[
         int | None, typer.Option(metavar="N", help="Records between weights. [ever more]")
     ] = None,
+    keep_order: KeepOrder = False,
     *,
     model: Values,
     reading: Values,
@@ -51,6 +53,7 @@ def replay(
             resume=resume,
             overwrite=overwrite,
             weights_every=weights_every,
+            keep_order=keep_order,
             stop=stop,
             progress=progress,
             **reading,
@@ -67,6 +70,7 @@ def fit(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for weights and state.")],
     passes: Annotated[int | None, typer.Option(metavar="N", help="Of EP, for bpm. [5]")] = None,
     overwrite: Overwrite = False,
+    keep_order: KeepOrder = False,
     *,
     model: Values,
     reading: Values,
@@ -83,7 +87,9 @@ def fit(
 
     with working() as stop, progress_bar() as progress:
         control: Values = {"overwrite": overwrite, "stop": stop, "progress": progress}
-        summary = fit(file, out, passes=passes, **(control | reading | model))
+        summary = fit(
+            file, out, passes=passes, keep_order=keep_order, **(control | reading | model)
+        )
     say(*summary_lines(summary), f"wrote {out}; the scores are those of the first pass")
     if summary.get("stopped"):
         say("stopped early: the state has only the records above, and perhaps only one pass")

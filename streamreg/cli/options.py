@@ -62,9 +62,10 @@ READING: Group = {
 _TABLES = {"broker": "kafka", "schemas": "registry"}
 
 InputFile = Annotated[
-    str, typer.Argument(help="CSV, JSON, Parquet, Feather, Excel, a recording, or -.")
+    str, typer.Argument(help="CSV, JSON, Parquet, Feather, Avro, Excel, a recording, or -.")
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output.")]
+KeepOrder = Annotated[bool, typer.Option("--keep-order", help="Never sort the rows by --time.")]
 UntilIdle = Annotated[bool, typer.Option("--until-idle", help="Stop at the topics' end.")]
 
 

@@ -1,14 +1,20 @@
 """Avro, read by fastavro under the writer's schema."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from io import BytesIO
-from typing import Any
+from typing import IO, Any
 
 import fastavro
 from fastavro.read import LOGICAL_READERS
 
-from streamreg.formats import logical
+from streamreg.data.batch import bytes_as_text
+from streamreg.errors import InputError
+from streamreg.formats import blocks, logical
+
+_GLANCED_FIRST, _GLANCED = 1024, 8  # records: of the file, and then of each block
+# Python's own encoder keeps an infinity, which must not pass for a missing value.
+_as_json = json.JSONEncoder(ensure_ascii=False, default=bytes_as_text).encode
 
 # fastavro finds a reader by type and logical type. These names are ours, and change no one else's.
 _OURS = "streamreg."
@@ -35,6 +41,39 @@ def bundle(texts: Sequence[str]) -> str:
 
 
 def reader(bundled: str) -> Callable[[bytes], Any]:
+    read_next = _next_reader(bundled)
+
+    def read(payload: bytes) -> Any:
+        value = read_next(stream := BytesIO(payload))
+        if stream.tell() < len(payload):
+            raise ValueError("bytes are left over")
+        return value
+
+    return read
+
+
+def container_as_lines(file: IO[bytes], glancing: bool) -> Iterator[bytes]:
+    """An object container file as JSON Lines. A glance has the start of every block."""
+    chunk, records = bytearray(), 0
+    try:
+        container: Any = fastavro.block_reader(file)
+        read = _next_reader(bundle([container.metadata["avro.schema"]]))
+        for block in container:
+            is_cut = glancing and records > _GLANCED_FIRST
+            for _ in range(min(block.num_records, _GLANCED) if is_cut else block.num_records):
+                chunk += f"{_as_json(read(block.bytes_))}\n".encode()
+            records += block.num_records
+            if len(chunk) >= blocks.BLOCK_BYTES:
+                yield bytes(chunk)
+                chunk.clear()
+    except Exception as error:  # whatever a library makes of bytes from elsewhere
+        raise InputError(
+            f"the Avro file is truncated or damaged after {records:,} records: {error}"
+        ) from None
+    yield bytes(chunk)
+
+
+def _next_reader(bundled: str) -> Callable[[IO[bytes]], Any]:
     *references, root = map(_with_our_types, json.loads(bundled))
     named: dict[str, Any] = {}
     for reference in references:
@@ -44,10 +83,8 @@ def reader(bundled: str) -> Callable[[bytes], Any]:
         root = {"type": "record", "name": "_Root", "fields": [{"name": "value", "type": root}]}
     schema = fastavro.parse_schema(root, named)
 
-    def read(payload: bytes) -> Any:
-        value: Any = fastavro.schemaless_reader(stream := BytesIO(payload), schema)
-        if stream.tell() < len(payload):
-            raise ValueError("bytes are left over")
+    def read(stream: IO[bytes]) -> Any:
+        value: Any = fastavro.schemaless_reader(stream, schema)
         return value["value"] if is_wrapped else value
 
     return read

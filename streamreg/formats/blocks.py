@@ -65,6 +65,12 @@ def text_of(file: io.BufferedReader, encoding: str | None) -> Iterator[bytes]:
     return _as_utf8(chain([first], chunks), encoding) if encoding else chain([first], chunks)
 
 
+def is_plain(file: io.BufferedReader, encoding: str | None) -> bool:
+    """Whether the file's bytes are its text."""
+    start = file.peek(10)
+    return not (encoding or start.startswith(_UTF16) or re.match(b"|".join(_COMPRESSIONS), start))
+
+
 def blocks(chunks: Iterable[bytes]) -> Iterator[Lines]:
     """A line far past the size limit is cut short, leaving enough to reject it."""
     line, rest = 1, b""

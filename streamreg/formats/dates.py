@@ -1,6 +1,5 @@
 """What a whole file shows about its dates, and one record cannot."""
 
-import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -15,19 +14,24 @@ from streamreg.errors import InputError
 from streamreg.features.fields import covers
 from streamreg.formats.header import Expected
 
-log = logging.getLogger(__name__)
-
-_SAMPLE, _FIRST_TIMES = 32, 10_000
+_SAMPLE = 32
 _ANY, _MONTH, _YEAR = r"([0-9]{1,2})[/.-]", r"(0?[1-9]|1[0-2])[/.-]", r"([0-9]{4})"
 _DAY_FIRST = f"^ *{_ANY}{_MONTH}{_YEAR}", "${3}/${2}/${1}"
 _MONTH_FIRST = f"^ *{_MONTH}{_ANY}{_YEAR}", "${3}/${1}/${2}"
 
+Orders = dict[str, tuple[str, str]]  # by field
+
 
 def settled(
-    batches: Iterable[Batch], again: Callable[[], Iterable[Batch]], expected: Expected
+    batches: Iterable[Batch],
+    again: Callable[[], Iterable[Batch]],
+    expected: Expected,
+    orders: Orders,
 ) -> Iterator[Batch]:
-    """With dates such as 01/02/2026 written year first. `again` reads the file from its start."""
-    orders: dict[str, tuple[str, str]] = {}
+    """With dates such as 01/02/2026 written year first.
+
+    `again` reads the file from its start, and `orders` keeps what any reading of it has found.
+    """
     for batch in batches:
         columns = dict(batch.columns)
         for name, column in batch.columns.items():
@@ -36,17 +40,6 @@ def settled(
             if (order := orders.get(name)) and column.texts is not None:
                 columns[name] = replace(column, written=column.texts.str.replace(*order))
         yield replace(batch, columns=columns)
-
-
-def warn_if_reversed(batch: Batch, expected: Expected) -> None:
-    seconds = expected.clock.read(batch.column(expected.time or "")[:_FIRST_TIMES])
-    steps = np.diff(seconds[~np.isnan(seconds)])
-    if (steps < 0).sum() > 2 + 4 * (steps > 0).sum():
-        log.warning(
-            "the file is sorted newest first, so the past would be predicted from the future:"
-            " sort it by %r, oldest first",
-            expected.time,
-        )
 
 
 def _holds_dates(name: str, column: Column, expected: Expected) -> bool:

@@ -42,7 +42,7 @@ def bundled(kind: str, sources: Mapping[str, str], message: str | None = None) -
         return WriterSchema(kind)
     if kind not in _NAMES:
         return WriterSchema("unusable", f"it is of the type {kind}")
-    library = _library(kind)
+    library = library_of(kind)
     try:
         text = library.bundle(sources if kind == "protobuf" else list(sources.values()))
         reader_of(schema := WriterSchema(kind, text, message))
@@ -55,7 +55,7 @@ def read_schema_file(named: str) -> WriterSchema:
     """A .proto file, with `#Name` if it has several messages; or an Avro or JSON schema."""
     file, _, message = named.rpartition("#") if ".proto#" in named else (named, "", "")
     if file.endswith(".proto"):
-        schema = bundled("protobuf", _library("protobuf").sources_of(Path(file)), message)
+        schema = bundled("protobuf", library_of("protobuf").sources_of(Path(file)), message)
     else:
         text = Path(file).read_text(encoding="utf-8-sig")
         schema = bundled(
@@ -107,9 +107,9 @@ def read_value(content: bytes, headers: Headers, schemas: Schemas) -> Any:
 @lru_cache(maxsize=1024)
 def reader_of(schema: WriterSchema) -> Reader:
     if schema.kind == "avro":
-        return _library("avro").reader(schema.text)
+        return library_of("avro").reader(schema.text)
     if schema.kind == "protobuf":
-        return _library("protobuf").Reader(schema.text, schema.message)
+        return library_of("protobuf").Reader(schema.text, schema.message)
     return msgspec.json.decode
 
 
@@ -131,7 +131,7 @@ def _id(frame: bytes) -> str:
     return str(int.from_bytes(frame) if len(frame) == 4 else uuid.UUID(bytes=frame))
 
 
-def _library(kind: str) -> ModuleType:
+def library_of(kind: str) -> ModuleType:
     try:
         return importlib.import_module(f"streamreg.formats.{kind}")
     except ModuleNotFoundError:

@@ -3,12 +3,13 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streamreg import limits
 from streamreg.data.batch import Wanted
+from streamreg.data.column import ABSENT, BOOLEAN, TEXT, UNKNOWN, read_text
 from streamreg.data.times import IN_UTC, Clock
 from streamreg.errors import InputError, suggestion
 from streamreg.features.fields import covers
@@ -16,6 +17,7 @@ from streamreg.formats.json_records import NAME_THE_ENCODING
 from streamreg.formats.messages import PLAIN, Decoding
 
 _DELIMITERS = ",;\t|"
+_FIGURES = r"\W*\d[\d\WeETZ]*"  # a number with any marks, or a date
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 20, 20_000
 
 
@@ -41,6 +43,11 @@ class Header(NamedTuple):
     delimiter: str
     quote: str
     names: list[str]  # empty for a column without one
+    has_units: bool = False  # in the line below it
+
+    def reader(self, lines: Iterable[str], strict: bool = False) -> Any:
+        form: Any = {"delimiter": self.delimiter, "quotechar": self.quote}
+        return csv.reader(lines, **form, skipinitialspace=True, strict=strict)
 
 
 def find(lines: Sequence[str], expected: Expected) -> Header:
@@ -60,6 +67,21 @@ def find(lines: Sequence[str], expected: Expected) -> Header:
     names = respelt(cells, expected)
     check(names, expected)
     return Header(start + reader.line_num, delimiter, quote, names)
+
+
+def are_units(first: Sequence[str], others: Sequence[Sequence[str]]) -> bool:
+    """Whether a table's first row has words above numbers, and nothing like the cells below it."""
+    is_above_numbers = {cell.strip() for cell in first} - {""} == {"-"}  # no unit, all along
+    for cell, *below in zip(first, *others, strict=True) if others[1:] else ():
+        if (mark := read_text(cell)[0]) <= BOOLEAN or (mark == TEXT and cell in below):
+            return False
+        if mark == TEXT:
+            filled = [other for other in below if ABSENT != read_text(other)[0] != UNKNOWN]
+            are_numbers = filled and all(re.fullmatch(_FIGURES, other) for other in filled)
+            if are_numbers and re.fullmatch(_FIGURES, cell):
+                return False
+            is_above_numbers |= bool(are_numbers)
+    return is_above_numbers
 
 
 def respelt(cells: Sequence[str], expected: Expected) -> list[str]:

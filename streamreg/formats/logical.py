@@ -1,7 +1,7 @@
 """The logical types of Avro, Kafka Connect and Debezium, as the values that JSON would have."""
 
 from collections.abc import Callable
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -13,12 +13,16 @@ _MOST_DIGITS = 400  # past any float
 MILLI, MICRO, NANO = 10**3, 10**6, 10**9
 
 
-def moment(count: int, per_second: int, zone: str = "Z") -> str:
-    return (_EPOCH + timedelta(0, 0, count * MICRO // per_second)).isoformat() + zone
+def moment(count: int, per_second: int, zone: str = "Z") -> str | None:
+    """None for what no calendar holds, which is how databases write infinity."""
+    try:
+        return (_EPOCH + timedelta(0, 0, count * MICRO // per_second)).isoformat() + zone
+    except OverflowError:
+        return None
 
 
-def day(count: int) -> str:
-    return date.fromordinal(_EPOCH.toordinal() + count).isoformat()
+def day(count: int) -> str | None:
+    return (midnight := moment(count * 86400, 1)) and midnight.partition("T")[0]
 
 
 def decimal(unscaled: bytes, scale: int) -> int | float:
@@ -38,7 +42,7 @@ def _seconds(count: int, per_second: int) -> float:
     return count / per_second
 
 
-def _local(per_second: int) -> Callable[[int], str]:
+def _local(per_second: int) -> Callable[[int], str | None]:
     return partial(moment, per_second=per_second, zone="")
 
 

@@ -64,10 +64,11 @@ def _mend_block(block: Lines, header: Header, last: bool) -> tuple[Rows, Lines |
     content, spans, survey = block.content, block.spans, Survey(block, header)
     begins_row, totals = survey.begins_row, _totals_line(content, spans, header)
     pieces, faults, copied, carried = [], {}, 0, None
-    line = 0
+    line, units = 0, 0 if header.has_units and block.first_line == header.end + 1 else None
     while True:
         stop = len(spans) if totals is None or line > totals else totals
-        if not line and content.startswith(b"x"):  # quote it, or polars may take `x^2` for zlib
+        # A first cell is quoted if it begins with x, or polars may take `x^2` for zlib.
+        if line == units or (not line and content.startswith(b"x")):
             stop = 0
         if (line := survey.next_suspect(line, stop)) == len(spans):
             break
@@ -78,6 +79,8 @@ def _mend_block(block: Lines, header: Header, last: bool) -> tuple[Rows, Lines |
             cells, count, fault = _read_row(content, spans[line:], header, last)
             if line == totals:
                 cells, fault = [], "the last row holds totals"
+            elif line == units:
+                cells, fault = [], "the row under the header holds units"
         except _Unfinished:
             begins_row[line:] = False
             carried, content = Lines.of(block.first_line + line, content[start:]), content[:start]
@@ -110,13 +113,7 @@ def _read_row(
             raise _Unfinished
 
     width = len(header.names)
-    reader = csv.reader(
-        lines(),
-        delimiter=header.delimiter,
-        quotechar=header.quote,
-        skipinitialspace=True,
-        strict=True,
-    )
+    reader = header.reader(lines(), strict=True)
     try:
         cells = next(reader)
     except (csv.Error, UnicodeDecodeError, OverflowError) as error:

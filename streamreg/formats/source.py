@@ -4,18 +4,30 @@ import codecs
 import io
 import os
 import re
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from types import TracebackType
+from typing import Self
 
 import numpy as np
 
 from streamreg import limits
-from streamreg.data.batch import Batch
+from streamreg.data.batch import ONE_VALUE, Batch
 from streamreg.errors import InputError, SettingsError
-from streamreg.formats import columnar, dates, documents, messages, recording, tables
+from streamreg.features.fields import covers
+from streamreg.formats import (
+    columnar,
+    dates,
+    documents,
+    framing,
+    glance,
+    messages,
+    recording,
+    tables,
+    workbooks,
+)
 from streamreg.formats.blocks import Lines, blocks, text_of
 from streamreg.formats.header import Expected
 from streamreg.formats.json_records import NAME_THE_ENCODING, NOT_UTF8
@@ -24,15 +36,81 @@ from streamreg.formats.messages import Decoding
 from streamreg.message import Message
 
 STANDARD_INPUT = "-"
+_AVRO = b"Obj\x01"
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _TABLE_SUFFIXES = {".csv", ".tsv"}
 
 
-class Source:
-    """Opening reads just the start, and raises if that shows a mistake.
+class Input(ABC):
+    """The records of a file or a frame. Opening reads just the start, and raises at a mistake."""
 
-    `kind` is table, json, recording or columnar.
-    """
+    kind: str  # table, json, recording or columnar
+    can_be_read_again: bool
+    path: Path | None = None
+    size: int | None = None  # in bytes
+
+    def __init__(self, expected: Expected) -> None:
+        self._expected, self._date_orders = expected, dates.Orders()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        return None
+
+    @property
+    def share_read(self) -> float | None:
+        return None
+
+    def batches(self) -> Iterator[Batch]:
+        return self._batches
+
+    def again(self) -> Iterator[Batch]:
+        """From the start, beside any other reading."""
+        return self._dated(self._records())
+
+    def glance(self) -> Iterator[Batch]:
+        """Some records from all over the input, in its order, for their times and labels."""
+        return self._dated(self._records(glancing=True))
+
+    def bytes_at(self, start: int, count: int) -> bytes:
+        return b""
+
+    def as_json(self, batch: Batch, is_verbatim: bool = True) -> list[bytes]:
+        """Texts that mean what the records do. A row that cannot be read stays as it came.
+
+        Unless `is_verbatim`, numbers keep their spelling only where the options make it matter.
+        """
+        if self.kind != "table":
+            return list(map(batch.source, range(batch.size)))
+        expected = self._expected
+        return tables.as_json(
+            batch,
+            lambda name: (
+                is_verbatim or expected.wanted(name) == ONE_VALUE or covers(expected.verbatim, name)
+            ),
+        )
+
+    def of_json(self, texts: Sequence[bytes], shell: Batch) -> Iterator[Batch]:
+        """The inverse of `as_json`, for records whose places and faults the shell has."""
+        return self._dated(self._expected.decoding.batches(texts, shell))
+
+    @abstractmethod
+    def _records(self, glancing: bool = False) -> Iterator[Batch]:
+        """From the start, with dates as they were written. There are none in a pipe."""
+
+    def _start(self, batches: Iterator[Batch]) -> None:
+        if self.kind != "recording":
+            batches = self._dated(batches)
+            batches = chain(list(islice(batches, 1)), batches)
+        self._batches = batches
+
+    def _dated(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        return dates.settled(batches, self._records, self._expected, self._date_orders)
+
+
+class Source(Input):
+    """A file, a folder of Parquet files, or standard input."""
 
     def __init__(
         self,
@@ -43,30 +121,25 @@ class Source:
     ) -> None:
         if decimal not in (None, ".", ","):
             raise SettingsError(f"--decimal is . or , and not {decimal!r}")
+        super().__init__(expected)
         self.path = path = None if file == STANDARD_INPUT else Path(file)
         self._files = [] if not path else columnar.files_in(path) if path.is_dir() else [path]
-        self._expected, self._encoding, self._decimal = expected, encoding, decimal
+        self._encoding, self._decimal = encoding, decimal
         self._file = self._opened()
         self.size = os.fstat(self._file.fileno()).st_size if self._file.seekable() else None
         if len(self._files) > 1:
             self.size = sum(each.stat().st_size for each in self._files)
+        self.can_be_read_again = bool(path and self.size)
         self.label_topics: list[str] = []
+        self._whole: list[list[bytes]] = []  # the text of a workbook's sheets, or of a JSON array
         try:
-            self._batches = self._read(self._file)
-            if self.kind != "recording":
-                self._batches = dates.settled(self._batches, self._again, expected)
-                first = list(islice(self._batches, 1))
-                self._batches = chain(first, self._batches)
-                if first and expected.time:
-                    dates.warn_if_reversed(first[0], expected)
+            self._start(self._read(self._file))
         except BaseException:
-            self.__exit__(None, None, None)
+            self.__exit__()
             raise
+        self.can_be_read_again |= bool(self._whole)
 
-    def __enter__(self) -> "Source":
-        return self
-
-    def __exit__(self, kind: type | None, error: object, trace: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         if self.size is not None:  # a thread may still be waiting on a pipe, and holds its lock
             self._file.close()
 
@@ -75,9 +148,6 @@ class Source:
         if not self.size or self.kind == "columnar":
             return None
         return os.lseek(self._file.fileno(), 0, os.SEEK_CUR) / self.size
-
-    def batches(self) -> Iterator[Batch]:
-        return self._batches
 
     def messages(self) -> Iterator[list[Message]]:
         return (messages for messages, _ in recording.messages(self._blocks))
@@ -97,47 +167,63 @@ class Source:
         raw = io.FileIO(self._files[0]) if self._files else io.FileIO(0, closefd=False)
         return io.BufferedReader(raw)
 
-    def _again(self) -> Iterator[Batch]:
-        if self.path and self.size:
+    def _records(self, glancing: bool = False) -> Iterator[Batch]:
+        if self._whole:
+            yield from self._of_texts(map(glance.at_text if glancing else iter, self._whole))
+        elif self.can_be_read_again:
             with self._opened() as file:
-                yield from self._read(file)
+                yield from self._read(file, glancing)
 
-    def _read(self, file: io.BufferedReader) -> Iterator[Batch]:
+    def _read(self, file: io.BufferedReader, glancing: bool = False) -> Iterator[Batch]:
         expected, magic = self._expected, file.peek(8)
         stored = next((kind for m, kind in columnar.KINDS.items() if magic.startswith(m)), None)
-        if stored and not (self.path and self.size):
+        if stored and not self.can_be_read_again:
             raise InputError(f"{stored} cannot be read from standard input: name the file")
         if self.path and self.path.is_dir() and stored != "Parquet":
             raise InputError(f"a folder is read as Parquet files, and {self._files[0]} is not one")
         if stored:
             self.kind = "columnar"
-            return columnar.batches(stored, self._files, expected)
-        if magic.startswith(documents.WORKBOOKS):
-            self.kind = "table"
-            sheet = documents.sheet_as_csv(file.read(), expected.target)
-            return tables.read(blocks(sheet), expected, self._decimal)
+            return columnar.batches(stored, self._files, expected, glancing)
+        if magic.startswith(_AVRO):
+            self.kind = "json"
+            return self._of_texts([framing.library_of("avro").container_as_lines(file, glancing)])
+        if magic.startswith(workbooks.MARKS):
+            self.kind, self._whole = "table", workbooks.sheets_as_csv(file.read(), expected)
+            return self._of_texts(self._whole)
+        if glancing:
+            return self._of_texts([glance.at_file(file, self._encoding)])
         start, chunks = _peek(text_of(file, self._encoding))
         if re.match(rb"\[\s*(\{|\]\s*$)", start):
-            self.kind, chunks = "json", documents.array_as_lines(b"".join(chunks))
-        else:
-            self.kind = self._kind(start)
+            self.kind, self._whole = "json", [[*documents.array_as_lines(b"".join(chunks))]]
+            return self._of_texts(self._whole)
+        self.kind = self._kind(start)
+        if self.kind != "recording":
+            return self._of_texts([chunks])
         self._blocks = blocks(chunks)
-        if self.kind == "table":
-            return tables.read(self._blocks, expected, self._decimal)
-        if self.kind == "json":
-            return chain.from_iterable(_json_lines(b, expected.decoding) for b in self._blocks)
         self.label_topics = recording.label_topics(start)
         return chain.from_iterable(
             messages.decode(each, self.label_topics, expected.decoding, schemas)
             for each, schemas in recording.messages(self._blocks)
         )
 
+    def _of_texts(self, texts: Iterable[Iterable[bytes]]) -> Iterator[Batch]:
+        """Each text of a table has a header of its own."""
+        for chunks in texts:
+            if self.kind == "table":
+                yield from tables.read(blocks(chunks), self._expected, self._decimal)
+            else:
+                for block in blocks(chunks):
+                    yield from _json_lines(block, self._expected.decoding)
+
     def _kind(self, start: bytes) -> str:
         suffixes = {suffix.lower() for suffix in self.path.suffixes[-2:]} if self.path else set()
         if start.startswith(recording.MARK):
             return "recording"
         if b"\0" in start[:8]:
-            raise InputError("the input is not UTF-8 text: name its --encoding, such as utf-16-le")
+            raise InputError(
+                "the input is not UTF-8 text, Parquet, Feather, Avro or a workbook:"
+                " if it is other text, name its --encoding, such as utf-16-le"
+            )
         if documents.is_one_object(start, self._expected.target):
             raise InputError(
                 "the input is one JSON object: write an object a line (JSON Lines),"

@@ -1,10 +1,10 @@
 """Delimited text, as people save it, to batches."""
 
-import csv
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import chain
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -31,12 +31,14 @@ def read(blocks: Iterator[Lines], expected: Expected, decimal: str | None) -> It
     head = start[: limits.RECORD_BYTES].split(b"\n", HEAD_LINES)[:-1]
     lines = [line.decode(errors="replace") + "\n" for line in head]
     found = header.find(lines, expected)
-    sample = csv.reader(lines[found.end :], delimiter=found.delimiter, quotechar=found.quote)
+    sample = list(found.reader(lines[found.end :]))
+    full = [row for row in sample if len(row) == len(found.names)]
+    if full and full[0] is sample[0] and header.are_units(full[0], full[1:]):
+        found = found._replace(has_units=True)
     numeric = [expected.wanted(n) and not covers(expected.verbatim, n) for n in found.names]
     whole = [
         [cell if is_numeric else "" for cell, is_numeric in zip(row, numeric, strict=True)]
-        for row in sample
-        if len(row) == len(found.names)
+        for row in full
     ]
     shown = (
         [decimal] * len(numeric) if decimal else decimals.marks(whole, found.names, found.delimiter)
@@ -50,6 +52,24 @@ def read(blocks: Iterator[Lines], expected: Expected, decimal: str | None) -> It
     filled = (mended for mended in rows.mend(body, found) if len(mended.lines))
     parser = _Parser(found, {c: marks[c] for c in read})
     return (_batch(mended, found, parser.columns(mended), unread) for mended in filled)
+
+
+def as_json(batch: Batch, is_spelt: Callable[[str], bool]) -> list[bytes]:
+    """A table's rows. A column of numbers is quicker to write and to read if it is not spelt."""
+    literals, pieces = {}, []
+    for c, (name, column) in enumerate(batch.columns.items()):
+        if is_spelt(name) or not (np.isfinite(column.numbers) | (column.marks == ABSENT)).all():
+            literals[str(c)] = column.literals()
+        else:
+            numbers = pl.Series(column.numbers, nan_to_null=True)
+            literals[str(c)] = numbers.cast(pl.String).fill_null("null")
+        opening = f"{',' if c else '{'}{msgspec.json.encode(name).decode()}:"
+        pieces += [pl.lit(opening), pl.col(str(c))]
+    objects = pl.DataFrame(literals).select(pl.concat_str(*pieces, pl.lit("}")).cast(pl.Binary))
+    lines = objects.to_series().to_list()
+    for row in batch.faults:
+        lines[row] = batch.source(row)
+    return lines
 
 
 class _Parser:

@@ -13,13 +13,12 @@ from streamreg.compiled import Floats, Ints
 from streamreg.configure import configure_job
 from streamreg.errors import InputError, SettingsError
 from streamreg.fork import require_polars_threads
-from streamreg.formats.source import Source
 from streamreg.learners.base import LEARN
 from streamreg.model.model import Model
 from streamreg.model.span import Span
 from streamreg.offline import folder
 from streamreg.offline.folder import Folder
-from streamreg.offline.run import File, Progress, Run, expected
+from streamreg.offline.run import File, Frame, Progress, Run, opened, path_of
 from streamreg.pipeline.task import Task
 from streamreg.state.store import DiskStore
 
@@ -28,13 +27,14 @@ _MOST_BYTES = 4 << 30
 
 
 def fit(
-    file: File,
+    file: File | Frame,
     out: File,
     *,
     passes: int | None = None,
     overwrite: bool = False,
     encoding: str | None = None,
     decimal: str | None = None,
+    keep_order: bool = False,
     stop: threading.Event | None = None,
     progress: Progress | None = None,
     **options: Any,
@@ -55,9 +55,9 @@ def fit(
         if refines:
             task.model.on_learning = partial(rows.add, task.model)
         stop = stop or threading.Event()
-        with Source(file, expected(task), encoding, decimal) as source:
-            results = Folder(Path(out), (folder.WEIGHTS, folder.REJECTED), task, Path(file))
-            with Run(task, source, results, stop, progress) as run:
+        with opened(file, task, encoding, decimal) as source:
+            results = Folder(Path(out), (folder.WEIGHTS, folder.REJECTED), task, path_of(file))
+            with Run(task, source, results, stop, progress, keep_order) as run:
                 run.feed(lambda _: sys.maxsize)
                 return run.finish(rows.refine(task, passes or PASSES, stop))
 

@@ -8,16 +8,19 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
+from pathlib import Path
 from typing import Any, Self
 
 from streamreg.errors import InputError
-from streamreg.features.schema import Intake
+from streamreg.features.schema import HAS_TARGET, Intake
 from streamreg.formats.header import Expected
+from streamreg.formats.in_memory import FrameSource
 from streamreg.formats.messages import Decoding
-from streamreg.formats.source import Source
+from streamreg.formats.source import STANDARD_INPUT, Input, Source
 from streamreg.model.keys import part_name
 from streamreg.offline import folder, overlap
 from streamreg.offline.bookmark import Bookmark
+from streamreg.offline.disorder import Disorder
 from streamreg.offline.folder import Folder
 from streamreg.offline.overlap import Behind
 from streamreg.pipeline.task import Task
@@ -27,10 +30,22 @@ from streamreg.state import serialization
 log = logging.getLogger(__name__)
 
 File = str | os.PathLike[str]
+Frame = Any  # of pandas or polars
 Progress = Callable[[int, float | None], None]  # records so far, and the share of the input
 _KEYS_AT_A_TIME, _LAST_KEYS_AT_A_TIME = 32, 256
 CHECKPOINT_SECONDS = 2.0  # at least, from one to the next
 WORK_PER_CHECKPOINT = 20  # as a multiple of the time that the last one took
+
+
+def opened(file: File | Frame, task: Task, encoding: str | None, decimal: str | None) -> Input:
+    if isinstance(file, str | os.PathLike):
+        return Source(file, expected(task), encoding, decimal)
+    return FrameSource(file, expected(task))
+
+
+def path_of(file: File | Frame) -> Path:
+    """What tells one unfinished run from another. A frame has no name, like standard input."""
+    return Path(file if isinstance(file, str | os.PathLike) else STANDARD_INPUT)
 
 
 def expected(task: Task) -> Expected:
@@ -58,15 +73,21 @@ class Run:
     def __init__(
         self,
         task: Task,
-        source: Source,
+        source: Input,
         into: Folder,
         stop: threading.Event,
         progress: Progress | None,
+        keep_order: bool,
     ) -> None:
         self.task, self.source, self.folder = task, source, into
         self._stop, self._progress = stop, progress
         self._before = dict(task.counts)
         self._bookmark = Bookmark(task.store, source)
+        # A recording and a table's changes are streams, whatever their times.
+        is_stream = source.kind == "recording" or task.settings.envelope == "debezium"
+        needs_order = bool(task.settings.time) and not (keep_order or is_stream)
+        self._may_sort = needs_order and source.can_be_read_again
+        self._disorder = Disorder() if needs_order and not self._may_sort else None
         self._first_reason: str | None = None
         self._checkpoint_due = math.inf
         self._has_saved_records = False
@@ -92,10 +113,13 @@ class Run:
         task = self.task
         if skipped := self._bookmark.records:
             log.warning("skipping the %d records that the state has read already", skipped)
-        read = ((batch, task.read(batch)) for batch in self._bookmark.unread())
+        unread = self._bookmark.unread(task.model.schema, self._may_sort, self._stop)
+        read = ((batch, task.read(batch)) for batch in unread)
         with closing(overlap.ahead(read, self._stop)) as batches, closing(Behind()) as writer:
             for batch, intake in batches:
                 self._bookmark.move_past(batch)
+                if self._disorder:
+                    self._disorder.add(intake.moments, intake.status & HAS_TARGET != 0, intake.ids)
                 first = task.counts["records"]
                 while (done := task.counts["records"]) < first + batch.size:
                     due = next_report(done)
@@ -105,7 +129,7 @@ class Run:
                         weights = [task.model.weights(key) for key in keys]
                         writer.call(self.folder.report, weights, task.progress())
                 if self._progress:
-                    self._progress(self._new("records"), self.source.share_read)
+                    self._progress(self._new("records"), self._bookmark.share_read)
                 if time.monotonic() >= self._checkpoint_due and not self._stop.is_set():
                     writer.wait()
                     self._checkpoint()
@@ -141,7 +165,8 @@ class Run:
         self.folder.append(folder.HISTORY, [task.progress()])
         summary = task.summary()
         remarks = {"stopped": is_stopped, "error": mistake and str(mistake)}
-        remarks["warning"] = one_class(summary)
+        remarks["sorted_by"] = self._bookmark.is_sorted and task.settings.time
+        remarks["warning"] = (unsorted := self._unsorted()) or one_class(summary)
         summary |= {name: remark for name, remark in remarks.items() if remark}
         self.folder.finish(summary, is_whole=not (is_stopped or mistake))
         if mistake:
@@ -150,7 +175,7 @@ class Run:
             log.warning("the earlier results stay, and this run's are in %s", self.folder.path)
         if self._first_reason:
             log.warning("see %s; the first rejection: %s", folder.REJECTED, self._first_reason)
-        for notice in task.notices():
+        for notice in filter(None, [*task.notices(), unsorted]):
             log.warning("%s", notice)
         return summary
 
@@ -197,6 +222,15 @@ class Run:
         except InputError as error:
             return error
         return None
+
+    def _unsorted(self) -> str | None:
+        if not (self._disorder and self._disorder.level > 1):
+            return None
+        return (
+            f"the rows are far from the order of {self.task.settings.time!r}, and a pipe cannot be"
+            " sorted: the model has seen the future, so these scores are not a backtest's."
+            " Name the file instead, or sort it first"
+        )
 
     def _publish(self, figures: dict[int, dict[str, float]]) -> bool:
         """The weights of some keys that have changed. False if there are none."""

@@ -106,7 +106,7 @@ def test_a_decimal_that_has_lost_its_schema_is_pointed_out():
         b'{"schema": 7, "payload": {}}',
         b'{"op": "c", "after": null}',
         b'{"op": "c", "after": "{"}',
-        trips.change("c", None, ROWS[0]).replace(b'"at": 1', b'"at": 99999991'),
+        trips.change("c", None, ROWS[0]).replace(b'"at": 1', b'"at": "soon", "was": 1'),
     ],
     ids=range(5),
 )

@@ -1,63 +1,41 @@
 """A file as people save it gives the result of a clean one, or says why it cannot."""
 
-import bz2
 import csv
 import gzip
-import io
 import json
-import lzma
 import os
 import resource
-import threading
-from datetime import UTC, date, datetime, timedelta
-from decimal import Decimal
+import unicodedata
+from datetime import datetime, timedelta
 
 import pandas as pd
 import polars as pl
 import pytest
-import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamreg import fit, replay, subscribe
+from streamreg import replay
 from streamreg.errors import InputError
-from streamreg.file_producer import FileProducer
 from streamreg.formats import blocks, header, rows
 from streamreg.formats.source import Source
-from tests.support.pipeline import linear, read_lines, run
-
-TOWNS = ["Zürich", 'St. "Anne", Kent', "NA"]
-RECORDS = [
-    {
-        "town": TOWNS[i % 3],
-        "a": None if i == 5 else r["a"],
-        "b": round(3000 * r["b"], 2),
-        "open": i % 2 == 0,
-        "y": round(r["y"], 4),
-    }
-    for i, r in enumerate(linear(40))
-]
-
-
-def table(delimiter=",", spell=str, names=tuple(RECORDS[0]), **dialect):
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter=delimiter, lineterminator="\n", **dialect)
-    writer.writerow(names)
-    writer.writerows([spell(v) if type(v) is float else v for v in r.values()] for r in RECORDS)
-    return text.getvalue()
+from tests.support.files import (
+    CLEAN,
+    CONTAINERS,
+    LINES,
+    RECORDS,
+    as_lines,
+    means,
+    stored,
+    swapped,
+    table,
+)
+from tests.support.pipeline import read_lines
 
 
-def swapped(number):
-    return f"{number:,}".translate(str.maketrans(",.", ".,"))
+def full_width(number):
+    return "".join(chr(ord(sign) + 0xFEE0) for sign in str(number))
 
 
-def stored(kind, frame=None, **options):
-    frame = pl.DataFrame(RECORDS) if frame is None else frame
-    getattr(frame, f"write_{kind}")(content := io.BytesIO(), **options)
-    return content.getvalue()
-
-
-CLEAN, LINES = table(), "".join(json.dumps(record) + "\n" for record in RECORDS)
 VARIANTS = {
     "semicolons": table(";"),
     "tabs": table("\t"),
@@ -68,6 +46,13 @@ VARIANTS = {
     "thousands": table(",", "{:,}".format),
     "european thousands": table(";", swapped),
     "padded cells": table(";", " {} ".format),
+    "a space after each comma": "".join(
+        ", ".join(f'"{c.replace(chr(34), 2 * chr(34))}"' if "," in c else c for c in row) + "\n"
+        for row in csv.reader(CLEAN.splitlines())
+    ),
+    "decomposed accents": unicodedata.normalize("NFD", CLEAN),
+    "full-width digits": table(spell=full_width),
+    "full-width decimal commas": table(";", lambda v: full_width(swapped(v))),
     "byte-order mark": "\ufeff" + CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -88,36 +73,7 @@ VARIANTS = {
         "parquet", pl.DataFrame(RECORDS).with_row_index("__index_level_0__")
     ),
 }
-CONTAINERS = {
-    "parquet": stored("parquet"),
-    "feather": stored("ipc", compression="lz4"),
-    "workbook": stored("excel", position="B3"),
-    "bzip2": bz2.compress(CLEAN.encode()),
-    "xz": lzma.compress(LINES.encode()),
-    "zstd": blocks.zstd.compress(CLEAN[:99].encode()) + blocks.zstd.compress(CLEAN[99:].encode()),
-    "utf-16": CLEAN.encode("utf-16"),
-    "gzipped utf-16": gzip.compress(("\ufeff" + LINES).encode("utf-16-be")),
-    "json array": json.dumps(RECORDS).encode(),
-    "indented json array": ("\ufeff" + json.dumps(RECORDS, indent=1)).encode(),
-}
 VARIANTS |= CONTAINERS
-
-
-@pytest.fixture
-def replayed(tmp_path):
-    def replayed(content, **options):
-        (tmp_path / "input").write_bytes(content.encode() if isinstance(content, str) else content)
-        options = {"target": "y", "model": "ridge"} | options
-        replay(tmp_path / "input", tmp_path, overwrite=True, **options)
-        return [read_lines(tmp_path / f"{name}.jsonl") for name in ("predictions", "rejected")]
-
-    return replayed
-
-
-@pytest.fixture(params=[97, blocks.BLOCK_BYTES], ids=["small blocks", "one block"])
-def any_blocks(request, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", request.param)
-    monkeypatch.setattr("streamreg.formats.tables.HEAD_LINES", 12)
 
 
 @pytest.mark.parametrize("name", VARIANTS)
@@ -150,6 +106,21 @@ def test_one_bad_row_costs_that_row_alone(row, reason, replayed, monkeypatch):
     predictions, (rejection,) = replayed(b"".join([*lines[:20], row + b"\n", *lines[20:]]))
     assert (rejection["line"], rejection["row"]) == (21, 20) and reason in rejection["reason"]
     assert [p["mean"] for p in predictions] == [p["mean"] for p in replayed(CLEAN)[0]]
+
+
+@pytest.mark.parametrize(
+    "units", [",m,kg,,min", "text,[m],(kg/m³),yes/no,%", "-,°C,,,", ",,,,€", ",-,-,,-"]
+)
+def test_a_row_of_units_is_not_learned(units, replayed, any_blocks):
+    predictions, (rejection,) = replayed(CLEAN.replace("\n", f"\n{units}\n", 1))
+    assert (rejection["line"], rejection["reason"]) == (2, "the row under the header holds units")
+    assert means(predictions) == means(replayed(CLEAN)[0])
+
+
+@pytest.mark.parametrize("first", ["Zürich,unknown,,,", "Bern,unknown,,,3", "Bern,NA,,,"])
+def test_a_first_row_that_is_only_odd_is_a_record(first, replayed):
+    predictions, rejections = replayed(CLEAN.replace("\n", f"\n{first}\n", 1))
+    assert (len(predictions), rejections) == (41, [])
 
 
 def test_totals_are_not_learned_but_only_the_last_row_can_be_totals(replayed, any_blocks):
@@ -197,21 +168,6 @@ def test_a_file_that_cannot_be_read_with_certainty_says_why(content, message, re
 def test_a_named_decimal_mark_settles_the_doubt(mark, x, replayed):
     predictions, _ = replayed("x;y\n1,234;1\n1;\n", decimal=mark, model="ols", intercept=False)
     assert predictions[1]["mean"] == pytest.approx(1 / x)
-
-
-@pytest.mark.parametrize("kind", [pl.Float32, pl.Float64])
-def test_parquets_floats_mean_what_they_do_in_json(kind, replayed):
-    values = [0.1, float("inf"), None, -2.7]
-    x = pl.Series("x", values, dtype=kind)
-    shapes = [
-        (pl.col("x"), lambda v: v),
-        (pl.struct(a=pl.concat_list("x")).alias("x"), lambda v: {"a": [v]}),
-    ]
-    for shape, nest in shapes:
-        x.to_frame().select(shape, y=pl.lit(1)).write_parquet(content := io.BytesIO())
-        predictions, (rejection,) = replayed(content.getvalue())
-        lines = "".join(json.dumps({"x": nest(v), "y": 1}) + "\n" for v in values)
-        assert predictions == replayed(lines)[0] and "is beyond" in rejection["reason"]
 
 
 cells = st.text(st.sampled_from("ab1,;\"\n\\' é"), min_size=1, max_size=6).map(lambda t: f"<{t}>")
@@ -273,54 +229,6 @@ def test_addresses_are_categories_with_no_option(tmp_path):
     assert "ip=192.168.100.200" in read_lines(tmp_path / "out" / "weights.jsonl")[0]["weights"]
 
 
-def means(predictions):
-    return [prediction["mean"] for prediction in predictions]
-
-
-def as_lines(records):
-    return "".join(json.dumps(record) + "\n" for record in records)
-
-
-def write_parts(folder, numbers):
-    folder.mkdir(exist_ok=True)
-    (folder / "_SUCCESS").touch()
-    for n in numbers:
-        pl.DataFrame(RECORDS)[2 * n : 2 * n + 2].write_parquet(folder / f"part-{n}.parquet")
-
-
-@pytest.mark.parametrize("name", [*CONTAINERS, "folder"])
-def test_every_container_can_be_produced_fitted_and_resumed(name, tmp_path):
-    path, options = tmp_path / "input", {"target": "y", "model": "ridge"}
-    write_parts(path, range(20)) if name == "folder" else path.write_bytes(CONTAINERS[name])
-    assert fit(path, tmp_path / "fit", **options)["learned"] == 40
-    assert replay(path, tmp_path / "again", resume=tmp_path / "fit")["learned"] == 40
-    broker = str(tmp_path / "broker.db")
-    FileProducer(str(path)).send("t", threading.Event(), lambda *_: None, broker=broker)
-    sent = list(subscribe("t", broker=broker, until_idle=True))
-    assert run(sent, model="ridge").predictions == run(RECORDS, model="ridge").predictions
-
-
-def test_a_workbook_is_read_from_the_sheet_with_the_target_and_keeps_every_digit(tmp_path):
-    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
-        book.add_worksheet().write_row(0, 0, ["Notes"])
-        book.add_worksheet()
-        cells = ["y", 1.234, 1.25e-11, "2,5", 7]
-        book.add_worksheet().write_column(2, 1, cells)
-    with Source(tmp_path / "a.xlsx", header.Expected("y")) as source:
-        (batch,) = source.batches()
-    assert batch.column("y").numbers.tolist() == [1.234, 1.25e-11, 2.5, 7]
-    assert batch.lines.tolist() == [4, 5, 6, 7]
-
-
-def test_a_folder_that_has_grown_is_resumed_at_its_new_files(tmp_path):
-    write_parts(folder := tmp_path / "parts", range(9))
-    replay(folder, tmp_path / "first", target="y", model="ridge")
-    write_parts(folder, range(9, 20))
-    replay(folder, tmp_path / "second", resume=tmp_path / "first")
-    expected = means(run(RECORDS, model="ridge").predictions)[18:]
-    assert means(read_lines(tmp_path / "second" / "predictions.jsonl")) == expected
-
-
 @pytest.mark.parametrize("gap", [1, 2, 300])
 @pytest.mark.parametrize("closed_in", [0, 1])
 def test_two_stray_quotes_swallow_no_rows(gap, closed_in, replayed, any_blocks):
@@ -358,42 +266,6 @@ def test_amounts_follow_their_columns_decimal_mark(delimiter, written, numbers, 
         assert next(source.batches()).column("x").numbers.tolist() == numbers
 
 
-@pytest.mark.parametrize("kind", ["parquet", "ipc"])
-def test_typed_columns_mean_what_they_do_in_json(kind, replayed):
-    start, typed, plain = datetime(2026, 1, 1), [], []
-    for i in range(12):
-        span, moment = timedelta(seconds=1.5 * i * i), start + timedelta(hours=i**3, seconds=i / 4)
-        both = {"id": 2**60 + i if i else None, "n": i % 3 or None, "tags": ["a"] * (i % 2), "y": i}
-        typed.append({"span": span, "at": moment, "utc": moment.replace(tzinfo=UTC)} | both)
-        typed[-1] |= {"day": date(2026, 1, 1 + i), "in": {"span": span}, "cost": Decimal(i) / 4}
-        plain.append({"span": 1.5 * i * i, "at": str(moment), "utc": f"{moment}Z"} | both)
-        plain[-1] |= {"day": f"2026-01-{1 + i:02}", "in": {"span": 1.5 * i * i}, "cost": i / 4}
-    options = {"id": "id", "timezone": "Asia/Tokyo"}
-    expected = replayed(as_lines(plain), **options)
-    assert len(expected[0]) == 12
-    assert replayed(stored(kind, pl.DataFrame(typed)), **options) == expected
-
-
-def test_a_parquet_categorical_of_digits_is_a_category(replayed):
-    frame = pl.DataFrame({"zip": [10115, 7, 10115, 7], "y": ["1", "2", "1", "3"]})
-    expected = replayed(stored("parquet", frame), categorical="zip")
-    assert replayed(stored("parquet", frame.cast(pl.String).cast(pl.Categorical))) == expected
-    note = json.dumps({"columns": [{"field_name": "zip", "pandas_type": "categorical"}]})
-    assert replayed(stored("parquet", frame, metadata={"pandas": note})) == expected
-    assert replayed(stored("parquet", frame)) != expected
-
-
-@pytest.mark.parametrize("kind", ["csv", "parquet"])
-def test_columns_that_are_left_out_do_not_count(kind, replayed, caplog):
-    narrow = pl.DataFrame({"x": [1, None, 3], "y": [2, None, 6]})
-    wide = stored(kind, narrow.with_columns(**{f"emb.{i}": 0.5 for i in range(5000)}))
-    expected = replayed(as_lines(narrow.to_dicts()))
-    assert replayed(wide, ignore="emb") == replayed(wide, features="x") == expected
-    assert "no record has had" not in caplog.text
-    with pytest.raises(InputError, match="limit of 4096 columns"):
-        replayed(wide)
-
-
 @pytest.mark.parametrize("form", ["%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d.%m.%Y %H:%M:%S"])
 @pytest.mark.parametrize("options", [{}, {"time": "t", "delay": "2d", "basis": "calendar:t"}])
 def test_a_files_own_dates_settle_the_order_however_late(form, options, replayed, any_blocks):
@@ -415,8 +287,7 @@ def test_a_files_own_dates_settle_the_order_however_late(form, options, replayed
     [
         (range(20089, 20099), {}, "--time-format days"),
         (range(20089, 20099), {"time_format": "days"}, None),
-        (range(20250120, 20250101, -1), {}, "sorted newest first"),
-        ([*range(9)] * 5, {}, None),
+        ([*range(45)], {}, None),
     ],
 )
 def test_doubtful_times_are_named(times, options, message, replayed, caplog):
