@@ -36,7 +36,7 @@ from streamreg.formats.messages import Decoding
 from streamreg.message import Message
 
 STANDARD_INPUT = "-"
-_AVRO = b"Obj\x01"
+_STORED = columnar.KINDS | {b"Obj\x01": "Avro"}  # which take a file to seek in
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _TABLE_SUFFIXES = {".csv", ".tsv"}
 
@@ -176,17 +176,17 @@ class Source(Input):
 
     def _read(self, file: io.BufferedReader, glancing: bool = False) -> Iterator[Batch]:
         expected, magic = self._expected, file.peek(8)
-        stored = next((kind for m, kind in columnar.KINDS.items() if magic.startswith(m)), None)
+        stored = next((kind for m, kind in _STORED.items() if magic.startswith(m)), None)
         if stored and not self.can_be_read_again:
             raise InputError(f"{stored} cannot be read from standard input: name the file")
         if self.path and self.path.is_dir() and stored != "Parquet":
             raise InputError(f"a folder is read as Parquet files, and {self._files[0]} is not one")
+        if stored == "Avro":
+            self.kind = "json"
+            return self._of_texts([framing.library_of("avro").container_as_lines(file, glancing)])
         if stored:
             self.kind = "columnar"
             return columnar.batches(stored, self._files, expected, glancing)
-        if magic.startswith(_AVRO):
-            self.kind = "json"
-            return self._of_texts([framing.library_of("avro").container_as_lines(file, glancing)])
         if magic.startswith(workbooks.MARKS):
             self.kind, self._whole = "table", workbooks.sheets_as_csv(file.read(), expected)
             return self._of_texts(self._whole)

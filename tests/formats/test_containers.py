@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import threading
 import uuid
 from datetime import UTC, date, datetime, timedelta
@@ -212,3 +213,10 @@ def test_an_avro_file_means_what_its_json_does(codec, replayed):
     assert replayed(content, id="id", time="at") == expected
     with pytest.raises(InputError, match="Avro file is truncated"):
         replayed(content[:-25])
+
+
+def test_an_avro_file_in_a_pipe_is_refused_by_name(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_bytes, args=[avro_file([])]).start()
+    with pytest.raises(InputError, match="Avro cannot be read from standard input"):
+        Source(pipe, header.Expected("y"))
