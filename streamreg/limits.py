@@ -12,3 +12,4 @@ LIVE_KEYS = 100_000
 LIVE_MODEL_BYTES = 800 << 20
 CLASSES = 500
 PREDICTIONS_OF_AN_ID = 8  # that wait for its label: the first, and the latest
+QUANTILES = 100  # in a prediction

@@ -5,7 +5,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from functools import cache
 from typing import Annotated, Any, NamedTuple, Self, get_args, get_type_hints
@@ -39,6 +39,7 @@ class LearnerOption(Option):
 
 FIELDS = "A,B"
 Fields = tuple[str, ...]
+Levels = tuple[float, ...]
 
 
 class Prior(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -61,6 +62,8 @@ class _Options(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             if kind == Fields and isinstance(value, str):
                 listed = option.metavar == FIELDS
                 value = [field.strip() for field in value.split(",")] if listed else [value]
+            if kind == Levels | None and value is not None:
+                value = _levels(name, value)
             if value is not None:
                 given[name] = str(value) if name in ("delay", "label_on_expiry") else value
         try:
@@ -130,6 +133,9 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
     level: Annotated[
         float | None,
         LearnerOption("P", "The share of outcomes that intervals cover.", (0.01, 0.9999), 0.9),
+    ] = None
+    quantiles: Annotated[
+        Levels | None, LearnerOption("P,Q", "Also predict these quantiles, such as 0.1,0.5,0.9.")
     ] = None
     alpha: Annotated[
         float | None, LearnerOption("X", "bayes: the prior's precision. [learned]", _POSITIVE)
@@ -202,7 +208,7 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
             now, then = self.value(name), saved.value(name)
             if name in ("model", "target_type") and now is None:
                 continue
-            if set(now) != set(then) if isinstance(now, tuple) else now != then:
+            if set(now) != set(then or ()) if isinstance(now, tuple) else now != then:
                 return (
                     f"{_spelt(name, getattr(saved, name))}, not {_spelt(name, getattr(self, name))}"
                 )
@@ -287,6 +293,21 @@ def _require_named_once(named: list[tuple[str, str]]) -> None:
         seen[field] = option
 
 
+def _levels(name: str, given: Any) -> list[float]:
+    """In order, and each once."""
+    try:
+        listed = given.split(",") if isinstance(given, str) else given
+        levels = sorted({*map(float, listed if isinstance(listed, Iterable) else [listed])})
+    except (TypeError, ValueError):
+        levels = []
+    if not (0 < len(levels) <= limits.QUANTILES and all(0.0001 <= p <= 0.9999 for p in levels)):
+        raise SettingsError(
+            f"{flag(name)} takes up to {limits.QUANTILES} shares from 0.0001 to 0.9999,"
+            f" such as 0.1,0.5,0.9: not {given!r}"
+        )
+    return levels
+
+
 def duration(name: str, text: str) -> float:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|[smhdw])", text)
     if not match:
@@ -300,5 +321,5 @@ def _spelt(name: str, value: object) -> str:
     if isinstance(value, Prior):
         return f"a --prior over {', '.join(value.features)} with means {value.mean}"
     if isinstance(value, tuple):
-        value = ",".join(value) or None
+        value = ",".join(map(str, value)) or None
     return f"no {flag(name)}" if value is None else f"{flag(name)} {value}"

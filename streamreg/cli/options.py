@@ -20,9 +20,9 @@ from streamreg.settings import FIELDS, Fields, Runtime, Settings, declared, flag
 Group = Mapping[str, Any]
 Values = dict[str, Any]
 Command = Callable[..., None]
-_TARGET_TYPES = (
-    "number, count, yes-no or classes"  # `targets` imports numba, which --help must not wait for
-)
+# `targets` imports numba, which --help must not wait for.
+_TARGET_TYPES = "number, count, time, yes-no or classes"
+_SPELT = "prior", "quantiles"  # as a file's name, and as a list with commas
 
 
 def _option(kind: Any, metavar: str | None, text: str, *flags: str) -> Any:
@@ -30,12 +30,12 @@ def _option(kind: Any, metavar: str | None, text: str, *flags: str) -> Any:
 
 
 def _declared(group: type[Settings | Runtime], *left_out: str) -> Group:
-    """The options that `settings.py` declares. A list repeats, and a prior is a file's name."""
+    """The options that `settings.py` declares. A list of fields repeats."""
     options = {}
     for name, (kind, option) in declared(group).items():
         text = option.help.format(models=", ".join(learners.MODELS), types=_TARGET_TYPES)
         text += "" if option.default is None else f" [{option.default}]"
-        simple = list[str] if kind == Fields else str if name == "prior" else kind
+        simple = list[str] if kind == Fields else str if name in _SPELT else kind
         flags = [f"{flag(name)}/{flag(f'no_{name}')}"] if kind in (bool, bool | None) else []
         options[name] = _option(simple, option.metavar, text, *flags)
     return {name: option for name, option in options.items() if name not in left_out}

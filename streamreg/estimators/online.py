@@ -112,10 +112,13 @@ class Online:
         out = np.concatenate(
             [np.zeros((0, model.learner.out_width)), *(piece.out for piece in pieces)]
         )
-        return {
-            n: v if v.shape[1] > 1 else v[:, 0]
-            for n, v in model.target.fields(model.learner.split(out)).items()
-        }
+
+        def shaped(values: Floats) -> Any:
+            if values.ndim > 2:
+                return model.target.by_level(values, shaped)
+            return values if values.shape[1] > 1 else values[:, 0]
+
+        return {n: shaped(v) for n, v in model.target.fields(model.learner.split(out)).items()}
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy carries the versioned state, and none of the objects that hold it."""

@@ -139,7 +139,7 @@ class TaskVerifier:
         self._rerun: Rerun  # once there is a `first`
         self.first: int | None = None  # the first commit that can be recomputed
         self._sequence = 0
-        self._is_of_format_1 = False
+        self._has_other_rules = False
         self._room = 0
         self._models: dict[int, dict[str, bytes]] = {}  # that may yet be merged, by sequence
 
@@ -152,7 +152,7 @@ class TaskVerifier:
         for commit in self._commits:
             self._check_commit(commit)
             yield commit
-        if self.first is None and self._sequence and self._is_of_format_1:
+        if self.first is None and self._sequence and self._has_other_rules:
             raise Unverifiable(
                 f"every commit of {self._name} is from a release with other rules:"
                 " verify checks those that a worker of this release goes on to make"
@@ -218,8 +218,8 @@ class TaskVerifier:
         """Start the task, if this commit says how."""
         if not (origin := commit.origin):
             return False
-        if origin.runtime is None:
-            self._is_of_format_1 = True
+        if origin.format < migrate.FIRST_OF_TODAYS_RULES:
+            self._has_other_rules = True
             return False
         if origin.start_checksum is not None:
             if self._start_from:

@@ -10,6 +10,7 @@ arrays with one slot per key. Three invariants make a stream replayable:
   feature that no row has used leaves the other features' results alone.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -31,7 +32,7 @@ SOURCE_SHIFT = 52  # in `Sparse.hashes`, the bits from here on are the feature o
 
 Arrays = dict[str, Floats]
 Shared = Any  # arrays by name, unless the learner says how to save it
-Outputs = Mapping[str, Any]  # by name: arrays of samples × targets
+Outputs = Mapping[str, Any]  # by name: arrays of samples × targets, but for the quantiles
 Rows = tuple[Floats, Floats, Ints, Flags, Floats]  # phi, targets, slots, flags, out
 
 
@@ -113,6 +114,7 @@ class Learner(ABC):
         self.features = tuple(features)
         self.width = len(self.features)
         self.targets = len(settings.target)
+        self.quantiles = (settings.quantiles or ()) * ("quantiles" in self.options)
 
     @property
     def out_width(self) -> int:
@@ -190,7 +192,13 @@ class Learner(ABC):
 
     def split(self, out: Floats) -> Outputs:
         count = self.targets
-        return {name: out[:, f * count : (f + 1) * count] for f, name in enumerate(self.outputs)}
+        found = {name: out[:, f * count : (f + 1) * count] for f, name in enumerate(self.outputs)}
+        return found | {"quantiles": self.quantiles_in(out)} if self.quantiles else found
+
+    def quantiles_in(self, out: Floats) -> Floats:
+        """Samples × levels × targets. Unless a learner says otherwise, they follow its outputs."""
+        start, shape = len(self.outputs) * self.targets, (len(self.quantiles), self.targets)
+        return out[:, start : start + math.prod(shape)].reshape(len(out), *shape)
 
 
 class Untaught(Learner):

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamreg.compiled import Floats
 from streamreg.compiled.struct import within
+from streamreg.learners.auto.layer import TIERS
 from streamreg.learners.auto.learner import Auto
 from streamreg.learners.auto.several import AutoSeveral
 from streamreg.learners.base import Arrays, Learner
@@ -15,50 +16,48 @@ def _each(layer: str, names: str) -> list[str]:
     return [f"{layer}.{name}" for name in names.split()]
 
 
-# For each number of an old record, in order, the field that it has become.
+# For each number of an old record, in order, the field that it has become, if any.
 _STREAM = [
-    *_each("Tally", "clock born regime count"),
+    *("Tally.clock", "", "", "Tally.count"),
     *("Trees.schedule.due", "", "Tally.classes", "Tally.mean"),
     *_each("Scale", "variance low high"),
-    *_each("Screen", "quick_mean quick_size long_size"),
+    *("", "", ""),
     *_each("History", "together apart"),
-    *("Screen.held_variance", "Interval.lead"),
+    *("", "Extrapolation.leads"),
     *_each("Trees.schedule", "quick_loss long_loss"),
     *_each("Probabilities", "sharpness evidence"),
-    *_each("Interval", "low_tier high_tier"),
-    *("Changes.recent_error", "Screen.held_lead"),
+    *_each("Interval", "low_end high_end"),
+    *("Changes.recent_error", ""),
     *("Trees.recorded", "Trees.schedule.recording_from"),
 ]
 _SCHEDULE = _each("Trees.schedule", "start adoption rows columns scores adopted")
 _KEY = [
-    *_each("Tally", "regime count mean"),
+    *("", "Tally.count", "Tally.mean"),
     *_each("History", "last second third fast slow time"),
-    *("Scale.variance", "TreeInputs.residual", "Screen.held", "Interval.error"),
-    *("Levels.last", "Levels.slow", "Changes.recent_error", "Screen.last_held"),
+    *("Scale.variance", "TreeInputs.residual", "", "Spread.error"),
+    *("Levels.last", "Levels.slow", "Changes.recent_error", ""),
 ]
 # A context followed four outputs. These are its first numbers, and then came the two layers' own.
 _CONTEXT = [
-    *("Tally.clock", "Scale.unit", "Spread.noise", "Spread.variance", "Interval.key_error"),
-    *("Tally.age", "TreeInputs.residual", "Screen.is_held", "Interval.tier"),
+    *("Tally.clock", "Scale.unit", "", "", "Spread.key_error"),
+    *("Tally.age", "TreeInputs.residual", "", "Interval.group"),
 ]
 _OUTPUTS, _HISTORY, _CHANGES = 4, 14, 14
+_SERIAL = 4  # the column that a token's row has gained
+_RATIOS, _LINEAR = 10, 5  # the expert that a number has gained, and the one that it starts from
 
 _ARRAYS = {
-    "values": "TargetEncoding.table.rows",
     "seasons": "History.seasons.rows",
     "moments": "Wide.moments",
     "wide": "Wide.weights",
-    "spread": "Spread.slopes",
     "effects": "RandomEffects.squares",
-    **{name: f"Interval.{name}" for name in ("quantiles", "corrections")},
     **{name: f"Trees.{name}" for name in ("inputs", "outcomes")},
     **{f"forests.{n}": f"Trees.forests.{n}" for n in ("columns", "thresholds", "leaves")},
     **{f"forests.{n}": f"Trees.forests.{n}" for n in ("fill", "gains")},
     **{f"plain.{n}": f"Line.filters.{n}" for n in ("columns", "runs", "m", "p")},
     **{f"recalling.{n}": f"Autoregression.filters.{n}" for n in ("columns", "runs", "m", "p")},
 }
-_RECORDS = {"noise": "Spread.noise", "seen": "Screen.seen"}
-_RECORDS |= {f"screen.{n}": f"Screen.{n}" for n in ("start", "noise", "tail", "quarantine")}
+_RECORDS = {"seen": "Interval.seen", "screen.start": "Outliers.start"}
 _MIXES = {"linear_mix": "LinearBlend", "base_mix": "BaseBlend", "mix": "FinalBlend"}
 
 
@@ -100,14 +99,41 @@ def _shared(old: Arrays, auto: Auto) -> Arrays:
     new = {to: old[name] for name, to in _ARRAYS.items()}
     new |= {to: old[name][0] for name, to in _RECORDS.items()}
     for name, blend in _MIXES.items():
-        new |= {f"{blend}.mix.weights": old[name][:-1], f"{blend}.mix.steepness": old[name][-1]}
+        weights = old[name][:-1]
+        if name == "base_mix" and auto.likelihood.is_number:
+            weights = np.r_[weights, 0.0]
+        new[f"{blend}.mix.weights"] = np.tile(weights[:, None], TIERS)
+        new[f"{blend}.mix.steepness"] = np.full(TIERS, old[name][-1])
+    rows = old["values"]  # the trees knew a token by its place
+    new["TargetEncoding.table.rows"] = np.insert(rows, _SERIAL, np.arange(len(rows)), axis=1)
+    new["TargetEncoding.serials"] = np.array(len(rows) - 1.0)
     (on_base, _, _), (_, unit, start) = old["forests.about"]
     names = [*_STREAM, *_SCHEDULE, *_each("Trees.forests", "on_base unit start")]
     numbers = np.r_[old["stream"][0], old["schedule"][0], on_base, unit, start]
     new |= dict(zip(names, numbers, strict=True))
     if not auto.likelihood.has_classes:
         del new["Tally.classes"]
+    new |= _of_a_number(old, new) if auto.likelihood.is_number else {}
     return {name: np.asarray(array) for name, array in new.items() if name}
+
+
+def _of_a_number(old: Arrays, new: Arrays) -> Arrays:
+    low, high, first_scale = new["Scale.low"], new["Scale.high"], new["Outliers.start"][1]
+    mean, (reach, count), skew = new["Tally.mean"], old["quantiles"].T, old["corrections"][:, 2]
+    size = np.hypot(mean, np.sqrt(new["Scale.variance"]) * (low < 0 < high))
+    bias, unit = old["corrections"][:, :2].T
+    factor = np.sqrt(old["noise"][0, 0] or 1) * np.exp(old["corrections"][count.argmax(), 4])
+    return {
+        "Spread.model.filters.m": np.log([[[factor]]]),
+        "Scale.size": size,
+        "Scale.below": (size - mean) / 2,
+        "Scale.latest": mean,
+        # The first scale of the labels is what a model that had locked at zero still knows of them.
+        "Outliers.peak": max((high - low) / 2, first_scale),
+        "Outliers.own_peak": old["screen.tail"][0, 0],
+        "Extrapolation.leads": np.array([new["Extrapolation.leads"]]),
+        "Interval.groups": np.c_[reach, count, bias, unit, skew],
+    }
 
 
 def _key(old: Arrays, auto: Auto) -> Arrays:
@@ -115,6 +141,8 @@ def _key(old: Arrays, auto: Auto) -> Arrays:
     columns = dict(_columns(auto, "key"))
     _scatter(keys, columns, _KEY, old["records"])
     keys[:, columns["Changes.previous"] :][:, : old["previous"].shape[1]] = old["previous"]
+    if "Scale.size" in columns:
+        keys[:, columns["Scale.size"]] = np.abs(keys[:, columns["Tally.mean"]])
     keys[:, columns["Slopes"] :][:, : old["slopes"].size] = old["slopes"].ravel()
     return {"keys": keys}
 
@@ -125,6 +153,8 @@ def _predictions(old: Floats, auto: Auto) -> Floats:
     outputs, first, history, changes, rest = np.split(old, ends, axis=1)
     _scatter(new, columns, _CONTEXT, first)
     new[:, : len(auto.outputs)] = outputs[:, : len(auto.outputs)]
+    if auto.likelihood.is_number and rest.shape[1]:
+        rest = np.insert(rest, _RATIOS, rest[:, _LINEAR], axis=1)
     runs = columns["History"], columns["Changes"], auto.layout.end.context
     for start, run in zip(runs, (history, changes, rest), strict=True):
         new[:, start : start + run.shape[1]] = run

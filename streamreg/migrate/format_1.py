@@ -11,6 +11,7 @@ from streamreg.features.bases import parse
 from streamreg.features.block import CATEGORY, NUMBER, TIME, UNKEYED, field_code
 from streamreg.features.history import RULES
 from streamreg.features.tallies import FIELD, NONE, TRIAL, UNDER_BASIS, WINDOW
+from streamreg.migrate import adaptive_2
 from streamreg.state.serialization import Store, pack, unpack
 from streamreg.targets import labels
 
@@ -77,7 +78,8 @@ def _doubt_signs(shared: Arrays, store: Store, settings: Header) -> None:
         shared["shared/seen"] = seen
     elif (name := _part_name(UNKEYED)) in store:
         header, arrays = unpack(store[name])
-        store[name] = pack(header, arrays | {"seen": seen})
+        # A part that is packed again counts as one of today's.
+        store[name] = pack(header, adaptive_2.ensemble(arrays) | {"seen": seen})
 
 
 def _task(header: Header, arrays: Arrays, runtime: Header, family: str) -> tuple[Header, Arrays]:

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamreg import learners, targets
+from streamreg import learners, migrate, targets
 from streamreg.compiled import Floats
 from streamreg.features.block import HEAD, Block, Spellings
 from streamreg.learners.base import Feature, Kind
@@ -26,14 +26,12 @@ def upgrade(store: Store) -> None:
     arrays |= deltas.read(store, deltas.Series(*header.pop("deltas", (0, 0))))
     shared = {n.removeprefix("shared/"): arrays.pop(n) for n in [*arrays] if "shared/" in n}
     settings, kind = msgspec.convert(header["settings"], Settings), targets.BY_NAME[header["type"]]
-    learner = learners.chosen(settings, kind.family)
+    features = [Feature(name, Kind(k)) for name, k in header["vocabulary"]["features"]]
+    classes = len(header.get("classes", ())) * kind.has_classes
+    learner = learners.chosen(settings, kind.family)(settings, features, classes)
     contexts: Callable[[Floats], Floats] = np.asarray
-    if learner.summarises:
-        from streamreg.migrate import auto_2  # which no other model should have to import
-
-        features = [Feature(name, Kind(k)) for name, k in header["vocabulary"]["features"]]
-        auto = learner(settings, features, len(header["classes"]) * kind.has_classes)
-        shared, contexts = auto_2.shared_arrays(shared, auto), auto_2.contexts(auto)
+    if step := migrate.learner_step(learner):
+        shared, contexts = step.shared_arrays(shared, learner), step.contexts(learner)
     if "opening" in store:
         texts, own = unpack(store["opening"])
         store["opening"] = pack(texts, own | {"heads": _heads(own["heads"]).view(np.int64)})

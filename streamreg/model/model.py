@@ -88,10 +88,11 @@ class Model:
         """The fields of a prediction, with its `version`."""
         out, version = self._predict(record)
         stamp = weights.versioned(self, int(version))
-        if self.settings.target[1:] or self.target.has_classes:
-            return stamp | self.target.prediction(self.learner.split(np.array([out])))
-        fields = self.target.fields(dict(zip(self.learner.outputs, out, strict=False)))
-        found = stamp | {n: float(v) if v == v else None for n, v in fields.items()}
+        if self.settings.target[1:] or self.target.has_classes or self.settings.quantiles:
+            found = stamp | self.target.prediction(self.learner.split(np.array([out])))
+        else:
+            fields = self.target.fields(dict(zip(self.learner.outputs, out, strict=False)))
+            found = stamp | {n: float(v) if v == v else None for n, v in fields.items()}
         if self.target.is_dated:
             found |= self.target.dated(found["mean"], self._roles_of(record)[1])
         return found

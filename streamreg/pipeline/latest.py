@@ -17,6 +17,7 @@ from streamreg.pipeline import examples
 
 Columns = dict[str, list[Any]]
 
+SEVERAL = "probabilities", "quantiles"  # the fields that are not one number a prediction
 _SAMPLES, _INPUTS = 128, 2
 _MOST_CELLS = 1 << 20  # of the batches that the pieces keep in memory
 
@@ -41,7 +42,7 @@ class Latest:
         """`last` is the number of the last of these samples."""
         rows = np.arange(max(len(labels) - _SAMPLES, 0), len(labels))
         columns = {"sample": rows + (last + 1.0 - len(labels)), "outcome": labels[rows, 0]}
-        columns |= {name: own[rows, 0] for name, own in fields.items() if name != "probabilities"}
+        columns |= {name: own[rows, 0] for name, own in fields.items() if name not in SEVERAL}
         if self._pieces and self._pieces[-1].columns.keys() != columns.keys():
             self.columns()
         self._model = model

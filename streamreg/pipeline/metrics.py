@@ -13,7 +13,7 @@ from streamreg.learners.base import AGAIN, LEARN
 from streamreg.model.model import Model
 from streamreg.model.samples import Samples
 from streamreg.pipeline.cohorts import FIRST, WARM_UP, WORKING, Cohorts
-from streamreg.pipeline.latest import Columns, Latest, blank
+from streamreg.pipeline.latest import SEVERAL, Columns, Latest, blank
 from streamreg.targets import Outputs, Rules, Target
 
 # A measure has a row for the working model, one for each rule, and two more of ours. A row has,
@@ -165,7 +165,7 @@ class Metrics:
     def _fields(model: Model) -> list[str]:
         """Those that are one number a prediction."""
         fields = model.target.fields(model.learner.split(np.zeros((0, model.learner.out_width))))
-        return [name for name in fields if name != "probabilities"]
+        return [name for name in fields if name not in SEVERAL]
 
     def _sums(self, measure: str, model: Model) -> Floats:
         if measure not in self.sums:

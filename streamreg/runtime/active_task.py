@@ -26,6 +26,7 @@ from streamreg.runtime.positions import after_recording, at_time
 from streamreg.runtime.status import TaskMeter
 from streamreg.runtime.topics import Heartbeat, read_all
 from streamreg.state import offsets
+from streamreg.state.serialization import FORMAT
 from streamreg.state.store import DiskStore
 
 log = logging.getLogger("streamreg.worker")
@@ -221,7 +222,10 @@ class ActiveTask:
         self._queued += commit_log.snapshot_messages(self._store, commits, self._room)
 
     def _originate(self, origin: Origin) -> None:
-        task, self._noted["origin"] = self.changelog.task, origin
+        task, self._noted["origin"] = (
+            self.changelog.task,
+            msgspec.structs.replace(origin, format=FORMAT),
+        )
         kind: Any = "given" if origin.parts or origin.start_checksum is not None else "blank"
         settings = msgspec.structs.replace(task.settings, skip=())
         self.changelog.lineage.base = Base(

@@ -39,12 +39,13 @@ class Origin(msgspec.Struct):
 
     settings: Settings
     start_checksum: int | None  # of the saved state that it started from
-    runtime: Runtime | None = None  # None in format 1, whose rules are gone
+    runtime: Runtime | None = None  # None in format 1
     # After a migration: how many parts of the state precede this commit, as `snapshot/NAME`; the
     # positions in the input; and those in the predictions, the rejections and the weights. After
     # the replay of a recording: just the positions in the input.
     parts: int = 0
     positions: Sequence[tuple[str, int, int]] = ()
+    format: int = 0  # of the state, which says whose rules it followed. Noted from format 3 on
 
 
 class Rebuilt(msgspec.Struct):

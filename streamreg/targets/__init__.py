@@ -24,6 +24,8 @@ class Undecided(Number):
     def fields(self, outputs: Outputs) -> Outputs:
         zero = outputs["mean"]
         unknown = dict.fromkeys(("std", "lower", "upper"), zero * np.nan)
+        if levels := self.settings.quantiles:
+            unknown["quantiles"] = np.full((len(zero), len(levels), 1), np.nan)
         return {"mean": zero} | unknown | {"probability": zero + 0.5}
 
 

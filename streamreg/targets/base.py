@@ -5,7 +5,7 @@ To add a type, write one file beside this one and name its class in `TYPES`.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -79,19 +79,30 @@ class Target(ABC):
 
     def columns(self, outputs: Outputs) -> Iterator[tuple[slice, dict[str, Any]]]:
         """The fields as a frame's columns, for each stretch of predictions that has the same."""
-        names, columns = self.settings.target, dict[str, Any]()
-        for field, values in self.fields(outputs).items():
+        names = self.settings.target
+
+        def column(values: Floats) -> Any:
+            if values.ndim > 2:
+                return pl.DataFrame(self.by_level(values, column)).to_struct()
             by_target = dict(zip(names, values.T, strict=True))
-            columns[field] = pl.DataFrame(by_target).to_struct() if names[1:] else values[:, 0]
-        yield slice(None), columns
+            return pl.DataFrame(by_target).to_struct() if names[1:] else values[:, 0]
+
+        yield slice(None), {field: column(own) for field, own in self.fields(outputs).items()}
 
     def prediction(self, outputs: Outputs) -> dict[str, Any]:
         """The fields of one prediction, as plain values."""
-        found = {}
-        for field, values in self.fields(outputs).items():
+
+        def plain(values: Floats) -> Any:
+            if values.ndim > 2:
+                return self.by_level(values, plain)
             own = [None if math.isnan(value) else value for value in values[0].tolist()]
-            found[field] = dict(zip(self.settings.target, own, strict=True)) if own[1:] else own[0]
-        return found
+            return dict(zip(self.settings.target, own, strict=True)) if own[1:] else own[0]
+
+        return {field: plain(values) for field, values in self.fields(outputs).items()}
+
+    def by_level(self, quantiles: Floats, convert: Callable[[Floats], Any]) -> dict[str, Any]:
+        levels = enumerate(self.settings.quantiles or ())
+        return {f"{level}": convert(quantiles[:, n]) for n, level in levels}
 
     def dated_columns(self, means: Floats, times: Floats) -> dict[str, Any]:
         """The further fields of a target that `is_dated`, for records of these times."""

@@ -56,6 +56,8 @@ class Count(Number):
         if "lower" in outputs:
             fields["lower"] = np.clip(np.ceil(outputs["lower"]), 0, np.floor(mean)) + 0.0
             fields["upper"] = np.maximum(np.floor(outputs["upper"]), np.ceil(mean))
+        if "quantiles" in outputs:
+            fields["quantiles"] = np.maximum(np.rint(outputs["quantiles"]), 0.0) + 0.0
         return fields
 
 

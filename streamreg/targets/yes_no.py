@@ -88,6 +88,8 @@ class ZeroOne(YesNo):
     def fields(self, outputs: Outputs) -> Outputs:
         p, tail = outputs["probability"], (1 - self.settings.value("level")) / 2
         interval = {"lower": 1.0 * (p > 1 - tail), "upper": 1.0 * (p >= tail)}
+        if levels := self.settings.quantiles:
+            interval["quantiles"] = 1.0 * (p[:, None] > 1 - np.array(levels)[:, None])
         return {"mean": p, "std": np.sqrt(p * (1 - p))} | interval | {"probability": p}
 
     def score(self, outputs: Outputs, labels: Floats) -> Floats:

@@ -17,10 +17,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from streamreg import LiveModel, Producer, replay, subscribe
-from tests.support.command import streamreg
-from tests.support.pipeline import read_lines, write_lines
-from tests.support.released import SAMPLES, assert_close, read_json, unzipped
+from streamreg import LiveModel, Producer, subscribe
+from tests.support.command import refusal, streamreg
+from tests.support.released import SAMPLES, assert_near, read_json, unzipped
 
 RUN = "run --name eta --input sales --target y --id id --key shop --time t"
 RELEASED = read_json(SAMPLES / "killed-2" / "released.json.gz")
@@ -51,7 +50,8 @@ def confirmed_predictions(broker):
 
 def test_a_killed_workers_models_of_format_2_answer_before_it_restarts(killed):
     with LiveModel("eta", broker=killed) as model:
-        assert_close(list(map(model.predict, RELEASED["probes"])), RELEASED["answers"])
+        for probe, answer in zip(RELEASED["probes"], RELEASED["answers"], strict=True):
+            assert_near(model.predict(probe), answer)
 
 
 def test_a_killed_worker_of_format_2_goes_on_and_counts_each_record_once(killed):
@@ -73,35 +73,31 @@ def test_a_killed_worker_of_format_2_goes_on_and_counts_each_record_once(killed)
     assert confirmed_predictions(killed) >= ALL - ISSUED
 
 
-def test_a_killed_worker_of_format_2_learns_as_it_did_through_a_refit(killed):
+def test_a_killed_worker_of_format_2_goes_on_about_as_it_did(killed):
     work(killed, RELEASED["more"])
-    assert_close(read(killed, "eta.predictions")[ISSUED:], RELEASED["predictions"], 1e-4)
+    pairs = zip(read(killed, "eta.predictions")[ISSUED:], RELEASED["predictions"], strict=True)
+    gaps = [abs(found["mean"] - then["mean"]) / then["std"] for found, then in pairs]
+    assert sum(gaps) / len(gaps) < 0.2
 
 
-def test_commits_of_format_2_are_confirmed_before_and_after_a_restart(killed):
-    """This holds for as long as the release's rules of learning do."""
-    assert confirmed_predictions(killed) == ISSUED
+def test_commits_are_confirmed_from_the_upgrade_on(killed):
+    assert "other rules" in refusal("verify", "--name", "eta", "--broker", killed)
     work(killed, RELEASED["more"])
-    assert confirmed_predictions(killed) == ALL
+    assert confirmed_predictions(killed) == ALL - ISSUED
 
 
 @pytest.mark.parametrize(
-    "first", [20, 200, 360], ids=["before its snapshot", "after its snapshot", "after the restart"]
+    ("first", "options"),
+    [(360, ()), (20, ["--from-earliest"])],
+    ids=["after the upgrade", "before it"],
 )
-def test_a_killed_worker_of_format_2_is_rebuilt_as_a_replay_would_be(first, killed, tmp_path):
+def test_a_killed_worker_of_format_2_is_rebuilt_without_a_stretch(first, options, killed):
     skip = f"{time_of(first)}..{time_of(first + 15)}"
     work(killed, RELEASED["more"])
-    streamreg("rebuild", "--name", "eta", "--broker", killed, "--skip", skip)
-    with LiveModel("eta", broker=killed) as model:
-        answers = list(map(model.predict, RELEASED["probes"]))
-
-    probes = [probe | {"id": -n} for n, probe in enumerate(RELEASED["probes"], 1)]
-    stream = write_lines(tmp_path / "all.jsonl", read(killed, "sales") + probes)
-    options = {"target": "y", "id": "id", "key": "shop", "time": "t", "skip": skip}
-    assert replay(stream, tmp_path / "out", **options)["learned"] < ALL - 10
-    replayed = read_lines(tmp_path / "out" / "predictions.jsonl")[ALL:]
-    fields = "version", "mean", "std", "lower", "upper"
-    assert_close(answers, [{field: p[field] for field in fields} for p in replayed], 1e-4)
+    streamreg("rebuild", "--name", "eta", "--broker", killed, "--skip", skip, *options)
+    versions = {message["key"]: message["version"] for message in read(killed, "eta.weights")}
+    assert ALL - 25 < sum(versions.values()) < ALL - 10
+    assert confirmed_predictions(killed) == ALL - ISSUED
 
 
 def time_of(record):

@@ -21,6 +21,28 @@ def counts(summary):
     return {name: value for name, value in summary.items() if type(value) is int}
 
 
+def assert_near(found, released):
+    """A prediction of the model that the release had, under today's rules of learning."""
+    for field, value in released.items():
+        if field == "mean":
+            stds = by_target(released.get("std"))
+            for target, mean in by_target(value).items():
+                reach = 0.1 * (stds[target] or 0) + 1e-9
+                assert by_target(found[field])[target] == pytest.approx(mean, abs=reach)
+        elif field in ("probability", "probabilities"):
+            assert found[field] == pytest.approx(value, abs=0.01)
+        elif field == "std" and None not in by_target(value).values():
+            assert all(
+                1 / 3 < by_target(found[field])[t] / s < 3 for t, s in by_target(value).items()
+            )
+        elif field not in ("lower", "upper"):
+            assert found[field] == value, field
+
+
+def by_target(value):
+    return value if isinstance(value, dict) else {None: value}
+
+
 def assert_close(found, released, within=1e-9, path="."):
     """Floats may show another processor's rounding, and a later release may add fields."""
     if isinstance(released, dict):

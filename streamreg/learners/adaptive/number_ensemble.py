@@ -2,7 +2,8 @@
 
 The experts are the filters, and running means of one filter's residual. The stack is one more
 Kalman filter, which regresses the label on what the experts said when the prediction was issued.
-So an expert earns weight only by what it knew in time, however late labels come.
+So an expert earns weight only by what it knew in time, however late labels come. They all see
+labels in a frame, and do not learn those of a burst.
 """
 
 import math
@@ -12,12 +13,13 @@ import numpy as np
 
 from streamreg.compiled import Bools, Flags, Floats, Ints, Records, inlined, kernel
 from streamreg.compiled.prefetch import prefetch
-from streamreg.compiled.records import blank_records, records
+from streamreg.compiled.records import blank_records, record_type, records
 from streamreg.compiled.simd import dot_run
-from streamreg.compiled.vectors import add_scaled, clear, copy, dot
+from streamreg.compiled.vectors import add_scaled, copy, dot
 from streamreg.learners.adaptive.late_labels import notes_of
-from streamreg.learners.base import LEARN, NEW_INDICATORS, Arrays, Events
-from streamreg.learners.common import quarantine
+from streamreg.learners.base import AGAIN, LEARN, NEW_INDICATORS, Arrays, Events
+from streamreg.learners.common import bursts, tail
+from streamreg.learners.common.bursts import BURST, HABITS
 from streamreg.learners.common.calibration import (
     DOUBT,
     FORECAST,
@@ -26,16 +28,17 @@ from streamreg.learners.common.calibration import (
     ROW_NOISE,
     USUAL,
 )
-from streamreg.learners.common.kalman import PRIOR, clip, prior, project, stack_rates, update
-from streamreg.learners.common.noise import (
-    NOISE,
-    OUTLIER,
-    TAIL,
-    learn_spread,
-    spread_at,
-    tame,
-    weigh,
+from streamreg.learners.common.kalman import (
+    DRIFT,
+    LEVEL_DRIFT,
+    PRIOR,
+    clip,
+    prior,
+    project,
+    stack_rates,
+    update,
 )
+from streamreg.learners.common.noise import NOISE, OUTLIER, learn_spread, spread_at, tame, track
 from streamreg.learners.common.scaler import (
     ABSURD,
     COLUMN,
@@ -53,21 +56,20 @@ LEVEL_RATES = (1.0, 0.05)
 LEVELS = len(LEVEL_RATES)
 
 STACK_PRIOR = 0.03
-STACK_DRIFT = 1e-4
+STACK_DRIFT, MOST_DRIFT = 1e-4, 0.1
 DISCORD = 0.1  # the part of the experts' disagreement that the stack counts as noise
-
-LAG_STEP = 20.0  # the largest ratio of errors that one row can show
-LAG_MARGIN = 0.8
-LAG_LIMIT = 12.0
-LAG_FLOOR = 0.1  # of the largest errors: differences below that are no evidence
+PEAK_SHARE = 0.1  # and so it does this part of the largest error
+ERROR_RATE, DELAY_RATE = 0.005, 0.002
 
 MISFIT_RATE, MISFIT_GROWTH, MISFIT_ALLOWED = 0.1, 100.0, 10.0
 
 # A note is what a prediction leaves for its label: a forecast, and then these, with the stack's
-# inputs last. BELIEF is left by the label: its weight, or one of the two that follow.
-LEVERAGE, CLOCK, BELIEF, STEADY, INPUTS = range(FORECAST, FORECAST + 5)
-IGNORED, NEW_WORLD = -1.0, -2.0
-STACK, ISSUED = -2, -1  # the noises that follow the filters'; the last tail is the stack's
+# inputs last. FATE is left by the label.
+LEVERAGE, CLOCK, FATE, STEADY, INPUTS = range(FORECAST, FORECAST + 5)
+LEARNED, HELD, EXPLAINED = range(3)  # the last is held too, and by a burst
+STACK, ISSUED = range(2)  # the noises
+# All labels; those that were learned, how late they came, and their mean square and largest error.
+TALLY = record_type("clock", "count", "delay", "variance", "peak", "was_held")
 
 
 class Ensemble(NamedTuple):
@@ -75,17 +77,17 @@ class Ensemble(NamedTuple):
 
     columns: Records  # M
     start: Records  # T: the labels, until they have a scale
-    noise: Records  # T × (K + 2)
+    noise: Records  # T × 2
     m: Floats  # K × T × M
     p: Floats  # K × M × M
     levels: Floats  # T × LEVELS
-    lags: Floats  # T × (K − 1)
     stack_m: Floats  # T × E
     stack_p: Floats  # T × E × E
     spread: Floats  # T × M
     runs: Floats  # M
-    tails: Records  # T × (K + 1)
-    quarantines: Records  # T
+    tallies: Records  # T
+    bursts: Records  # T
+    habits: Records  # T
 
 
 class Work(NamedTuple):
@@ -96,9 +98,17 @@ class Work(NamedTuple):
     z: Floats
     tamed: Floats
     gain: Floats
+    labels: Floats  # in their frames; NaN if held back
     errors: Floats
     inputs: Floats
     stack_gain: Floats
+
+
+class Row(NamedTuple):
+    weight: float  # below 1 if a feature is wild
+    leverage: float
+    key_weight: float
+    is_evidence: bool  # of a burst
 
 
 def note_width(filters: Floats) -> int:
@@ -112,27 +122,27 @@ def blank_ensemble(slots: int, filters: Floats, targets: int, width: int) -> Arr
         "start": blank_records(COLUMN, slots, targets),
         "m": np.zeros((slots, len(filters), targets, width)),
         "p": prior(slots, filters, width),
-        "noise": blank_records(NOISE, slots, targets, len(filters) + 2),
+        "noise": blank_records(NOISE, slots, targets, 2),
         "levels": np.zeros((slots, targets, LEVELS)),
-        "lags": np.zeros((slots, targets, len(filters) - 1)),
         "stack_m": np.zeros((slots, targets, inputs)),
         "stack_p": np.tile(np.eye(inputs), (slots, targets, 1, 1)),
         "spread": np.zeros((slots, targets, width)),
         "runs": np.zeros((slots, width)),
-        "tails": blank_records(TAIL, slots, targets, len(filters) + 1),
-        "quarantines": blank_records(quarantine.QUARANTINE, slots, targets),
+        "tallies": blank_records(TALLY, slots, targets),
+        "bursts": bursts.blank(slots, targets),
+        "habits": blank_records(HABITS, slots, targets),
     }
 
 
 def open_ensemble(arrays: Arrays, numbers: Bools, filters: Floats) -> tuple[Ensemble, Work]:
-    types = {"columns": COLUMN, "start": COLUMN, "noise": NOISE, "tails": TAIL}
-    types["quarantines"] = quarantine.QUARANTINE
+    types = {"columns": COLUMN, "start": COLUMN, "noise": NOISE, "tallies": TALLY}
+    types |= {"bursts": BURST, "habits": HABITS}
     opened: list[Any] = [
         records(arrays[n], types[n]) if n in types else arrays[n] for n in Ensemble._fields
     ]
     ensemble = Ensemble(*opened)
     width, (_, targets, inputs) = len(numbers), ensemble.stack_m.shape
-    sizes = width, width, width, targets, inputs, inputs
+    sizes = width, width, width, targets, targets, inputs, inputs
     return ensemble, Work(numbers, filters, *map(np.empty, sizes))
 
 
@@ -162,146 +172,109 @@ def forecast(
     for k in range(1, len(m)):
         note[INPUTS + k - 1] = dot_run(m[k, t], z) - note[STEADY]
     copy(note[-LEVELS:], ensemble.levels[slot, t])
-    if ensemble.quarantines[slot, t].length:
-        note[RAW_MEAN] = note[STEADY] + note[INPUTS + len(m) - 2]
-        note[USUAL] = note[ROW_NOISE] = noise[len(m) - 1].variance
-    else:
-        note[RAW_MEAN] = note[STEADY] + dot(ensemble.stack_m[slot, t], note[INPUTS:])
-        note[USUAL] = noise[ISSUED].variance
-        note[ROW_NOISE] = note[USUAL] * spread_at(ensemble.spread[slot, t], work.tamed)
+    tally = ensemble.tallies[slot, t]
+    origin, gain, stretch = bursts.answer(ensemble.bursts[slot, t], tally.clock, tally.delay)
+    note[RAW_MEAN] = origin + gain * (note[STEADY] + dot(ensemble.stack_m[slot, t], note[INPUTS:]))
+    note[USUAL] = stretch**2 * noise[ISSUED].variance
+    note[ROW_NOISE] = note[USUAL] * spread_at(ensemble.spread[slot, t], work.tamed)
     note[DOUBT], note[KEY_ERROR] = note[USUAL] * note[LEVERAGE], 0.0
     if row_weight < (WILD / ABSURD) ** 2:  # a feature was set aside, so any label may come
-        note[DOUBT] += OUTLIER**2 * (note[USUAL] + dot_run(m[0, t, 1:], m[0, t, 1:]))
+        note[DOUBT] += OUTLIER**2 * (note[USUAL] + stretch**2 * dot_run(m[0, t, 1:], m[0, t, 1:]))
 
 
 @inlined
-def review(ensemble: Ensemble, slot: int, work: Work, t: int, y: float, scale: float) -> bool:
-    """Hold the steady filter while labels are far from it, and restart the side that was wrong.
-
-    Returns whether that was the steady filter.
-    """
-    noise, state = ensemble.noise[slot, t], ensemble.quarantines[slot, t]
-    if noise[0].count > quarantine.YOUNG:
-        noise[0].alarm = 0.0  # a run of outliers is now for the quarantine to judge
-    error = y - dot_run(ensemble.m[slot, 0, t], work.z)
-    verdict = quarantine.review(
-        state, y, error / math.sqrt(scale * noise[0].variance), noise[0].count
-    )
-    if verdict == quarantine.CLEAR:
-        return False
-    filters, tails = len(work.filters), ensemble.tails[slot, t]
-    for k in range(len(tails)):
-        tails[k].pending = 0.0
-    if verdict == quarantine.HELD:
-        return False
-    clear(ensemble.levels[slot, t])
-    clear(ensemble.lags[slot, t])
-    if verdict == quarantine.RETURNED:
-        for k in range(1, filters):
-            copy(ensemble.m[slot, k, t], ensemble.m[slot, 0, t])
-            noise[k].variance, noise[k].alarm = noise[0].variance, 0.0
-        return False
-    for k in range(filters - 1):
-        restart(ensemble, slot, t, k)
-    for k in range(len(noise)):
-        noise[k].variance, noise[k].alarm = noise[filters - 1].variance, 0.0
-    for k in range(len(tails)):
-        tails[k].peak = min(tails[k].peak, tails[filters - 1].peak)
-    clear(ensemble.stack_m[slot, t])
-    clear(ensemble.spread[slot, t])
-    return True
+def judge(
+    ensemble: Ensemble, slot: int, work: Work, t: int, y: float, note: Floats, row: Row
+) -> int:
+    """A label is no more of a surprise than it is to the stack or the steady filter."""
+    burst, habits = ensemble.bursts[slot, t], ensemble.habits[slot, t]
+    tally = ensemble.tallies[slot, t]
+    label, usual = work.labels[t], math.sqrt(tally.variance)
+    mean = note[STEADY] + dot(ensemble.stack_m[slot, t], note[INPUTS:])
+    size = min(abs(label - mean), abs(label - dot_run(ensemble.m[slot, 0, t], work.z)))
+    unit = usual * math.sqrt((1 / row.weight + row.leverage) / row.key_weight)
+    miss, tally.clock = min(size / unit, 1e50) ** 2, tally.clock + 1
+    if row.is_evidence and tally.count > bursts.YOUNG:
+        bursts.count_repeat(burst, habits, y, abs(burst.scale) * usual, tally.clock)
+        if bursts.notice(burst, habits, max(miss, bursts.log_miss(label, mean, unit))):
+            bursts.follow(burst, habits, label, mean, unit, miss, tally.clock)
+    fate, size = EXPLAINED, size * usual / unit
+    if not (bursts.is_explained(burst, tally.clock) or bursts.is_stuck(burst, habits)):
+        fate = HELD if size > tail.bound(tally.peak, usual) else LEARNED
+        tally.peak = tail.next_peak(tally.peak, size, usual, y, tally.count, tally.was_held > 0)
+    tally.was_held = fate != LEARNED
+    return fate
 
 
 @inlined
-def restart(ensemble: Ensemble, slot: int, t: int, k: int) -> None:
-    """Filter k takes the agile one's place, and the stack is opened to new evidence."""
-    m, p, stack_p = ensemble.m[slot], ensemble.p[slot], ensemble.stack_p[slot, t]
-    copy(m[k, t], m[-1, t])
-    for i in range(p.shape[1]):
-        copy(p[k, i], p[-1, i])
-    for i in range(len(stack_p)):
-        clear(stack_p[i])
-        stack_p[i, i] = 1.0
-
-
-@inlined
-def learn_filters(
-    ensemble: Ensemble, slot: int, work: Work, y: Floats, seen: tuple[float, float]
-) -> None:
+def learn_filters(ensemble: Ensemble, slot: int, work: Work, row: Row) -> None:
     """m ← m + g·e/S in each filter, with g = Pz, e = y − mᵀz and S = zᵀPz + 1/weight."""
-    m, p, z, gain, errors = ensemble.m[slot], ensemble.p[slot], work.z, work.gain, work.errors
-    row_weight, leverage = seen
+    m, p, z, gain = ensemble.m[slot], ensemble.p[slot], work.z, work.gain
+    weight, leverage = row.weight * row.key_weight, row.leverage
     for k in range(len(p)):
         if k > 0:
             leverage = project(p[k], z, gain)
-        # The targets share P, so a row counts for as little as its least credible label.
-        weight = math.inf
-        for t in range(len(y)):
-            errors[t] = 0.0
-            if ensemble.start[slot, t].scale > 0 and (
-                k or not ensemble.quarantines[slot, t].length
-            ):
-                errors[t] = y[t] - dot_run(m[k, t], z)
-                scaled = errors[t] / math.sqrt(leverage + 1 / row_weight)
-                belief = weigh(ensemble.noise[slot, t, k], ensemble.tails[slot, t, k], scaled)
-                weight = min(weight, row_weight * belief)
-        if weight == math.inf:
-            continue
         shrink = weight / (1 + weight * leverage)
-        update(p[k], gain, shrink, work.filters[k])
-        for t in range(len(y)):
-            add_scaled(m[k, t], shrink * errors[t], gain)
-            if k == len(p) - 2:  # shrink·e is the residual after learning, damped if an outlier
+        rates, ages = work.filters[k], row.key_weight == 1  # a misfit does not age the pool
+        update(p[k], gain, shrink, (rates[PRIOR], ages * rates[LEVEL_DRIFT], ages * rates[DRIFT]))
+        for t, label in enumerate(work.labels):
+            if not math.isnan(label):
+                error = label - dot_run(m[k, t], z)
+                add_scaled(m[k, t], shrink * error, gain)
                 levels = ensemble.levels[slot, t]
-                for j in range(LEVELS):
-                    levels[j] += LEVEL_RATES[j] * (shrink * errors[t] - levels[j])
+                for j in range(LEVELS if k == len(p) - 2 else 0):  # of the residual after learning
+                    levels[j] += LEVEL_RATES[j] * (shrink * error - levels[j])
+            elif k == 0:
+                add_scaled(m[k, t], shrink * clip(work.errors[t], pull(ensemble, slot, t)), gain)
 
 
 @inlined
-def learn_stack(
-    ensemble: Ensemble,
-    slot: int,
-    work: Work,
-    t: int,
-    y: float,
-    note: Floats,
-    delay: float,
-    row_weight: float,
-) -> float:
-    """The same update for y − steady = cᵀinputs, in units of its own noise. Returns y's weight."""
-    c, p = ensemble.stack_m[slot, t], ensemble.stack_p[slot, t]
-    noise, tail = ensemble.noise[slot, t, STACK], ensemble.tails[slot, t, -1]
-    inputs, u, gain = note[INPUTS:], work.inputs, work.stack_gain
-    unit = math.sqrt(noise.variance + (LAG_FLOOR * tail.peak) ** 2 + DISCORD * dot(inputs, inputs))
+def pull(ensemble: Ensemble, slot: int, t: int) -> float:
+    """The most of a held label's error that counts."""
+    burst, tally = ensemble.bursts[slot, t], ensemble.tallies[slot, t]
+    if bursts.is_stuck(burst, ensemble.habits[slot, t]):
+        return 0.0
+    return bursts.pull(burst.length, tally.count) * math.sqrt(tally.variance)
+
+
+@inlined
+def glimpse(ensemble: Ensemble, slot: int, work: Work, row: Row) -> None:
+    """At Huber's weight, which moves only what the steady filter is unsure of."""
+    weight = row.weight * row.key_weight
+    for t, error in enumerate(work.errors):
+        weight = min(weight, pull(ensemble, slot, t) / max(abs(error), RESOLUTION))
+    if weight:
+        shrink = weight / (1 + weight * row.leverage)
+        update(ensemble.p[slot, 0], work.gain, shrink, (work.filters[0, PRIOR], 0.0, 0.0))
+        for t, error in enumerate(work.errors):
+            add_scaled(ensemble.m[slot, 0, t], shrink * error, work.gain)
+
+
+@inlined
+def learn_stack(ensemble: Ensemble, slot: int, work: Work, t: int, note: Floats, row: Row) -> None:
+    """The same update for y − steady = cᵀinputs, in units of its own noise."""
+    c, p, noise = ensemble.stack_m[slot, t], ensemble.stack_p[slot, t], ensemble.noise[slot, t]
+    inputs, u, gain, tally = note[INPUTS:], work.inputs, work.stack_gain, ensemble.tallies[slot, t]
+    floor, delay = PEAK_SHARE * tally.peak, noise[STACK].count - note[CLOCK]
+    unit = math.sqrt(noise[STACK].variance + floor**2 + DISCORD * dot(inputs, inputs))
     for j in range(len(u)):
         u[j] = inputs[j] / unit
-    error = y - note[STEADY] - dot(c, inputs)
+    # A misfit's errors count as little more than usual, or the pool would soon take them for that.
+    weight = row.key_weight / (MISFIT_ALLOWED / 1.2 if row.key_weight < 1 else 1.0)
+    error = work.labels[t] - note[STEADY] - dot(c, inputs)
     leverage = STACK_PRIOR * project(p, u, gain)
-    weight = row_weight * weigh(noise, tail, error / math.sqrt(1 / row_weight + leverage))
+    track(noise[STACK], error / math.sqrt(1 / weight + leverage))
     shrink = STACK_PRIOR * weight / (1 + weight * leverage)
     add_scaled(c, shrink * error / unit, gain)
-    update(p, gain, shrink, stack_rates(STACK_DRIFT, delay))
-    return weight
-
-
-@inlined
-def restart_laggards(
-    ensemble: Ensemble, slot: int, t: int, y: float, note: Floats, delay: float
-) -> None:
-    """Page's test, on the log of each filter's issued error over the agile filter's.
-
-    A filter that stays far behind has learned a world that is gone. Late labels err together, so
-    more must agree.
-    """
-    lags, steady = ensemble.lags[slot, t], y - note[STEADY]
-    floor = (LAG_FLOOR * ensemble.tails[slot, t, -1].peak) ** 2 + RESOLUTION**2
-    agile = (steady - note[INPUTS + len(lags) - 1]) ** 2 + floor
-    for k in range(len(lags)):
-        ratio = ((steady - note[INPUTS + k - 1] if k else steady) ** 2 + floor) / agile
-        lags[k] = max(lags[k] + clip(math.log(ratio) / 2, math.log(LAG_STEP)) - LAG_MARGIN, 0.0)
-        if lags[k] > LAG_LIMIT + delay:
-            lags[k] = 0.0
-            restart(ensemble, slot, t, k)
+    # A run of large errors opens the competition between the filters again.
+    drift = min(STACK_DRIFT * max(ensemble.bursts[slot, t].surprise / 2, 1.0) ** 4, MOST_DRIFT)
+    update(p, gain, shrink, stack_rates(drift, max(delay, 0.0)))
+    error *= math.sqrt(weight)
+    learn_spread(noise[ISSUED], ensemble.spread[slot, t], work.tamed, error, note[LEVERAGE])
+    tally.count += 1
+    rate, square = max(1 / (tally.count + 1), ERROR_RATE), error**2 / (1 + note[LEVERAGE])
+    tally.variance = max(tally.variance + rate * (square - tally.variance), RESOLUTION**2)
+    tally.delay += max(1 / tally.count, DELAY_RATE) * (max(delay, 0.0) - tally.delay)
 
 
 @inlined
@@ -310,58 +283,55 @@ def weigh_key(ensemble: Ensemble, work: Work, y: Floats, misfits: Floats, key: i
     worst, before = 0.0, misfits[key]
     for t in range(len(y)):
         if ensemble.start[0, t].scale > 0:
-            error = y[t] - dot_run(ensemble.m[0, 0, t], work.z)
-            worst = max(worst, error**2 / ensemble.noise[0, t, 0].variance)
+            burst = ensemble.bursts[0, t]
+            mean = dot_run(ensemble.m[0, 1, t], work.z)
+            error = bursts.unburst(burst, bursts.framed(burst, y[t]), mean) - mean
+            worst = max(worst, error**2 / ensemble.tallies[0, t].variance)
     misfits[key] += MISFIT_RATE * (min(worst, MISFIT_GROWTH * max(before, 1.0), 1e100) - before)
     return MISFIT_ALLOWED / max(before, MISFIT_ALLOWED)
 
 
 @inlined
 def learn(
-    ensemble: Ensemble,
-    slot: int,
-    work: Work,
-    phi: Floats,
-    y: Floats,
-    seen: tuple[float, float],
-    key_weight: float,
-    notes: Floats,
+    ensemble: Ensemble, slot: int, work: Work, phi: Floats, y: Floats, row: Row, notes: Floats
 ) -> None:
     """Learn a row that `look` has just seen. `notes` are those of its prediction."""
-    row_weight, leverage = seen
+    is_learned = False
     for t in range(len(y)):
-        note = notes[note_at(0, len(work.filters), t)]
-        note[BELIEF] = IGNORED
+        note, burst = notes[note_at(0, len(work.filters), t)], ensemble.bursts[slot, t]
+        work.labels[t], note[FATE] = bursts.framed(burst, y[t]), HELD
+        work.errors[t] = work.labels[t] - dot_run(ensemble.m[slot, 0, t], work.z)
         if ensemble.start[slot, t].scale > 0:
-            if review(ensemble, slot, work, t, y[t], leverage + 1 / row_weight):
-                note[BELIEF] = NEW_WORLD
-                leverage = project(ensemble.p[slot, 0], work.z, work.gain)
-        else:
-            quarantine.is_stuck(ensemble.quarantines[slot, t], y[t], 0.0)
-    learn_filters(ensemble, slot, work, y, (row_weight * key_weight, leverage))
+            note[FATE] = judge(ensemble, slot, work, t, y[t], note, row)
+        if note[FATE] != LEARNED:
+            work.labels[t] = math.nan
+        is_learned |= note[FATE] == LEARNED
+    if is_learned:
+        learn_filters(ensemble, slot, work, row)
+    else:
+        glimpse(ensemble, slot, work, row)
     for t in range(len(y)):
-        note = notes[note_at(0, len(work.filters), t)]
-        start, noise = ensemble.start[slot, t], ensemble.noise[slot, t]
-        if start.scale == 0:
-            settle(start, y[t])
-            for k in range(len(work.filters)):
-                ensemble.m[slot, k, t, 0] = start.centre
-            for k in range(len(noise)):
-                noise[k].variance = start.scale**2
-        elif (
-            note[USUAL] > 0
-            and note[BELIEF] != NEW_WORLD
-            and row_weight >= (WILD / ABSURD) ** 2
-            and not ensemble.quarantines[slot, t].length
-        ):
-            delay = max(noise[STACK].count - note[CLOCK], 0.0)
-            weight = learn_stack(ensemble, slot, work, t, y[t], note, delay, key_weight)
-            note[BELIEF] = weight / key_weight
-            restart_laggards(ensemble, slot, t, y[t], note, delay)
-            error = (y[t] - note[RAW_MEAN]) * math.sqrt(key_weight)
-            learn_spread(noise[ISSUED], ensemble.spread[slot, t], work.tamed, error, note[LEVERAGE])
+        note, burst = notes[note_at(0, len(work.filters), t)], ensemble.bursts[slot, t]
+        if ensemble.start[slot, t].scale == 0:
+            begin(ensemble, slot, t, y[t])
+        elif note[FATE] == LEARNED and note[USUAL] > 0 and row.weight >= (WILD / ABSURD) ** 2:
+            learn_stack(ensemble, slot, work, t, note, row)
+        if burst.length:
+            age = ensemble.tallies[slot, t].count
+            bursts.settle_if_lasting(burst, ensemble.habits[slot, t], age)
     frame = ensemble.columns[slot], ensemble.runs[slot], work.numbers
     observe(*frame, phi, ensemble.m[slot], ensemble.p[slot], work.filters, work.gain)
+
+
+@inlined
+def begin(ensemble: Ensemble, slot: int, t: int, y: float) -> None:
+    """The first few labels set the level of the filters, and the scale of the errors."""
+    start, noise = ensemble.start[slot, t], ensemble.noise[slot, t]
+    settle(start, y)
+    for means in ensemble.m[slot]:
+        means[t, 0] = start.centre
+    noise[STACK].variance = noise[ISSUED].variance = start.scale**2
+    ensemble.tallies[slot, t].variance, ensemble.tallies[slot, t].peak = start.scale**2, start.scale
 
 
 @kernel
@@ -370,6 +340,7 @@ def walk(
     work: Work,
     order: Ints,
     misfits: Floats,
+    clocks: Floats,
     first: int,
     forecasts: Flags,
     events: Events,
@@ -377,7 +348,8 @@ def walk(
     """Each forecast is left as notes, from column `first` of `out` on.
 
     `order` lists the events, with those of each slot in their own order. If there are `misfits`,
-    one for each slot of the events, the ensemble is the pool of all keys.
+    one for each slot of the events, the ensemble is the pool of all keys. `clocks` then has the
+    pool's as of each key's last label.
     """
     slots, is_pool = events.slots, len(misfits) > 0
     for n, i in enumerate(order):
@@ -395,5 +367,12 @@ def walk(
             note = notes[note_at(0, len(work.filters), t)]
             forecast(ensemble, slot, work, t, (row_weight, leverage + doubt), note)
         if events.flags[i] & LEARN:
-            key_weight = weigh_key(ensemble, work, y, misfits, slots[i]) if is_pool else 1.0
-            learn(ensemble, slot, work, phi, y, (row_weight, leverage), key_weight, notes)
+            key_weight, is_evidence = 1.0, not events.flags[i] & AGAIN
+            if is_pool:  # neither a misfit nor one key alone can start a burst of all
+                key_weight = weigh_key(ensemble, work, y, misfits, slots[i])
+                is_typical = key_weight == 1 and clocks[slots[i]] != ensemble.tallies[0, 0].clock
+                is_evidence &= is_typical or ensemble.bursts[0, 0].leader != bursts.MODEL
+            row = Row(row_weight, leverage, key_weight, is_evidence)
+            learn(ensemble, slot, work, phi, y, row, notes)
+            if is_pool:
+                clocks[slots[i]] = ensemble.tallies[0, 0].clock

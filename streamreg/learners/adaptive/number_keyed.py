@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.compiled import Flags, Floats, Records, inlined, kernel
+from streamreg.compiled import Flags, Floats, Record, Records, inlined, kernel
 from streamreg.compiled.prefetch import prefetch
 from streamreg.compiled.records import records
 from streamreg.learners.adaptive.expert_weights import (
@@ -18,17 +18,18 @@ from streamreg.learners.adaptive.expert_weights import (
 )
 from streamreg.learners.adaptive.late_labels import notes_of
 from streamreg.learners.adaptive.number_ensemble import (
-    BELIEF,
+    EXPLAINED,
+    FATE,
     FILTERS,
     KEY_FILTERS,
+    LEARNED,
     LEVERAGE,
-    NEW_WORLD,
     note_at,
     note_width,
 )
-from streamreg.learners.base import LEARN, PREDICT, Arrays, Events
+from streamreg.learners.base import AGAIN, LEARN, PREDICT, Arrays, Events
+from streamreg.learners.common import quantiles
 from streamreg.learners.common.calibration import (
-    AGES,
     DOUBT,
     FORECAST,
     KEY_ERROR,
@@ -39,14 +40,15 @@ from streamreg.learners.common.calibration import (
     age_of,
     answer,
     calibrate,
+    floor_of,
     see_label,
-    start_again,
 )
 from streamreg.learners.common.noise import NOISE, track
 
 NEWCOMER = 2.0  # a new key's error variance over that of the keys that the pool knows
 OFFSET_RATE, ERROR_RATE = 0.02, 0.1
 MOST_LOSS = 8.0
+ALIKE = 1e4  # the most variance of a key, over the pool's
 
 # Where each part of a prediction starts, in numbers per target, after the four outputs.
 POOL_NOTES = 4
@@ -75,6 +77,7 @@ def blank_keys(slots: int, targets: int) -> Arrays:
         "losses": np.zeros((slots, targets, EXPERTS)),
         "errors": np.zeros((slots, targets)),
         "misfits": np.zeros(slots),
+        "pool_clock": np.zeros(slots),
     }
 
 
@@ -107,12 +110,12 @@ def pool_ratio(ratios: Records, shares: Floats, own_has_scale: bool) -> float:
 
 @inlined
 def learn_offset(keys: Keys, slot: int, t: int, error: float, pool: Floats) -> None:
-    """A running mean of the pool's errors on this key, damped for outliers and for unusual rows."""
+    """A running mean of the pool's errors on this key, damped for unusual rows."""
     ratios, rest = keys.ratios[slot, t], error - keys.offset[slot, t]
     unit = math.sqrt(pool[ROW_NOISE] + pool[DOUBT])
     track(ratios[POOLED], error / unit)
     track(ratios[MOVED], rest / unit)
-    weight = pool[BELIEF] / (1 + pool[LEVERAGE])
+    weight = 1 / (1 + pool[LEVERAGE])
     keys.offset[slot, t] += max(1 / (ratios[MOVED].count - 1), OFFSET_RATE) * weight * rest
 
 
@@ -124,6 +127,13 @@ def squared_losses(errors: Floats, variance: float) -> None:
         errors[k] = min((errors[k] ** 2 - least) / (2 * variance), MOST_LOSS)
 
 
+@inlined
+def write_quantiles(offsets: Floats, seen: Record, out: Floats, t: int, targets: int) -> None:
+    """They come last in a prediction, but for the clock."""
+    own = out[len(out) - 1 - len(offsets) * targets + t :]
+    quantiles.write(offsets, out[t], out[targets + t], floor_of(seen), own, targets)
+
+
 @kernel
 def blend(
     keys: Keys,
@@ -131,12 +141,13 @@ def blend(
     seen: Records,
     experts: Floats,
     level: float,
+    levels: Floats,
     forecasts: Flags,
     events: Events,
 ) -> None:
     """Answer from the notes that the pool and the keys' own models have left."""
     targets = events.targets.shape[1]
-    quantiles, corrections = calibration
+    reaches, corrections, offsets = calibration
     for i in range(len(events.slots)):
         slot, out = events.slots[i], events.out[notes_of(events, forecasts, i)]
         prefetch(keys[:5], events.slots[min(i + 2, len(events.slots) - 1)])
@@ -147,34 +158,27 @@ def blend(
             if forecasts[i]:
                 forecast_key(keys, slot, t, pool, own, experts, note)
             age = int(note[AGE])
+            group = reaches[t, age], corrections[t, age], seen[t]
             if events.flags[i] & PREDICT:
-                answer(quantiles[t, age], corrections[t, age], seen[t], note, out, t, targets)
+                answer(*group, note, out, t, targets)
+                write_quantiles(offsets[t, age], seen[t], out, t, targets)
             if not events.flags[i] & LEARN:
                 continue
-            if pool[USUAL] > 0:
+            if pool[USUAL] > 0 and pool[FATE] != EXPLAINED:
                 error, variance = y - pool[RAW_MEAN], note[ROW_NOISE] + note[DOUBT]
-                belief = 1.0 if pool[BELIEF] < 0 else max(pool[BELIEF], 1e-100)
-                for other in range(AGES if pool[BELIEF] == NEW_WORLD else 0):
-                    start_again(quantiles[t, other], corrections[t, other])
-                if pool[BELIEF] >= 0:
-                    calibrate(
-                        quantiles[t, age],
-                        corrections[t, age],
-                        seen[t],
-                        note,
-                        y,
-                        pool[BELIEF],
-                        level,
-                    )
+                if note[ROW_NOISE] > 0:
+                    # A key of another scale would drown the bias that the others share.
+                    is_believed = pool[FATE] == LEARNED and note[USUAL] < ALIKE * pool[USUAL]
+                    score = calibrate(*group, note, y, is_believed, level)
+                    quantiles.learn(offsets[t, age], levels, score, group[0].count)
+                if pool[FATE] == LEARNED:
                     learn_offset(keys, slot, t, error, pool)
-                    size = abs(y - note[RAW_MEAN]) * math.sqrt(pool[BELIEF])
-                    rate = (
-                        max(1 / (keys.labels[slot] + 1), ERROR_RATE) if age > 1 else (1.0, 0.7)[age]
-                    )
-                    keys.errors[slot, t] += rate * (size - keys.errors[slot, t])
+                    rate = max(1 / (keys.labels[slot] + 1), ERROR_RATE)
+                    rate = rate if age > 1 else (1.0, 0.7)[age]
+                    keys.errors[slot, t] += rate * (abs(y - note[RAW_MEAN]) - keys.errors[slot, t])
                 experts[POOLED], experts[MOVED] = error, error - note[OFFSET]
                 experts[OWN] = y - own[RAW_MEAN]
-                squared_losses(experts, variance * max(corrections[t, age].excess, 1.0) / belief)
+                squared_losses(experts, variance * max(corrections[t, age].excess, 1.0))
                 charge(keys.losses[slot, t], keys.cohorts[t], age, experts)
             see_label(seen[t], y)
-        keys.labels[slot] += events.flags[i] & LEARN != 0
+        keys.labels[slot] += events.flags[i] & (LEARN | AGAIN) == LEARN

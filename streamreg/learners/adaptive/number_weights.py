@@ -8,13 +8,13 @@ from streamreg.compiled import Bools, Floats, kernel
 from streamreg.compiled.records import records
 from streamreg.compiled.vectors import add_scaled, dot
 from streamreg.learners.adaptive.expert_weights import MOVED, OWN, shares_of
-from streamreg.learners.adaptive.number_ensemble import FILTERS, ISSUED, KEY_FILTERS, LEVELS
+from streamreg.learners.adaptive.number_ensemble import FILTERS, ISSUED, KEY_FILTERS, LEVELS, TALLY
 from streamreg.learners.adaptive.number_keyed import pool_ratio
 from streamreg.learners.base import Arrays
+from streamreg.learners.common.bursts import BURST, answer
 from streamreg.learners.common.calibration import CORRECTION, age_of, bias_of
 from streamreg.learners.common.kalman import DRIFT
 from streamreg.learners.common.noise import NOISE
-from streamreg.learners.common.quarantine import QUARANTINE
 from streamreg.learners.common.scaler import COLUMN, typical, typical_of_key, unscale
 
 
@@ -62,11 +62,14 @@ def _posterior(
     The covariance is the one that its predictions' spread holds: the steady filter's.
     """
     m, p, levels, c = (arrays[name][slot] for name in ("m", "p", "levels", "stack_m"))
-    is_held = records(arrays["quarantines"][slot], QUARANTINE)["length"] > 0
-    variances = arrays["noise"][slot, :, :, 0]
-    noise = ratio * np.where(is_held, variances[:, len(filters) - 1], variances[:, ISSUED])
+    tallies, own = records(arrays["tallies"][slot], TALLY), records(arrays["bursts"][slot], BURST)
+    answers = map(answer, own, tallies["clock"], tallies["delay"])
+    origin, gain, stretch = np.array([*answers]).T
+    noise = ratio * stretch**2 * arrays["noise"][slot, :, ISSUED, 0]
     mean, covariance, drift = np.zeros(m.shape[1:]), noise[:, None, None] * p[0], np.zeros(len(c))
-    _stack(m, levels, c, is_held, filters, share, mean, drift)
+    _stack(m, levels, c, filters, share, mean, drift)
+    mean *= gain[:, None]
+    mean[:, 0] += share * origin
     unscale(records(arrays["columns"][slot], COLUMN), numbers, mean, covariance)
     return Posterior(mean, covariance, noise, drift, typical(arrays["columns"][slot]))
 
@@ -76,7 +79,6 @@ def _stack(
     m: Floats,
     levels: Floats,
     c: Floats,
-    is_held: Bools,
     filters: Floats,
     share: Floats,
     mean: Floats,
@@ -84,10 +86,6 @@ def _stack(
 ) -> None:
     """Add the stack's weights. The drift is the filters', by the sizes of their parts."""
     for t in range(len(share)):
-        if is_held[t]:
-            add_scaled(mean[t], share[t], m[-1, t])
-            drift[t] = share[t] * filters[-1, DRIFT]
-            continue
         steady, total = 1.0, 0.0
         for part in c[t, :-LEVELS]:
             steady, total = steady - part, total + abs(part)

@@ -5,12 +5,12 @@ All scores share a filter's covariance, so a row costs M² + K·M for M inputs a
 
 import numpy as np
 
-from streamreg.compiled import Bools, Floats, Records, Saved, Struct, kernel
+from streamreg.compiled import Bools, Floats, Records, Saved, Struct, inlined, kernel
 from streamreg.compiled.simd import dot_run, scratch
 from streamreg.compiled.vectors import add_scaled, fill
 from streamreg.learners.auto.layer import Row
 from streamreg.learners.auto.likelihood import Likelihood
-from streamreg.learners.common.kalman import prior, project, update
+from streamreg.learners.common.kalman import clip, prior, project, update
 from streamreg.learners.common.scaler import COLUMN, observe, standardise
 
 
@@ -32,6 +32,7 @@ class Filters(Struct):
     p: Saved[Floats]
     rates: Floats
     numbers: Bools  # all inputs but the intercept
+    reach: float  # if above 0, the most scales from its centre at which an input is taken
     # Of the row at hand.
     x: Floats
     z: Floats
@@ -52,6 +53,8 @@ class Filters(Struct):
     @kernel
     def predict(self, row: Row) -> None:
         self.weight = standardise(self.columns, self.numbers, self.x, self.z)
+        for j in range(len(self.z) if self.reach else 0):
+            self.z[j], self.weight = clip(self.z[j], self.reach), 1.0
         for n in range(len(self.m)):
             self.leverages[n] = leverage = project(self.p[n], self.z, self.gains[n])
             factor = row.likelihood.temper(leverage)
@@ -70,6 +73,16 @@ class Filters(Struct):
                 add_scaled(self.m[n, k], weight * steps[k], gain)
                 shrink += weight * shrinks[k] / active
             update(self.p[n], gain, shrink, self.rates[n])
+        self.observe()
+
+    @inlined
+    def nudge(self, n: int, step: float, shrink: float) -> None:
+        """Update one filter of one score by a step along its gain."""
+        add_scaled(self.m[n, 0], step, self.gains[n])
+        update(self.p[n], self.gains[n], shrink, self.rates[n])
+
+    @inlined
+    def observe(self) -> None:
         inputs = self.columns, self.runs, self.numbers, self.x
         observe(*inputs, self.m, self.p, self.rates, self.gains[0])
 

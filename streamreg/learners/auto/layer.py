@@ -17,6 +17,7 @@ Below: TypeAlias = "Stack"  # as a layer is built, the stack has just the layers
 
 BLOCK = 64  # rows that pass each stage together
 SPAN_MARGIN = 0.1  # of the labels' range, by which an expert may leave it
+TIERS = 6  # of keys by the size of their labels: the stream's, a quarter of that, and so on
 Owner = int | str  # a feature, or the role "key", "time" or "target" (its history)
 
 
@@ -29,6 +30,7 @@ class Job(NamedTuple):
     timed: bool
     scores: int  # one, or one for each class
     level: float  # of the intervals
+    quantiles: tuple[float, ...]
 
 
 class Place(NamedTuple):
@@ -46,14 +48,18 @@ class Row(Struct):
     place: int  # in its block
     predicts: bool
     has_label: bool
-    y: float
+    is_again: bool  # whether its label also answers a later prediction, which enters it in history
+    y: float  # the label as it came
     phi: Floats
     tokens: Ints  # its categories and words, and then zeros
+    places: Ints  # in the table of tokens: of the bias, the key, the calendar and then those
+    first_own: int  # the first of those
     identity: int  # of its key
     time: float
     lags: Floats  # the label a day before, and a week before
     key: Floats
     out: Floats
+    issued: Floats  # its prediction, as it was given
 
     # A late label is learned with the context of its prediction, and its experts' scores then.
     context: Floats
@@ -65,16 +71,35 @@ class Row(Struct):
     count: float  # of the labels learned so far
     classes: int
     delay: float  # labels that have come since its prediction
+    usual_delay: float
+    origin: float  # of the frame. From here on, every number is in that
+    scale: float = 1.0
+    has_scale: bool  # whether the labels had varied when it was predicted
     unit: float = 1.0  # the scale of its key's errors
     overall: float = 1.0  # and of the stream's
-    low: float = -math.inf  # of the labels
+    key_unit: float = 1.0  # the first, but no more than the size of a small key's labels
+    own_unit: float  # and of this record's, as far as the base can tell
+    tier: int
+    low: float = -math.inf  # of the labels that were learned
     high: float = math.inf
+    latest: float  # label, learned or not
     steady: float  # what the steady line expects of it now
+    mean: float  # of the answer for a number
+    std: float
+    lacking: float  # the variance that the trees owe to values which it lacks
+    answer_origin: float  # the user gets answer_origin + gain · mean, and stretch · std
+    gain: float
+    stretch: float
+    is_led: bool  # by the rule of a burst
 
+    label: float
     error: float  # of the base
-    robust_weight: float  # of its label; below 0 if that is not to be learned
-    label: float  # y, as far as it is believed
-    recent_label: float  # the same, for what is soon forgotten
+    least_error: float  # of the base and the settled experts, in size
+    miss: float  # its square in the record's own unit, or in logs if that is more
+    is_explained: bool  # by a burst
+    calm_label: float  # as it would have been without
+    is_held: bool  # whether the layers only glimpse its label
+    pull: float  # and then the most units of its error that count
 
     @inlined
     def active(self) -> int:
@@ -82,11 +107,15 @@ class Row(Struct):
         return self.likelihood.scores(self.classes)
 
     @inlined
+    def framed(self, y: float) -> float:
+        return (y - self.origin) / self.scale
+
+    @inlined
     def clamp(self, value: float, margin: float) -> float:
         """Near the range of the labels seen, and not below 0 if none has been."""
         reach = margin * (self.high - self.low)
         low = max(self.low - reach, 0.0) if self.low >= 0 else self.low - reach
-        return min(max(value, low), self.high + reach)
+        return min(max(value, min(low, self.latest)), max(self.high + reach, self.latest))
 
     @kernel
     def vote(self, expert: int, scores: Floats, margin: float) -> None:
@@ -102,9 +131,9 @@ class Layer(Struct):
 
     predict(row)   From the first layer to the last. It changes no state, and writes its context
                    only if the row `is_fresh`, and its experts' scores only if that `is_voting`.
-    judge(row)     Before any layer learns a label, lower its robust weight.
+    judge(row)     Before any layer learns a label, say how surprising it is, or hold it back.
     learn(row)     From the last layer to the first, so each finds those below as they predicted.
-    forget(row)    The row's key is new to this regime.
+    glimpse(row)   In place of that for a label that is held back, which may pull only a little.
     survey(rows)   In the top stage, before so many rows of a block.
     is_due()       Whether the label just learned calls for `attend`.
     """

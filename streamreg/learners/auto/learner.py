@@ -17,7 +17,7 @@ from streamreg.settings import Settings
 
 
 class Auto(Learner):
-    options = ("level",)
+    options: ClassVar[tuple[str, ...]] = ("level", "quantiles")
     takes_missing = hashed = summarises = True
     outputs: ClassVar[tuple[str, ...]] = ("mean", "std", "lower", "upper")
     likelihood: ClassVar[Likelihood] = Gaussian()
@@ -35,8 +35,9 @@ class Auto(Learner):
             timed=bool(settings.time),
             scores=max(classes, 1),
             level=settings.value("level"),
+            quantiles=self.quantiles,
         )
-        self.layout = Layout.of(self.job, len(self.outputs))
+        self.layout = Layout.of(self.job, len(self.outputs) + len(self.quantiles))
 
     @property
     def out_width(self) -> int:
@@ -103,12 +104,14 @@ class Auto(Learner):
 
 class AutoYesNo(Auto):
     family = "yes-no"
+    options = ("level",)
     outputs = ("probability",)
     likelihood = Logistic()
 
 
 class AutoClasses(Auto):
     family = "classes"
+    options = ("level",)
     outputs = ("class",)
     likelihood = Softmax()
 

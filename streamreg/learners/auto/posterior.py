@@ -9,10 +9,10 @@ import numpy as np
 
 from streamreg.compiled import Floats
 from streamreg.learners.auto.layer import Owner, shrunk
+from streamreg.learners.auto.layers.frame import Frame
 from streamreg.learners.auto.layers.line import Line
 from streamreg.learners.auto.layers.random_effects import RandomEffects
 from streamreg.learners.auto.layers.scale import Scale
-from streamreg.learners.auto.layers.spread import Spread
 from streamreg.learners.auto.layers.tally import Tally
 from streamreg.learners.auto.layers.target_encoding import TargetEncoding
 from streamreg.learners.auto.layers.trees import Trees
@@ -49,9 +49,22 @@ def weights(stack: Stack, numbers: Floats) -> Weights:
     if _lines.get(stack, (None,))[0] != tally.clock:
         _lines[stack] = tally.clock, _line(stack)
     line, key = _lines[stack][1], tally.key_in(numbers)
-    if stack.job.keyed and not likelihood.has_classes and key["regime"] == tally.regime:
-        return line.at(likelihood.link(shrunk(key["count"], key["mean"], tally.mean, 1.0)))
-    return line.weights
+    if stack.job.keyed and not likelihood.has_classes:
+        found = line.at(likelihood.link(shrunk(key["count"], key["mean"], tally.mean, 1.0)))
+    else:
+        found = line.weights
+    origin, scale = _frame(stack, numbers)
+    assert found.variance is not None
+    (mean := scale * found.mean)[:, 0] += origin
+    return replace(found, mean=mean, variance=scale**2 * found.variance)
+
+
+def _frame(stack: Stack, numbers: Floats) -> tuple[float, float]:
+    """The origin and the scale of a key's labels."""
+    if Frame not in stack.layers:
+        return 0.0, 1.0
+    stream, key = stack[Frame].stream, stack[Frame].key_in(numbers)
+    return stream["origin"] + stream["scale"] * key["origin"], stream["scale"] * key["scale"]
 
 
 def draw(stack: Stack, keys: Floats, events: Events, random: np.random.Generator) -> Floats:
@@ -63,8 +76,9 @@ def draw(stack: Stack, keys: Floats, events: Events, random: np.random.Generator
     drawn, is_number = np.empty((len(events.flags), scores)), stack.job.likelihood.is_number
     for i, out in enumerate(events.out):
         stack.walk(keys, events._replace(flags=events.flags[: i + 1]), i)
-        drawn[i] = (out[0] if is_number else stack.scores[:scores]) + line @ steady.z
-        unit = stack[Scale].context_in(out)["unit"] if is_number else 1.0
+        scale = _frame(stack, keys[events.slots[i]])[1]
+        drawn[i] = (out[0] if is_number else stack.scores[:scores]) + scale * line @ steady.z
+        unit = scale * stack[Scale].context_in(out)["unit"] if is_number else 1.0
         for token in range(1, encoding.count):  # the first is the bias, which the line has too
             variance = stack[RandomEffects].variance(encoding.rows[token])[:scores]
             drawn[i] += unit * np.sqrt(variance) * of_token[encoding.hashes[token]]
@@ -99,9 +113,7 @@ def _line(stack: Stack) -> _Line:
 
 
 def _noise(stack: Stack) -> float:
-    if Spread not in stack.layers:
-        return 1.0
-    return stack[Scale].variance * float(stack[Spread].noise["variance"])
+    return stack[Scale].variance if Scale in stack.layers else 1.0
 
 
 def _importance(stack: Stack) -> dict[Owner, float]:

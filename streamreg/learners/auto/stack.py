@@ -9,19 +9,24 @@ import numpy as np
 from streamreg.compiled import Floats, Ints, Struct, inlined, kernel
 from streamreg.compiled.records import as_matrix, placed, width
 from streamreg.compiled.struct import within
-from streamreg.learners.auto.layer import BLOCK, Job, Layer, Place, Row
+from streamreg.learners.auto.layer import BLOCK, TIERS, Job, Layer, Place, Row
 from streamreg.learners.auto.layers.autoregression import Autoregression
 from streamreg.learners.auto.layers.blend import BaseBlend, Blend, FinalBlend, LinearBlend
+from streamreg.learners.auto.layers.bursts import Bursts
 from streamreg.learners.auto.layers.changes import Changes
+from streamreg.learners.auto.layers.doubts import Doubts
+from streamreg.learners.auto.layers.extrapolation import Extrapolation
+from streamreg.learners.auto.layers.frame import Frame
 from streamreg.learners.auto.layers.history import History
 from streamreg.learners.auto.layers.interval import Interval
 from streamreg.learners.auto.layers.levels import Levels
 from streamreg.learners.auto.layers.line import Line
 from streamreg.learners.auto.layers.new_classes import NewClasses
+from streamreg.learners.auto.layers.outliers import Outliers
 from streamreg.learners.auto.layers.probabilities import Probabilities
 from streamreg.learners.auto.layers.random_effects import RandomEffects
+from streamreg.learners.auto.layers.ratios import Ratios
 from streamreg.learners.auto.layers.scale import Scale
-from streamreg.learners.auto.layers.screen import Screen
 from streamreg.learners.auto.layers.slopes import Slopes
 from streamreg.learners.auto.layers.spread import Spread
 from streamreg.learners.auto.layers.tally import Tally
@@ -29,17 +34,20 @@ from streamreg.learners.auto.layers.target_encoding import TargetEncoding
 from streamreg.learners.auto.layers.tree_inputs import TreeInputs
 from streamreg.learners.auto.layers.trees import Trees
 from streamreg.learners.auto.layers.wide import Wide
-from streamreg.learners.base import LEARN, PREDICT, Events
+from streamreg.learners.base import AGAIN, LEARN, PREDICT, Events
 
 # The base never reads the top. So a block of rows can pass the base first, and then the trees can
 # put each of their questions to all of those rows at once.
 BASE: list[type[Layer]] = [
-    *(Tally, Scale, History, TargetEncoding, Changes),
+    *(Tally, Frame, Scale, History, TargetEncoding, Changes),
     *(Line, Autoregression, LinearBlend),
-    *(RandomEffects, Slopes, Wide, BaseBlend),
-    *(Spread, Screen, NewClasses, TreeInputs),
+    *(RandomEffects, Slopes, Wide, Ratios, BaseBlend),
+    *(Doubts, Bursts, Outliers, NewClasses, TreeInputs),
 ]
-TOP: list[type[Layer]] = [Trees, Levels, FinalBlend, Interval, Probabilities]
+TOP: list[type[Layer]] = [
+    *(Trees, Levels, FinalBlend),
+    *(Extrapolation, Spread, Interval, Probabilities),
+]
 
 Found = TypeVar("Found", bound=Layer)
 
@@ -90,19 +98,16 @@ class Stack(Struct):
         self.scores = np.zeros(job.scores)
         self._experts = np.zeros((BLOCK, layout.end.expert, job.scores))
         self._row = Row(  # its arrays only give the fields their types
-            **dict.fromkeys(("phi", "lags", "key", "out", "context", "scores"), self.scores),
+            **dict.fromkeys(("phi", "lags", "key", "out", "issued", "context"), self.scores),
+            **dict.fromkeys(("tokens", "places"), np.zeros(0, np.int64)),
+            scores=self.scores,
             likelihood=job.likelihood,
             experts=self._experts[0],
-            tokens=np.zeros(0, np.int64),
         )
         self._rows = np.tile(self._row.words, (BLOCK, 1))
-        self.begin()
-
-    def begin(self) -> None:
-        """With blank layers."""
         self.layers: dict[type[Layer], Layer] = {}
-        self.shares = np.zeros(self.layout.end.expert)  # each expert's weight in its blend
-        self.latest_blend, self.is_prepared = 0, False
+        self.weights = np.zeros((layout.end.expert, TIERS))  # of each expert in its blend
+        self.shares, self.latest_blend = self.weights[:, 0], 0
         for kind in self.layout.places:
             self.layers[kind] = layer = kind(self)
             self.latest_blend = layer.first if isinstance(layer, Blend) else self.latest_blend
@@ -117,7 +122,7 @@ class Stack(Struct):
     @property
     def rich_share(self) -> float:
         """Of the answer, what does not come from the steady line alone."""
-        return 1 - self[Interval].line_share() if Interval in self.layers else 1.0
+        return 1 - self[Extrapolation].line_share(0) if Extrapolation in self.layers else 1.0
 
     @property
     def tree_share(self) -> float:
@@ -161,20 +166,21 @@ class Stack(Struct):
 
     @inlined
     def _through_base(self: Any, row: Row) -> None:
-        if self._tally.is_stranger(row):
-            self._base.forget(row)
-            self._top.forget(row)
         self._base.predict(row)
         if row.has_label:
             self._base.judge(row)
-            if row.robust_weight >= 0:
+            if row.is_held:
+                self._base_downwards.glimpse(row)
+            else:
                 self._base_downwards.learn(row)
             self.is_due = self._base.is_due() or self._top.is_due()
 
     @inlined
     def _through_top(self: Any, row: Row) -> None:
         self._top.predict(row)
-        if row.has_label and row.robust_weight >= 0:
+        if row.has_label and row.is_held:
+            self._top_downwards.glimpse(row)
+        elif row.has_label:
             self._top_downwards.learn(row)
 
     @inlined
@@ -183,9 +189,10 @@ class Stack(Struct):
         row.place, row.key, row.out = place, keys[events.slots[i]], events.out[i]
         row.predicts, row.has_label = events.flags[i] & PREDICT != 0, events.flags[i] & LEARN != 0
         row.phi, row.tokens, row.lags = events.phi[i], sparse.hashes[i], sparse.lags[i]
-        row.identity, row.time, row.robust_weight = sparse.keys[i], sparse.times[i], 1.0
-        row.y = row.label = row.recent_label = events.targets[i, 0]
-        row.context = events.out[events.origins[i]]
+        row.identity, row.time = sparse.keys[i], sparse.times[i]
+        row.is_again, row.is_held = events.flags[i] & AGAIN != 0, False
+        row.y = row.label = events.targets[i, 0]
+        row.context = row.issued = events.out[events.origins[i]]
         row.is_fresh = row.predicts or self._tally.is_stale(row)
         if row.is_fresh:
             row.context = row.out

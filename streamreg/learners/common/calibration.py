@@ -34,7 +34,7 @@ AGES = 12  # of keys, that are calibrated apart
 QUANTILE_START = 0.3  # the step is this over √rows, until it falls to the next
 QUANTILE_RATE = 0.003
 MOST_SKEW = 2.0
-BIAS_START, BIAS_RATE, MOST_BIAS = 200.0, 5e-4, 2.0
+BIAS_START, BIAS_RATE, MOST_BIAS = 100.0, 5e-4, 2.0
 SCALE_START, SCALE_RATE, SCALE_RANGE = 30.0, 0.002, 6.0
 UNIT_RATE, EXCESS_GROWTH = 0.005, 1000.0
 SCALE_RIDGE = 0.3
@@ -44,16 +44,24 @@ ABSOLUTE_TO_STD = math.sqrt(math.pi / 2)
 class Calibration(NamedTuple):
     quantiles: Records
     corrections: Records
+    offsets: Floats  # of the quantiles that are asked for
 
 
-def blank_calibration(level: float, *shape: int) -> Arrays:
-    quantiles = np.tile([NormalDist().inv_cdf((1 + level) / 2), 0.0], (*shape, 1))
-    return {"quantiles": quantiles, "corrections": blank_records(CORRECTION, *shape)}
+def normal_reach(level: float) -> float:
+    return NormalDist().inv_cdf((1 + level) / 2)
+
+
+def blank_calibration(level: float, offsets: Floats, *shape: int) -> Arrays:
+    quantiles = np.tile([normal_reach(level), 0.0], (*shape, 1))
+    arrays = {"quantiles": quantiles, "corrections": blank_records(CORRECTION, *shape)}
+    return arrays | {"offsets": np.tile(offsets, (*shape, 1))}
 
 
 def open_calibration(arrays: Arrays) -> Calibration:
     quantiles, corrections = arrays["quantiles"], arrays["corrections"]
-    return Calibration(records(quantiles, QUANTILE), records(corrections, CORRECTION))
+    return Calibration(
+        records(quantiles, QUANTILE), records(corrections, CORRECTION), arrays["offsets"]
+    )
 
 
 @kernel
@@ -111,10 +119,24 @@ def answer(
     if forecast[ROW_NOISE] > 0:
         u, v = _scales(labels, forecast)
         mean, std = _moments(c, labels, forecast, u, v)
+    write_interval(quantile, c, mean, std, floor_of(labels), out, t, targets)
+
+
+@inlined
+def write_interval(
+    quantile: Record,
+    c: Record,
+    mean: float,
+    std: float,
+    floor: float,
+    out: Floats,
+    t: int,
+    targets: int,
+) -> None:
     width, lean = quantile.value * std, math.exp(c.skew)
     lower = mean - width / lean
     out[t], out[targets + t], out[3 * targets + t] = mean, std, mean + width * lean
-    out[2 * targets + t] = floor_of(labels) if lower < floor_of(labels) else lower
+    out[2 * targets + t] = floor if lower < floor else lower
 
 
 @inlined
@@ -124,33 +146,34 @@ def calibrate(
     labels: Record,
     forecast: Floats,
     y: float,
-    belief: float,
+    is_believed: bool,
     level: float,
-) -> None:
-    """Learn from a label, which has the weight `belief` in the mean."""
-    if not forecast[ROW_NOISE] > 0:
-        return
+) -> float:
+    """Learn from a label. Returns its error in standard deviations."""
     u, v = _scales(labels, forecast)
     mean, std = _moments(c, labels, forecast, u, v)
     quantile.count += 1
-    _steer(quantile, c, (y - mean) / std, level)
+    steer(quantile, c, (y - mean) / std, level)
     _learn_scale(c, quantile.count, u, v, min(ABSOLUTE_TO_STD * abs(y - mean) / std, 8.0) - 1)
-    usual = math.sqrt(forecast[USUAL])
-    c.unit += max(1 / quantile.count, UNIT_RATE) * (min(usual, 3 * c.unit or usual) - c.unit)
-    rate = max(1 / (quantile.count + BIAS_START), BIAS_RATE)
-    c.bias = clip(c.bias + rate * belief * (y - mean) / max(c.unit, usual / 20), MOST_BIAS)
-    square = min(belief * ((y - mean) / std) ** 2, EXCESS_GROWTH * max(c.excess, 1.0))
+    if not is_believed:  # it was a miss all the same
+        return (y - mean) / std
+    learn_bias(c, quantile.count, y - mean, math.sqrt(forecast[USUAL]))
+    square = min(((y - mean) / std) ** 2, EXCESS_GROWTH * max(c.excess, 1.0))
     c.excess += max(1 / (quantile.count + SCALE_START), SCALE_RATE) * (square - c.excess)
+    return (y - mean) / std
 
 
 @inlined
-def start_again(quantile: Record, c: Record) -> None:
-    """After a lasting change, of which the corrections know nothing."""
-    quantile.count = c.bias = c.unit = c.excess = c.scale = c.by_level = c.by_key = 0.0
+def learn_bias(c: Record, count: float, error: float, usual: float) -> None:
+    before = c.unit
+    c.unit += max(1 / count, UNIT_RATE) * (min(usual, 3 * c.unit or usual) - c.unit)
+    c.bias *= before / c.unit  # or a bias from when the errors were small would grow with them
+    rate = max(1 / (count + BIAS_START), BIAS_RATE)
+    c.bias = clip(c.bias + rate * error / max(c.unit, usual / 20), MOST_BIAS)
 
 
 @inlined
-def _steer(quantile: Record, c: Record, score: float, level: float) -> None:
+def steer(quantile: Record, c: Record, score: float, level: float) -> None:
     """log q ← log q + step·(miss − (1 − level)), and the skew leans to the side that is missed."""
     rate = max(QUANTILE_START / math.sqrt(quantile.count + 10), QUANTILE_RATE)
     step, lean = min(rate / math.sqrt(level * (1 - level)), 0.5), math.exp(c.skew)

@@ -37,7 +37,7 @@ _LONGEST_WAIT = 128
 
 
 class Bayes(Ridge):
-    options = ("alpha", "beta", "half_life", "level", "prior")
+    options = ("alpha", "beta", "half_life", "level", "prior", "quantiles")
     outputs = ("mean", "std", "lower", "upper")
 
     def __init__(self, settings: Settings, features: Sequence[Feature], classes: int = 0) -> None:
@@ -70,6 +70,10 @@ class Bayes(Ridge):
             unpacked(events),
             events.unseen,
         )
+
+    def quantiles_in(self, out: Floats) -> Floats:
+        mean, std = out[:, None, : self.targets], out[:, None, self.targets : 2 * self.targets]
+        return mean + np.array([[NormalDist().inv_cdf(level)] for level in self.quantiles]) * std
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
         posterior, ridge, beta = (models[name][slot] for name in ("posterior", "ridge", "beta"))

@@ -1,28 +1,32 @@
 """A convex mix of experts, by exponentiated gradient. It never leaves the range of what they say.
 
 A blend mixes the blend before it and the experts since. So a layer that does not help soon has no
-say.
+say. Keys whose labels are far smaller than the stream's have weights of their own, by tier.
 """
 
 import math
 from typing import ClassVar
 
+import numpy as np
+
 from streamreg.compiled import Floats, Saved, Struct, inlined, kernel
 from streamreg.compiled.simd import scratch
-from streamreg.learners.auto.layer import Below, Layer, Row
+from streamreg.learners.auto.layer import TIERS, Below, Layer, Row
 
-RATE = 2.0
+RATE, MOST_STEP = 1.2, 2.0
+SOLITARY = 0.1  # of an expert's own loss, what counts beside its use in the mix
 SHARE = 5e-4  # of the weight, spread evenly at each label, so that an expert can always come back
 
 
 class Mix(Struct):
-    weights: Saved[Floats]
-    steepness: Saved[float]  # the running square of the gradients
+    weights: Saved[Floats]  # experts × tiers
+    steepness: Saved[Floats]  # the running variance of the gradients
+    priors: Floats  # as the weights
     first: int  # of its experts
 
     @kernel
     def predict(self, row: Row, scores: Floats) -> None:
-        weights, experts = self.weights, row.experts[self.first :]
+        weights, experts = self.weights[:, row.tier], row.experts[self.first :]
         for k in range(row.active()):
             total = experts[0, k]  # as differences, so that experts who agree are quoted exactly
             for e in range(1, len(weights)):
@@ -32,39 +36,53 @@ class Mix(Struct):
     @kernel
     def learn(self, row: Row) -> None:
         """The more labels have come since the prediction, the less this one says of now."""
-        weights, experts, active = self.weights, row.experts[self.first :], row.active()
+        # Between the key's own unit, in which all keys count alike, and that of its tier's RMSE.
+        tier, active = row.tier, row.active()
+        unit = math.sqrt(row.key_unit * row.overall) / (1 << tier)
+        weights, experts = self.weights[:, tier], row.experts[self.first :]
         scores, errors, gradients = scratch(active), scratch(active), scratch(len(weights))
+        curvatures = scratch(active)
         self.predict(row, scores)
         row.likelihood.expect(scores, errors)
         for k in range(active):
-            errors[k] = (row.likelihood.outcome(row.label, k) - errors[k]) / row.overall
-        steepest, total = 0.0, 0.0
+            curvatures[k] = row.likelihood.curvature(errors[k])
+            errors[k] = (row.likelihood.outcome(row.label, k) - errors[k]) / unit
+        steepest, variance, total = 0.0, 0.0, 0.0
         for e in range(len(weights)):
             gradient = 0.0
             for k in range(active):
-                gradient += errors[k] * ((experts[e, k] - scores[k]) / row.overall)
-            gradients[e], steepest = gradient, max(steepest, min(gradient**2, 1e200))
+                gap = (experts[e, k] - scores[k]) / unit
+                gradient += (errors[k] - SOLITARY * curvatures[k] * gap) * gap
+            gradients[e], square = gradient, min(gradient**2, 1e200)
+            steepest, variance = max(steepest, square), variance + weights[e] * square
         if steepest < 1e-20:
             return
         share = SHARE / (1 + row.delay)
-        self.steepness = (1 - share) * self.steepness + steepest
-        rate = RATE / math.sqrt(self.steepness * math.sqrt(1 + row.delay))
+        # One steep label counts for no more than a share of all before, or it would stall the rest.
+        before, new = self.steepness[tier], variance + steepest / 100
+        self.steepness[tier] = (1 - share) * before + min(new, before / 4 + 1)
+        rate = RATE / math.sqrt((before + new) * math.sqrt(1 + row.delay))
         for e in range(len(weights)):
-            weights[e] *= math.exp(min(rate * gradients[e], RATE))
+            weights[e] *= math.exp(min(max(rate * gradients[e], -30.0), MOST_STEP))
             total += weights[e]
         for e in range(len(weights)):
-            weights[e] = (1 - share) * weights[e] / total + share / len(weights)
+            weights[e] = (1 - share) * weights[e] / total + share * self.priors[e, tier]
 
 
 class Blend(Layer):
     EXPERTS: ClassVar[int] = 1
+    IN_OWN_SCALE: ClassVar[slice] = slice(None)  # of the experts that it mixes
 
     mix: Saved[Mix]
 
     def __init__(self, stack: Below) -> None:
         super().__init__(stack)
-        self.mix = Mix(weights=stack.shares[self.base : self.first], first=self.base)
-        self.mix.weights[:] = 1 / len(self.mix.weights)
+        weights = stack.weights[self.base : self.first]
+        # An expert that errs in the stream's scale has to earn any say over a smaller key.
+        priors = np.tile(16.0 ** -np.arange(TIERS), (len(weights), 1))
+        priors[self.IN_OWN_SCALE] = 1
+        weights[:] = priors = priors / priors.sum(axis=0)
+        self.mix = Mix(weights=weights, priors=priors, steepness=np.zeros(TIERS), first=self.base)
 
     @inlined
     def predict(self, row: Row) -> None:
@@ -81,17 +99,20 @@ class LinearBlend(Blend):
 
 
 class BaseBlend(Blend):
-    """Of that and its corrections."""
+    """Of that, its corrections, and last the ratios."""
+
+    IN_OWN_SCALE = slice(-1, None)
 
     @inlined
     def judge(self, row: Row) -> None:
-        row.error = row.y - row.experts[self.first, 0]
+        row.error = row.label - row.experts[self.first, 0]
 
 
 class FinalBlend(Blend):
     """Of that and the trees. A late label meets today's weights, as it does today's calibration."""
 
     EXPERTS = 0
+    IN_OWN_SCALE = slice(1)
 
     @inlined
     def predict(self, row: Row) -> None:

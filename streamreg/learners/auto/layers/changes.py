@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from streamreg.compiled import Floats, Ints, Saved, inlined, kernel
+from streamreg.compiled import Floats, Ints, Saved, kernel
 from streamreg.compiled.records import floats, record_type, width
 from streamreg.compiled.vectors import fill
 from streamreg.learners.auto.layer import Below, Job, Layer, Owner, Row
@@ -45,10 +45,6 @@ class Changes(Layer):
         others = width(self.CONTEXT) - len(self.features)
         return [*self.features.tolist(), *["target"] * others]
 
-    @inlined
-    def forget(self, row: Row) -> None:
-        self.key(row).recent_error = 0.0
-
     @kernel
     def predict(self, row: Row) -> None:
         if not row.is_fresh:
@@ -66,6 +62,8 @@ class Changes(Layer):
 
     @kernel
     def learn(self, row: Row) -> None:
+        if row.is_again:
+            return
         key, encoding = self.key(row), self.encoding
         for c, j in enumerate(self.features):
             key.previous[c] = row.phi[j]

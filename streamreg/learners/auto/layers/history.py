@@ -62,8 +62,8 @@ class History(Layer):
             context.third = key.third if count > 2 else math.nan
         if math.isnan(row.time):
             return
-        context.day_ago = _within_range(row, row.lags[0])
-        context.week_ago = _within_range(row, row.lags[1])
+        context.day_ago = _believed(row, row.lags[0], context.last)
+        context.week_ago = _believed(row, row.lags[1], context.last)
         if count:
             context.since = math.log1p(abs(row.time - key.time) / HOUR)
         for n in range(SEASONS):
@@ -74,6 +74,8 @@ class History(Layer):
 
     @kernel
     def learn(self, row: Row) -> None:
+        if row.is_again:
+            return
         key, tally, last, y = self.key(row), self.tally.key(row), self.context(row).last, row.label
         if not (math.isnan(last) or row.likelihood.has_classes):
             rate = max(1 / (row.count + 1), ORDER_RATE)
@@ -86,8 +88,14 @@ class History(Layer):
             season.usual += max(1 / season.count, USUAL_RATE) * (y - season.usual)
             season.usual_step += max(1 / season.count, STEP_RATE) * (step - season.usual_step)
         key.slow += max(1 / (tally.count + 1), SLOW_RATE) * (y - key.slow)
-        key.fast += max(1 / (tally.count + 1), FAST_RATE) * (row.recent_label - key.fast)
-        key.last, key.second, key.third, key.time = row.recent_label, key.last, key.second, row.time
+        self._advance(row, y)
+
+    @inlined
+    def glimpse(self, row: Row) -> None:
+        """A burst's labels stay out, so that the history is in order when it ends."""
+        if not row.is_again:
+            y = row.calm_label if row.has_scale else row.label
+            self._advance(row, min(max(y, row.low), row.high))
 
     @inlined
     def is_due(self) -> bool:
@@ -95,6 +103,12 @@ class History(Layer):
 
     def attend(self, stack: Below) -> None:
         self.seasons.make_room()
+
+    @inlined
+    def _advance(self, row: Row, y: float) -> None:
+        key = self.key(row)
+        key.fast += max(1 / (self.tally.key(row).count + 1), FAST_RATE) * (y - key.fast)
+        key.last, key.second, key.third, key.time = y, key.last, key.second, row.time
 
     @inlined
     def _at(self, place: int) -> Record:
@@ -109,6 +123,7 @@ def _season(row: Row, n: int) -> int:
 
 
 @inlined
-def _within_range(row: Row, lag: float) -> float:
-    """These come straight from the stream, unscreened."""
-    return lag if row.clamp(lag, SPAN_MARGIN) == lag else math.nan
+def _believed(row: Row, lag: float, last: float) -> float:
+    """These come straight from the stream. For one that is missing or wild, the last stands in."""
+    lag, reach = row.framed(lag), SPAN_MARGIN * (row.high - row.low)
+    return lag if row.low - reach <= lag <= row.high + reach else last

@@ -1,105 +1,107 @@
-"""The answer for a number: its mean, and an interval that is calibrated on the stream.
+"""The answer for a number, in the user's units, with an interval that is calibrated on the stream.
 
-While the steady line does as well as the blend, it answers: only a line can extrapolate.
+A late label is held against today's calibration, so that no delay is in that loop to make it swing.
+One slow loop then widens all intervals until those that were issued cover their share.
 """
 
 import math
 
 import numpy as np
 
-from streamreg.compiled import Floats, Records, Saved, inlined, kernel
+from streamreg.compiled import Floats, Record, Records, Saved, inlined, kernel
 from streamreg.compiled.records import record_type
 from streamreg.learners.auto.layer import Below, NumberLayer, Row
-from streamreg.learners.auto.layers.line import Line
-from streamreg.learners.auto.layers.screen import Screen
-from streamreg.learners.auto.layers.spread import Spread
 from streamreg.learners.auto.layers.tally import Tally
 from streamreg.learners.common import calibration as c
-from streamreg.learners.common.calibration import AGES, age_of
-from streamreg.learners.common.kalman import clip
+from streamreg.learners.common import quantiles
+from streamreg.learners.common.calibration import AGES, LABELS, age_of
 
-ERROR_RATE, LEAD_RATE, LEAD_PRIOR = 0.2, 1e-3, 2.0
-# Young keys, the lowest predictions and the highest are each calibrated apart, as a tier.
-TIERS = AGES + 2
-TIER_SHARE, TIER_ROWS, TIER_AGE, TIER_RATE = 0.12, 300, 4, 0.03
+# Young keys, the lowest predictions and the highest are each calibrated apart, as a group.
+GROUPS = AGES + 2
+GROUP = record_type("value", "count", "bias", "unit", "skew")
+END_SHARE, END_ROWS, END_AGE, END_RATE = 0.12, 300, 1, 0.03
+SLACK_ROWS, MOST_SLACK = 100.0, 3.0
+LOWER, UPPER, QUANTILES = 2, 3, 4  # in a prediction
 
 
 class Interval(NumberLayer):
-    KEY = record_type("error")  # mean absolute
-    CONTEXT = record_type("key_error", "tier")
+    CONTEXT = record_type("group")
 
-    quantiles: Saved[Records]  # by tier
-    corrections: Saved[Records]
-    low_tier: Saved[float]
-    high_tier: Saved[float]
-    lead: Saved[float]  # of the line over the blend, in log likelihood
+    groups: Saved[Records]
+    offsets: Saved[Floats]  # of each group's quantiles
+    low_end: Saved[float]
+    high_end: Saved[float]
+    slack: Saved[float]  # the log of the factor for late labels
+    seen: Saved[Record]
     level: float
+    levels: Floats  # of the quantiles
     keyed: bool
-    steady: int  # the line's expert
     tally: Tally
-    spread: Spread
-    screen: Screen
-    # Of the row at hand.
-    mean: float
-    forecast: Floats
 
     def __init__(self, stack: Below) -> None:
         super().__init__(stack)
-        self.level, self.keyed, self.steady = stack.job.level, stack.job.keyed, stack[Line].first
-        self.quantiles, self.corrections = c.open_calibration(
-            c.blank_calibration(self.level, TIERS)
-        )
-        self.tally, self.spread, self.screen = stack[Tally], stack[Spread], stack[Screen]
-        self.forecast = np.zeros(c.FORECAST)
-
-    @inlined
-    def line_share(self) -> float:
-        return 1 / (1 + math.exp(-clip(self.lead + LEAD_PRIOR, 700.0)))
-
-    @inlined
-    def forget(self, row: Row) -> None:
-        self.key(row).error = 0.0
+        self.level, self.keyed, self.tally = stack.job.level, stack.job.keyed, stack[Tally]
+        self.groups, self.seen = np.zeros(GROUPS, GROUP), np.zeros((), LABELS)
+        self.groups["value"] = c.normal_reach(self.level)
+        self.levels = np.array(stack.job.quantiles, float)
+        self.offsets = quantiles.of_normal(stack.job.quantiles, GROUPS)
 
     @kernel
     def predict(self, row: Row) -> None:
-        context, spread, forecast = self.context(row), self.spread.context(row), self.forecast
-        blend, line, view = row.scores[0], row.experts[self.steady, 0], self.screen.views[row.place]
-        forecast[c.RAW_MEAN] = self.mean = blend + self.line_share() * (line - blend)
+        context = self.context(row)
         if row.is_fresh:
-            context.key_error, context.tier = self.key(row).error, self._tier(row)
-        forecast[c.ROW_NOISE], forecast[c.DOUBT] = spread.noise, spread.variance
-        forecast[c.USUAL], forecast[c.KEY_ERROR] = row.unit**2, context.key_error
-        if not math.isnan(view.stand_in):
-            forecast[c.RAW_MEAN], forecast[c.DOUBT] = view.stand_in, view.stand_in_variance
-            forecast[c.USUAL] = 0.0
+            context.group = self._group(row)
         if row.predicts:
-            tier = int(context.tier)
-            c.answer(self.quantiles[tier], self.corrections[tier], view, forecast, row.out, 0, 1)
+            group, floor = self.groups[int(context.group)], c.floor_of(self.seen)
+            mean = max(row.answer_origin + row.gain * self._mean(row, group), floor)
+            std = row.stretch * row.std * math.exp(self.slack)
+            c.write_interval(group, group, mean, std, floor, row.out, 0, 1)
+            offsets = self.offsets[int(context.group)]
+            quantiles.write(offsets, mean, std, floor, row.out[QUANTILES:], 1)
+
+    @inlined
+    def learn(self, row: Row) -> None:
+        group, error = self.groups[int(self.context(row).group)], self._calibrate(row)
+        c.learn_bias(group, group.count, error / row.scale, row.own_unit)
+        self._learn_ends(row)
+        c.see_label(self.seen, row.y)
+
+    @inlined
+    def glimpse(self, row: Row) -> None:
+        if row.has_scale and not row.is_explained:  # an outlier is a miss all the same
+            self._calibrate(row)
+        c.see_label(self.seen, row.y)
 
     @kernel
-    def learn(self, row: Row) -> None:
-        if not self.screen.context(row).is_held:
-            tier, view = int(self.context(row).tier), self.screen.views[row.place]
-            own = self.quantiles[tier], self.corrections[tier], view
-            c.calibrate(*own, self.forecast, row.y, row.robust_weight, self.level)
-        self._learn_tiers(row)
-        key, age, y = self.key(row), self.tally.context(row).age, row.label
-        rate = max(1 / (age + 0.4), ERROR_RATE) if age else 1.0
-        key.error += rate * (abs(y - self.forecast[c.RAW_MEAN]) - key.error)
-        gain = (y - row.scores[0]) ** 2 - (y - row.experts[self.steady, 0]) ** 2
-        self.lead = (1 - LEAD_RATE) * self.lead + clip(gain / (2 * row.overall**2), 10.0)
+    def _calibrate(self, row: Row) -> float:
+        """Returns the error, in the user's units."""
+        number = int(self.context(row).group)
+        group = self.groups[number]
+        error = row.y - max(row.origin + row.scale * self._mean(row, group), c.floor_of(self.seen))
+        score, group.count = error / (abs(row.scale) * row.std), group.count + 1
+        c.steer(group, group, score, self.level)
+        quantiles.learn(self.offsets[number], self.levels, score, group.count)
+        if row.delay and not math.isnan(row.issued[LOWER]):
+            is_missed = not row.issued[LOWER] <= row.y <= row.issued[UPPER]
+            step = (is_missed - (1 - self.level)) / (row.usual_delay + SLACK_ROWS)
+            self.slack = min(max(self.slack + step, 0.0), MOST_SLACK)
+        return error
 
     @inlined
-    def _tier(self, row: Row) -> int:
+    def _mean(self, row: Row, group: Record) -> float:
+        return row.mean + c.bias_of(group, row.own_unit**2) if row.has_scale else row.mean
+
+    @inlined
+    def _group(self, row: Row) -> int:
         age = age_of(self.tally.context(row).age) if self.keyed else AGES - 1
-        if age < TIER_AGE or row.count < TIER_ROWS or self.low_tier <= self.mean <= self.high_tier:
+        if age < END_AGE or row.count < END_ROWS or self.low_end <= row.mean <= self.high_end:
             return age
-        return AGES + (self.mean > self.high_tier)
+        return AGES + (row.mean > self.high_end)
 
     @inlined
-    def _learn_tiers(self, row: Row) -> None:
+    def _learn_ends(self, row: Row) -> None:
         if row.count < 2:
-            self.low_tier = self.high_tier = self.mean
-        step = row.overall * max(10 / math.sqrt(row.count + 10), TIER_RATE)
-        self.low_tier += step * (TIER_SHARE - (self.mean < self.low_tier))
-        self.high_tier -= step * (TIER_SHARE - (self.mean > self.high_tier))
+            self.low_end = self.high_end = row.mean
+        step = row.overall * max(10 / math.sqrt(row.count + 10), END_RATE)
+        self.low_end += step * (END_SHARE - (row.mean < self.low_end))
+        self.high_end -= step * (END_SHARE - (row.mean > self.high_end))

@@ -19,21 +19,16 @@ class Levels(Layer):
         self.trees = stack[Trees]
 
     @inlined
-    def forget(self, row: Row) -> None:
-        key = self.key(row)
-        key.last = key.slow = 0.0
-
-    @inlined
     def predict(self, row: Row) -> None:
-        key, trees = self.key(row), self.trees
+        key, forests = self.key(row), row.experts[self.trees.first :]
         for k in range(row.active() if row.is_voting else 0):
-            mean = (trees.on_base.scores[k] + trees.on_label.scores[k]) / 2
+            mean = (forests[0, k] + forests[1, k]) / 2
             row.experts[self.first, k] = row.clamp(mean + key.last, SPAN_MARGIN)
             row.experts[self.first + 1, k] = row.clamp(mean + key.slow, SPAN_MARGIN)
 
     @inlined
     def learn(self, row: Row) -> None:
-        if row.likelihood.is_number:
+        if row.likelihood.is_number and not row.is_again:
             key, forests = self.key(row), row.experts[self.trees.first :]
             key.last = row.label - (forests[0, 0] + forests[1, 0]) / 2
             key.slow += RATE * (key.last - key.slow)

@@ -47,6 +47,16 @@ class Line(Layer):
     def learn(self, row: Row) -> None:
         self.filters.learn(row)
 
+    @inlined
+    def glimpse(self, row: Row) -> None:
+        """At Huber's weight, which moves only what the steady filter is unsure of."""
+        if row.pull:
+            error, filters = row.label - row.steady, self.filters
+            weight = filters.weight / max(abs(error) / (row.pull * row.unit), 1.0)
+            shrink = weight / (1 + weight * filters.leverages[0])
+            filters.nudge(0, shrink * error, shrink)
+            filters.observe()
+
     def importance(self, stack: Below) -> Iterator[tuple[Owner, float]]:
         others = stack.shares[self.first + self.EXPERTS : stack[LinearBlend].first].sum()
         share = 1 - stack.rich_share * others * (not stack.job.likelihood.has_classes)

@@ -2,18 +2,16 @@
 
 from streamreg.compiled import inlined
 from streamreg.learners.auto.layer import Below, Layer, Row
-from streamreg.learners.auto.layers.history import History
 from streamreg.learners.auto.layers.tally import Tally
 from streamreg.learners.auto.likelihood import Likelihood
 
 
 class NewClasses(Layer):
     tally: Tally
-    history: History
 
     def __init__(self, stack: Below) -> None:
         super().__init__(stack)
-        self.tally, self.history = stack[Tally], stack[History]
+        self.tally = stack[Tally]
 
     @classmethod
     def suits(cls, likelihood: Likelihood) -> bool:
@@ -22,6 +20,5 @@ class NewClasses(Layer):
     @inlined
     def judge(self, row: Row) -> None:
         if row.y >= row.classes:
-            self.tally.classes, row.robust_weight = int(row.y) + 1, -1.0
+            self.tally.classes, row.is_held = int(row.y) + 1, True
             self.tally.key(row).count += 1
-            self.history.key(row).last = row.y

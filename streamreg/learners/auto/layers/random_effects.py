@@ -43,8 +43,8 @@ class RandomEffects(Layer):
         )
         prior = pick(number=0.3, yes_no=1.0, classes=8.0)
         self.bold = Correction(scores, prior=prior, first=width(VALUE) + 2, stride=EFFECTS)
-        self.squares, self.ones = np.zeros(len(stack.job.kinds)), np.ones(len(self.encoding.rows))
-        self.shares = stack.shares[self.first :]
+        self.squares, self.ones = np.zeros(len(stack.job.kinds)), np.ones(len(self.encoding.hashes))
+        self.shares = stack.weights[self.first :]
 
     @kernel
     def predict(self, row: Row) -> None:
@@ -61,7 +61,7 @@ class RandomEffects(Layer):
         self.encoding.claim()
         self.cautious.learn(row)
         self.bold.learn(row)
-        if self.encoding.count > self.encoding.first_own and row.count % SAMPLED == 0:
+        if self.encoding.count > row.first_own and row.count % SAMPLED == 0:
             self._measure(row)
 
     def variance(self, place: int) -> Floats:
@@ -78,11 +78,11 @@ class RandomEffects(Layer):
         rate = max(SAMPLED / (row.count + SAMPLED), SAMPLED * EFFECT_RATE)
         for j in range(len(squares)):
             squares[j] *= 1 - rate
-        for c, place in enumerate(encoding.rows[encoding.first_own : encoding.count]):
+        for c, place in enumerate(encoding.rows[row.first_own : encoding.count]):
             weights = encoding.table.rows[place]
             for k in range(row.active()):
                 cautious, bold = self.cautious.first + EFFECTS * k, self.bold.first + EFFECTS * k
-                shift = self.shares[0] * weights[cautious] + self.shares[1] * weights[bold]
+                shift = self.shares[0, 0] * weights[cautious] + self.shares[1, 0] * weights[bold]
                 squares[row.tokens[c] >> SOURCE_SHIFT] += (
                     rate * (row.unit * shift) ** 2 / row.active()
                 )

@@ -1,24 +1,27 @@
-"""The range of the labels, and the scale of the errors: the stream's, and each key's own."""
+"""The range and size of the labels, and the scale of the errors: the stream's and each key's."""
 
 import math
 
 from streamreg.compiled import Saved, inlined
 from streamreg.compiled.records import record_type
-from streamreg.learners.auto.layer import Below, NumberLayer, Row
+from streamreg.learners.auto.layer import TIERS, Below, NumberLayer, Row
 from streamreg.learners.auto.layers.tally import Tally
 from streamreg.learners.common.scaler import RESOLUTION
 
 OVERALL_RATE, KEY_RATE, KEY_PRIOR_ROWS = 0.001, 0.005, 2.0
-MOST_GROWTH = 10.0  # of a variance by a label that is not believed
 
 
 class Scale(NumberLayer):
-    KEY = record_type("variance")
-    CONTEXT = record_type("unit")
+    KEY = record_type("variance", "size")
+    CONTEXT = record_type("unit", "tier")
 
     variance: Saved[float]
+    size: Saved[float]  # the mean absolute label
+    below: Saved[float]  # the part of that which is from negative labels
+    zeros: Saved[float]  # their share of the labels
     low: Saved[float]
     high: Saved[float]
+    latest: Saved[float]
     tally: Tally
 
     def __init__(self, stack: Below) -> None:
@@ -33,14 +36,34 @@ class Scale(NumberLayer):
             squares = rows * self.key(row).variance + KEY_PRIOR_ROWS * self.variance
             variance = max(squares / (rows + KEY_PRIOR_ROWS), 1e-6 * self.variance)
             context.unit = math.sqrt(max(variance, RESOLUTION**2))
-        row.unit, row.overall = context.unit, math.sqrt(self.variance)
-        row.low, row.high = self.low, self.high
+            context.tier = self._tier(row)
+        row.unit, row.overall, row.tier = context.unit, math.sqrt(self.variance), int(context.tier)
+        most = max(self.size / (1 << 2 * row.tier), RESOLUTION) if row.tier else math.inf
+        row.key_unit = row.own_unit = min(row.unit, most)
+        row.has_scale = row.unit > RESOLUTION and row.overall > 0
+        row.low, row.high, row.latest = self.low, self.high, self.latest
 
     @inlined
     def learn(self, row: Row) -> None:
-        key, square = self.key(row), row.error**2
-        if row.robust_weight != 1:
-            square = min(square, MOST_GROWTH * row.unit**2)
-        self.variance += max(1 / (row.count + 2), OVERALL_RATE) * (square - self.variance)
-        key.variance += max(1 / (self.tally.key(row).count + 1), KEY_RATE) * (square - key.variance)
+        key, square, size = self.key(row), row.error**2, abs(row.label)
+        rate = max(1 / (row.count + 2), OVERALL_RATE)
+        self.variance = max(self.variance + rate * (square - self.variance), RESOLUTION**2)
+        self.size += rate * (size - self.size)
+        self.below += rate * (max(-row.label, 0.0) - self.below)
+        self.zeros += rate * ((size == 0) - self.zeros)
+        rate = 1 / (self.tally.key(row).count + 1)
+        key.variance += max(rate, KEY_RATE) * (square - key.variance)
+        key.size += max(rate, OVERALL_RATE) * (size - key.size)
         self.low, self.high = min(self.low, row.label), max(self.high, row.label)
+        self.latest = row.label
+
+    @inlined
+    def glimpse(self, row: Row) -> None:
+        self.latest = row.label
+
+    @inlined
+    def _tier(self, row: Row) -> int:
+        tier, size = 0, 4 * self.key(row).size
+        while self.tally.key(row).count and tier < TIERS - 1 and size < self.size:
+            tier, size = tier + 1, 4 * size
+        return tier

@@ -4,7 +4,6 @@ import numpy as np
 
 from streamreg.compiled import Floats, Ints, inlined
 from streamreg.compiled.records import as_matrix
-from streamreg.compiled.vectors import clear
 from streamreg.learners.auto.correction import Correction
 from streamreg.learners.auto.layer import Below, Job, Layer, Row
 from streamreg.learners.auto.layers.line import Line
@@ -30,10 +29,6 @@ class Slopes(Layer):
     def blank_key(cls, job: Job) -> Floats:
         """For classes they would be too many."""
         return np.zeros(2 * len(input_owners(job)) * (job.keyed and not job.likelihood.has_classes))
-
-    @inlined
-    def forget(self, row: Row) -> None:
-        clear(row.key[self._key_start :][: 2 * len(self.inputs)])
 
     @inlined
     def predict(self, row: Row) -> None:

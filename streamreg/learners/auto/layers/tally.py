@@ -1,23 +1,20 @@
-"""How many labels the stream and each key have had, and their means."""
+"""How many labels the stream and each key have had, their means, and how late they come."""
 
 from streamreg.compiled import Saved, inlined
 from streamreg.compiled.records import record_type
 from streamreg.learners.auto.layer import Below, Layer, Row, shrunk
 
-KEY_MEAN_RATE = 0.002
+KEY_MEAN_RATE, DELAY_RATE = 0.002, 0.002
 
 
 class Tally(Layer):
-    """A regime ends with a lasting change of the labels' scale, and every layer begins again."""
-
-    KEY = record_type("regime", "count", "mean")
+    KEY = record_type("count", "mean")
     CONTEXT = record_type("clock", "age")  # the stream's clock, and the key's count
 
     clock: Saved[float]  # counts all labels
-    regime: Saved[float]
-    born: Saved[float]  # the clock when this regime began
-    count: Saved[float]  # of the labels learned in it
+    count: Saved[float]  # those that were learned
     mean: Saved[float]
+    delay: Saved[float]
     classes: Saved[int]
 
     def __init__(self, stack: Below) -> None:
@@ -29,13 +26,9 @@ class Tally(Layer):
         return max(self.classes, 1)
 
     @inlined
-    def is_stranger(self, row: Row) -> bool:
-        return self.key(row).regime != self.regime
-
-    @inlined
     def is_stale(self, row: Row) -> bool:
         """A prediction older than most of what has been learned says nothing of today's experts."""
-        return self.clock + self.born > 2 * self.context(row).clock
+        return self.clock > 2 * self.context(row).clock
 
     @inlined
     def key_mean(self, row: Row) -> float:
@@ -43,25 +36,23 @@ class Tally(Layer):
         return shrunk(key.count, key.mean, self.mean, 1.0)
 
     @inlined
-    def forget(self, row: Row) -> None:
-        key = self.key(row)
-        key.regime, key.count = self.regime, 0.0
-
-    @inlined
     def predict(self, row: Row) -> None:
         context = self.context(row)
         if row.is_fresh:
             context.clock, context.age = self.clock, self.key(row).count
         row.count, row.classes, row.delay = self.count, self.classes, self.clock - context.clock
+        row.usual_delay = self.delay
 
     @inlined
     def judge(self, row: Row) -> None:
         self.clock += 1
+        self.delay += max(1 / self.clock, DELAY_RATE) * (row.delay - self.delay)
 
     @inlined
     def learn(self, row: Row) -> None:
-        key = self.key(row)
         self.count += 1
-        self.mean += (row.label - self.mean) / (self.count + 1)
-        key.count += 1
-        key.mean += max(1 / key.count, KEY_MEAN_RATE) * (row.label - key.mean)
+        if not row.is_again:
+            key = self.key(row)
+            self.mean += (row.label - self.mean) / (self.count + 1)
+            key.count += 1
+            key.mean += max(1 / key.count, KEY_MEAN_RATE) * (row.label - key.mean)

@@ -11,14 +11,17 @@ import numpy as np
 from streamreg import hashing
 from streamreg.compiled import Floats, Ints, Record, Saved, inlined, kernel
 from streamreg.compiled.records import placed, record_type, width
-from streamreg.learners.auto.layer import Below, Job, Layer, Owner, Row, shrunk
+from streamreg.learners.auto.layer import BLOCK, Below, Job, Layer, Owner, Row, shrunk
 from streamreg.learners.auto.layers.history import DAY, HOUR, YEAR, History
 from streamreg.learners.auto.layers.tally import Tally
 from streamreg.learners.base import Kind
 from streamreg.learners.common.table import Table, combine
 
-VALUE = record_type("hash", "count", "mean", "recent_error")  # and then its random effects
-EFFECTS = 4  # numbers, for each score
+# A token's row. Its serial number, unlike its place, outlasts the eviction of other rows.
+VALUE = record_type("hash", "count", "mean", "recent_error", "serial")
+EFFECTS = 4  # numbers that follow for each score: its random effects
+FACTOR = record_type("mean", "variance")  # and for a number, one of these for each log-linear model
+OF_CHANCE, OF_SIZE, OF_SPREAD, _END = (width(VALUE) + EFFECTS + n * width(FACTOR) for n in range(4))
 MOST_LINEAR = 64  # features that go to the filters, with their full covariance
 CALENDAR = 3  # the hour, the weekday and the month
 MOST_TOKENS = 1024
@@ -35,6 +38,7 @@ def input_owners(job: Job) -> list[Owner]:
 
 class TargetEncoding(Layer):
     table: Saved[Table]
+    serials: Saved[float]
     kinds: Ints
     categories: Ints  # the features that are
     keyed: bool
@@ -45,16 +49,18 @@ class TargetEncoding(Layer):
     _value: Record
     # Of the row at hand. Its tokens are the bias, the key, the calendar, and then its own.
     count: int
-    first_own: int
     hashes: Ints
     rows: Ints  # in the table
+    found: Ints  # those of each row of a block
     places: Ints  # the same for each feature that is a category
     inputs: Floats
 
     def __init__(self, stack: Below) -> None:
         super().__init__(stack)
         job, self.tally, self.history = stack.job, stack[Tally], stack[History]
-        self.table, self._value = Table(width(VALUE) + EFFECTS * job.scores), np.zeros((), VALUE)
+        effects_end = width(VALUE) + EFFECTS * job.scores
+        self.table = Table(_END if job.likelihood.is_number else effects_end)
+        self._value, self.found = np.zeros((), VALUE), np.zeros((BLOCK, MOST_TOKENS + 8), np.int64)
         self.kinds, self.categories = job.kinds, np.flatnonzero(job.kinds == Kind.CATEGORY)
         self.keyed, self.timed = job.keyed, job.timed
         self.head = 1 + job.keyed + CALENDAR * job.timed
@@ -100,11 +106,14 @@ class TargetEncoding(Layer):
         for j in range(self.count):
             if not self.rows[j]:
                 self.rows[j] = self.table.claim(self.hashes[j])
+                value = self.value(self.rows[j])
+                self.serials += not value.serial
+                value.serial = value.serial or self.serials
 
     @inlined
     def learn(self, row: Row) -> None:
         self.claim()
-        for place in self.rows[: self.count]:
+        for place in self.rows[: 0 if row.is_again else self.count]:
             value = self.value(place)
             value.count += 1
             value.mean += max(1 / value.count, MEAN_RATE) * (row.label - value.mean)
@@ -127,11 +136,12 @@ class TargetEncoding(Layer):
         last = self.history.context(row).last
         if row.likelihood.has_classes and not math.isnan(last):
             self._add(combine(int(last) << 8, _OF_LAST_CLASS))
-        self.first_own = self.count
+        row.first_own = self.count
         for token in row.tokens[:MOST_TOKENS]:
             if not token:
                 break
             self._add(token & hashing.FLOAT_BITS)
+        self.rows = row.places = self.found[row.place, : self.count]
         for j in range(self.count):
             self.rows[j] = self.table.find(self.hashes[j])
 

@@ -24,7 +24,7 @@ HEAD = record_type(
     ("gaps", LEVELS),  # the history's levels less the base; or the first classes' probabilities
     ("changes", width(Changes.CONTEXT)),
 )
-OF_CATEGORY = 3  # columns: the value's mean label, its share, and its place in the table
+OF_CATEGORY = 3  # columns: the value's mean label, its share, and its serial number
 
 
 def head_columns(*names: str) -> Ints:
@@ -62,10 +62,6 @@ class TreeInputs(Layer):
         return [*head, *self.changes.owners(), *features.tolist()]
 
     @inlined
-    def forget(self, row: Row) -> None:
-        self.key(row).residual = 0.0
-
-    @inlined
     def predict(self, row: Row) -> None:
         if row.is_fresh:
             self.context(row).residual = self.key(row).residual
@@ -75,7 +71,7 @@ class TreeInputs(Layer):
 
     @inlined
     def learn(self, row: Row) -> None:
-        if not row.likelihood.has_classes:
+        if not (row.likelihood.has_classes or row.is_again):
             expected = scratch(1)
             row.likelihood.expect(row.experts[self.base], expected)
             self.key(row).residual = clip((row.label - expected[0]) / row.unit, WILDEST)
@@ -87,7 +83,7 @@ class TreeInputs(Layer):
         fill(floats(head), math.nan)
         copy(head.changes, floats(self.changes.context(row)))
         if encoding.keyed:
-            head.key = encoding.rows[1]
+            head.key = encoding.value(encoding.rows[1]).serial
             head.key_mean = self.tally.key_mean(row) if has_means else math.nan
         for n in range(0 if math.isnan(row.time) else CALENDAR):
             head.calendar[n] = calendar(row.time, n)
@@ -112,6 +108,6 @@ class TreeInputs(Layer):
                 # The mean number of a class means little, but trees can tell values apart by it.
                 inputs[column] = encoding.mean(place)
                 inputs[column + 1] = encoding.value(place).count / (row.count + 1)
-                inputs[column + 2] = place if place else math.nan
+                inputs[column + 2] = encoding.value(place).serial or math.nan
             else:
                 inputs[column] = encoding.number(row, j)

@@ -101,6 +101,25 @@ class Trees(Layer):
         for n, forest in enumerate((self.on_base, self.on_label)):
             forest.predict(row)
             row.vote(self.first + n, forest.scores, SPAN_MARGIN)
+        row.lacking = 0.0
+        for j in range(1, len(row.phi) if len(leaves) else 0):
+            if math.isnan(row.phi[j]):
+                self._do_without(row, self.source.columns[j])
+
+    @kernel
+    def _do_without(self, row: Row, column: int) -> None:
+        """If its value was hardly ever missing, no leaf is for that, so the base has more say."""
+        forests = self.forests
+        if column >= len(forests.fill):
+            return
+        row.lacking += 2 * forests.gains[0, column]  # what small steps gain is twice their sum
+        for n in range(self.EXPERTS if row.is_voting and forests.fill[column] > -math.inf else 0):
+            scores, total = row.experts[self.first + n], 0.0
+            for gain in forests.gains[n]:
+                total += gain
+            share = forests.gains[n, column] / total if total else 0.0
+            for k in range(row.active()):
+                scores[k] += share * (row.experts[self.base, k] - scores[k])
 
     @kernel
     def learn(self, row: Row) -> None:

@@ -1,0 +1,125 @@
+"""Labels that a model did not expect. It neither locks nor forgets, and keeps to each scale."""
+
+import numpy as np
+import pytest
+
+from tests.support.streams import coverage, mae, predicted
+
+both = pytest.mark.parametrize("model", ["adaptive", "auto"])
+HOUR, DAY = 3600.0, 86400.0
+
+
+@both
+@pytest.mark.parametrize("first", [(30, 60), (1, 2), (0.01, 0.02)])
+def test_labels_that_were_nearly_all_zero_do_not_lock_the_model(model, first):
+    random = np.random.default_rng(0)
+    y = (random.random(9000) < 0.1) * random.uniform(20, 80, 9000)
+    y[:3000] = 0
+    y[[40, 70]] = first
+    out = predicted(random.normal(size=(len(y), 2)), y, model=model)
+    assert out["mean"][3300:4000].mean() == pytest.approx(5, rel=0.35)
+    assert out["mean"][6000:].mean() == pytest.approx(5, rel=0.15)
+
+
+@both
+@pytest.mark.parametrize("seed", range(3))
+def test_one_label_in_five_hundred_is_part_of_the_mean(model, seed):
+    random = np.random.default_rng(seed)
+    y = (random.random(40_000) < 0.002) * random.uniform(20, 80, 40_000)
+    out = predicted(random.normal(size=(len(y), 2)), y, model=model)
+    assert out["mean"][20_000:].mean() == pytest.approx(y.mean(), rel=0.35)
+
+
+@both
+@pytest.mark.parametrize("factor", [10, -1000])
+def test_a_new_key_of_another_scale_leaves_the_others_unharmed(model, factor):
+    random = np.random.default_rng(0)
+    keys, x = random.integers(500, size=16_300), random.normal(size=(16_300, 2))
+    y = 20 + 4 * random.normal(size=500)[keys] + 2 * x[:, 0] + random.normal(size=len(x))
+    odd, after = np.s_[15_000:15_300], np.s_[15_300:]
+    calm = predicted(x, y, model=model, keys=keys)
+    keys[odd], y[odd] = -1, factor * y[odd]
+    out = predicted(x, y, model=model, keys=keys)
+    assert mae(out[after], y[after]) < 1.1 * mae(calm[after], y[after])
+    assert mae(out[15_200:15_300], y[15_200:15_300]) < 0.3 * abs(20 * factor)
+
+
+@both
+@pytest.mark.parametrize("factor", [5, 0, 0.02])
+def test_after_one_unusual_day_the_shops_are_back_on_the_next(model, factor):
+    random = np.random.default_rng(0)
+    day, keys = np.divmod(np.arange(42 * 400), 400)
+    x = random.normal(size=(len(day), 1))
+    y = random.uniform(20, 60, 400)[keys] + 2 * x[:, 0] + 3 * random.normal(size=len(day))
+    calm, after = predicted(x, y, model=model, keys=keys, times=day * DAY), day == 41
+    y[day == 40] *= factor
+    out = predicted(x, y, model=model, keys=keys, times=day * DAY)
+    assert mae(out[after], y[after]) < 1.25 * mae(calm[after], y[after])
+
+
+@both
+@pytest.mark.parametrize("usual", [100, -300])
+def test_a_sale_that_a_field_announces_is_learned_from_the_first_sales(model, usual):
+    hour = np.arange(14 * 24 * 6)
+    sale = hour // 24 % 14 == 13
+    y = usual + 900 * sale + 10 * np.random.default_rng(0).normal(size=len(hour))
+    out, later = predicted(sale[:, None], y, model=model, times=hour * HOUR), hour >= 14 * 24 * 2
+    assert mae(out[later & sale], y[later & sale]) < 50
+    assert mae(out[later & ~sale], y[later & ~sale]) < 11
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_keys_from_one_to_ten_thousand_are_each_predicted_in_their_own_scale(sign):
+    random = np.random.default_rng(0)
+    keys, x = random.integers(200, size=15_000), random.normal(size=(15_000, 2))
+    mean = sign * np.geomspace(1, 10_000, 200)[keys] * np.exp(x[:, 0] / 5)
+    y = mean * (1 + 0.1 * random.normal(size=len(x)))
+    out = predicted(x, y, keys=keys)
+    for tenth in range(10):
+        part = (keys // 20 == tenth) & (np.arange(len(x)) > 7500)
+        assert np.abs(out["mean"] / mean - 1)[part].mean() < 0.1
+        assert 0.84 < coverage(out[part], y[part]) < 0.96
+
+
+def test_each_category_is_covered_whatever_its_noise():
+    random = np.random.default_rng(0)
+    x = np.c_[random.integers(3, size=9000), random.normal(size=9000)]
+    y = 10 * x[:, 1] + np.array([1, 5, 2])[x[:, 0].astype(int)] * random.normal(size=len(x))
+    out, later = predicted(x, y, categorical="x0"), np.arange(len(x)) > 2000
+    for kind in range(3):
+        part = later & (x[:, 0] == kind)
+        assert coverage(out[part], y[part]) == pytest.approx(0.9, abs=0.03)
+
+
+@pytest.mark.parametrize("ever", [False, True], ids=["never before", "now and then"])
+@pytest.mark.parametrize("curved", [False, True])
+def test_a_record_that_lacks_the_strongest_field_gets_a_wide_interval(ever, curved):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(7000, 3))
+    y = 10 * (np.abs(x[:, 0]) if curved else x[:, 0]) + x[:, 1] + random.normal(size=len(x))
+    asked, given = np.arange(len(x)) >= 6000, y.copy()
+    x[asked | (ever & (random.random(len(x)) < 0.05)), 0], given[asked] = np.nan, np.nan
+    assert 0.8 < coverage(predicted(x, given)[asked], y[asked]) < 0.97
+
+
+def test_random_walks_are_forecast_at_their_last_value_and_ever_less_surely():
+    random, days, walks = np.random.default_rng(0), 200, 30
+    y = 100 + np.cumsum(random.normal(size=(days + 3, walks)), axis=0)
+    day, keys = np.divmod(np.arange(y.size), walks)
+    given = np.where(day < days, y.ravel(), np.nan)
+    out = predicted(np.zeros((y.size, 0)), given, keys=keys, times=day * DAY)
+    ahead = out.reshape(y.shape)[days:]
+    assert np.abs(ahead["mean"] - y[days - 1]).mean(axis=1).max() < 0.5
+    widths = (ahead["upper"] - ahead["lower"]).mean(axis=1)
+    assert widths == pytest.approx(2 * 1.645 * np.sqrt([1, 2, 3]), rel=0.2)
+
+
+@pytest.mark.parametrize(("origin", "scale"), [(0, 60), (0, 1 / 60), (1e4, 1)])
+def test_after_a_lasting_change_of_unit_the_curves_are_still_known(origin, scale):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(8000, 2))
+    y = 30 + 10 * np.abs(x[:, 0]) + random.normal(size=len(x))
+    calm = predicted(x, y)
+    changed = np.where(np.arange(len(x)) < 5000, y, origin + scale * y)
+    out, after = predicted(x, changed), np.s_[6100:]
+    assert mae(out[after], changed[after]) / scale < 1.15 * mae(calm[after], y[after])
