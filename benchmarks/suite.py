@@ -46,14 +46,20 @@ def measure(names: Iterable[str] = (), run_peers: bool = True) -> dict[str, dict
             "best": recorded[name]["best"][loss],
             "best_mae": recorded[name]["best"].get("mae"),
         }
+        if about["time"] and rows[about["time"]].is_duplicated().any():
+            result["forecast"] = _replay(name, about, rows["y"], loss, delay="1s")["ours"]
+        fitted = [found[loss] for peer, found in recorded[name].items() if peer.startswith("l")]
+        result |= {"best_lightgbm": min(fitted)} if fitted else {}
         if run_peers:
             result |= _peers(rows, about, loss)
         results[name] = result
     return results
 
 
-def _replay(name: str, about: dict[str, Any], labels: pl.Series, loss: str) -> dict[str, Any]:
-    options = {option: about[option] or None for option in ("time", "key", "categorical")}
+def _replay(
+    name: str, about: dict[str, Any], labels: pl.Series, loss: str, **options: Any
+) -> dict[str, Any]:
+    options |= {option: about[option] or None for option in ("time", "key", "categorical")}
     if about["task"] == "classes" and labels.dtype.is_numeric():
         options["target_type"] = "classes"
     with tempfile.TemporaryDirectory() as folder:
@@ -138,6 +144,13 @@ def table(results: dict[str, dict[str, Any]]) -> Group:
         for title, chosen in (task, group), ("  held out", [r for r in group if r["held_out"]]):
             means = (_mean_ratio(chosen, "ours", peer) for peer in peers)
             overall.add_row(title, str(len(chosen)), *means)
+    held_back = [
+        found | {"ours": found.get("forecast", found["ours"])}
+        for found in results.values()
+        if found["task"] != "classes"
+    ]
+    ratio = _mean_ratio(held_back, "ours", "best_lightgbm")
+    overall.add_row("Without labels of the same time", str(len(held_back)), "", ratio)
     numeric = [found for found in results.values() if "mae" in found]
     overall.add_row("MAE of numbers", str(len(numeric)), _mean_ratio(numeric, "mae", "best_mae"))
     if timed := [found for found in results.values() if "lightgbm" in found]:

@@ -183,6 +183,10 @@ class Learner(ABC):
     def widen_shared(self, shared: Shared, narrow: "Learner") -> Shared:
         return overlay(self.blank_shared(), shared)
 
+    def convert(self, models: Arrays, shared: Shared, earlier: "Learner") -> Arrays:
+        """Models of yes or no as ones of a number, once `widen_shared` has given `shared`."""
+        raise NotImplementedError
+
     def saved_shared(self, shared: Shared, to_learn: bool) -> Arrays:
         """Unless it is `to_learn` on, only what predictions need."""
         return shared

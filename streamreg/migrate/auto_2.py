@@ -100,7 +100,7 @@ def _shared(old: Arrays, auto: Auto) -> Arrays:
     new |= {to: old[name][0] for name, to in _RECORDS.items()}
     for name, blend in _MIXES.items():
         weights = old[name][:-1]
-        if name == "base_mix" and auto.likelihood.is_number:
+        if name == "base_mix" and auto.family != "yes-no":
             weights = np.r_[weights, 0.0]
         new[f"{blend}.mix.weights"] = np.tile(weights[:, None], TIERS)
         new[f"{blend}.mix.steepness"] = np.full(TIERS, old[name][-1])

@@ -144,6 +144,21 @@ class Keys:
         """What an earlier generation wrote to the store has still to be named by `save`."""
         self._written, self._written_bytes = earlier._written, earlier._written_bytes
 
+    def convert(self, earlier: "Keys") -> None:
+        """Take over all that an earlier generation has learned, which was of yes or no."""
+        self.shared = self.learner.widen_shared(earlier.shared, earlier.learner)
+        earlier.save()
+        known, step = np.sort(earlier.saved()), min(self.capacity, earlier.capacity)
+        for keys in np.split(known, range(step, len(known), step)):
+            theirs = earlier.slots(keys)
+            literals = np.array([earlier.literals[slot] for slot in theirs.tolist()], object)
+            theirs, ours = theirs[literals != ""], self.slots(keys[literals != ""])
+            models = {name: array[theirs] for name, array in earlier.models.items()}
+            for name, array in self.learner.convert(models, self.shared, earlier.learner).items():
+                self.models[name][ours] = array
+            self.tallies[ours] = earlier.tallies[theirs]
+            self.learned(ours, literals[literals != ""].__getitem__)
+
     def widen(self, learner: Learner, fields: int) -> None:
         """Make room for new fields and features.
 

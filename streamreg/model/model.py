@@ -141,6 +141,12 @@ class Model:
             self._as_wide(kind), len(known.fields), self._store, self._max_keys, generation
         )
 
+    def renew_keys(self, target: Target) -> None:
+        """With blank weights for this type of target, and the vocabulary and lags as they are."""
+        self.target, fields, generation = target, len(self.vocabulary.fields), self.keys.generation
+        learner = self._as_wide(learners.chosen(self.settings, target.family))
+        self.keys = Keys(learner, fields, self._store, self._max_keys, generation + 1)
+
     def widen(self) -> None:
         """Make the learner as wide as the vocabulary and the classes."""
         self.keys.widen(self._as_wide(type(self.learner)), len(self.vocabulary.fields))

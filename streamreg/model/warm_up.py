@@ -118,6 +118,8 @@ class WarmUp:
             model.target = kind(model.settings, model.target.classes)
             return lambda out, baseline: (out, baseline)
         kept, learned = self._gathered(), model.vocabulary.tallies.samples
+        if learned > kept.size and kind is targets.Number and model.target.is_provisional:
+            return self._convert()
         codes = kept.heads["label_code"]
         fits = np.isin(kind_of(codes), kind.takes) & (
             (class_of(codes) >= 0) | (not kind.has_classes)
@@ -208,6 +210,18 @@ class WarmUp:
             " any of them had"
         )
         return True
+
+    def _convert(self) -> Reissue:
+        """From zeros and ones to numbers, where they are too many to learn again."""
+        model, before = self._model, self._model.keys
+        model.renew_keys(targets.Number(model.settings, model.target.classes))
+        reissue = self.reissue()
+        model.keys.convert(before)
+        self.notices.append(
+            "the labels are now taken for a number, and what was learned of the zeros and ones is"
+            " kept: --target-type says what they are"
+        )
+        return reissue
 
     def _learn_again(self, kind: type[Target]) -> Reissue:
         model, before = self._model, self._model.keys

@@ -20,7 +20,7 @@ LEVELS = 0.05, 0.25, 0.5, 0.75, 0.99
 def test_each_has_its_share_of_skewed_labels_below_it(model, side):
     random = np.random.default_rng(0)
     x = random.normal(size=(12_000, 2))
-    y = 3 * x[:, 0] + side * np.exp(x[:, 1] / 2) * random.exponential(size=len(x))
+    y = 3 * x[:, 0] + side * np.exp(x[:, 1] / 2) * (random.exponential(size=len(x)) - 1)
     said = Regressor(model, quantiles=LEVELS).learn_many(x, y)["quantiles"]
     quantiles, y = np.array([*said.values()])[:, 2000:], y[2000:]
     assert list(said) == ["0.05", "0.25", "0.5", "0.75", "0.99"]

@@ -3,6 +3,10 @@
 import numpy as np
 import pytest
 
+from streamreg.estimators import Classifier
+from streamreg.learners.auto.layers.target_encoding import TargetEncoding
+from streamreg.learners.common import table
+from tests.support.pipeline import run
 from tests.support.streams import coverage, mae, predicted
 
 both = pytest.mark.parametrize("model", ["adaptive", "auto"])
@@ -123,3 +127,51 @@ def test_after_a_lasting_change_of_unit_the_curves_are_still_known(origin, scale
     changed = np.where(np.arange(len(x)) < 5000, y, origin + scale * y)
     out, after = predicted(x, changed), np.s_[6100:]
     assert mae(out[after], changed[after]) / scale < 1.15 * mae(calm[after], y[after])
+
+
+@pytest.mark.parametrize("most_keys", [None, 7])
+def test_what_zeros_and_ones_have_taught_is_kept_when_twos_follow(most_keys):
+    """The shops that are asked about had their last label long before the change."""
+    random, rows = np.random.default_rng(0), np.arange(5060)
+    shops, x = random.integers(20, size=len(rows)) + 20 * (rows >= 3500), random.normal(size=5060)
+    chance = np.where(shops % 2, 0.75, 0.25) + 0.15 * np.tanh(x)
+    y = np.where(rows < 5000, random.random(len(rows)) < chance, 2)
+    columns = zip(shops.tolist(), x.tolist(), y.tolist(), strict=True)
+    records = [{"k": k, "x": v, "y": label} for k, v, label in columns]
+    asked = [{"k": k, "x": v} for k in range(20) for v in (-1.0, 1.0)]
+    stream = records + records[4000:4500] + asked
+    result = run(stream, key="k", max_keys=most_keys)
+    said = result.predictions[-len(asked) :]
+    assert result.task.model.target.name == "number" and min(p["version"] for p in said) > 100
+    truth = [(0.75 if r["k"] % 2 else 0.25) + 0.15 * np.tanh(r["x"]) for r in asked]
+    assert np.abs(np.array([p["mean"] for p in said]) - truth).mean() < 0.1
+    assert run(stream, 700, [4000, 5040, 5300], key="k").lines == result.lines
+
+
+def test_many_classes_with_few_labels_each_are_told_apart_as_by_the_nearest_centroid():
+    random = np.random.default_rng(0)
+    classes = random.integers(100, size=2000)
+    x = random.normal(size=(100, 16))[classes] + 0.8 * random.normal(size=(2000, 16))
+    centroids = np.array([x[:1000][classes[:1000] == k].mean(axis=0) for k in range(100)])
+    nearest = ((x[1000:, None] - centroids) ** 2).sum(axis=2).argmin(axis=1)
+    said = Classifier().learn_many(x, [f"c{k}" for k in classes])["class"]
+    hits = [name == f"c{k}" for name, k in zip(said[1000:], classes[1000:], strict=True)]
+    assert np.mean(hits) > np.mean(nearest == classes[1000:]) - 0.01
+
+
+def test_the_trees_still_know_a_category_after_others_have_been_evicted(monkeypatch):
+    """All shops have the same mean, so only a shop's identity tells which way x acts."""
+    random, rows = np.random.default_rng(0), np.arange(12_000)
+    shops, x = random.integers(8, size=len(rows)) + 8 * (rows >= 2000), random.normal(size=12_000)
+    y = np.where(shops % 2, 3, -3) * x + random.normal(size=len(rows))
+    columns = zip(shops.tolist(), x.tolist(), y.tolist(), strict=True)
+    records = [
+        {"shop": f"s{shop}", "x": v, "y": label, "users": [f"u{i // 2}", f"v{i // 2}"]}
+        for i, (shop, v, label) in enumerate(columns)
+    ]
+    monkeypatch.setattr(table, "_MOST_BYTES", 1)
+    result = run(records, categorical="users")
+    encoding = result.task.model.keys.shared[TargetEncoding]
+    assert encoding.table.size < encoding.serials - 4000
+    errors = np.abs(np.array(result.means()) - y)[7000:]
+    assert errors.reshape(-1, 250).mean(axis=1).max() < 1.25

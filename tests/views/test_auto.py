@@ -183,7 +183,7 @@ def test_the_summary_names_the_best_rule_and_gives_rmse_first(tmp_path):
     records = [{"y": y, "z": z} for y, z in zip(walk[0].cumsum(), walk[1], strict=True)]
     folder = replayed(tmp_path / "run", records, target="y,z")
     lines = summary_lines(json.loads((folder / "summary.json").read_text()))
-    naive = f"{np.sqrt(np.mean(walk[0] ** 2)):.4g}"
+    naive = f"{np.sqrt(np.mean(walk[0, 1:] ** 2)):.4g}"
     assert lines[-4].startswith("auto on y: RMSE ") and f"(naive {naive}), MAE" in lines[-4]
     assert lines[-3].endswith("by RMSE, the last label") and lines[-1].endswith("the mean")
     first = reported(folder)["runs"][0]["tiles"][1]

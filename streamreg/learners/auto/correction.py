@@ -16,6 +16,7 @@ from streamreg.compiled.vectors import clear, copy
 from streamreg.learners.auto.layer import SPAN_MARGIN, Row
 from streamreg.learners.auto.likelihood import WILDEST
 from streamreg.learners.common.kalman import clip
+from streamreg.learners.common.table import WORTH
 
 
 class Correction(Struct):
@@ -23,6 +24,7 @@ class Correction(Struct):
     drift: float  # the share of that which each use brings back
     first: int  # the column of a row's first pair
     stride: int = 2  # columns from one score's pair to the next
+    is_of_tokens: bool  # whether its rows are a table's, and so have their counts
     # Of the row at hand: these weights' rows, times these values and the unit.
     weights: Floats
     rows: Ints
@@ -85,6 +87,8 @@ class Correction(Struct):
         kept, first, stride = 1 - self.drift / (1 + row.delay), self.first, uintp(self.stride)
         for j in range(uintp(len(rows))):
             pairs, x = weights[uintp(rows[j])], values[j]
+            if self.is_of_tokens and row.delay:  # only its own labels count as its delay
+                kept = 1 - self.drift / (1 + row.delay * pairs[WORTH] / (row.count + 1))
             for k in range(uintp(active)):
                 at = uintp(first) + k * stride
                 left = 1 - pairs[at + uintp(1)]

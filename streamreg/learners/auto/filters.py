@@ -10,7 +10,7 @@ from streamreg.compiled.simd import dot_run, scratch
 from streamreg.compiled.vectors import add_scaled, fill
 from streamreg.learners.auto.layer import Row
 from streamreg.learners.auto.likelihood import Likelihood
-from streamreg.learners.common.kalman import clip, prior, project, update
+from streamreg.learners.common.kalman import DRIFT, LEVEL_DRIFT, PRIOR, clip, prior, project, update
 from streamreg.learners.common.scaler import COLUMN, observe, standardise
 
 
@@ -64,6 +64,7 @@ class Filters(Struct):
     @kernel
     def learn(self, row: Row) -> None:
         active, weight = row.active(), self.weight
+        pace = 1 / (1 + row.usual_delay)  # or a filter would always be a delay behind
         variances, steps, shrinks = scratch(active), scratch(active), scratch(active)
         for n in range(len(self.m)):
             fill(variances, weight * self.leverages[n])
@@ -72,7 +73,9 @@ class Filters(Struct):
             for k in range(active):
                 add_scaled(self.m[n, k], weight * steps[k], gain)
                 shrink += weight * shrinks[k] / active
-            update(self.p[n], gain, shrink, self.rates[n])
+            rates = self.rates[n]
+            drifts = pace * rates[LEVEL_DRIFT], pace * rates[DRIFT]
+            update(self.p[n], gain, shrink, (rates[PRIOR], *drifts))
         self.observe()
 
     @inlined

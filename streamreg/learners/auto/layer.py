@@ -80,6 +80,7 @@ class Row(Struct):
     key_unit: float = 1.0  # the first, but no more than the size of a small key's labels
     own_unit: float  # and of this record's, as far as the base can tell
     tier: int
+    zeros: float  # their share of the labels
     low: float = -math.inf  # of the labels that were learned
     high: float = math.inf
     latest: float  # label, learned or not

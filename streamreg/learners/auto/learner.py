@@ -8,7 +8,7 @@ import numpy as np
 
 from streamreg.compiled import Floats, direct
 from streamreg.errors import SettingsError
-from streamreg.learners.auto import posterior
+from streamreg.learners.auto import conversion, posterior
 from streamreg.learners.auto.layer import Job
 from streamreg.learners.auto.likelihood import Gaussian, Likelihood, Logistic, Softmax
 from streamreg.learners.auto.stack import Layout, Stack
@@ -51,7 +51,8 @@ class Auto(Learner):
         wide = self.blank(len(models["keys"]))
         parts = self.layout.key_parts(wide["keys"])
         for layer, part in narrow.layout.key_parts(models["keys"]).items():
-            parts[layer][:, : part.shape[1]] = part
+            if part.size:
+                parts[layer][:, : part.shape[1]] = part
         return wide
 
     def blank_shared(self) -> Stack:
@@ -60,7 +61,14 @@ class Auto(Learner):
     def widen_shared(self, shared: Stack, narrow: Learner) -> Stack:
         wide = self.blank_shared()
         for kind, layer in wide.layers.items():
-            layer.inherit(shared[kind])
+            if kind in shared.layers:
+                layer.inherit(shared[kind])
+        if narrow.family != self.family:
+            conversion.convert_shared(wide)
+        return wide
+
+    def convert(self, models: Arrays, shared: Stack, earlier: Learner) -> Arrays:
+        conversion.convert_keys(shared, (wide := self.widen(models, earlier))["keys"])
         return wide
 
     def saved_shared(self, shared: Stack, to_learn: bool) -> Arrays:

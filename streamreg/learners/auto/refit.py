@@ -23,7 +23,7 @@ from streamreg.learners.auto.likelihood import WILDEST, Likelihood
 # The waits for the next fit and for adoption are shares of the count. They grow with it, as fits
 # get slower and matter less.
 FIRST_FIT, GROWTH, LAG, AGEING = 60, 0.25, 0.02, 4e-6
-MOST_ROWS, MOST_CELLS = 65_536, 1 << 22
+MOST_ROWS, MOST_CELLS, MOST_SCORES = 65_536, 1 << 22, 1 << 20  # a fit holds each score ten times
 LONGEST_WAIT, LONGEST_IDLE_WAIT = 16, 64  # in windows: while trees earn a share, and while not
 REVIEW = 4096  # labels between looks at whether they do, and at drift
 LEAST_SHARE, DRIFT = 0.03, 1.5
@@ -44,8 +44,9 @@ class Schedule(Struct):
     quick_loss: Saved[float]
     long_loss: Saved[float]
 
-    def __init__(self, columns: int) -> None:
-        self.window, self.start = min(MOST_ROWS, MOST_CELLS // columns), FIRST_FIT
+    def __init__(self, columns: int, scores: int) -> None:
+        self.window = min(MOST_ROWS, MOST_CELLS // columns, MOST_SCORES // scores)
+        self.start = FIRST_FIT
         self.plan(0)
 
     def plan(self, count: float) -> None:

@@ -13,6 +13,7 @@ from streamreg.learners.auto.layer import BLOCK, TIERS, Job, Layer, Place, Row
 from streamreg.learners.auto.layers.autoregression import Autoregression
 from streamreg.learners.auto.layers.blend import BaseBlend, Blend, FinalBlend, LinearBlend
 from streamreg.learners.auto.layers.bursts import Bursts
+from streamreg.learners.auto.layers.centroids import Centroids
 from streamreg.learners.auto.layers.changes import Changes
 from streamreg.learners.auto.layers.doubts import Doubts
 from streamreg.learners.auto.layers.extrapolation import Extrapolation
@@ -41,7 +42,7 @@ from streamreg.learners.base import AGAIN, LEARN, PREDICT, Events
 BASE: list[type[Layer]] = [
     *(Tally, Frame, Scale, History, TargetEncoding, Changes),
     *(Line, Autoregression, LinearBlend),
-    *(RandomEffects, Slopes, Wide, Ratios, BaseBlend),
+    *(RandomEffects, Slopes, Wide, Ratios, Centroids, BaseBlend),
     *(Doubts, Bursts, Outliers, NewClasses, TreeInputs),
 ]
 TOP: list[type[Layer]] = [

@@ -117,7 +117,7 @@ def unburst(burst: Record, y: float, otherwise: float) -> float:
 def settle_if_lasting(burst: Record, habits: Record, age: float) -> None:
     """At each label of a burst. Labels that stand still say nothing of a frame."""
     misses = burst.misses
-    best = RATIO if misses[RATIO] <= misses[SHIFT] else SHIFT
+    best = RATIO if misses[RATIO] <= 2 * misses[SHIFT] else SHIFT  # amounts mostly change by ratios
     burst.news += not is_stuck(burst, habits)
     if burst.news < patience(age):
         return

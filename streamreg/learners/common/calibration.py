@@ -36,7 +36,7 @@ QUANTILE_RATE = 0.003
 MOST_SKEW = 2.0
 BIAS_START, BIAS_RATE, MOST_BIAS = 100.0, 5e-4, 2.0
 SCALE_START, SCALE_RATE, SCALE_RANGE = 30.0, 0.002, 6.0
-UNIT_RATE, EXCESS_GROWTH = 0.005, 1000.0
+UNIT_RATE, FAR, EXCESS_GROWTH = 0.005, 20.0, 1000.0
 SCALE_RIDGE = 0.3
 ABSOLUTE_TO_STD = math.sqrt(math.pi / 2)
 
@@ -167,9 +167,10 @@ def calibrate(
 def learn_bias(c: Record, count: float, error: float, usual: float) -> None:
     before = c.unit
     c.unit += max(1 / count, UNIT_RATE) * (min(usual, 3 * c.unit or usual) - c.unit)
-    c.bias *= before / c.unit  # or a bias from when the errors were small would grow with them
+    if usual > FAR * before:  # or a bias from when the errors were small would grow with them
+        c.bias *= before / c.unit
     rate = max(1 / (count + BIAS_START), BIAS_RATE)
-    c.bias = clip(c.bias + rate * error / max(c.unit, usual / 20), MOST_BIAS)
+    c.bias = clip(c.bias + rate * error / max(c.unit, usual / FAR), MOST_BIAS)
 
 
 @inlined

@@ -41,18 +41,19 @@ class Mix(Struct):
         unit = math.sqrt(row.key_unit * row.overall) / (1 << tier)
         weights, experts = self.weights[:, tier], row.experts[self.first :]
         scores, errors, gradients = scratch(active), scratch(active), scratch(len(weights))
-        curvatures = scratch(active)
+        means = scratch(active)
         self.predict(row, scores)
-        row.likelihood.expect(scores, errors)
+        row.likelihood.expect(scores, means)
         for k in range(active):
-            curvatures[k] = row.likelihood.curvature(errors[k])
-            errors[k] = (row.likelihood.outcome(row.label, k) - errors[k]) / unit
+            errors[k] = (row.likelihood.outcome(row.label, k) - means[k]) / unit
         steepest, variance, total = 0.0, 0.0, 0.0
         for e in range(len(weights)):
-            gradient = 0.0
+            gradient, shift = 0.0, 0.0  # of all classes' scores, which changes nothing
+            for k in range(active if row.likelihood.has_classes else 0):
+                shift += means[k] * (experts[e, k] - scores[k])
             for k in range(active):
-                gap = (experts[e, k] - scores[k]) / unit
-                gradient += (errors[k] - SOLITARY * curvatures[k] * gap) * gap
+                gap = (experts[e, k] - scores[k] - shift) / unit
+                gradient += (errors[k] - SOLITARY * row.likelihood.curvature(means[k]) * gap) * gap
             gradients[e], square = gradient, min(gradient**2, 1e200)
             steepest, variance = max(steepest, square), variance + weights[e] * square
         if steepest < 1e-20:
@@ -61,7 +62,7 @@ class Mix(Struct):
         # One steep label counts for no more than a share of all before, or it would stall the rest.
         before, new = self.steepness[tier], variance + steepest / 100
         self.steepness[tier] = (1 - share) * before + min(new, before / 4 + 1)
-        rate = RATE / math.sqrt((before + new) * math.sqrt(1 + row.delay))
+        rate = RATE / math.sqrt((before + new) * (1 + row.delay))
         for e in range(len(weights)):
             weights[e] *= math.exp(min(max(rate * gradients[e], -30.0), MOST_STEP))
             total += weights[e]
@@ -99,7 +100,7 @@ class LinearBlend(Blend):
 
 
 class BaseBlend(Blend):
-    """Of that, its corrections, and last the ratios."""
+    """Of that, its corrections, and last the ratios or the centroids."""
 
     IN_OWN_SCALE = slice(-1, None)
 

@@ -18,7 +18,7 @@ from streamreg.learners.base import Kind
 from streamreg.learners.common.kalman import clip
 
 MOST_FEATURES = 12
-ERROR_RATE, STREAM_ERROR_RATE = 0.1, 0.02
+VALUE_ERROR_RATE, ERROR_RATE, STREAM_ERROR_RATE = 0.25, 0.1, 0.02
 
 
 class Changes(Layer):
@@ -73,6 +73,6 @@ class Changes(Layer):
         encoding.claim()
         for place in encoding.rows[: encoding.count]:
             value = encoding.value(place)
-            value.recent_error += ERROR_RATE * (missed - value.recent_error)
+            value.recent_error += VALUE_ERROR_RATE * (missed - value.recent_error)
         key.recent_error += ERROR_RATE * (missed - key.recent_error)
         self.recent_error += STREAM_ERROR_RATE * (missed - self.recent_error)

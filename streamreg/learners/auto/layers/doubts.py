@@ -7,11 +7,12 @@ from streamreg.compiled.records import record_type
 from streamreg.learners.auto.layer import Below, NumberLayer, Row
 from streamreg.learners.auto.layers.history import History
 from streamreg.learners.auto.layers.line import Line
+from streamreg.learners.auto.layers.tally import Tally
 from streamreg.learners.auto.layers.target_encoding import TargetEncoding
 from streamreg.learners.base import Kind
 from streamreg.learners.common.scaler import ABSURD, WILD
 
-GAP_RATE = 0.002
+RATE = 0.002
 _SET_ASIDE = (WILD / ABSURD) ** 2  # a row of less weight had a feature that was taken as missing
 
 
@@ -21,6 +22,8 @@ class Doubts(NumberLayer):
 
     usual_gap: Saved[float]  # in hours, from a key's last label to a record
     gaps: Saved[float]
+    line_variance: Saved[float]  # of the steady line's errors: a new key has nothing better
+    tally: Tally
     history: History
     encoding: TargetEncoding
     line: Line
@@ -28,6 +31,7 @@ class Doubts(NumberLayer):
     def __init__(self, stack: Below) -> None:
         super().__init__(stack)
         self.history, self.encoding, self.line = stack[History], stack[TargetEncoding], stack[Line]
+        self.tally = stack[Tally]
 
     @kernel
     def predict(self, row: Row) -> None:
@@ -38,11 +42,13 @@ class Doubts(NumberLayer):
 
     @inlined
     def learn(self, row: Row) -> None:
+        square = (row.label - row.steady) ** 2
+        self.line_variance += max(1 / (row.count + 1), RATE) * (square - self.line_variance)
         gap = math.expm1(self.history.context(row).since)
         if gap > 0:
             self.gaps += 1
             gap = min(gap, 10 * self.usual_gap or gap)
-            self.usual_gap += max(1 / self.gaps, GAP_RATE) * (gap - self.usual_gap)
+            self.usual_gap += max(1 / self.gaps, RATE) * (gap - self.usual_gap)
 
     @inlined
     def _ahead(self, row: Row) -> float:
@@ -58,6 +64,8 @@ class Doubts(NumberLayer):
     def _lacking(self, row: Row) -> float:
         """The part of the labels' variance that the line owes to inputs which this row lacks."""
         filters, encoding, variance = self.line.filters, self.encoding, 0.0
+        if encoding.keyed and not self.tally.key(row).count:
+            variance = self.line_variance + filters.m[0, 0, 1] ** 2
         for n in range(encoding.head, len(filters.x)):
             j = n - encoding.head + 1
             is_new = encoding.kinds[j] == Kind.CATEGORY and not encoding.places[j]

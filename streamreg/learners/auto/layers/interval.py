@@ -20,6 +20,7 @@ from streamreg.learners.common.calibration import AGES, LABELS, age_of
 GROUPS = AGES + 2
 GROUP = record_type("value", "count", "bias", "unit", "skew")
 END_SHARE, END_ROWS, END_AGE, END_RATE = 0.12, 300, 1, 0.03
+EVENTS = 20.0
 SLACK_ROWS, MOST_SLACK = 100.0, 3.0
 LOWER, UPPER, QUANTILES = 2, 3, 4  # in a prediction
 
@@ -62,7 +63,8 @@ class Interval(NumberLayer):
     @inlined
     def learn(self, row: Row) -> None:
         group, error = self.groups[int(self.context(row).group)], self._calibrate(row)
-        c.learn_bias(group, group.count, error / row.scale, row.own_unit)
+        weight = min(EVENTS * (1 - row.zeros), 1.0)  # rare events take longer to show a bias
+        c.learn_bias(group, group.count, weight * error / row.scale, row.own_unit)
         self._learn_ends(row)
         c.see_label(self.seen, row.y)
 

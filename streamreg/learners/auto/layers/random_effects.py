@@ -43,6 +43,7 @@ class RandomEffects(Layer):
         )
         prior = pick(number=0.3, yes_no=1.0, classes=8.0)
         self.bold = Correction(scores, prior=prior, first=width(VALUE) + 2, stride=EFFECTS)
+        self.cautious.is_of_tokens = self.bold.is_of_tokens = True
         self.squares, self.ones = np.zeros(len(stack.job.kinds)), np.ones(len(self.encoding.hashes))
         self.shares = stack.weights[self.first :]
 

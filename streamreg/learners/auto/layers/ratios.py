@@ -14,6 +14,7 @@ from streamreg.learners.auto.layers.line import REACH
 from streamreg.learners.auto.layers.scale import Scale
 from streamreg.learners.auto.layers.target_encoding import OF_CHANCE, OF_SIZE, TargetEncoding
 from streamreg.learners.auto.log_linear import LogLinear
+from streamreg.learners.common.bursts import LASTING
 from streamreg.learners.common.scaler import RESOLUTION
 
 REFUNDS = 0.05  # the largest share of the labels' size that may have the other sign
@@ -96,16 +97,23 @@ class Ratios(NumberLayer):
 
     @inlined
     def glimpse(self, row: Row) -> None:
-        """Only a field can announce a burst. The key and the calendar learn nothing from it."""
+        """Only a field can announce a burst. So the key and the calendar learn nothing from it,
+        unless a young stream meets a new key of a size that is to be expected."""
         if not (self.is_awake and row.pull):
             return
         self.encoding.claim()
         if row.y and row.label * self.size > 0:
             ratio = min(row.label / self.size, 1e100)
             miss = abs(ratio - 1) / math.sqrt(self.noise + self.sizes.variance)
-            self.sizes.learn_ratio(
-                row, ratio, self.noise * max(miss / row.pull, 1.0), row.first_own
-            )
+            doubt = self.sizes.variance
+            is_new = doubt > self.noise and row.count < LASTING
+            if is_new and math.log(ratio) ** 2 < OUTLIER**2 * doubt / 2:
+                self.sizes.learn_ratio(row, ratio, self.noise, 1)
+            else:
+                noise = self.noise * max(miss / row.pull, 1.0)
+                self.sizes.learn_ratio(row, ratio, noise, row.first_own)
+        if self.has_zeros and not row.is_explained:  # only its size was out of bounds
+            self._learn_chance(row, 1.0, 1)
         elif self.has_zeros and not row.y:
             self._learn_chance(row, self.scale.zeros, row.first_own)
 

@@ -41,7 +41,7 @@ class Scale(NumberLayer):
         most = max(self.size / (1 << 2 * row.tier), RESOLUTION) if row.tier else math.inf
         row.key_unit = row.own_unit = min(row.unit, most)
         row.has_scale = row.unit > RESOLUTION and row.overall > 0
-        row.low, row.high, row.latest = self.low, self.high, self.latest
+        row.low, row.high, row.latest, row.zeros = self.low, self.high, self.latest, self.zeros
 
     @inlined
     def learn(self, row: Row) -> None:

@@ -15,9 +15,10 @@ from streamreg.learners.auto import refit
 from streamreg.learners.auto.correction import Correction
 from streamreg.learners.auto.layer import BLOCK, SPAN_MARGIN, Below, Layer, Owner, Row
 from streamreg.learners.auto.layers.tally import Tally
-from streamreg.learners.auto.layers.tree_inputs import TreeInputs
+from streamreg.learners.auto.layers.tree_inputs import TreeInputs, head_columns
 from streamreg.learners.auto.refit import Forests, Schedule
 
+LAST = int(head_columns("history")[0])  # the column of the key's last label
 LEAF_DRIFT = 1e-3
 QUICK_RATE, LONG_RATE = 1e-3, 5e-5
 
@@ -50,7 +51,7 @@ class Trees(Layer):
         self.on_label = Correction(self._scores, drift=LEAF_DRIFT)
         columns = int(self.source.columns[-1])
         self.inputs, self.outcomes = np.zeros((0, columns)), np.zeros((0, 2 + self._scores))
-        self.by_column, self.schedule = np.zeros((columns, BLOCK)), Schedule(columns)
+        self.by_column, self.schedule = np.zeros((columns, BLOCK)), Schedule(columns, self._scores)
         self.fit: refit.Fit | None = None
         self._adopt(Forests(self._scores))
 
@@ -102,6 +103,10 @@ class Trees(Layer):
             forest.predict(row)
             row.vote(self.first + n, forest.scores, SPAN_MARGIN)
         row.lacking = 0.0
+        # No leaf is for a key's first label, unless the trees have met many such.
+        if len(leaves) and not self.tally.context(row).age and forests.fill[LAST] > -math.inf:
+            for n in range(self.EXPERTS if row.is_voting else 0):
+                copy(row.experts[self.first + n], base)
         for j in range(1, len(row.phi) if len(leaves) else 0):
             if math.isnan(row.phi[j]):
                 self._do_without(row, self.source.columns[j])
@@ -169,6 +174,12 @@ class Trees(Layer):
         self.source.recording_from = schedule.recording_from
         if schedule.recording_from > count and not schedule.adoption:
             self._keep(slice(0))  # the next fit will use none, and they are most of the state
+
+    def begin_again(self) -> None:
+        """With no trees, and a fit after the next label."""
+        self.fit, self.schedule.adoption, self.schedule.start = None, 0, self.tally.count + 1
+        self.schedule.plan(self.tally.count)
+        self._adopt(Forests(self._scores))
 
     def importance(self, stack: Below) -> Iterator[tuple[Owner, float]]:
         gains = stack.tree_share * self.forests.gains.sum(axis=0)
