@@ -47,7 +47,7 @@ from streamreg.pipeline.task import Task
 from streamreg.state.file import read_state
 from streamreg.state.serialization import unpack
 from tests.support.pipeline import read_lines, write_lines
-from tests.support.released import SAMPLES, assert_close, assert_near, counts, read_json
+from tests.support.released import SAMPLES, assert_close, assert_near, counts, read_json, unzipped
 
 STATES = SAMPLES / "states-2"
 NAMES = [path.name.removesuffix(".json.gz") for path in sorted(STATES.glob("*.json.gz"))]
@@ -157,3 +157,14 @@ def test_a_state_of_format_2_has_the_whole_window_of_its_trees(name):
     assert trees.recorded == len(stored["shared/inputs"]) > 60
     for part in "inputs", "outcomes":
         np.testing.assert_array_equal(trees.state()[part], stored[f"shared/{part}"])
+
+
+@pytest.mark.parametrize("model", ["adaptive", "auto"])
+def test_a_model_that_had_locked_at_zero_recovers(model, tmp_path):
+    """It had 3,000 labels of 0 but for two, and then 1,000 like these, which it ignored."""
+    (state := tmp_path / "state").write_bytes(unzipped(SAMPLES / "locked-2" / f"{model}.gz"))
+    random = np.random.default_rng(1)
+    labels = (random.random(3000) < 0.1) * random.uniform(20, 80, 3000)
+    found = resumed(state, [{"y": y} for y in labels.tolist()], tmp_path / "on")["predictions"]
+    assert found[0]["mean"] < 1e-3
+    assert np.mean([p["mean"] for p in found[1000:]]) == pytest.approx(5, rel=0.25)

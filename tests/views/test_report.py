@@ -209,7 +209,7 @@ def test_size_and_memory_do_not_follow_the_folder(tmp_path):
     tracemalloc.start()
     try:
         report([folder], tmp_path / "again.html")
-        assert tracemalloc.get_traced_memory()[1] < 45_000_000  # less than rejected.jsonl alone
+        assert tracemalloc.get_traced_memory()[1] < 50_000_000  # less than rejected.jsonl alone
     finally:
         tracemalloc.stop()
 

@@ -140,6 +140,7 @@ class Layer(Struct):
     """
 
     EXPERTS: ClassVar[int] = 0  # how many scores it offers to the next blend
+    IN_OWN_SCALE: ClassVar[bool] = False  # whether those suit keys of any size
     KEY: ClassVar[np.dtype] = record_type()
     CONTEXT: ClassVar[np.dtype] = record_type()
     ONLY_TO_LEARN: ClassVar[tuple[str, ...]] = ()  # state that no prediction needs

@@ -15,6 +15,7 @@ from streamreg.learners.auto.layers.blend import BaseBlend, Blend, FinalBlend, L
 from streamreg.learners.auto.layers.bursts import Bursts
 from streamreg.learners.auto.layers.centroids import Centroids
 from streamreg.learners.auto.layers.changes import Changes
+from streamreg.learners.auto.layers.crowding import Crowding
 from streamreg.learners.auto.layers.doubts import Doubts
 from streamreg.learners.auto.layers.extrapolation import Extrapolation
 from streamreg.learners.auto.layers.frame import Frame
@@ -43,7 +44,7 @@ BASE: list[type[Layer]] = [
     *(Tally, Frame, Scale, History, TargetEncoding, Changes),
     *(Line, Autoregression, LinearBlend),
     *(RandomEffects, Slopes, Wide, Ratios, Centroids, BaseBlend),
-    *(Doubts, Bursts, Outliers, NewClasses, TreeInputs),
+    *(Doubts, Bursts, Outliers, Crowding, NewClasses, TreeInputs),
 ]
 TOP: list[type[Layer]] = [
     *(Trees, Levels, FinalBlend),

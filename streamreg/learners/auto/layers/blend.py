@@ -62,7 +62,7 @@ class Mix(Struct):
         # One steep label counts for no more than a share of all before, or it would stall the rest.
         before, new = self.steepness[tier], variance + steepest / 100
         self.steepness[tier] = (1 - share) * before + min(new, before / 4 + 1)
-        rate = RATE / math.sqrt((before + new) * (1 + row.delay))
+        rate = RATE / math.sqrt((before + new) * math.sqrt(1 + row.delay))
         for e in range(len(weights)):
             weights[e] *= math.exp(min(max(rate * gradients[e], -30.0), MOST_STEP))
             total += weights[e]
@@ -72,7 +72,6 @@ class Mix(Struct):
 
 class Blend(Layer):
     EXPERTS: ClassVar[int] = 1
-    IN_OWN_SCALE: ClassVar[slice] = slice(None)  # of the experts that it mixes
 
     mix: Saved[Mix]
 
@@ -81,7 +80,9 @@ class Blend(Layer):
         weights = stack.weights[self.base : self.first]
         # An expert that errs in the stream's scale has to earn any say over a smaller key.
         priors = np.tile(16.0 ** -np.arange(TIERS), (len(weights), 1))
-        priors[self.IN_OWN_SCALE] = 1
+        for layer in stack.layers.values():
+            if layer.IN_OWN_SCALE and layer.first >= self.base:
+                priors[layer.first - self.base :][: layer.EXPERTS] = 1
         weights[:] = priors = priors / priors.sum(axis=0)
         self.mix = Mix(weights=weights, priors=priors, steepness=np.zeros(TIERS), first=self.base)
 
@@ -100,9 +101,9 @@ class LinearBlend(Blend):
 
 
 class BaseBlend(Blend):
-    """Of that, its corrections, and last the ratios or the centroids."""
+    """Of that, its corrections, and the ratios or the centroids."""
 
-    IN_OWN_SCALE = slice(-1, None)
+    IN_OWN_SCALE = True
 
     @inlined
     def judge(self, row: Row) -> None:
@@ -113,7 +114,6 @@ class FinalBlend(Blend):
     """Of that and the trees. A late label meets today's weights, as it does today's calibration."""
 
     EXPERTS = 0
-    IN_OWN_SCALE = slice(1)
 
     @inlined
     def predict(self, row: Row) -> None:

@@ -26,7 +26,7 @@ OUTLIER = 5.0  # standard deviations, beyond which a label's pull grows no more
 
 
 class Ratios(NumberLayer):
-    EXPERTS = 1
+    EXPERTS, IN_OWN_SCALE = 1, True
     KEY = record_type("excess")  # of its noise over the usual, as a share of that
 
     chances: Saved[LogLinear]  # as odds

@@ -1,0 +1,31 @@
+"""The default model on made-up streams that are shaped like production's."""
+
+import pytest
+
+from tests.support import scenarios
+from tests.support.scenarios import Shape
+
+pytestmark = pytest.mark.slow
+
+SHAPES = [
+    Shape("amounts", "a wrong unit", 150, 1.5),
+    Shape("skewed", "a new unit", 12, arrival="late"),
+    Shape("additive", "some keys go wrong", 12),
+    Shape("negative", "an offset", 150, arrival="late"),
+    Shape("signed", "an outage", 12, 1.5),
+    Shape("curved", "lasting growth", 1, arrival="updated rows"),
+    Shape("counts", "announced sales", 150, 1.5, "late"),
+    Shape("mostly zero", "a rush", 12),
+    Shape("yes/no", "a backfill", 150, 1.5),
+    Shape("classes", "none", 1),
+]
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=lambda shape: "-".join(map(str, shape)))
+def test_nothing_is_wrong_that_a_user_would_notice(shape):
+    assert list(scenarios.faults(0, shape)) == []
+
+
+def test_the_faults_of_a_model_that_learns_every_label_are_noticed():
+    found = " ".join(scenarios.faults(0, Shape("amounts", "a wrong unit"), model="bayes"))
+    assert "the total is off" in found and "covered" in found and "after the event" in found
