@@ -102,7 +102,9 @@ def _shared(old: Arrays, auto: Auto) -> Arrays:
         weights = old[name][:-1]
         if name == "base_mix" and auto.family != "yes-no":
             weights = np.r_[weights, 0.0]
-        new[f"{blend}.mix.weights"] = np.tile(weights[:, None], TIERS)
+        new |= dict.fromkeys(
+            _each(f"{blend}.mix", "weights answers"), np.tile(weights[:, None], TIERS)
+        )
         new[f"{blend}.mix.steepness"] = np.full(TIERS, old[name][-1])
     rows = old["values"]  # the trees knew a token by its place
     new["TargetEncoding.table.rows"] = np.insert(rows, _SERIAL, np.arange(len(rows)), axis=1)

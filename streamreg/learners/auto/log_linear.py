@@ -66,22 +66,22 @@ class LogLinear(Struct):
         change = (noise + ratio * self.variance) / (noise + self.variance)
         information = ratio / change / noise
         shrink = information / (1 + information * self.variance)
-        self.learn(row, math.log(change) / self.variance, shrink, first)
+        self.learn(row, math.log(change) / self.variance, shrink, 0.0, first)
 
     @kernel
-    def learn(self, row: Row, step: float, shrink: float, first: int) -> None:
-        """A weight of variance v moves by v·step, and v falls by v²·shrink.
+    def learn(self, row: Row, step: float, shrink: float, bend: float, first: int) -> None:
+        """A weight of variance v moves by v·step / (1 + v·bend), and v falls by v²·shrink.
 
         The tokens before `first` stay as they are.
         """
         step, shrink = self.filters.weight * step, self.filters.weight * shrink
-        self.filters.nudge(0, step, shrink)
+        self.filters.nudge(0, step / (1 + bend * self.filters.leverages[0]), shrink)
         self.filters.observe()
         for c in range(first, min(len(row.places), MOST_TOKENS)):
             factor, prior = self._at(row.places[c]), self.priors[self._source(row, c)]
             before = factor.variance or _variance(prior)
             after = before * max(1 - shrink * before, 1e-9)
-            factor.mean += step * before
+            factor.mean += step * before / (1 + bend * before)
             factor.variance = after * (1 + DRIFT * (after < _variance(prior)))
             # Each time that its variance halves, so that a common token has little more say.
             if math.frexp(after)[1] < math.frexp(before)[1]:

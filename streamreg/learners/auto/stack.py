@@ -28,6 +28,8 @@ from streamreg.learners.auto.layers.outliers import Outliers
 from streamreg.learners.auto.layers.probabilities import Probabilities
 from streamreg.learners.auto.layers.random_effects import RandomEffects
 from streamreg.learners.auto.layers.ratios import Ratios
+from streamreg.learners.auto.layers.relative import Relative
+from streamreg.learners.auto.layers.rushes import Rushes
 from streamreg.learners.auto.layers.scale import Scale
 from streamreg.learners.auto.layers.slopes import Slopes
 from streamreg.learners.auto.layers.spread import Spread
@@ -43,8 +45,8 @@ from streamreg.learners.base import AGAIN, LEARN, PREDICT, Events
 BASE: list[type[Layer]] = [
     *(Tally, Frame, Scale, History, TargetEncoding, Changes),
     *(Line, Autoregression, LinearBlend),
-    *(RandomEffects, Slopes, Wide, Ratios, Centroids, BaseBlend),
-    *(Doubts, Bursts, Outliers, Crowding, NewClasses, TreeInputs),
+    *(RandomEffects, Slopes, Wide, Ratios, Relative, Centroids, BaseBlend),
+    *(Doubts, Bursts, Rushes, Outliers, Crowding, NewClasses, TreeInputs),
 ]
 TOP: list[type[Layer]] = [
     *(Trees, Levels, FinalBlend),

@@ -138,15 +138,17 @@ def pull(length: float, age: float) -> float:
 
 
 @inlined
-def answer(burst: Record, clock: float, delay: float) -> tuple[float, float, float]:
-    """The origin and the gain that turn the model's mean into the answer, and its spread's factor.
+def still_on(lasted: float, delay: float) -> float:
+    """A burst is expected to go on for as long as it has, so later labels say nothing of now."""
+    return max(1 - 2 * delay / max(lasted, 1.0), 0.0)
 
-    A burst is expected to go on for as long as it has, so labels that come later than that say
-    nothing of now.
-    """
+
+@inlined
+def answer(burst: Record, clock: float, delay: float) -> tuple[float, float, float]:
+    """The origin and the gain that turn the model's mean into the answer, and a factor on its std."""
     origin, gain, stretch = 0.0, 1.0, 1.0
     if burst.leader != MODEL:
-        share = max(1 - 2 * delay / max(clock - burst.began, 1.0), 0.0)
+        share = still_on(clock - burst.began, delay)
         share *= burst.length / (burst.length + 1) if burst.length < SHORTEST else 1.0
         share *= math.exp(-max(burst.regret - 1, 0.0) * 2)
         stretch = math.sqrt(burst.misses[int(burst.leader)])

@@ -169,8 +169,12 @@ def learn_bias(c: Record, count: float, error: float, usual: float) -> None:
     c.unit += max(1 / count, UNIT_RATE) * (min(usual, 3 * c.unit or usual) - c.unit)
     if usual > FAR * before:  # or a bias from when the errors were small would grow with them
         c.bias *= before / c.unit
-    rate = max(1 / (count + BIAS_START), BIAS_RATE)
-    c.bias = clip(c.bias + rate * error / max(c.unit, usual / FAR), MOST_BIAS)
+    c.bias = clip(c.bias + bias_rate(count) * error / max(c.unit, usual / FAR), MOST_BIAS)
+
+
+@inlined
+def bias_rate(count: float) -> float:
+    return max(1 / (count + BIAS_START), BIAS_RATE)
 
 
 @inlined

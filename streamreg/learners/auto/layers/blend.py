@@ -16,37 +16,47 @@ from streamreg.learners.auto.layer import TIERS, Below, Layer, Row
 RATE, MOST_STEP = 1.2, 2.0
 SOLITARY = 0.1  # of an expert's own loss, what counts beside its use in the mix
 SHARE = 5e-4  # of the weight, spread evenly at each label, so that an expert can always come back
+LEAST = 0.01  # a weight that has no say, since its expert may be wildly wrong
+DELAYS = 4.0  # what late labels favoured within so many may already have passed
+UNIT_RATE = 1e-3
+MOST_UNITS = 3.0  # that a key's usual error counts for, however large the key
 
 
 class Mix(Struct):
     weights: Saved[Floats]  # experts × tiers
+    answers: Saved[Floats]  # those that answer: their mean over a few delays
     steepness: Saved[Floats]  # the running variance of the gradients
+    log_units: Saved[Floats]  # the running mean of the keys'
     priors: Floats  # as the weights
     first: int  # of its experts
 
     @kernel
-    def predict(self, row: Row, scores: Floats) -> None:
-        weights, experts = self.weights[:, row.tier], row.experts[self.first :]
+    def mix(self, row: Row, weights: Floats, least: float, scores: Floats) -> None:
+        experts, total = row.experts[self.first :], 0.0
+        for weight in weights[:, row.tier]:
+            total += max(weight - least, 0.0)
         for k in range(row.active()):
-            total = experts[0, k]  # as differences, so that experts who agree are quoted exactly
+            gap = 0.0  # as differences, so that experts who agree are quoted exactly
             for e in range(1, len(weights)):
-                total += weights[e] * (experts[e, k] - experts[0, k])
-            scores[k] = total
+                gap += max(weights[e, row.tier] - least, 0.0) * (experts[e, k] - experts[0, k])
+            scores[k] = experts[0, k] + gap / total
+
+    @inlined
+    def predict(self, row: Row, scores: Floats) -> None:
+        self.mix(row, self.answers, LEAST, scores)
 
     @kernel
     def learn(self, row: Row) -> None:
         """The more labels have come since the prediction, the less this one says of now."""
-        # Between the key's own unit, in which all keys count alike, and that of its tier's RMSE.
-        tier, active = row.tier, row.active()
-        unit = math.sqrt(row.key_unit * row.overall) / (1 << tier)
+        tier, active, unit = row.tier, row.active(), self._unit(row)
         weights, experts = self.weights[:, tier], row.experts[self.first :]
         scores, errors, gradients = scratch(active), scratch(active), scratch(len(weights))
         means = scratch(active)
-        self.predict(row, scores)
+        self.mix(row, self.weights, 0.0, scores)
         row.likelihood.expect(scores, means)
         for k in range(active):
             errors[k] = (row.likelihood.outcome(row.label, k) - means[k]) / unit
-        steepest, variance, total = 0.0, 0.0, 0.0
+        steepest, variance, total, before = 0.0, 0.0, 0.0, self.steepness[tier]
         for e in range(len(weights)):
             gradient, shift = 0.0, 0.0  # of all classes' scores, which changes nothing
             for k in range(active if row.likelihood.has_classes else 0):
@@ -54,13 +64,16 @@ class Mix(Struct):
             for k in range(active):
                 gap = (experts[e, k] - scores[k] - shift) / unit
                 gradient += (errors[k] - SOLITARY * row.likelihood.curvature(means[k]) * gap) * gap
-            gradients[e], square = gradient, min(gradient**2, 1e200)
-            steepest, variance = max(steepest, square), variance + weights[e] * square
-        if steepest < 1e-20:
+            # A wild expert can only lose its weight, so it must not slow the others.
+            gradients[e], square = gradient, min(gradient**2, 1e200 if gradient > 0 else before + 1)
+            steepest, variance = (
+                max(steepest, square * (gradient > 0)),
+                variance + weights[e] * square,
+            )
+        if variance < 1e-24:
             return
-        share = SHARE / (1 + row.delay)
+        share, new = SHARE / (1 + row.delay), variance + steepest / 100
         # One steep label counts for no more than a share of all before, or it would stall the rest.
-        before, new = self.steepness[tier], variance + steepest / 100
         self.steepness[tier] = (1 - share) * before + min(new, before / 4 + 1)
         rate = RATE / math.sqrt((before + new) * math.sqrt(1 + row.delay))
         for e in range(len(weights)):
@@ -68,6 +81,19 @@ class Mix(Struct):
             total += weights[e]
         for e in range(len(weights)):
             weights[e] = (1 - share) * weights[e] / total + share * self.priors[e, tier]
+        pace = 1 / (1 + min(DELAYS * row.delay, row.count / 4))
+        for e in range(len(weights)):
+            for t in range(TIERS) if row.delay else range(tier, tier + 1):
+                self.answers[e, t] += pace * (self.weights[e, t] - self.answers[e, t])
+
+    @inlined
+    def _unit(self, row: Row) -> float:
+        """Between the key's own, in which all keys count alike, and the usual one of its tier."""
+        if not row.likelihood.is_number:
+            return 1.0
+        log_unit, usual = math.log(row.key_unit), self.log_units[row.tier] or math.log(row.key_unit)
+        self.log_units[row.tier] = usual + max(1 / (row.count + 1), UNIT_RATE) * (log_unit - usual)
+        return max(math.exp((log_unit + usual) / 2), row.key_unit / MOST_UNITS)
 
 
 class Blend(Layer):
@@ -84,7 +110,14 @@ class Blend(Layer):
             if layer.IN_OWN_SCALE and layer.first >= self.base:
                 priors[layer.first - self.base :][: layer.EXPERTS] = 1
         weights[:] = priors = priors / priors.sum(axis=0)
-        self.mix = Mix(weights=weights, priors=priors, steepness=np.zeros(TIERS), first=self.base)
+        self.mix = Mix(
+            weights=weights,
+            answers=priors.copy(),
+            priors=priors,
+            first=self.base,
+            steepness=np.zeros(TIERS),
+            log_units=np.zeros(TIERS),
+        )
 
     @inlined
     def predict(self, row: Row) -> None:

@@ -18,7 +18,7 @@ from streamreg.learners.common.calibration import AGES, LABELS, age_of
 
 # Young keys, the lowest predictions and the highest are each calibrated apart, as a group.
 GROUPS = AGES + 2
-GROUP = record_type("value", "count", "bias", "unit", "skew")
+GROUP = record_type("value", "count", "bias", "unit", "skew", "doubt")  # the bias's variance
 END_SHARE, END_ROWS, END_AGE, END_RATE = 0.12, 300, 1, 0.03
 EVENTS = 20.0
 SLACK_ROWS, MOST_SLACK = 100.0, 3.0
@@ -64,7 +64,9 @@ class Interval(NumberLayer):
     def learn(self, row: Row) -> None:
         group, error = self.groups[int(self.context(row).group)], self._calibrate(row)
         weight = min(EVENTS * (1 - row.zeros), 1.0)  # rare events take longer to show a bias
+        kept, before = 1 - weight * c.bias_rate(group.count), group.bias
         c.learn_bias(group, group.count, weight * error / row.scale, row.own_unit)
+        group.doubt = kept**2 * group.doubt + (group.bias - before) ** 2
         self._learn_ends(row)
         c.see_label(self.seen, row.y)
 
@@ -91,7 +93,10 @@ class Interval(NumberLayer):
 
     @inlined
     def _mean(self, row: Row, group: Record) -> float:
-        return row.mean + c.bias_of(group, row.own_unit**2) if row.has_scale else row.mean
+        """The bias is shrunk as James and Stein would, so that one rare label does not make one."""
+        if not (row.has_scale and group.bias**2 > group.doubt):
+            return row.mean
+        return row.mean + (1 - group.doubt / group.bias**2) * c.bias_of(group, row.own_unit**2)
 
     @inlined
     def _group(self, row: Row) -> int:

@@ -52,9 +52,10 @@ class Line(Layer):
         """At Huber's weight, which moves only what the steady filter is unsure of."""
         if row.pull:
             error, filters = row.label - row.steady, self.filters
-            weight = filters.weight / max(abs(error) / (row.pull * row.unit), 1.0)
-            shrink = weight / (1 + weight * filters.leverages[0])
-            filters.nudge(0, shrink * error, shrink)
+            curvature = row.likelihood.curvature(row.steady)
+            weight = filters.weight / max(abs(error) / (row.pull * row.unit * curvature**0.5), 1.0)
+            gain = weight / (1 + weight * curvature * filters.leverages[0])
+            filters.nudge(0, gain * error, gain * curvature)
             filters.observe()
 
     def importance(self, stack: Below) -> Iterator[tuple[Owner, float]]:

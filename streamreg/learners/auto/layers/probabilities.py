@@ -39,7 +39,8 @@ class Probabilities(Layer):
             row.likelihood.expect(scores, probabilities)
             row.out[0] = _likeliest(probabilities) if len(scores) else math.nan
         elif row.predicts:
-            row.likelihood.expect(scores, row.out)
+            row.out[0] = row.answer_origin + scores[0]
+            row.likelihood.expect(row.out, row.out)
 
     @kernel
     def learn(self, row: Row) -> None:

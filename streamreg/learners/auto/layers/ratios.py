@@ -18,7 +18,7 @@ from streamreg.learners.common.bursts import LASTING
 from streamreg.learners.common.scaler import RESOLUTION
 
 REFUNDS = 0.05  # the largest share of the labels' size that may have the other sign
-FEW_ZEROS = 0.002  # a share that is not worth a model
+FEW_ZEROS = 0.03  # a share that is not worth a model, and that the start of an outage may bring
 NOISE_RATE, KEY_RATE, LEVEL_DRIFT = 0.003, 0.03, 2**-20
 LEAST_NOISE, MOST_NOISE = 1e-12, 4.0
 ERRATIC, TRUSTED = 8.0, 100.0
@@ -60,7 +60,7 @@ class Ratios(NumberLayer):
         if self.is_awake:
             self.sizes.predict(row)
             self.size = math.copysign(self.level * math.exp(self.sizes.log_mean), size - 2 * below)
-            self.chance = 1.0
+            self.chance = 1 - self.scale.zeros
             usual = self.dispersion * math.exp(self.power * (self.log_centre - self.sizes.log_mean))
             self.noise = usual * (1 + self.key(row).excess)
             if self.has_zeros:
@@ -78,6 +78,8 @@ class Ratios(NumberLayer):
     @kernel
     def learn(self, row: Row) -> None:
         self.level = self.level or abs(row.label) or row.overall
+        if not self.has_zeros:  # so that the first few do not halve the mean
+            self.chances.filters.anchor(math.log(min(row.count + 1, 1 / FEW_ZEROS)))
         if not self.is_awake:
             return
         self.encoding.claim()
@@ -122,10 +124,9 @@ class Ratios(NumberLayer):
         curvature = weight * self.chance * (1 - self.chance)
         damping = 1 + curvature * self.chances.variance
         step = weight * ((row.y != 0) - self.chance) / damping
-        # No step goes further than a gamma prior's would, however sure it was of the opposite.
-        reach = math.log1p(abs(step) * self.chances.variance) / self.chances.variance
         shrink = max(curvature / damping, abs(step) / (1 + abs(step) * self.chances.variance) / 2)
-        self.chances.learn(row, math.copysign(reach, step), shrink, first)
+        # Each weight goes about as far as under a gamma prior, so that the mean chance stays true.
+        self.chances.learn(row, step, shrink, abs(step) / 2, first)
         self.chances.drift(LEVEL_DRIFT)
 
     @inlined

@@ -21,7 +21,9 @@ from streamreg.learners.common.table import Table, combine
 VALUE = record_type("hash", "count", "mean", "recent_error", "serial")
 EFFECTS = 4  # numbers that follow for each score: its random effects
 FACTOR = record_type("mean", "variance")  # and for a number, one of these for each log-linear model
-OF_CHANCE, OF_SIZE, OF_SPREAD, _END = (width(VALUE) + EFFECTS + n * width(FACTOR) for n in range(4))
+OF_CHANCE, OF_SIZE, OF_SPREAD, OF_RELATIVE, _END = (
+    width(VALUE) + EFFECTS + n * width(FACTOR) for n in range(5)
+)
 MOST_LINEAR = 64  # features that go to the filters, with their full covariance
 CALENDAR = 3  # the hour, the weekday and the month
 MOST_TOKENS = 1024
