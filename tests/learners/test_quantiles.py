@@ -89,4 +89,4 @@ def test_the_command_writes_them_and_goes_on_with_them(tmp_path):
     streamreg("replay", more, *job, "--config", config, "--resume", out, "--out", tmp_path / "b")
     assert [*read_lines(tmp_path / "b" / "predictions.jsonl")[0]["quantiles"]] == ["0.5", "0.9"]
     assert json.loads((out / "summary.json").read_text())["learned"] == 60
-    streamreg("report", out)
+    streamreg("report", out, "--out", tmp_path / "report.html")

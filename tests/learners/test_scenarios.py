@@ -15,6 +15,7 @@ SHAPES = [
     Shape("signed", "an outage", 12, 1.5),
     Shape("curved", "lasting growth", 1, arrival="updated rows"),
     Shape("counts", "announced sales", 150, 1.5, "late"),
+    Shape("amounts", "an outage", 12, arrival="late"),
     Shape("mostly zero", "a rush", 12),
     Shape("yes/no", "a backfill", 150, 1.5),
     Shape("classes", "none", 1),

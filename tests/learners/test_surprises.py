@@ -175,3 +175,42 @@ def test_the_trees_still_know_a_category_after_others_have_been_evicted(monkeypa
     assert encoding.table.size < encoding.serials - 4000
     errors = np.abs(np.array(result.means()) - y)[7000:]
     assert errors.reshape(-1, 250).mean(axis=1).max() < 1.25
+
+
+@pytest.mark.parametrize("share", [0.7, 0.0])
+def test_a_bad_day_of_late_yeses_and_noes_is_not_expected_again_a_week_later(share):
+    random = np.random.default_rng(0)
+    day, x = np.arange(16_000) / 400, random.normal(size=16_000)
+    chance = 1 / (1 + 4 * np.exp(-x / 2))
+    y = random.random(len(x)) < np.where(day.astype(int) == 28, share, chance)
+    records = [{"t": t, "x": a, "y": b} for t, a, b in zip(*listed(day * DAY, x, y), strict=True)]
+    said = np.array([p["probability"] for p in run(records, time="t", delay="1d").predictions])
+    for later in range(31, 38):
+        today = day.astype(int) == later
+        assert said[today].mean() == pytest.approx(chance[today].mean(), rel=0.3)
+
+
+def test_a_lasting_change_in_the_share_of_yeses_is_followed_at_once_and_then_learned():
+    random = np.random.default_rng(0)
+    x, after = random.normal(size=12_000), np.arange(12_000) >= 6000
+    chance = 1 / (1 + np.exp(np.where(after, -1 + 2 * x, 3 - x)))
+    y = random.random(len(x)) < chance
+    records = [{"x": a, "y": b} for a, b in zip(*listed(x, y), strict=True)]
+    said = np.array([p["probability"] for p in run(records).predictions])
+    assert said[6100:6500].mean() == pytest.approx(chance[6100:6500].mean(), abs=0.1)
+    assert np.abs(said - chance)[9000:].mean() < 0.05
+
+
+def test_keys_of_any_size_are_predicted_in_their_own_scale_when_labels_have_both_signs():
+    random = np.random.default_rng(0)
+    keys, x = random.integers(20, size=12_000), random.normal(size=(12_000, 2))
+    size = np.geomspace(1, 1000, 20)[keys]
+    mean = size * (3 * x[:, 0] - x[:, 1])
+    out = predicted(x, mean + size * random.normal(size=len(x)), keys=keys)
+    for quarter in range(4):
+        part = (keys // 5 == quarter) & (np.arange(len(x)) > 6000)
+        assert (np.abs(out["mean"] - mean) / size)[part].mean() < 0.6
+
+
+def listed(*arrays):
+    return [array.tolist() for array in arrays]

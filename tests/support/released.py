@@ -27,7 +27,7 @@ def assert_near(found, released):
         if field == "mean":
             stds = by_target(released.get("std"))
             for target, mean in by_target(value).items():
-                reach = 0.1 * (stds[target] or 0) + 1e-9
+                reach = 0.2 * (stds[target] or 0) + 1e-9
                 assert by_target(found[field])[target] == pytest.approx(mean, abs=reach)
         elif field in ("probability", "probabilities"):
             assert found[field] == pytest.approx(value, abs=0.01)

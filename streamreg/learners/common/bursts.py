@@ -23,6 +23,7 @@ BURST = record_type(
     *("leader", "regret"),  # how much better than that rule the model has done of late
     *("last", "shift", "ratio"),  # the rules
     *("centre", "power", "signal"),  # the mean, mean square and variance of what was expected
+    "crossings",  # the share of those that were on the other side of zero
     ("misses", 4),
 )
 # What is usual on a stream: the log of how far bursts have raised the surprise that starts one,
@@ -35,6 +36,7 @@ GROWTH = 100.0  # of the surprise, the most that one miss counts for: one label 
 # Brief bursts are a habit of the stream, for the model to learn: one label in 10,000 may start one.
 RAISE, RELAX, MOST_RAISED, BRIEF = 1.0, 1e-4, 5.0, 32.0
 BETTER = 4.0  # how many times smaller the misses of a rule must be
+FEW_CROSSINGS = 0.1
 STILL = 1e-4  # in units, what is no noise at all
 PULL, PULL_LABELS = 3.0, 32.0
 CONVINCING, NEAR = 4.0, 0.5  # a regret, in nats; and a miss within which none is better
@@ -145,7 +147,7 @@ def still_on(lasted: float, delay: float) -> float:
 
 @inlined
 def answer(burst: Record, clock: float, delay: float) -> tuple[float, float, float]:
-    """The origin and the gain that turn the model's mean into the answer, and a factor on its std."""
+    """The origin and gain that turn the model's mean into the answer, and a factor on its std."""
     origin, gain, stretch = 0.0, 1.0, 1.0
     if burst.leader != MODEL:
         share = still_on(clock - burst.began, delay)
@@ -195,6 +197,7 @@ def follow(
     burst.shift += rate * (y - mean - burst.shift)
     burst.centre += rate * (mean - burst.centre)
     burst.signal += rate * (((mean - burst.centre) / unit) ** 2 - burst.signal)
+    burst.crossings += rate * ((mean * burst.centre < 0) - burst.crossings)
     burst.power += rate * (x * x - burst.power)
     if burst.power > 0:
         burst.ratio += rate * x * (y - mean * burst.ratio) / unit / burst.power
@@ -208,7 +211,7 @@ def _is_plausible(burst: Record, rule: int, usual: float) -> bool:
     """
     own, models = burst.misses[rule], burst.misses[MODEL]
     # Errors grow as amounts do. Among labels of both signs, a small ratio may be a new slope.
-    is_amount = burst.signal < burst.power / 2 or abs(burst.ratio) > LARGE
+    is_amount = burst.crossings < FEW_CROSSINGS or abs(burst.ratio) > LARGE
     residue = own / max(burst.ratio**2, 1.0) if rule == RATIO and is_amount else own
     is_usual = residue < min(usual, models / BETTER) and own < BETTER * models
     return (is_usual and (residue == own or residue > STILL)) or own < models / BETTER**3

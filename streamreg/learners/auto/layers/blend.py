@@ -91,9 +91,11 @@ class Mix(Struct):
         """Between the key's own, in which all keys count alike, and the usual one of its tier."""
         if not row.likelihood.is_number:
             return 1.0
-        log_unit, usual = math.log(row.key_unit), self.log_units[row.tier] or math.log(row.key_unit)
-        self.log_units[row.tier] = usual + max(1 / (row.count + 1), UNIT_RATE) * (log_unit - usual)
-        return max(math.exp((log_unit + usual) / 2), row.key_unit / MOST_UNITS)
+        own = min(row.key_unit, row.own_unit) if row.tier else row.key_unit
+        usual = self.log_units[row.tier] or math.log(own)
+        gap = math.log(own) - usual
+        self.log_units[row.tier] = usual + max(1 / (row.count + 1), UNIT_RATE) * gap
+        return own * max(math.exp(-gap / 2), 1 / MOST_UNITS)
 
 
 class Blend(Layer):

@@ -10,7 +10,8 @@ from streamreg.learners.auto.layers.blend import BaseBlend
 from streamreg.learners.auto.layers.line import Line
 from streamreg.learners.common.kalman import clip
 
-RATE, PRIOR = 1e-3, 2.0
+RATE, PRIOR, BY_TIER = 1e-3, 2.0, 10.0
+MOST_LEAD = 20.0  # so that the line soon gives way when the stream changes
 
 
 class Extrapolation(NumberLayer):
@@ -25,7 +26,7 @@ class Extrapolation(NumberLayer):
     @inlined
     def line_share(self, tier: int) -> float:
         """The line errs in the stream's scale, so it has to earn any share of a smaller key."""
-        lead = self.leads[tier] + PRIOR - 10 * tier
+        lead = self.leads[tier] + PRIOR - BY_TIER * tier
         return 1 / (1 + math.exp(-clip(lead, 700.0)))
 
     @inlined
@@ -40,4 +41,5 @@ class Extrapolation(NumberLayer):
     def learn(self, row: Row) -> None:
         gain = (row.label - row.scores[0]) ** 2 - (row.label - row.experts[self.steady, 0]) ** 2
         lead = clip(gain / (2 * row.key_unit**2), 10.0)
-        self.leads[row.tier] = (1 - RATE) * self.leads[row.tier] + lead
+        most = MOST_LEAD + BY_TIER * row.tier
+        self.leads[row.tier] = min((1 - RATE) * self.leads[row.tier] + lead, most)

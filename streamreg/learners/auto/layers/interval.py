@@ -18,7 +18,8 @@ from streamreg.learners.common.calibration import AGES, LABELS, age_of
 
 # Young keys, the lowest predictions and the highest are each calibrated apart, as a group.
 GROUPS = AGES + 2
-GROUP = record_type("value", "count", "bias", "unit", "skew", "doubt")  # the bias's variance
+# The doubt is the variance that rare events have put into the bias.
+GROUP = record_type("value", "count", "bias", "unit", "skew", "doubt")
 END_SHARE, END_ROWS, END_AGE, END_RATE = 0.12, 300, 1, 0.03
 EVENTS = 20.0
 SLACK_ROWS, MOST_SLACK = 100.0, 3.0
@@ -65,8 +66,9 @@ class Interval(NumberLayer):
         group, error = self.groups[int(self.context(row).group)], self._calibrate(row)
         weight = min(EVENTS * (1 - row.zeros), 1.0)  # rare events take longer to show a bias
         kept, before = 1 - weight * c.bias_rate(group.count), group.bias
-        c.learn_bias(group, group.count, weight * error / row.scale, row.own_unit)
-        group.doubt = kept**2 * group.doubt + (group.bias - before) ** 2
+        unit = max(_unit(row), row.zeros * row.unit)  # a key that has had only zeros seems small
+        c.learn_bias(group, group.count, weight * error / row.scale, unit)
+        group.doubt = kept**2 * group.doubt + (1 - weight) * (group.bias - before) ** 2
         self._learn_ends(row)
         c.see_label(self.seen, row.y)
 
@@ -96,7 +98,7 @@ class Interval(NumberLayer):
         """The bias is shrunk as James and Stein would, so that one rare label does not make one."""
         if not (row.has_scale and group.bias**2 > group.doubt):
             return row.mean
-        return row.mean + (1 - group.doubt / group.bias**2) * c.bias_of(group, row.own_unit**2)
+        return row.mean + (1 - group.doubt / group.bias**2) * c.bias_of(group, _unit(row) ** 2)
 
     @inlined
     def _group(self, row: Row) -> int:
@@ -112,3 +114,9 @@ class Interval(NumberLayer):
         step = row.overall * max(10 / math.sqrt(row.count + 10), END_RATE)
         self.low_end += step * (END_SHARE - (row.mean < self.low_end))
         self.high_end -= step * (END_SHARE - (row.mean > self.high_end))
+
+
+@inlined
+def _unit(row: Row) -> float:
+    """Of the bias. It must shrink as the errors do, or the first errors would stay in it."""
+    return min(row.own_unit, 2 * row.std)
