@@ -51,7 +51,10 @@ def confirmed_predictions(broker):
 def test_a_killed_workers_models_of_format_2_answer_before_it_restarts(killed):
     with LiveModel("eta", broker=killed) as model:
         for probe, answer in zip(RELEASED["probes"], RELEASED["answers"], strict=True):
-            assert_near(model.predict(probe), answer)
+            if answer["version"]:
+                assert_near(model.predict(probe), answer)
+            else:  # a new key, about which the release asked trees that had no leaf for one
+                assert answer["lower"] < model.predict(probe)["mean"] < answer["upper"]
 
 
 def test_a_killed_worker_of_format_2_goes_on_and_counts_each_record_once(killed):

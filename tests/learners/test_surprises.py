@@ -214,3 +214,10 @@ def test_keys_of_any_size_are_predicted_in_their_own_scale_when_labels_have_both
 
 def listed(*arrays):
     return [array.tolist() for array in arrays]
+
+
+def test_no_answer_is_so_small_that_a_reader_of_json_refuses_it():
+    random = np.random.default_rng(0)
+    y = (random.random(3000) < 0.004) * random.gamma(4, 10, 3000)
+    means = predicted(random.normal(size=(3000, 1)), y, keys=random.integers(20, size=3000))["mean"]
+    assert not ((means != 0) & (np.abs(means) < np.finfo(float).tiny)).any()

@@ -167,7 +167,7 @@ def calibrate(
 def learn_bias(c: Record, count: float, error: float, usual: float) -> None:
     before = c.unit
     c.unit += max(1 / count, UNIT_RATE) * (min(usual, 3 * c.unit or usual) - c.unit)
-    if usual > FAR * before:  # or a bias from when the errors were small would grow with them
+    if usual > 2 * before:  # or a bias from when the errors were small would grow with them
         c.bias *= before / c.unit
     c.bias = clip(c.bias + bias_rate(count) * error / max(c.unit, usual / FAR), MOST_BIAS)
 

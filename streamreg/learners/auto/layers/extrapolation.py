@@ -27,7 +27,7 @@ class Extrapolation(NumberLayer):
     def line_share(self, tier: int) -> float:
         """The line errs in the stream's scale, so it has to earn any share of a smaller key."""
         lead = self.leads[tier] + PRIOR - BY_TIER * tier
-        return 1 / (1 + math.exp(-clip(lead, 700.0)))
+        return 1 / (1 + math.exp(-clip(lead, 100.0)))  # some readers refuse a subnormal answer
 
     @inlined
     def predict(self, row: Row) -> None:
