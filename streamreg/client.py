@@ -13,12 +13,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from streamreg.brokers import connect
-from streamreg.data.batch import Record, flatten
-from streamreg.data.column import Item
+from streamreg.data.batch import Record
 from streamreg.errors import StateError, StreamregError
 from streamreg.fork import require_polars_threads
 from streamreg.model import saving
 from streamreg.model.keys import key_score, part_name
+from streamreg.model.known_fields import KnownFields
 from streamreg.model.model import Model
 from streamreg.runtime.model_topic import ModelFollower
 from streamreg.settings import TIMESTAMP, Settings
@@ -54,7 +54,7 @@ class LiveModel:
         self._lock, self._closed = threading.RLock(), threading.Event()
         self._parts: defaultdict[int, dict[str, bytes]] = defaultdict(dict)
         self._tasks: dict[int, Model] = {}
-        self._known = WeakKeyDictionary[Model, set[str]]()  # the fields of each
+        self._known = WeakKeyDictionary[Model, KnownFields]()
         self.settings: Settings
         self._published = self._in_touch = 0.0
         try:
@@ -78,20 +78,12 @@ class LiveModel:
             return self._task_of(record).predict(self._as_of_now(record))
 
     def unknown_fields(self, record: Record) -> list[str]:
-        """Those that the model has never learned from, and that no option names."""
+        """Those that the model has not learned from, or not with such a kind of value."""
         with self._lock:
             task = self._task_of(record)
-            if task not in self._known:
-                self._known[task] = {*task.vocabulary.kinds(), *task.settings.roles}
-            known = self._known[task]
-        if known.issuperset(record):
-            return []
-        return [
-            name
-            for name, value in flatten(record, task.schema.wants).items()
-            if value is not None and task.schema.field(name) and name not in known
-            if not (type(value) is Item and name.rpartition(".")[0] in known)
-        ]
+            if not (known := self._known.get(task)):
+                known = self._known[task] = KnownFields(task)
+        return known.unknown_in(record)
 
     def explain(self, record: Record) -> dict[str, Any]:
         """Each field's contribution. With "(base)", they add up to the prediction's mean.

@@ -36,21 +36,21 @@ def address(tmp_path_factory):
 
 
 @contextmanager
-def serving(address, **options):
+def serving(address, probe="/health", **options):
     listen, stop = free_addresses(1)[0], threading.Event()
     arguments = (lambda timeout: LiveModel("w", address, timeout=timeout)), listen, stop
     (thread := threading.Thread(target=server.serve, args=arguments, kwargs=options)).start()
     try:
-        eventually(lambda: is_up(listen))
+        eventually(lambda: is_up(listen, probe))
         yield listen
     finally:
         stop.set()
         thread.join()
 
 
-def is_up(listen):
+def is_up(listen, probe="/health"):
     try:
-        return ask(listen, "/health")[0] == 200
+        return ask(listen, probe)[0] == 200
     except ConnectionError:
         return False
 
@@ -81,6 +81,12 @@ def test_it_gives_the_workers_own_answers(address, listen):
         assert answer.pop("model_age") >= 0 and answer.items() <= own.items() and answer["upper"]
 
 
+def test_an_offer_of_http_2_is_passed_over(listen):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEA"}
+    offered, plain = (ask(listen, "/predict", ASKED[0], **headers)[1] for headers in (offer, {}))
+    assert offered["mean"] == plain["mean"]
+
+
 def test_contributions_add_up_and_unknown_fields_are_named(listen):
     record = ASKED[0] | {"Colour": "c1", "extra": {"n": 1}, "nothing": None, "y": 3}
     _, answer = ask(listen, "/explain", record)
@@ -94,6 +100,7 @@ def test_contributions_add_up_and_unknown_fields_are_named(listen):
         ("/predict", "{", 400, "not valid JSON"),
         ("/predict", b'{"a": "\xff"}', 400, "not valid JSON"),
         ("/predict", "[" * 100_000, 400, "not valid JSON"),
+        ("/predict", '{"shop": 1, "a": -Infinity}', 422, "'a' is beyond"),
         ("/predict", "3", 422, "not a JSON object"),
         ("/predict", {"a": 1}, 422, "no 'shop'"),
         ("/predict", [ASKED[0], ASKED[0] | {"a": "x"}], 422, "at index 1, 'a' is not a number"),
@@ -116,6 +123,56 @@ def test_an_oversized_request_is_refused_unread_or_as_it_grows(listen, monkeypat
     assert ask(listen, "/predict", "", **{"Content-Length": str(10**12)})[0] == 413
     monkeypatch.setattr(api, "MOST_BYTES", 10)
     assert ask(listen, "/predict", iter([b" " * 8] * 2))[0] == 413
+
+
+@pytest.mark.parametrize("model", ["auto", "bayes"])
+def test_odd_values_are_read_as_the_worker_reads_them_and_named(model, tmp_path):
+    rows = [
+        {"km": n % 7, "zone": "ns"[n % 2], "tags": ["a", "b"][n % 3 :], "y": n % 7 + n % 2}
+        for n in range(60)
+    ]
+    rows[30]["km"] = "far"
+    unknown_in = {
+        '{"km": NaN, "zone": null}': None,
+        '\ufeff{"km": "5", "zone": "new", "tags": ["c", "NA", "a"]}': None,
+        '{"km": "NA", "zone": ""}': None,
+        '{"km": true}': None,
+        '{"kn": NaN}': ["kn"],
+        '{"km": [5]}': ["km.0"],
+        '{"km": ["five"]}': ["km.0"],
+        '{"km": {"double": 5}}': ["km.double"],
+        '{"km": "five"}': ["km"],
+        '{"km": "five or six, more or less", "zone": "n"}': ["km"],
+        '{"km": "2026-03-01"}': ["km"],
+        '{"km": 5, "zone": 3}': ["zone"],
+    }
+    address, bodies = str(tmp_path / "broker.db"), [text.encode() for text in unknown_in]
+    with closing(connect(address)) as broker:
+        put(broker, "in", rows + bodies)
+        work(broker, "in", configure(target="y", model=model), "w")
+        expected = published(broker, "w.predictions")[len(rows) :]
+    with serving(address) as listen:
+        answers = [ask(listen, "/predict", body)[1] for body in bodies]
+        in_a_list = ask(listen, "/explain", b"[%s]" % bodies[0])[1]
+    assert [answer.get("unknown_fields") for answer in answers] == [*unknown_in.values()]
+    assert [(a["mean"], a["std"]) for a in answers] == [(e["mean"], e["std"]) for e in expected]
+    assert in_a_list[0]["mean"] == expected[0]["mean"]
+
+
+def test_before_its_first_model_it_is_live_and_not_ready(tmp_path):
+    with closing(connect(address := str(tmp_path / "broker.db"))) as broker:
+        put(broker, "in", [])
+        work(broker, "in", settings := configure(target="y", model="bayes"), "w")
+        with serving(address, "/live", token=TOKEN) as listen:
+            token = {"Authorization": f"Bearer {TOKEN}"}
+            for path, body in ("/health", None), ("/predict", {"x": 1}), ("/explain", {"x": 1}):
+                status, answer = ask(listen, path, body, **token)
+                assert status == 503 and "no model yet" in answer["error"]
+            assert ask(listen, "/metrics", **token)[0] == 200
+            put(broker, "in", [{"x": x, "y": 2 * x} for x in range(30)])
+            work(broker, "in", settings, "w")
+            eventually(lambda: is_up(listen))
+            assert ask(listen, "/predict", {"x": 3}, **token)[1]["mean"] == pytest.approx(6, 0.05)
 
 
 def test_its_description_is_valid_and_true(listen):

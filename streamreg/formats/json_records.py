@@ -74,7 +74,10 @@ def parse(text: bytes) -> dict[str, Any]:
     try:
         return _decode(within_limit(text))
     except (ValueError, msgspec.DecodeError, RecursionError):
-        return _parse_loosely(within_limit(text))
+        record = loosely(within_limit(text))
+    if not isinstance(record, dict):
+        raise InputError(str(NO_OBJECT))
+    return record
 
 
 def within_limit(text: bytes) -> bytes:
@@ -91,7 +94,7 @@ def is_object(text: bytes) -> bool:
     return True
 
 
-def _parse_loosely(text: bytes) -> dict[str, Any]:
+def loosely(text: bytes) -> Any:
     """Python's own parser takes the NaN and Infinity that Python writes, and 1e999."""
     try:
         record = json.loads(text.decode("utf-8-sig"))
@@ -102,6 +105,4 @@ def _parse_loosely(text: bytes) -> dict[str, Any]:
         raise InputError(f"the record is nested more than {limits.NESTING} deep") from None
     except ValueError:
         raise InputError("the record is not valid JSON") from None
-    if not isinstance(record, dict):
-        raise InputError(str(NO_OBJECT))
     return record

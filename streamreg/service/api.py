@@ -24,21 +24,23 @@ from starlette.routing import Route
 from streamreg import limits
 from streamreg.client import LiveModel
 from streamreg.errors import InputError
+from streamreg.formats import json_records
 
-Answer = Callable[[dict[str, Any]], dict[str, Any]]
+Answer = Callable[[LiveModel, dict[str, Any]], dict[str, Any]]
 
 MOST_BYTES = 8 * limits.RECORD_BYTES
 MOST_RECORDS = {"/predict": 10_000, "/explain": 100}
 _AT_ONCE = {"/predict": 16, "/explain": 0}  # more go to a thread, so as to hold up no one else
 _IN_TOUCH_SECONDS = 15
 _MOST_UNKNOWN = 20
+_NO_MODEL = "there is no model yet: it is being loaded, or the job has had no label"
+_RETRY = {"Retry-After": "1"}
 
 
 class Api(Collector):
-    def __init__(
-        self, model: LiveModel, token: str | None, answers_to: Callable[[str], bool]
-    ) -> None:
-        self._model, self._token = model, token and f"Bearer {token}".encode()
+    def __init__(self, token: str | None, answers_to: Callable[[str], bool]) -> None:
+        self.model: LiveModel | None = None  # until there is one that is ready to answer
+        self._token = token and f"Bearer {token}".encode()
         self._answers_to = lru_cache(maxsize=64)(answers_to)
         self._requests, self._records = Counter[tuple[str, int]](), Counter[str]()
         self._seconds, self._unknown = dict.fromkeys(MOST_RECORDS, 0.0), 0
@@ -49,13 +51,16 @@ class Api(Collector):
             Route("/predict", self._posted("/predict", self._prediction), methods=["POST"]),
             Route("/explain", self._posted("/explain", self._explanation), methods=["POST"]),
             Route("/health", self._health),
+            Route("/live", _live),
             Route("/metrics", self._metrics),
             Route("/openapi.json", self._description),
         ]
         self.application = Starlette(routes=routes, exception_handlers={HTTPException: _refusal})
 
     def collect(self) -> Iterator[Metric]:
-        name, model = self._model.name, self._model
+        if not (model := self.model):
+            return
+        name = model.name
         for metric, text, value in (
             ("model_age_seconds", "Since the worker published this model.", model.age),
             ("staleness_seconds", "Since it was last known to be the latest.", model.staleness),
@@ -89,12 +94,14 @@ class Api(Collector):
 
     def _posted(self, path: str, answer: Answer) -> Callable[[Request], Awaitable[Response]]:
         async def respond(request: Request) -> Response:
-            status = HTTPStatus.OK.value
+            status = 200
             try:
                 self._admit(request)
                 asked, began = _parsed(await _body(request), path), time.perf_counter()
+                if not self.model:
+                    raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, _NO_MODEL, _RETRY)
                 count = len(asked) if isinstance(asked, list) else 1
-                work = partial(_answered, answer, asked)
+                work = partial(_answered, answer, self.model, asked)
                 answers = work() if count <= _AT_ONCE[path] else await run_in_threadpool(work)
                 self._records[path] += count
                 self._seconds[path] += time.perf_counter() - began
@@ -107,21 +114,23 @@ class Api(Collector):
 
         return respond
 
-    def _prediction(self, record: dict[str, Any]) -> dict[str, Any]:
-        answer = self._model.predict(record)
-        answer["model_age"] = round(self._model.age, 3)
-        if unknown := self._model.unknown_fields(record):
+    def _prediction(self, model: LiveModel, record: dict[str, Any]) -> dict[str, Any]:
+        answer = model.predict(record)
+        answer["model_age"] = round(model.age, 3)
+        if unknown := model.unknown_fields(record):
             answer["unknown_fields"] = unknown[:_MOST_UNKNOWN]
             self._unknown += 1
         return answer
 
-    def _explanation(self, record: dict[str, Any]) -> dict[str, Any]:
-        with self._model.held():
-            return self._prediction(record) | {"contributions": self._model.explain(record)}
+    def _explanation(self, model: LiveModel, record: dict[str, Any]) -> dict[str, Any]:
+        with model.held():
+            return self._prediction(model, record) | {"contributions": model.explain(record)}
 
     async def _health(self, request: Request) -> Response:
         """It passes during an outage, since the last model still answers. Probes need no token."""
-        model = self._model
+        if not (model := self.model):
+            unready = {"healthy": False, "error": _NO_MODEL}
+            return _json(unready, HTTPStatus.SERVICE_UNAVAILABLE, _RETRY)
         ages = {"model_age": round(model.age, 3), "staleness": round(model.staleness, 3)}
         return _json({"healthy": True, "following": model.staleness < _IN_TOUCH_SECONDS} | ages)
 
@@ -147,6 +156,10 @@ class Api(Collector):
             raise _too_large()
 
 
+async def _live(request: Request) -> Response:
+    return _json({"live": True})
+
+
 async def _body(request: Request) -> bytes:
     body = b""
     try:
@@ -166,9 +179,11 @@ def _parsed(body: bytes, path: str) -> Any:
     try:
         asked = msgspec.json.decode(body)
     except (msgspec.DecodeError, RecursionError, ValueError) as error:
-        raise HTTPException(
-            HTTPStatus.BAD_REQUEST, f"the body is not valid JSON: {error}"
-        ) from None
+        try:
+            asked = json_records.loosely(body)
+        except InputError:
+            reason = f"the body is not valid JSON: {error}"
+            raise HTTPException(HTTPStatus.BAD_REQUEST, reason) from None
     if isinstance(asked, list) and len(asked) > MOST_RECORDS[path]:
         raise HTTPException(413, f"{path} takes at most {MOST_RECORDS[path]:,} records at a time")
     if not isinstance(asked, list) and len(body) > limits.RECORD_BYTES:
@@ -176,13 +191,13 @@ def _parsed(body: bytes, path: str) -> Any:
     return asked
 
 
-def _answered(answer: Answer, asked: Any) -> Any:
+def _answered(answer: Answer, model: LiveModel, asked: Any) -> Any:
     answers: list[dict[str, Any]] = []
     try:
         for record in asked if isinstance(asked, list) else [asked]:
             if not isinstance(record, dict):
                 raise InputError("the record is not a JSON object")
-            answers.append(answer(record))
+            answers.append(answer(model, record))
     except InputError as error:
         place = f"at index {len(answers)}, " if isinstance(asked, list) else ""
         raise HTTPException(422, f"{place}{error}") from None

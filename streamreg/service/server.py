@@ -3,23 +3,34 @@
 import gc
 import logging
 import os
+import re
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from streamreg.client import LiveModel, NoModelYet
 from streamreg.errors import InputError, SettingsError
 from streamreg.service.api import Api
+from streamreg.views.connections import IDLE_SECONDS
 from streamreg.views.http_server import Listener
 
 log = logging.getLogger("streamreg.serve")
 
 _LEAST_TOKEN_LENGTH = 16
 _GRACE_SECONDS = 5
+_MOST_CONNECTIONS = 10_000
+_OFFER_OF_HTTP2 = re.compile(rb"\r\n(?i:upgrade): *h2c(?=\r\n)")  # which no JSON can hold
+
+
+class _Http(HttpToolsProtocol):
+    def data_received(self, data: bytes) -> None:
+        """Java's client offers HTTP/2 by default, and the parser would then skip the body."""
+        super().data_received(_OFFER_OF_HTTP2.sub(b"", data) if b"h2c" in data else data)
 
 
 def read_token(file: Path | None) -> str | None:
@@ -41,41 +52,60 @@ def serve(
     is_open: bool = False,
 ) -> None:
     """Until `stop` is set. `connect` is given the seconds that it may wait for a first model."""
-    listener = Listener(address)
-    with listener.socket:
+    listener = Listener(address, _MOST_CONNECTIONS)
+    with listener.socket, ExitStack() as afterwards:
         if not (listener.is_private or token or is_open):
             raise SettingsError(
                 f"anyone who can reach {address} could use the model: set STREAMREG_TOKEN or"
                 " --token-file, or else say --no-token"
             )
-        if model := _first_model(connect, stop):
-            with model:
-                _compile(model)
+        api = Api(token, listener.answers_to)
+        with running(api.application, listener, stop):  # at once, since probes must be answered
+            if model := _first_model(connect, stop):
+                _compile(afterwards.enter_context(model))
                 gc.freeze()  # or each full collection would walk all that the imports made
+                api.model = model
                 log.info("serving %s at %spredict", model.name, listener.url)
-                run(Api(model, token, listener.answers_to).application, listener, stop)
+                while not stop.wait(0.2):
+                    pass
 
 
-def run(application: ASGIApp, listener: Listener, stop: threading.Event) -> None:
+@contextmanager
+def running(application: ASGIApp, listener: Listener, stop: threading.Event) -> Iterator[None]:
+    """In a thread, so that the signals stay the caller's. If that thread ends, `stop` is set."""
+
+    class Server(uvicorn.Server):
+        async def on_tick(self, counter: int) -> bool:
+            listener.socket.sweep()
+            return await super().on_tick(counter)
+
+    def run() -> None:
+        try:
+            server.run([listener.socket])
+        finally:
+            stop.set()
+
     config = uvicorn.Config(
         application,
+        loop="asyncio",  # uvloop, if installed, would accept connections behind the socket's back
+        http=_Http,
         lifespan="off",
         ws="none",
         log_config=None,
+        log_level="error",  # a client's mistakes are not worth a line each
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=75,  # longer than a load balancer's, which must be the one to hang up
+        timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
-    server = uvicorn.Server(config)
-    # In a thread, so that the signals stay the caller's.
-    thread = threading.Thread(target=server.run, args=[[listener.socket]], daemon=True)
+    server, thread = Server(config), threading.Thread(target=run, daemon=True)
     thread.start()
-    while thread.is_alive() and not stop.wait(0.2):
-        pass
-    server.should_exit = True
-    thread.join()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join()
 
 
 def _first_model(connect: Callable[[float], LiveModel], stop: threading.Event) -> LiveModel | None:

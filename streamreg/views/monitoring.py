@@ -1,4 +1,4 @@
-"""A worker's status for Prometheus at /metrics, and for an orchestrator at /health."""
+"""A worker's status for Prometheus at /metrics, and for an orchestrator at /health and /live."""
 
 import logging
 import time
@@ -59,9 +59,9 @@ def monitoring(name: str, status: Callable[[], Status], address: str) -> Iterato
     def application(request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         if request["PATH_INFO"] == "/metrics":
             return metrics(request, start)
-        if request["PATH_INFO"] != "/health":
-            return respond(start, HTTPStatus.NOT_FOUND, b"try /metrics or /health\n")
-        healthy = is_healthy(now := status())
+        if request["PATH_INFO"] not in _PROBES:
+            return respond(start, HTTPStatus.NOT_FOUND, b"try /metrics, /health or /live\n")
+        healthy = _PROBES[request["PATH_INFO"]](now := status())
         body = {"healthy": healthy, "state": now.state, "waiting_for": now.waiting_for}
         code = HTTPStatus.OK if healthy else HTTPStatus.SERVICE_UNAVAILABLE
         return respond(start, code, msgspec.json.encode(body) + b"\n", "application/json")
@@ -76,6 +76,14 @@ def is_healthy(status: Status) -> bool:
     if status.state in ("outage", "stopped"):
         return False
     return status.state == "restoring" or time.time() - status.updated < STUCK_SECONDS
+
+
+def is_live(status: Status) -> bool:
+    """Whether to leave the worker running. It rides out an outage by itself."""
+    return status.state == "outage" or is_healthy(status)
+
+
+_PROBES = {"/health": is_healthy, "/live": is_live}
 
 
 class _WorkerCollector(Collector):

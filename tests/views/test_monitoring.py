@@ -72,6 +72,7 @@ def test_health_fails_in_an_outage_or_when_the_loop_is_stuck(state, silent, code
     status = Status(state, summary={"learned": 5, "recent": {}}, updated=time.time() - silent)
     with monitoring("w", lambda: status, "0") as url:
         assert fetch(url, "health")[0] == code
+        assert fetch(url, "live")[0] == (200 if state == "outage" else code)
         assert scrape(url)["streamreg_healthy"] == (code == 200)
         assert ("streamreg_learned_total" in scrape(url)) == (state == "owner")
 
