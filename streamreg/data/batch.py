@@ -20,7 +20,8 @@ from streamreg.errors import InputError
 # The last three are changes to a table's row: gone, or labelled before, alike or otherwise.
 RECORD, LABEL, TOMBSTONE, DELETE, REPEAT, CORRECTION = range(6)
 SCALARS = frozenset({str, int, float, bool, type(None)})
-_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
+_BYTES = bytes | bytearray | memoryview
+_CONTROL = re.compile(r"[\0-\x08\x0e-\x1f\x7f]")
 
 Record = Mapping[Any, Any]
 Wanted = Callable[[str], int]  # whether a field, or anything inside it, is of use; or ONE_VALUE
@@ -141,14 +142,16 @@ def scalar(value: Any) -> Any:
         return value.total_seconds()
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return bytes_as_text(bytes(value)) if isinstance(value, _BYTES) else str(value)
 
 
 def bytes_as_text(content: bytes) -> str:
     """Text as it is. Other bytes are often an id: a UUID if there are 16, and else hexadecimal."""
     with contextlib.suppress(UnicodeError):
-        if len(content) != 16 or not _CONTROL.search(content):
-            return content.decode()
+        text = content.decode()
+        # A name loses the spaces around it, and so two short ids could become one.
+        if not _CONTROL.search(text) and (len(content) > 16 or text == text.strip()):
+            return text
     digits = content.hex()
     if len(content) != 16:
         return f"0x{digits}"

@@ -181,6 +181,12 @@ class Column:
             texts = texts.scatter(rows, other.texts)
         return Column(numbers, marks, texts, None if texts is None else quoted)
 
+    def without(self, rows: Bools) -> "Column":
+        """With these cells absent."""
+        numbers, marks = np.where(rows, np.nan, self.numbers), np.where(rows, ABSENT, self.marks)
+        texts = None if self.texts is None else self.texts.set(pl.Series(rows), None)
+        return Column(numbers, marks, texts, self.quoted, self.categorical)
+
     def names(self) -> pl.Series:
         """Each cell as an id or a key, by whose hash a state finds it: null if it is absent."""
         if self.texts is None:

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from streamreg import hashing, learners, limits
-from streamreg.compiled import Bools, Flags, Floats, Ints
+from streamreg.compiled import Bools, Flags, Floats, Ints, Records
 from streamreg.data.batch import (
     CORRECTION,
     DELETE,
@@ -27,10 +27,10 @@ from streamreg.data.batch import (
 from streamreg.data.column import Column, name_of
 from streamreg.data.times import Clock
 from streamreg.errors import InputError, SettingsError
-from streamreg.features import bases
+from streamreg.features import bases, changes, stand_ins
 from streamreg.features.block import HEAD, UNKEYED, Block, Cells, Spellings
 from streamreg.features.fields import Field, Reading, blame, covers, natural_order, read_times
-from streamreg.settings import DECLARATIONS, Settings
+from streamreg.settings import DECLARATIONS, KEY, Settings
 from streamreg.targets.labels import (
     BLANK,
     MOMENT,
@@ -49,6 +49,14 @@ SKIPPED = CORRECTS << 1  # by --skip: it is predicted, and leaves no trace
 _OF_ROLE = np.zeros(CORRECTION + 1, np.uint8)
 _OF_ROLE[[TOMBSTONE, DELETE, REPEAT, CORRECTION]] = UNUSABLE, UNUSABLE, REPEATS, CORRECTS
 _PANDAS_INDEX = re.compile(r"Unnamed: [0-9.]+|__index_level_[0-9]+__")
+_NO_KEY = (
+    "the changes have no key, so an update cannot be joined to its row: name a column with --id,"
+    " or set the connector's message.key.columns"
+)
+_NO_SCHEMA = (
+    "looks like a decimal without its schema, and cannot be read as a number:"
+    " set the connector's decimal.handling.mode to double, or enable schemas"
+)
 
 
 @dataclass
@@ -63,6 +71,8 @@ class Intake:
     keys: pl.Series | None  # as JSON
     doubts: dict[str, str]  # by field: how it was read, where the user may have meant otherwise
     moments: Floats  # the event time, or else the broker's
+    changes: Records | None  # to a table's rows
+    unavailable: dict[str, Bools]  # by field: the records that left it out as unchanged
 
     def __getitem__(self, rows: slice) -> "Intake":
         start, stop, _ = rows.indices(self.batch.size)
@@ -77,6 +87,8 @@ class Intake:
             None if self.keys is None else self.keys[rows],
             self.doubts,
             self.moments[rows],
+            None if self.changes is None else self.changes[rows],
+            {name: lacks[rows] for name, lacks in self.unavailable.items()},
         )
 
     def refuse(self, row: int, reason: str) -> None:
@@ -117,13 +129,20 @@ class Schema:
         return {**self._roles} | {k: v for k, v in named.items() if k not in self._roles}
 
     def expected_fields(self) -> dict[str, str]:
-        """Those that some record should have. A click need not name its target."""
+        """Those that some record should have. A click may lack its target, and a table a key."""
         implied = self.settings.target if self.settings.label_on_expiry is not None else ()
+        if self.settings.envelope == "debezium" and self.settings.id == KEY:
+            implied += (KEY,)
         return {name: option for name, option in self.named_fields().items() if name not in implied}
 
     def read(self, batch: Batch, to_join: bool = False) -> Intake:
         settings, faults, reading = self.settings, dict(batch.faults), Reading()
-        featured = np.zeros(batch.size, bool)
+        batch, changed = changes.read(batch, settings) if to_join else (batch, None)
+        featured, unavailable = np.zeros(batch.size, bool), dict[str, Bools]()
+        if changed is not None or settings.envelope:
+            batch, unavailable = self._without_stand_ins(batch, changed, reading)
+            for lacks in unavailable.values():
+                featured |= lacks
         for name in sorted(batch.columns, key=natural_order):
             if field := self.field(name):
                 field.read(batch.columns[name], reading)
@@ -131,6 +150,12 @@ class Schema:
                     featured |= batch.columns[name].has_value
         heads = np.zeros(batch.size, HEAD)
         ids = self._read_names(batch, settings.id, faults)
+        if (
+            changed is not None
+            and settings.id == KEY
+            and (changed["kind"][ids == 0] == changes.UPDATE).any()
+        ):
+            reading.doubts[KEY] = _NO_KEY
         keys = self._read_keys(batch, heads, reading)
         heads["time"], heads["utc_offset"] = self._read_times(batch, reading)
         moments, presumed = heads["time"], np.zeros(batch.size, bool)
@@ -165,12 +190,15 @@ class Schema:
                 reading.faults.pop(row, None)  # a label needs no key, and no features
             status[skipped] = status[skipped] & (UNUSABLE | HAS_FEATURES) | SKIPPED
             status[is_label] |= UNUSABLE
-            ids[skipped], heads["label_code"][skipped] = 0, NONE
+            heads["label_code"][skipped] = NONE
+            ids[skipped if changed is None else skipped & (changed["kind"] != changes.DELETE)] = 0
         status[list(faults)] |= UNUSABLE
         status[list(reading.faults)] |= BAD_FEATURES
         block = _as_block(reading, heads, labels)
         faults = reading.faults | faults
-        return Intake(batch, block, status, ids, faults, keys, reading.doubts, moments)
+        return Intake(
+            batch, block, status, ids, faults, keys, reading.doubts, moments, changed, unavailable
+        )
 
     def read_roles(self, record: Record) -> tuple[int, float, float]:
         """One record's key, time and offset. Raises where `read` would find a fault."""
@@ -209,13 +237,15 @@ class Schema:
         """Whether a decoder must read this field, or something inside it."""
         if name in self._roles or name in self.basis_fields:
             return ONE_VALUE
-        return self._is_feature(name) or self.holds_named(name)
+        return self._is_feature(name) or self.holds_named(name) or name in changes.FIELDS
 
     def _is_feature(self, name: str) -> bool:
         if name in self._roles or covers(self.settings.ignore, name):
             return False
         if self.settings.features:
             return covers(self.settings.features, name)
+        if name in changes.FIELDS:
+            return name in self.named_fields()
         return not _PANDAS_INDEX.fullmatch(name)
 
     def _declared(self, name: str) -> str | None:
@@ -236,6 +266,24 @@ class Schema:
         kind = "time" if is_time or term.is_calendar else known.declared
         bound, is_local = min(known.bound, term.bound), known.is_local or term.is_calendar
         self.basis_fields[name] = Field(name, kind, bound, self.clock, is_local)
+
+    def _without_stand_ins(
+        self, batch: Batch, changed: Records | None, reading: Reading
+    ) -> tuple[Batch, dict[str, Bools]]:
+        """For the rows that come from a database. Also says which features they left out."""
+        rows = np.ones(batch.size, bool)
+        if changed is not None and not self.settings.envelope:
+            rows = changed["kind"] != changes.PLAIN
+        batch, unavailable = stand_ins.unavailable(batch, rows)
+        columns = dict(batch.columns)
+        for name, column in columns.items():
+            is_read = self.field(name) or self._roles.get(name) in ("target", "time")
+            if is_read and self._declared(name) not in ("category", "text"):
+                columns[name] = stand_ins.finite(column, rows)
+                if stand_ins.holds_decimals(column, rows):
+                    reading.doubts[name] = f"{name!r} {_NO_SCHEMA}"
+        wanted = {name: lacks for name, lacks in unavailable.items() if self.wants(name)}
+        return replace(batch, columns=columns), wanted
 
     def _presume_labels(
         self, batch: Batch, has_id: Bools, featured: Bools, default: str

@@ -105,7 +105,8 @@ class Vocabulary:
         # A field may look like an id at first, and then repeat few enough values for all.
         for name, field in self._where(fields["other"] != NONE, not self.hashed):
             if not (t.is_open(field) or field["words"] or field["numbers"] > field["texts"]):
-                yield ("crowded", name), _crowded(name, field["repeats"])
+                # A doubt of how the field is read has the same subject, and better advice.
+                yield ("doubt", name), _crowded(name, field["repeats"])
 
     def owners(self) -> dict[int, str]:
         """The field of each feature that has just one, or of a term the first."""

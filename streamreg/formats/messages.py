@@ -6,6 +6,7 @@ A message holds one record, or several as JSON Lines.
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,22 +32,26 @@ class Decoding(NamedTuple):
     target: str = ""
     id: str | None = None
     named: Collection[str] = ()  # by any option
+    roles: envelopes.Roles = MappingProxyType({})
 
     @classmethod
     def of(cls, schema: Schema) -> "Decoding":
         settings = schema.settings
         named = tuple(schema.named_fields())
-        return cls(schema.wants, settings.envelope, settings.target[0], settings.id, named)
+        return cls(
+            schema.wants, settings.envelope, settings.target[0], settings.id, named, settings.roles
+        )
 
     @property
     def reads_keys(self) -> bool:
-        return any(field.startswith(KEY) for field in metadata.among(self.named))
+        is_named = any(field.startswith(KEY) for field in metadata.among(self.named))
+        return is_named or bool(self.id and self.envelope == "debezium")
 
     def batches(
         self, rows: Sequence[Row], shell: Batch, keys: Sequence[Any] = ()
     ) -> Iterator[Batch]:
         if self.envelope:
-            rows, shell = envelopes.unwrap(rows, shell, self.envelope, self.target)
+            rows, shell = envelopes.unwrap(rows, shell, self.envelope, self.roles, keys)
         # The row's own copy of its primary key is the id too, and no feature.
         for row, key in zip(rows, keys if self.id == KEY and self.envelope else (), strict=False):
             if isinstance(row, dict) and isinstance(key, dict) and len(key) == 1:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamreg.data.batch import Batch, field_of, scalar
+from streamreg.data.batch import Batch, bytes_as_text, field_of, scalar
 from streamreg.data.column import Column
 from streamreg.formats import envelopes, framing
 from streamreg.formats.framing import Schemas
@@ -75,11 +75,13 @@ def _in_key(key: Any, field: str | None) -> Any:
 
 
 def _plain(content: bytes) -> str | int:
-    """Text; or what Kafka's integer serializers write; or else its hexadecimal."""
+    """Text; or what Kafka's integer serializers write; or else as a field of bytes is spelt."""
     with suppress(UnicodeError):
         if (text := content.decode()).isprintable():
             is_whole = text.isascii() and text.isdecimal() and len(text) < 19
             return int(text) if is_whole and str(int(text)) == text else text
     return (
-        int.from_bytes(content, signed=True) if len(content) in (2, 4, 8) else f"0x{content.hex()}"
+        int.from_bytes(content, signed=True)
+        if len(content) in (2, 4, 8)
+        else bytes_as_text(content)
     )

@@ -117,8 +117,8 @@ class Task:
                 results.add_alert(intake, row, alert, model.revision)
             start = stop
         self._count(batch, results)
-        results.notices = self.notices(at_end=False)
-        results.notices += self.warnings.of_records(intake, results.records_before)
+        doubts = self.warnings.of_records(intake, results.records_before)
+        results.notices = self.notices(at_end=False) + doubts
         return results
 
     def adopt(self, settings: Settings | None, runtime: Runtime) -> bool:
@@ -251,7 +251,7 @@ class Task:
 
     def _outlook(self, join: Join) -> dict[str, float]:
         """What the scores leave out, and the wait if late labels have made it longer."""
-        counts, wait = join.index.counts, join.horizon(self.runtime)
+        counts, wait = join.counts(), join.horizon(self.runtime)
         has_grown = wait > self.runtime.horizon(self.settings)
         lost = int(counts["replaced"] + counts["expired"] * (self.settings.label_on_expiry is None))
         share = {"unscored_share": lost / max(lost + self.metrics.learned, 1)}
@@ -307,10 +307,10 @@ class Task:
         self.counts["predicted"] += sum(piece.height for piece in results.predictions)
         self.counts["rejected"] += len(results.rejections)
         self.counts["tombstones"] += results.tombstones
-        if self.settings.envelope == "debezium":
+        if self.settings.envelope == "debezium" or results.deletes:
             self.counts["deletes"] = self.counts.get("deletes", 0) + results.deletes
-        if results.skipped:
-            self.counts["skipped"] = self.counts.get("skipped", 0) + results.skipped
+        if skipped := self.counts.pop("skipped", 0) + results.skipped:  # last, in any batching
+            self.counts["skipped"] = skipped
         self.warnings.observe(batch, batch.size - results.tombstones - results.deletes)
 
     def _warnings(self, at_end: bool) -> Iterator[tuple[object, str]]:
@@ -342,10 +342,10 @@ class Task:
         self._segments = self.join and Segments(self.join, self.store, restore)
 
     def _would_strand_waiting(self, settings: Settings) -> bool:
-        counts = self.join.counts() if self.join else {}
-        bearing = _OF_FEATURES * bool(counts.get("waiting")) + _OF_LABELS * bool(
-            counts.get("labels_waiting")
+        size, labels = (
+            (self.join.size, self.join.counts()["labels_waiting"]) if self.join else (0, 0)
         )
+        bearing = _OF_FEATURES * (size > labels) + _OF_LABELS * bool(labels)
         if bearing and len(settings.target) != len(self.settings.target):
             return True
         return any(getattr(settings, name) != getattr(self.settings, name) for name in bearing)

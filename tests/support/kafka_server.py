@@ -16,6 +16,8 @@ POM = Path(__file__).with_name("kafka") / "pom.xml"
 CACHE = Path(__file__).parents[2] / ".cache"
 PASSWORD = "correct-horse-battery"  # of both users, and of the client's key
 START_SECONDS = 120
+# For a short-lived server beside the tests: a small heap, and only the quick compiler.
+JAVA = "java", "-Xms128m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"
 
 SETTINGS = {
     "process.roles": "broker,controller",
@@ -59,7 +61,7 @@ class KafkaServer:
 
     def __enter__(self):
         require("java")
-        self._jars = _jars()
+        self._jars = jars_of(POM)
         with ExitStack() as stack:
             self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kafka-")))
             stack.callback(self.kill)
@@ -106,9 +108,7 @@ class KafkaServer:
         return False
 
     def _java(self, *arguments):
-        # A short-lived broker beside the tests: a small heap, and only the quick compiler.
-        options = ["-Xms128m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
-        return ["java", *options, "-cp", f"{self._jars / '*'}:plugins", *arguments]
+        return [*JAVA, "-cp", f"{self._jars / '*'}:plugins", *arguments]
 
     def _run(self, *command):
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
@@ -187,13 +187,14 @@ def require(program):
         pytest.skip(f"starting Kafka needs {program} on the PATH (Java 17, Maven and OpenSSL 3)")
 
 
-def _jars():
-    jars = CACHE / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
+def jars_of(pom):
+    """The folder with all that it depends on, which is fetched once."""
+    jars = CACHE / f"{pom.parent.name}-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
     if not jars.exists():
         require("mvn")
         CACHE.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            shutil.copy(POM, scratch)
+            shutil.copy(pom, scratch)
             fetch = ["mvn", "-B", "-q", "dependency:copy-dependencies", "-DoutputDirectory=jars"]
             subprocess.run(fetch, cwd=scratch, check=True)
             with suppress(OSError):  # another test process has finished first

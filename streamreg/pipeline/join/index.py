@@ -15,6 +15,7 @@ import numpy as np
 from streamreg import hashing
 from streamreg.compiled import Floats, Ints, Record, Records, Saved, Struct, inlined, kernel
 from streamreg.compiled.vectors import copy
+from streamreg.features.changes import CHANGE
 
 ENTRY = np.dtype(
     [
@@ -56,6 +57,7 @@ class Index(Struct):
     entries: Records
     labels: Floats  # of each entry
     table: Ints  # id to its entry, or to ~(its place in `departed`)
+    changes: Records  # if ids are rows: each one's latest, at REMEMBERED + what the table has
     oldest: int = NONE
     newest: int = NONE
     vacant: int = NONE  # the entry that left last, which is linked to the one before
@@ -81,7 +83,7 @@ class Index(Struct):
         self.departed_labels = np.zeros((REMEMBERED, targets))
         self.counts, self.clock = np.zeros((), COUNTS), np.full(CLOCK, np.nan)
         self.label_signatures = np.zeros(LABEL_SIGNATURES, np.int64)
-        self.table = np.zeros((1, 2), np.int64)
+        self.table, self.changes = np.zeros((1, 2), np.int64), np.zeros(0, CHANGE)
 
     def state(self) -> dict[str, np.ndarray]:
         """Without the entries, which are saved in segments."""
@@ -96,6 +98,9 @@ class Index(Struct):
                 old = getattr(self, name)
                 setattr(self, name, new := np.zeros((capacity, *old.shape[1:]), old.dtype))
                 new[: len(old)] = old
+            if len(self.changes):
+                added = np.zeros(REMEMBERED + capacity - len(self.changes), CHANGE)
+                self.changes = np.concatenate([self.changes, added])
             self.table = np.zeros((1 << (3 * (REMEMBERED + capacity) // 2).bit_length(), 2), int)
             self._fill_table()
 
@@ -219,6 +224,9 @@ class Index(Struct):
         place = self.departures % REMEMBERED
         hashing.expect(self.table, self.departed[(place + 8) % REMEMBERED].id)
         departure = self.departed[place]
+        entry = hashing.get(self.table, identity) if len(self.changes) else NONE
+        if entry >= 0:
+            self.changes[REMEMBERED + ~place] = self.changes[REMEMBERED + entry]
         if departure.id:
             hashing.remove(self.table, departure.id)
         departure.id, departure.fate = identity, fate

@@ -8,11 +8,14 @@ import numpy as np
 from streamreg import limits
 from streamreg.compiled import Bools, Floats, Ints, Records
 from streamreg.features.block import Block, Spellings
+from streamreg.features.changes import CHANGE
 from streamreg.features.schema import BAD_FEATURES, HAS_TARGET, UNUSABLE, Intake
 from streamreg.learners.base import LEARN, PREDICT
 from streamreg.model.samples import Samples
 from streamreg.model.warm_up import Reissue
-from streamreg.pipeline.join.index import COUNTS, LABEL, NOTHING, Index
+from streamreg.pipeline.join import unchanged
+from streamreg.pipeline.join.index import COUNTS, LABEL, NONE, NOTHING, Index
+from streamreg.pipeline.join.rows import Rows
 from streamreg.pipeline.join.rules import SAMPLE, Pairing
 from streamreg.pipeline.join.spool import IN_MEMORY_BYTES, Spool
 from streamreg.settings import Runtime, Settings
@@ -48,6 +51,7 @@ class Join:
     def __init__(self, settings: Settings, out_width: int) -> None:
         self.settings, self.out_width = settings, out_width
         self.index, self.spool = Index(len(settings.target)), Spool()
+        self.rows: Rows | None = None  # from the first change to a table's row
         self.reissues = 0  # how often every prediction has been replaced
         self._spellings, self._distinct_spellings = Spellings(), 0
         self._first_tick = 0  # of the run under way
@@ -59,7 +63,9 @@ class Join:
     def counts(self) -> dict[str, int]:
         counts = dict(zip(COUNTS.names or (), self.index.counts.item(), strict=True))
         labels = int(np.count_nonzero(self.index.entries["holds"] == LABEL))
-        return {"waiting": self.size - labels, **counts, "labels_waiting": labels}
+        ended = self.rows.ended() if self.rows and self.settings.label_on_expiry is None else 0
+        counts["expired"] += ended
+        return {"waiting": self.size - labels - ended, **counts, "labels_waiting": labels}
 
     def horizon(self, runtime: Runtime) -> float:
         """Seconds of event time that a record now waits for its other half."""
@@ -81,12 +87,16 @@ class Join:
         pairing.horizon, pairing.most = self.horizon(runtime), most
         pairing.follows_delays = not runtime.expire_after
         self._first_tick = self.index.ticks
-        if settings.delay:
+        if not self.rows and intake.changes is not None and intake.changes["kind"][run].any():
+            self.rows = Rows(self.index)
+        if self.rows:
+            self._pair_rows(self.rows, pairing, intake[run])
+        elif settings.delay:
             pairing.delayed(settings.delay_rows, settings.delay_seconds)
         elif settings.label_on_expiry is not None:
-            pairing.until_expiry()
+            pairing.until_expiry(0, block.size)
         else:
-            pairing.by_id(settings.envelope == "debezium")
+            pairing.by_id(0, block.size, False)
         samples = self._samples(pairing)
         return Paired(
             samples._replace(rows=samples.rows + run.start), pairing.rejected, pairing.overturns
@@ -125,6 +135,33 @@ class Join:
         """These entries' records, which go on waiting."""
         chosen = self.index.entries[entries]
         return self._read(self.spool, chosen["place"].copy(), chosen["words"].astype(np.int64))
+
+    def _pair_rows(self, rows: Rows, pairing: Pairing, intake: Intake) -> None:
+        settings, block = self.settings, pairing.block
+        changes = np.zeros(block.size, CHANGE) if intake.changes is None else intake.changes
+        pairing.status, pairing.ids = intake.status.copy(), intake.ids.copy()
+        if settings.delay:
+            rows.mark_repeats(pairing.status, pairing.ids, changes)
+            pairing.delayed(settings.delay_rows, settings.delay_seconds)
+            return
+        rows.presumes_labels = settings.label_on_expiry is not None
+        rows.pair(pairing, changes, earlier := np.full((block.size, 2), NONE))
+        lacks = np.any([*intake.unavailable.values()], axis=0) & (earlier[:, 0] != NONE)
+        if len(lacking := np.flatnonzero(lacks & (intake.status & HAS_TARGET == 0))):
+            sources, words = earlier[lacking].T.copy()
+            both = self._with_spooled(block, sources, words)[0]
+            filled = unchanged.filled(both, lacking, sources, intake.unavailable)
+            pairing.block = filled[: block.size]
+
+    def _with_spooled(
+        self, block: Block, places: Ints, words: Ints
+    ) -> tuple[Block, Samples | None]:
+        """The block, and after it the records that have `words`. Their places become rows of it."""
+        if not len(spooled := np.flatnonzero(words)):
+            return block, None
+        earlier = self._read(self.spool, places[spooled], words[spooled])
+        places[spooled] = block.size + earlier.rows
+        return Block.joined([block, earlier.block]), earlier
 
     def _read(self, spool: Spool, places: Ints, words: Ints) -> Samples:
         return spool.read(places, words, len(self.settings.target), self.out_width, self._spellings)
@@ -172,17 +209,15 @@ class Join:
         self.index.counts["expired"] += len(rows)
 
     def _samples(self, pairing: Pairing) -> Samples:
-        made, block = pairing.samples[: pairing.made], pairing.block
-        rows, spooled = made["place"].copy(), np.flatnonzero(made["words"])
-        if len(spooled):
-            earlier = self._read(self.spool, rows[spooled], made["words"][spooled])
-            rows[spooled] = block.size + earlier.rows
-            block = Block.joined([block, earlier.block])
+        made = pairing.samples[: pairing.made]
+        rows = made["place"].copy()
+        block, earlier = self._with_spooled(pairing.block, rows, made["words"])
         block = block[rows]
         block.labels, block.heads["label_code"] = pairing.labels[: len(made)], made["label_code"]
         if self.settings.time:
             self._drop_untimed(made, block.heads["time"])
         samples = Samples.of(block, made["flags"], self.out_width)
-        if len(spooled):
+        if earlier is not None:
+            spooled = np.flatnonzero(made["words"])
             samples.out[spooled], samples.baseline[spooled] = earlier.out, earlier.baseline
         return samples._replace(rows=made["row"].copy(), origins=made["origin"].copy())

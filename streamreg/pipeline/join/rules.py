@@ -63,10 +63,11 @@ class Pairing(Struct):
     made: int
 
     @kernel
-    def by_id(self, are_rows: bool) -> None:
+    def by_id(self, start: int, stop: int, are_rows: bool) -> None:
         """With `are_rows`, an id is a table's row: it may change again, but is no other sample."""
         index, counts = self.index, self.index.counts
-        for i, status in enumerate(self.status):
+        for i in range(start, stop):
+            status = self.status[i]
             hashing.expect(index.table, self.ids[min(i + 8, len(self.ids) - 1)])
             labelled, featured = status & HAS_TARGET != 0, status & HAS_FEATURES != 0
             signature = self._signature(i) if labelled and self.ids[i] and not are_rows else 0
@@ -131,13 +132,14 @@ class Pairing(Struct):
             self._wait(FEATURES, i, entry if holds == FEATURES else NONE)
 
     @kernel
-    def until_expiry(self) -> None:
+    def until_expiry(self, start: int, stop: int) -> None:
         """Every record waits out its time, to be learned with its last label or the presumed one.
 
         If a yes were learned when it came, the model would always be short of the latest noes.
         """
         index, counts = self.index, self.index.counts
-        for i, status in enumerate(self.status):
+        for i in range(start, stop):
+            status = self.status[i]
             labelled, featured = status & HAS_TARGET != 0, status & HAS_FEATURES != 0
             (entry, holds, fate), head = self._find(i), self.block.heads[i]
             if status & UNUSABLE:
@@ -202,6 +204,9 @@ class Pairing(Struct):
                 continue
             if status & SKIPPED:
                 self._predict(i)
+                continue
+            if status & HAS_TARGET and status & (REPEATS | CORRECTS):
+                self._count_second(not status & REPEATS)
                 continue
             # A leap in time counts only from the next record on, so a stray date frees no label.
             time = self.block.heads[i].time
@@ -377,7 +382,7 @@ class Pairing(Struct):
         """Whether it differs from that of the id that has left. Format 1 kept none to compare."""
         index = self.index
         code, label = index.departed[place].label_code, index.departed_labels[place]
-        if not (code and self._differs(i, code, label)):
+        if not (code and self.differs(i, code, label)):
             return False
         earlier = float(code) if math.isnan(label[0]) else label[0]
         self.overturns[i], index.overturned = 1 if earlier == index.overturned else -1, earlier
@@ -387,7 +392,7 @@ class Pairing(Struct):
     def _count_again(self, place: int, i: int) -> None:
         """A label for an entry that has one."""
         code = int(self.index.entries[place].label_code)
-        self._count_second(self._differs(i, code, self.index.labels[place]))
+        self._count_second(self.differs(i, code, self.index.labels[place]))
 
     @inlined
     def _count_second(self, corrects: bool) -> None:
@@ -395,7 +400,7 @@ class Pairing(Struct):
         self.index.counts.labels_repeated += not corrects
 
     @kernel
-    def _differs(self, i: int, code: int, label: Floats) -> bool:
+    def differs(self, i: int, code: int, label: Floats) -> bool:
         if math.isnan(label[0]):  # a class in words
             return code >> CLASS_SHIFT != self.block.heads[i].label_code >> CLASS_SHIFT
         differences = 0

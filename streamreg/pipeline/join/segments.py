@@ -3,6 +3,7 @@
 waiting            the counts, the clock, and the ids that have left
 waiting/N          the entries that came in the N-th stretch of ticks, and still wait
 waiting/N.records  their cells and predictions, and perhaps those of some that have left
+waiting/seen.N     for a table's changes, the N-th filter of the rows that it has had
 """
 
 from itertools import pairwise
@@ -11,11 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.compiled import Ints
+from streamreg.compiled.struct import within
 from streamreg.features.block import Block
+from streamreg.features.changes import CHANGE
 from streamreg.learners.base import LEARN
 from streamreg.model.samples import Samples
-from streamreg.pipeline.join.index import ENTRY, LABEL
+from streamreg.pipeline.join.index import ENTRY, LABEL, REMEMBERED
 from streamreg.pipeline.join.join import PIECE, Join
+from streamreg.pipeline.join.rows import Rows
 from streamreg.state import serialization
 from streamreg.state.serialization import Store
 
@@ -38,8 +42,15 @@ class Segments:
         self._join, self._store = join, store
         header, arrays = serialization.unpack(store[PART]) if PART in store else ({}, {})
         self._written: dict[int, _Written | None] = dict.fromkeys(header.get("segments", ()))
+        self._filters = header.get("filters", 0)  # that the store has
         if header and restore:
             join.index.load(arrays)
+            if of_rows := within(arrays, "rows"):
+                join.rows = Rows(join.index)
+                join.rows.restore(of_rows)
+                for number in range(self._filters):
+                    bits = serialization.unpack(store[_filter_name(number)])[1]["bits"]
+                    join.rows.seen.filters[number] = bits
             join.index.reserve(header["size"] + 1, 0)
             for number in header["segments"]:
                 self._restore(number)
@@ -57,6 +68,9 @@ class Segments:
         index = self._join.index
         departed = index.state()
         rest = departed["departed"].nbytes + departed["departed_labels"].nbytes
+        if rows := self._join.rows:
+            rest += CHANGE.itemsize * (len(departed["departed"]) + index.size)
+            rest += int(rows.seen.unsaved.sum()) * rows.seen.filters[0].nbytes
         return self.unsaved_record_bytes + 8 * (len(_OF_AN_ENTRY) + 1) * index.size + rest
 
     def save(self, incremental: bool) -> list[str]:
@@ -74,14 +88,33 @@ class Segments:
             changed += [name for name in _names(number) if store.pop(name, None)]
         for number, entries in segments.items():
             changed += self._save(number, entries, incremental)
-        header = {"size": index.size, "segments": list(segments)}
-        store[PART], self._saved_ticks = serialization.pack(header, index.state()), index.ticks
+        changed += self._save_filters()
+        header, arrays = {"size": index.size, "segments": list(segments)}, index.state()
+        if rows := self._join.rows:
+            header["filters"] = self._filters
+            arrays |= {f"rows.{name}": array for name, array in rows.state().items()}
+        store[PART], self._saved_ticks = serialization.pack(header, arrays), index.ticks
+        return changed
+
+    def _save_filters(self) -> list[str]:
+        seen = self._join.rows and self._join.rows.seen
+        before, self._filters = self._filters, seen.in_use() if seen else 0
+        changed = [_filter_name(number) for number in range(self._filters, before)]
+        for name in changed:
+            del self._store[name]
+        if seen:
+            for number in np.flatnonzero(seen.unsaved[: self._filters]).tolist():
+                changed.append(name := _filter_name(number))
+                self._store[name] = serialization.pack({}, {"bits": seen.filters[number]})
+            seen.unsaved[:] = False
         return changed
 
     def _save(self, number: int, entries: Ints, incremental: bool) -> list[str]:
         join, (of_entries, of_records), changed = self._join, _names(number), []
         chosen = join.index.entries[entries]
         arrays = {name: chosen[name] for name in _OF_AN_ENTRY}
+        if join.rows:
+            arrays["changes"] = join.index.changes[REMEMBERED + entries].view(np.int64)
         part = serialization.pack({}, arrays | {"labels": join.index.labels[entries]})
         if part != self._store.get(of_entries):
             self._store[of_entries], changed = part, [of_entries]
@@ -106,6 +139,10 @@ class Segments:
         for name in _OF_AN_ENTRY:
             entries[name] = arrays[name]
         join.index.append(entries, arrays["labels"])
+        if join.rows:
+            join.index.changes[REMEMBERED + first :][: len(entries)] = arrays["changes"].view(
+                CHANGE
+            )
         header, arrays = serialization.unpack(self._store[of_records])
         ticks, out, has_record = arrays["ticks"], arrays["out"], entries["holds"] != LABEL
         rows = np.searchsorted(ticks, entries["tick"][has_record])
@@ -114,6 +151,10 @@ class Segments:
         join.hold(first + np.flatnonzero(has_record), samples)
         last = int(ticks.max(initial=-1))
         self._written[number] = _Written(len(ticks), last, out.shape[1], join.reissues)
+
+
+def _filter_name(number: int) -> str:
+    return f"{PART}/seen.{number}"
 
 
 def _names(number: int) -> tuple[str, str]:
