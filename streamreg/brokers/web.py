@@ -14,6 +14,7 @@ from urllib.parse import urlencode, urlsplit
 from urllib.request import Request, urlopen
 
 from streamreg.brokers.protocol import BrokerError, Unavailable
+from streamreg.brokers.tls import trusting
 
 _TIMEOUT_SECONDS, _MOST_BYTES = 10, 16 << 20
 _PASSING = HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS
@@ -68,12 +69,15 @@ def basic(credentials: str) -> dict[str, str]:
     return {"Authorization": f"Basic {base64.b64encode(credentials.encode()).decode()}"}
 
 
-def client_credentials(url: str, client: str, secret: str, scope: str | None) -> TokenSource:
-    """The grant of RFC 6749, section 4.4."""
+def client_credentials(
+    url: str, client: str, secret: str, scope: str | None, authorities: str
+) -> TokenSource:
+    """The grant of RFC 6749, section 4.4. `authorities` are trusted beside the system's."""
+    tls = trusting(authorities)
 
     def fetch() -> tuple[str, float]:
         form = {"grant_type": "client_credentials"} | ({"scope": scope} if scope else {})
-        answer = ask("the token endpoint", url, basic(f"{client}:{secret}"), form=form)
+        answer = ask("the token endpoint", url, basic(f"{client}:{secret}"), tls, form)
         if not isinstance(answer, dict) or "access_token" not in answer:
             raise BrokerError("the token endpoint answers without an access_token: check its URL")
         return answer["access_token"], time.time() + float(answer.get("expires_in", 300))
@@ -86,15 +90,15 @@ class Tokens:
 
     def __init__(self, source: TokenSource) -> None:
         self._source, self._lock = source, threading.Lock()
-        self._token, self._renewal, self._expiry = "", 0.0, 0.0
+        self._token, self._renewal, self.expiry = "", 0.0, 0.0
 
     def current(self) -> str:
         with self._lock:
             if (now := time.time()) >= self._renewal:
                 try:
-                    self._token, self._expiry = self._source()
-                    self._renewal = now + _RENEWAL * (self._expiry - now)
+                    self._token, self.expiry = self._source()
+                    self._renewal = now + _RENEWAL * (self.expiry - now)
                 except Unavailable:
-                    if now >= self._expiry:
+                    if now >= self.expiry:
                         raise
             return self._token

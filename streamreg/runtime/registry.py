@@ -60,7 +60,8 @@ class Registry:
             self._headers["Authorization"] = f"Bearer {bearer['token']}"
         elif _GRANT[0] in bearer:
             issuer, client, secret = (bearer.get(name, "") for name in _GRANT)
-            grant = web.client_credentials(issuer, client, secret, bearer.get("scope"))
+            authorities = tls.private_authorities(given)
+            grant = web.client_credentials(issuer, client, secret, bearer.get("scope"), authorities)
             self._tokens = web.Tokens(grant)
 
     def fetch(self, identity: str) -> WriterSchema | None:

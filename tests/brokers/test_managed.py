@@ -2,8 +2,9 @@
 
 import base64
 import json
+import ssl
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 from botocore.auth import SigV4QueryAuth
@@ -18,6 +19,7 @@ from streamreg.brokers.protocol import BrokerError
 from streamreg.configure import configure
 from streamreg.history.verify import verify
 from streamreg.message import Outgoing
+from streamreg.runtime.registry import Registry
 from streamreg.runtime.topics import Topics
 from tests.brokers.test_security import refusal_of, round_trip
 from tests.support.broker_tools import send
@@ -96,23 +98,75 @@ def test_oauth_by_a_callback(kafka_server, client, topic):
     round_trip(kafka_server.sasl_address, client, properties, topic)
 
 
-@each_client
-def test_oauth_by_client_credentials(kafka_server, client, topic):
+@contextmanager
+def token_endpoint(server, *, private=False, token=None):
+    """Yields the properties that the manual gives. A private one has the broker's authority."""
+
     def issuer(path, headers, body):
         basic = "Basic " + base64.b64encode(f"me:{PASSWORD}".encode()).decode()
         if headers["Authorization"] != basic or "scope=kafka" not in body:
             return 401, {}
-        return 200, {"access_token": unsigned_token("alice"), "expires_in": 600}
+        return 200, {"access_token": token or unsigned_token("alice"), "expires_in": 600}
 
-    with web_service(issuer) as url:
-        grant = {"method": "oidc", "token.endpoint.url": url, "client.id": "me", "scope": "kafka"}
-        properties = with_mechanism(kafka_server, "OAUTHBEARER")
-        properties["sasl.oauthbearer"] = grant | {"client.secret": PASSWORD}
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(server.folder / "keystore.pem")
+    with web_service(issuer, tls if private else None) as url:
+        grant = {"token.endpoint.url": url, "client.id": "me", "client.secret": PASSWORD}
+        grant |= {"scope": "kafka", "extensions": "cluster=a,pool=b"}
+        yield {f"sasl.oauthbearer.{name}": value for name, value in grant.items()}
+
+
+@each_client
+@pytest.mark.parametrize(
+    ("private", "more"), [(False, {"sasl.oauthbearer.method": "oidc"}), (False, {}), (True, {})]
+)
+def test_oauth_by_client_credentials(kafka_server, client, topic, private, more):
+    with token_endpoint(kafka_server, private=private) as grant:
+        properties = with_mechanism(kafka_server, "OAUTHBEARER") | grant | more
         round_trip(kafka_server.sasl_address, client, properties, topic)
-        if client == "kafka-python":
-            properties["sasl.oauthbearer"] |= {"scope": "other"}
-            cause = refusal_of(kafka_server.sasl_address, client, properties)
-            assert "the token endpoint" in cause and "401" in cause
+        properties["sasl.oauthbearer.scope"] = "other"
+        cause = refusal_of(kafka_server.sasl_address, client, properties)
+        assert "the token endpoint" in cause and "401" in cause
+
+
+@each_client
+def test_a_token_endpoint_may_have_an_authority_of_its_own(kafka_server, client, monkeypatch):
+    ca = str(kafka_server.folder / "ca.pem")
+    plain = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "OAUTHBEARER"}
+    other = {"https.ca.location": str(kafka_server.folder / "client.pem")}
+    with token_endpoint(kafka_server, private=True) as grant:
+        for trust in {}, other:
+            cause = refusal_of(kafka_server.address, client, plain | grant | trust)
+            assert cause.startswith("TLS with the token endpoint")
+        # The open listener takes no SASL, which a client learns only once it has a token.
+        cause = refusal_of(kafka_server.address, client, plain | grant | {"https.ca.location": ca})
+        assert "token endpoint" not in cause and "SASL" in cause
+        monkeypatch.setenv("SSL_CERT_FILE", ca)  # a private authority does not hide the system's
+        cause = refusal_of(kafka_server.address, client, plain | grant | other)
+        assert "token endpoint" not in cause and "SASL" in cause
+
+
+@each_client
+def test_a_token_that_is_no_jwt_reaches_the_broker(kafka_server, client):
+    with token_endpoint(kafka_server, token="opaque") as grant:
+        properties = with_mechanism(kafka_server, "OAUTHBEARER") | grant
+        assert "authentication failed" in refusal_of(kafka_server.sasl_address, client, properties)
+
+
+def test_the_registrys_token_endpoint_may_have_a_private_authority(kafka_server):
+    def registry(path, headers, body):
+        is_known = headers["Authorization"] == "Bearer opaque"
+        return (200, {"schema": '"long"'}) if is_known else (401, {})
+
+    with token_endpoint(kafka_server, private=True, token="opaque") as grant:
+        properties = {
+            name.replace("sasl.oauthbearer", "bearer.auth").replace("token", "issuer"): value
+            for name, value in grant.items()
+            if "extensions" not in name
+        }
+        properties["ssl.ca.location"] = str(kafka_server.folder / "ca.pem")
+        with web_service(registry) as url:
+            assert Registry(url, properties).fetch("1")
 
 
 @pytest.fixture

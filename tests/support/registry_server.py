@@ -63,8 +63,9 @@ def web_service(answer, tls=None):
             status, value = answer(self.path, self.headers, body)
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(text := json.dumps(value).encode())))
             self.end_headers()
-            self.wfile.write(json.dumps(value).encode())
+            self.wfile.write(text)
 
         do_GET = do_POST = respond
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
+from streamreg.brokers.kafka.confluent import sasl
 from streamreg.brokers.kafka.errors import SASL_AUTHENTICATION_FAILED, explain, tls_failed
 from streamreg.brokers.kafka.settings import KafkaSettings, client_log
 from streamreg.brokers.protocol import BrokerError
@@ -53,7 +54,7 @@ _HUNG_UP = re.compile(r"disconnected|connection reset|unexpected eof|broken pipe
 
 class Connector:
     def __init__(self, settings: KafkaSettings) -> None:
-        self.settings = settings
+        self.settings, self._given = settings, sasl.with_tokens(settings)
         self._log = client_log().getChild("librdkafka")
         # With no servers this opens nothing, but refuses a bad property at once.
         self.make(Producer, {"bootstrap.servers": ""})
@@ -67,10 +68,8 @@ class Connector:
             "socket.nagle.disable": True,
             "logger": self._log,
         }
-        if self.settings.oauth_callback:
-            config["oauth_cb"] = self.settings.oauth_callback
         try:
-            return kind(config | dict(defaults) | self.settings.properties)
+            return kind(config | dict(defaults) | self._given)
         except (KafkaException, TypeError, ValueError) as error:
             detail = error.args[0].str() if isinstance(error, KafkaException) else str(error)
             raise BrokerError(

@@ -5,6 +5,7 @@ from typing import Any
 from kafka import KafkaConsumer, KafkaProducer
 
 from streamreg.brokers import tls
+from streamreg.brokers.kafka import oauth
 from streamreg.brokers.kafka.pure import sasl
 from streamreg.brokers.kafka.settings import MECHANISMS, RESERVED, KafkaSettings
 from streamreg.brokers.properties import integer
@@ -32,7 +33,7 @@ _ARGUMENTS = {
     "sasl.username": "sasl_plain_username",
     "sasl.password": "sasl_plain_password",
 }
-_OUR_OWN = tls.PROPERTIES | sasl.PROPERTIES
+_OUR_OWN = tls.PROPERTIES | tls.HTTPS_PROPERTIES | oauth.PROPERTIES
 
 
 class _Secret(str):

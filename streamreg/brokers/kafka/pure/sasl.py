@@ -6,29 +6,21 @@ from kafka import errors
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from streamreg.brokers import web
+from streamreg.brokers.kafka import oauth
 from streamreg.brokers.kafka.settings import KafkaSettings
 from streamreg.brokers.protocol import BrokerError, Unavailable
-
-OAUTH = "sasl.oauthbearer."
-_NEEDED = "token.endpoint.url", "client.id", "client.secret"
-PROPERTIES = {OAUTH + name for name in (*_NEEDED, "config", "extensions", "method", "scope")}
 
 
 class TokenProvider(AbstractTokenProvider):
     """From the properties that librdkafka takes, or from its `oauth_cb`."""
 
     def __init__(self, settings: KafkaSettings) -> None:
-        given = {name.removeprefix(OAUTH): value for name, value in settings.properties.items()}
-        pairs = (pair.partition("=") for pair in given.get("extensions", "").split(",") if pair)
-        self._extensions = {name.strip(): value.strip() for name, _, value in pairs}
+        given = settings.properties
+        self._extensions = oauth.extensions(given)
         if callback := settings.oauth_callback:
-            source = self._from_callback(callback, given.get("config", ""))
+            source = self._from_callback(callback, given.get(f"{oauth.PREFIX}config", ""))
         else:
-            for name in _NEEDED:
-                if name not in given:
-                    raise BrokerError(f"OAUTHBEARER needs the property {OAUTH}{name}, or oauth_cb")
-            url, client, secret = (given[name] for name in _NEEDED)
-            source = web.client_credentials(url, client, secret, given.get("scope"))
+            source = oauth.grant(given)
         self.tokens = web.Tokens(source)
 
     def token(self) -> str:
