@@ -11,7 +11,7 @@ from streamreg.compiled import Floats
 from streamreg.features.block import HEAD, Block, Spellings
 from streamreg.learners.base import Feature, Kind
 from streamreg.settings import Settings
-from streamreg.state import deltas
+from streamreg.state.deltas import Series, unpacked
 from streamreg.state.serialization import Store, pack, unpack
 
 Header = dict[str, Any]
@@ -23,7 +23,7 @@ _MEASURES = {"rmse", "mae", "log_loss", "accuracy", "coverage"}
 
 def upgrade(store: Store) -> None:
     header, arrays = unpack(store["model"])
-    arrays |= deltas.read(store, deltas.Series(*header.pop("deltas", (0, 0))))
+    arrays |= _large_arrays(store, *header.pop("deltas", (0, 0)))
     shared = {n.removeprefix("shared/"): arrays.pop(n) for n in [*arrays] if "shared/" in n}
     settings, kind = msgspec.convert(header["settings"], Settings), targets.BY_NAME[header["type"]]
     features = [Feature(name, Kind(k)) for name, k in header["vocabulary"]["features"]]
@@ -46,6 +46,20 @@ def upgrade(store: Store) -> None:
     if "lags" in arrays:
         arrays["lags.rows"] = arrays.pop("lags")
     store["model"] = pack(header, arrays | {f"shared.{name}": a for name, a in shared.items()})
+
+
+def _large_arrays(store: Store, checksum: int, parts: int) -> Arrays:
+    """Each delta has every array's shape, and its changed rows with their places."""
+    arrays: Arrays = {}
+    for header, changes in unpacked(store, Series(checksum, parts)):
+        before, arrays = arrays, {}
+        for name, shape in header["shapes"].items():
+            rows = changes[f"{name}:rows"]
+            array = arrays[name] = np.zeros(shape, rows.dtype)
+            if name in before and before[name].shape[1:] == array.shape[1:]:
+                array[: len(before[name])] = before[name][: len(array)]
+            array.reshape(-1, rows.shape[1])[changes[f"{name}:places"]] = rows
+    return arrays
 
 
 def _heads(words: np.ndarray) -> np.ndarray:

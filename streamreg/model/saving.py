@@ -1,10 +1,13 @@
 """A model as parts of a state.
 
-What all keys share is the part "model". Its large arrays may go beside it, as deltas.
+What all keys share is the part "model". Its arrays and its vocabulary may go beside it, as deltas.
 """
 
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
 
 from streamreg.compiled.struct import within
 from streamreg.features.block import UNKEYED
@@ -18,13 +21,15 @@ if TYPE_CHECKING:
     from streamreg.model.model import Model
 
 PART = "model"
-PARTS = PART, *deltas.NAMES  # all that a model may need, whatever the key
-_LARGE_BYTES = 1 << 17
+PARTS = frozenset({PART, *deltas.NAMES})  # all that a model may need, whatever the key
 
 
 def unpack(store: Mapping[str, bytes]) -> tuple[dict[str, Any], Arrays]:
     header, arrays = serialization.unpack(store[PART]) if PART in store else ({}, {})
-    return header, arrays | deltas.read(store, Series(*header.get("deltas", (0, 0))))
+    if "deltas" in header:
+        arrays = deltas.read(store, Series(*header["deltas"]))
+        header["vocabulary"] = msgspec.json.decode(arrays.pop("vocabulary").tobytes())
+    return header, arrays
 
 
 def restore(model: "Model", arrays: Arrays) -> None:
@@ -36,6 +41,11 @@ def restore(model: "Model", arrays: Arrays) -> None:
 def discard(store: Store) -> None:
     for name in PART, warm_up.PART:
         store.pop(name, None)
+
+
+def publisher() -> DeltaWriter:
+    """Its series are longer than a state's, since it writes far more often and is not copied."""
+    return DeltaWriter(growth=4)
 
 
 def to_predict(
@@ -63,11 +73,9 @@ def checkpoint(model: "Model", store: Store, writer: DeltaWriter | None) -> list
 
 def expected_bytes(model: "Model", writer: DeltaWriter) -> int:
     """Of the next checkpoint, going by the last."""
-    sizes = [array.nbytes for array in _arrays(model, to_learn=True).values()]
-    large = sum(size for size in sizes if size > _LARGE_BYTES)
-    shared = model.vocabulary.saved_bytes + sum(sizes) - large + (writer.last_bytes or large)
+    shared = writer.last_bytes or sum(a.nbytes for a in _arrays(model, to_learn=True).values())
     keys = 8 * len(model.keys.unpublished) + model.keys.unsaved_bytes
-    return shared + keys + model.warm_up.saved_bytes
+    return shared + keys + model.vocabulary.saved_bytes + model.warm_up.saved_bytes
 
 
 def _to_learn(model: "Model", writer: DeltaWriter | None) -> dict[str, bytes]:
@@ -75,16 +83,18 @@ def _to_learn(model: "Model", writer: DeltaWriter | None) -> dict[str, bytes]:
 
 
 def _shared(model: "Model", to_learn: bool, writer: DeltaWriter | None) -> dict[str, bytes]:
-    """With a writer, large arrays cost only what has changed since it last wrote."""
+    """With a writer, it costs only what has changed since it last wrote."""
     known, own = model.vocabulary.saved()
-    arrays, parts = {**own, **_arrays(model, to_learn)}, dict[str, bytes]()
+    arrays = {**own, **_arrays(model, to_learn)}
     header = {"settings": model.settings, "type": model.target.name, "vocabulary": known}
     header |= {"generation": model.keys.generation, "classes": model.target.classes}
     header |= {"revision": model.revision} if model.revision else {}
-    large = [name for name, a in arrays.items() if a.nbytes > _LARGE_BYTES and a.itemsize == 8]
-    if writer and large:
-        header["deltas"], parts = writer.write({name: arrays.pop(name) for name in large})
-    return parts | {PART: serialization.pack(header, arrays)}
+    if not writer:
+        return {PART: serialization.pack(header, arrays)}
+    text = msgspec.json.encode(header.pop("vocabulary"))
+    arrays["vocabulary"] = np.frombuffer(text + b" " * (-len(text) % 8), np.int64)
+    header["deltas"], parts = writer.write(arrays)
+    return parts | {PART: serialization.pack(header, {})}
 
 
 def _arrays(model: "Model", to_learn: bool) -> Arrays:

@@ -77,7 +77,7 @@ class Task:
         self.metrics = Metrics(header.get("learned", 0), arrays)
         self.warnings = Warnings(*header.get("warnings", (self.model.schema.expected_fields(), 0)))
         self._open_join(restore=True)
-        self._saved, self._published = DeltaWriter(), DeltaWriter()
+        self._saved, self._published = DeltaWriter(), saving.publisher()
         self._notices: list[str] = []
         self._first_labels = FirstLabels()
         targets = len(self.settings.target)
@@ -354,7 +354,7 @@ class Task:
         """With a blank model. The counts and the waiting records stay."""
         saving.discard(self.store)
         self.model = Model(settings, self.store, self._max_keys, self.model.keys.generation + 1)
-        self._saved, self._published = DeltaWriter(), DeltaWriter()
+        self._saved, self._published = DeltaWriter(), saving.publisher()
         self.monitor, self._scorer = Monitor(len(settings.target), None), None
         self.warnings = Warnings(self.model.schema.expected_fields(), 0)
         if self.join and self.join.size:

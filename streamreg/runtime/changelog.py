@@ -26,7 +26,7 @@ from streamreg.runtime.input import payload_bytes
 from streamreg.runtime.lineage import Lineage, Stretches, widened
 from streamreg.runtime.topics import Heartbeat, Topics, count_tasks, read_all
 from streamreg.settings import Runtime, Settings
-from streamreg.state import serialization
+from streamreg.state import deltas, serialization
 
 SCHEMAS = "schemas"  # the part that has the writers' schemas
 _KEY_BYTES = 32 << 20  # changed keys and new waiting records pile up, and a transaction must not
@@ -111,6 +111,8 @@ class Changelog:
         if len(self._store) != self.head.parts:
             raise self._damaged(f"it has {len(self._store)} of {self.head.parts} parts")
         self.positions = {Partition(topic, n): offset for topic, n, offset in self.head.positions}
+        # Only what is gone by the next checkpoint is erased, as after a migration.
+        self._replaced = deltas.held(self._store)
         self.task = Task(None, self._store, Runtime(max_keys=runtime.max_keys))
         self.schemas = saved_schemas(self._store)
         for name in self._journal():

@@ -2,6 +2,9 @@
 
 Each publication is some parts of a Task, under `part/NAME`, and then a `seal`. Models and their
 weights go out about once a second, within a budget of traffic and of time.
+
+One sample moves thousands of a large model's numbers, and the next moves many of the same. So where
+samples are few, a publication waits a few seconds for enough of them, or for a pause in the input.
 """
 
 import time
@@ -24,6 +27,7 @@ from streamreg.runtime.outputs import weights_messages
 from streamreg.runtime.topics import Heartbeat, TopicReader, Topics, count_tasks
 
 _BYTES_PER_SECOND = 1 << 20
+_BYTES_PER_SAMPLE, _LONGEST_WAIT_SECONDS = 1 << 10, 5.0
 _SHARE_OF_TIME = 0.05
 _FLUSH_SECONDS = 8  # a flush ignores the pace, and takes this much of the budget in each commit
 
@@ -98,7 +102,8 @@ class ModelPublisher:
         self._weights = None if merged else Partition(topics.weights, number)
         self._writer = ChunkWriter(Partition(topics.models, number), room)
         self._models_per_second = 1
-        self._due = 0.0
+        self._due = self._latest = 0.0  # the next goes out between these times,
+        self._enough = 0  # as soon as so many samples have been learned
         self._gone: Collection[str] | None = None
 
     def start_over(self, task: Task, gone: Collection[str]) -> None:
@@ -106,15 +111,17 @@ class ModelPublisher:
         task.model.keys.mark_unpublished(
             sorted(task.model.keys.saved()) if task.settings.key else [UNKEYED]
         )
-        self.pending, self._due, self._gone = True, 0.0, gone
+        self.pending, self._due, self._latest, self._gone = True, 0.0, 0.0, gone
 
     def is_due(self, *, flush: bool) -> bool:
-        return self.pending and (flush or time.monotonic() >= self._due)
+        return self.pending and (flush or time.monotonic() >= max(self._due, self._latest))
 
     def publish(
         self, task: Task, sequence: int, copartition: CopartitionCheck | None = None, *, flush: bool
     ) -> tuple[list[int], list[Outgoing]]:
         """The keys of the models that go out now, and their messages."""
+        if task.metrics.learned >= self._enough:
+            self._latest = 0.0
         if not self.is_due(flush=flush):
             return [], []
         began = time.monotonic()
@@ -136,12 +143,21 @@ class ModelPublisher:
             messages += weights_messages(
                 [*map(task.model.weights, keys)], self._weights, self._room
             )
-        size = sum(len(message.value or b"") for message in messages)
+        size = _size(messages)
         seconds = max(size / _BYTES_PER_SECOND, (time.monotonic() - began) / _SHARE_OF_TIME)
         self._models_per_second = max(1, int(len(keys) / seconds))
         # A small first sample is followed at once by as many more as the second has room for.
         self._due = began + (seconds if self.pending else max(1.0, seconds))
+        # Waiting saves what would be sent again: all that keys share, and perhaps a key.
+        shared = _size(m for m in messages if (m.key or b"").startswith(b"part/delta-"))
+        again = shared + (size - shared) // max(len(keys), 1)
+        self._enough = task.metrics.learned + again // _BYTES_PER_SAMPLE
+        self._latest = 0.0 if self.pending else began + _LONGEST_WAIT_SECONDS
         return keys, messages
+
+
+def _size(messages: Iterable[Outgoing]) -> int:
+    return sum(len(message.value or b"") for message in messages)
 
 
 def merged_weights(partitions: Iterable[Mapping[str, bytes]]) -> dict[str, Any]:

@@ -13,13 +13,19 @@ Only 300 is teal and only 349 is mauve, and both wait.
 """
 
 import re
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
 
 from streamreg import LiveModel, Producer, subscribe
+from streamreg.brokers import connect
+from streamreg.runtime.changelog import restore_live
+from streamreg.runtime.worker import Worker
+from streamreg.state.serialization import FORMAT
 from tests.support.command import refusal, streamreg
 from tests.support.released import SAMPLES, assert_near, read_json, unzipped
+from tests.support.workers import after_each_commit
 
 RUN = "run --name eta --input sales --target y --id id --key shop --time t"
 RELEASED = read_json(SAMPLES / "killed-2" / "released.json.gz")
@@ -105,3 +111,18 @@ def test_a_killed_worker_of_format_2_is_rebuilt_without_a_stretch(first, options
 
 def time_of(record):
     return datetime.fromtimestamp(1767225600 + 7200 * record, UTC).strftime("%FT%TZ")
+
+
+def test_a_worker_that_dies_after_its_first_commit_of_the_upgrade_leaves_a_whole_state(
+    killed, monkeypatch
+):
+    # A snapshot would write a second delta, and so hide that the old series was longer.
+    monkeypatch.setattr("streamreg.runtime.snapshots.Keeper.go_on", lambda *_: [])
+
+    def die(*_):
+        raise KeyboardInterrupt
+
+    with closing(connect(killed)) as broker:
+        with after_each_commit(broker, die), pytest.raises(KeyboardInterrupt):
+            Worker(broker, "eta", "sales", None).run(until_idle=True)
+        assert restore_live(broker, "eta", {}).task.stored_format == FORMAT

@@ -1,4 +1,4 @@
-"""Large arrays are saved and published as what has changed."""
+"""Arrays are saved and published as what has changed."""
 
 import numpy as np
 import pytest
@@ -43,16 +43,16 @@ def test_a_reader_gets_the_same_bits_after_any_changes(seed):
         assert bits(deltas.read(store, series)) == bits(arrays)
 
 
-@pytest.mark.parametrize("changed", [0, 10, 1000])
-def test_a_part_costs_its_changed_rows_and_the_parts_stay_few(changed):
+@pytest.mark.parametrize("changed", [0, 10, 3000])
+def test_a_part_costs_its_changed_numbers_and_all_parts_a_few_times_the_arrays(changed):
     random, writer, store = np.random.default_rng(0), DeltaWriter(), {}
-    array, sizes = random.normal(size=(10_000, 8)), []
+    array, sizes = random.normal(size=(1000, 80)), []
     for _ in range(150):
-        array[random.choice(len(array), changed, replace=False)] += 1
-        store |= (parts := writer.write({"array": array})[1])
+        array.flat[random.choice(array.size, changed, replace=False)] += 1
+        store |= (parts := writer.write({"array": array, "idle": np.ones(100)})[1])
         sizes.append(size(parts))
-    assert np.median(sizes) == pytest.approx(changed * (8 + 1) * 8, abs=400)
-    assert np.mean(sizes) < 2.2 * np.median(sizes) + array.nbytes / 40
+    assert np.median(sizes) == pytest.approx(changed * 3 * 8, rel=0.05, abs=200)
+    assert np.mean(sizes[1:]) < 2.2 * np.median(sizes)
     assert size(store) < 2.5 * array.nbytes
 
 

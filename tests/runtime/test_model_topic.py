@@ -3,15 +3,20 @@ import random
 from contextlib import closing
 from types import SimpleNamespace
 
+import numpy as np
+import pytest
+
 from streamreg.brokers.protocol import MESSAGE_BYTES
-from streamreg.message import Partition
+from streamreg.formats.messages import decode
+from streamreg.message import Message, Partition
+from streamreg.model.model import Model
 from streamreg.runtime import model_topic
 from streamreg.runtime.chunks import ChunkWriter
 from streamreg.runtime.model_topic import ModelFollower, Seal, model_messages
 from streamreg.runtime.outputs import weights_line
 from streamreg.runtime.topics import Topics
 from tests.support.broker_tools import send
-from tests.support.pipeline import linear, run
+from tests.support.pipeline import curved, encoded, features_of, linear, run
 from tests.support.workers import embedded_only
 
 
@@ -31,9 +36,51 @@ def test_a_follower_sees_whole_publications_only(broker):
         assert follower.seals == [Seal(1, 11.0)]
 
 
-def test_many_keys_take_turns_within_the_budget_of_traffic(monkeypatch):
+@pytest.fixture
+def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now, time=lambda: clock.now)
     monkeypatch.setattr(model_topic, "time", clock)
+    return clock
+
+
+@embedded_only
+@pytest.mark.parametrize(
+    ("options", "most_bytes", "most_lag"),
+    [({}, 2500, 26), ({"key": "shop"}, 4000, 26), ({"model": "bayes", "ignore": "shop"}, 1000, 6)],
+)
+def test_a_slow_stream_costs_little_a_record_and_its_readers_keep_up(
+    broker, clock, options, most_bytes, most_lag
+):
+    """Five records a second, and then a pause."""
+    records = [row | {"shop": f"s{i % 40}"} for i, row in enumerate(curved(3300))]
+    (topics := Topics.of("w")).create(broker, 1)
+    task, sizes = run(records[:3000], **options).task, []
+    publisher = model_topic.ModelPublisher(topics, 0, merged=False)
+
+    def publish(flush):
+        publisher.pending = True
+        messages = publisher.publish(task, 0, flush=flush)[1]
+        send(broker, messages)
+        return sum(len(message.value or b"") for message in messages)
+
+    while task.model.keys.unpublished:
+        publish(flush=True)
+    for record in records[3000:]:
+        clock.now += 0.2
+        task.process(*decode([Message("in", 0, 0, 0, None, encoded(record))]))
+        sizes.append(publish(flush=False))
+    assert sum(sizes) < most_bytes * len(sizes)
+    assert np.diff(np.flatnonzero([1, *sizes, 1])).max() <= most_lag
+    clock.now += 1
+    publish(flush=True)
+    with closing(ModelFollower(broker, "w")) as follower:
+        follower.catch_up()
+    copy = Model.open(follower.parts[0])
+    for record in map(features_of, records[:80]):
+        assert copy.predict(record) == task.model.predict(record)
+
+
+def test_many_keys_take_turns_within_the_budget_of_traffic(monkeypatch, clock):
     monkeypatch.setattr(model_topic, "_BYTES_PER_SECOND", 50_000)
     task = run(
         [row | {"shop": i} for i, row in enumerate(linear(1000))], model="bayes", key="shop"
