@@ -65,7 +65,7 @@ class Spellings:
             wanted = hashing.table_of(hashes, hashes, len(hashes))
             rows = np.flatnonzero(hashing.get_all(wanted, known) != hashing.MISSING)
         found, first = np.unique(known[rows], return_index=True)
-        return Spellings([(found, texts.gather(rows[first]))])
+        return Spellings([(found, texts[rows[first]])])
 
     def find(self, hashes: Ints) -> dict[int, str]:
         found, texts = self.only(hashes).pieces[0]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 MOST_MESSAGES, MOST_BYTES = 50_000, 8 << 20  # which keep a transaction short
 _SECONDS = 0.5
-_FIRST_LIMIT = 64
+_FIRST_LIMIT = 64  # for each task, since all of them commit whether or not they get any
 _UNLIKE = 1.5  # sizes this far apart can be compared
 _WORTHWHILE = 1.1  # the gain in throughput that justifies the larger of the two
 
@@ -26,8 +26,8 @@ class _Timing(NamedTuple):
 
 
 class BatchSize:
-    def __init__(self) -> None:
-        self.limit = _FIRST_LIMIT
+    def __init__(self, tasks: int = 1) -> None:
+        self.limit = min(_FIRST_LIMIT * tasks, MOST_MESSAGES)
         self._last: _Timing | None = None
         self._unlike: _Timing | None = None  # the latest batch of quite another size
 

@@ -34,7 +34,7 @@ class InputReader:
         self._reader = broker.reader({p: queue.position for p, queue in self._queues.items()})
         self._merging = len(self._queues) > len(self._tasks)
         self._paused: set[Partition] = set()
-        self._timer, self._size = timer, BatchSize()
+        self._timer, self._size = timer, BatchSize(len(positions))
         self._handed_out: tuple[int, int, int, float] | None = None  # messages, bytes, tasks, when
 
     def poll(self, timeout: float) -> dict[int, list[Message]]:

@@ -22,7 +22,7 @@ from streamreg.state import serialization
 from streamreg.state.serialization import Store
 
 NAMES = tuple(f"delta-{number}" for number in range(4096))
-_PLACE_BITS = 32
+_PLACE_BITS, _FEW_WORDS = 32, 64
 
 Arrays = dict[str, np.ndarray]
 
@@ -68,17 +68,13 @@ class DeltaWriter:
         for name, (number, kind, _) in sorted(self._layouts.items(), key=lambda pair: pair[1]):
             words = np.asarray(arrays[name], f"{kind}8").ravel().view(np.int64)
             old = self._words[number] = _padded(written.get(number), len(words))
-            differs = np.zeros(len(words) + 2, bool)
-            if (changed := np.not_equal(words, old, out=differs[1:-1])).any():
-                edges.append(np.flatnonzero(differs[1:] != differs[:-1]) + (number << _PLACE_BITS))
-                flips.append((fresh := words[changed]) ^ old[changed])
-                old[changed] = fresh
+            if changes := _catch_up(old, words):
+                edges.append(changes[0] + (number << _PLACE_BITS))
+                flips.append(changes[1])
         checksum, count = self._series
-        changes: Arrays = {"steps": np.diff(np.concatenate(edges), prepend=0)}
-        changes["flips"] = np.concatenate(flips)
-        part = serialization.pack(
-            {"follows": checksum, "layouts": news}, {n: _by_byte(a) for n, a in changes.items()}
-        )
+        steps: np.ndarray = np.diff(np.concatenate(edges), prepend=0)
+        body = {"steps": _by_byte(steps), "flips": _by_byte(np.concatenate(flips))}
+        part = serialization.pack({"follows": checksum, "layouts": news}, body)
         self._series = Series(checksum if count else zlib.crc32(part), count + 1)
         self._room = self._room - len(part) if count else self._growth * len(part)
         self.last_bytes = len(part)
@@ -138,6 +134,21 @@ def unpacked(store: Mapping[str, bytes], series: Series) -> Iterator[tuple[dict[
         if series.checksum != (header["follows"] if count else zlib.crc32(part)):
             raise StateError("the state is damaged: its parts are of different ages")
         yield header, changes
+
+
+def _catch_up(old: Ints, words: Ints) -> tuple[Ints, Ints] | None:
+    """Make `old` equal. Returns where runs of changes start and stop, and the bits that flipped."""
+    if len(words) <= _FEW_WORDS:  # most arrays, and not worth a search
+        if words.tobytes() == old.tobytes():
+            return None
+        flips, old[:] = words ^ old, words
+        return np.array([0, len(words)]), flips
+    differs = np.zeros(len(words) + 2, bool)
+    if not (changed := np.not_equal(words, old, out=differs[1:-1])).any():
+        return None
+    flips = (fresh := words[changed]) ^ old[changed]
+    old[changed] = fresh
+    return np.flatnonzero(differs[1:] != differs[:-1]), flips
 
 
 def _padded(words: Ints | None, length: int) -> Ints:
