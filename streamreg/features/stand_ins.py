@@ -25,18 +25,18 @@ _SPELLINGS = [
 ]
 _AS_ONLY_MEMBER = re.compile(rf"\.(0|{_UNAVAILABLE})$")
 _LETTERS = [_BYTES.index(byte) for byte in _BYTES]
-# The two infinities of a timestamp, in microseconds and in milliseconds, and those of a date.
+# PostgreSQL's two infinities, as the connector counts them in each unit.
 _ENDLESS = np.array(
     [
-        *(
-            count // unit
-            for count in (9223372036825200000, -9223372036832400000)
-            for unit in (1, 1000)
-        ),
-        *(-2147472692, -2147472691),
+        (2**63 - 1, -(2**63)),
+        (9223372036825200000, -9223372036832400000),
+        (9223372036825200, -9223372036832400),
+        (-2147472692, -2147472691),  # days, from the log
+        *((-622191234 + day, -625821272 + day) for day in (-1, 0, 1)),  # a snapshot's, by its zone
     ],
     float,
 )
+_ENDLESS_TEXT = r"^(-?infinity|[+-][0-9]{6,9}-[0-9]{2}-[0-9]{2}(T[0-9:.]+)?Z)$"
 _PADDED = r"^([A-Za-z0-9+/]{4}){0,4}[A-Za-z0-9+/]{2}([A-Za-z0-9+/]=|==)$"
 _UNPADDED = r"^([A-Za-z0-9+/]{4}){1,2}$"
 _ORDINARY = r"^([A-Z]?[a-z0-9/]*|[A-Z0-9/]*|([A-Z][a-z]{2,})+[0-9]*)$"  # a word, or a code
@@ -73,8 +73,8 @@ def _lists_the_bytes(batch: Batch, field: str, rows: Bools) -> Bools:
 def finite(column: Column, rows: Bools) -> Column:
     """Without the times that are infinite, in these rows. A float's `Infinity` stays."""
     endless = np.isin(column.numbers, _ENDLESS)
-    if np.isinf(column.numbers).any() and column.texts is not None:
-        endless |= column.texts.is_in(["infinity", "-infinity"]).fill_null(False).to_numpy()
+    if (column.undated | np.isinf(column.numbers)).any() and column.texts is not None:
+        endless |= column.texts.str.contains(_ENDLESS_TEXT).fill_null(False).to_numpy()
     return column.without(endless) if (endless := endless & rows).any() else column
 
 

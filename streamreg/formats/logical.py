@@ -14,7 +14,9 @@ MILLI, MICRO, NANO = 10**3, 10**6, 10**9
 
 
 def moment(count: int, per_second: int, zone: str = "Z") -> str | None:
-    """None for what no calendar holds, which is how databases write infinity."""
+    """None for what no calendar holds, or a long's limit, which is how databases write infinity."""
+    if count in (2**63 - 1, -(2**63)):
+        return None
     try:
         return (_EPOCH + timedelta(0, 0, count * MICRO // per_second)).isoformat() + zone
     except OverflowError:

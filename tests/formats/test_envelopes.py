@@ -93,6 +93,17 @@ def test_an_envelope_is_recognised_and_its_option_suggested(value, option):
     assert any(f"add --envelope {option}" in notice for notice in found.notices)
 
 
+@pytest.mark.parametrize(
+    ("kind", "count"),
+    [("NanoTimestamp", 2**63 - 1), ("MicroTimestamp", 9223372036825200000), ("Date", -622191234)],
+)
+def test_an_infinite_time_is_missing_under_its_schema(kind, count):
+    schema = {"fields": [{"field": "until", "name": f"io.debezium.time.{kind}"}]}
+    value = encoded({"schema": schema, "payload": {"until": count, "x": 1, "y": 2}})
+    found = run_messages([Message("in", 0, 0, 0, None, value)], envelope="connect", model="bayes")
+    assert list(found.summary["fields"]) == ["x"]
+
+
 def test_a_decimal_that_has_lost_its_schema_is_pointed_out():
     value = json.dumps(json.loads(trips.change("c", None, ROWS[0]))["payload"]).encode()
     found = run_messages([Message("in", 0, 0, 0, b"1", value)], envelope="debezium", **OPTIONS)

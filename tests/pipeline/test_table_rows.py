@@ -202,6 +202,16 @@ def test_a_snapshot_adds_no_sample_to_a_row_that_waits():
     assert (learned(found), found.summary["predicted"]) == ([(0, 5)], 2)
 
 
+def test_rows_from_before_the_first_change_are_known():
+    rows = [{"id": 1, "x": 1, "y": 2}, {"id": 2, "x": 1}, {"id": 3, "x": 1}]
+    rows += [{"id": 1, "x": 9, "y": 2, "__op": "r"}, {"id": 2, "__op": "d"}]
+    rows += [{"id": n, "x": 9, "y": 4, "__op": "u"} for n in (2, 3)]
+    found = run(rows, id="id", model="bayes", scored=True)
+    assert learned(found) == [(0, 2), (2, 4)]
+    cut = run(rows, batch=1, restore_at=[3, 5], id="id", model="bayes", scored=True)
+    assert everything(cut) == everything(found)
+
+
 def test_delayed_rows_are_learned_once():
     row = change("r", 1, x=1, y=5)
     found = follow(
@@ -282,11 +292,12 @@ def test_an_unavailable_value_of_an_unknown_row_is_missing():
 @pytest.mark.parametrize("options", [{}, {"ignore": "until"}, {"time": "until"}])
 def test_an_infinite_time_is_missing(options):
     endless = "infinity", "-infinity", 9223372036825200000, -9223372036832400, -2147472692
+    endless += 2**63 - 1, -622191234, "+294247-01-10T04:00:25.2Z", "-5877611-06-21Z"
     found, absent = (
         follow(*(change("c", n, x=n, y=n, until=end) for n, end in enumerate(ends)), **options)
-        for ends in (endless, [None] * 5)
+        for ends in (endless, [None] * 9)
     )
-    assert (found.lines, found.summary["learned"]) == (absent.lines, 5)
+    assert (found.lines, found.summary["learned"]) == (absent.lines, 9)
     assert list(found.summary["fields"]) == ["x"]
 
 

@@ -130,7 +130,8 @@ class Rows(Struct):
             entry = index.entries[place]
             earlier[i, 0] = entry.place if entry.words else pairing.samples[entry.place].place
             earlier[i, 1] = entry.words
-        is_first = not is_label and change.kind != PLAIN and (is_new or not is_known)
+        is_row = not is_label and change.kind != PLAIN
+        is_first = is_row and (is_new or not is_known)
         was_seen = is_first and not is_new and change.kind != CREATE and self.seen.has(identity)
         would_teach = status & HAS_TARGET != 0 or self.presumes_labels
         is_old = was_seen or not is_first
@@ -139,7 +140,7 @@ class Rows(Struct):
             self._pass_over(pairing, i, change)
             return
         # What an update holds beside its label may be known only since that label.
-        if is_first and (is_old or change.kind == UPDATE):
+        if is_row and (is_old or change.kind == UPDATE):
             _repeats(pairing.status, i)
         self._step(pairing, i, change)
         if is_first and not was_seen and not pairing.rejected[i]:
