@@ -17,8 +17,9 @@ OP, DELETED, MICROS, MILLIS = "__op", "__deleted", "__source_ts_us", "__source_t
 ID_IS_KEY = "__id_is_key"  # ours: --id names the primary key
 FIELDS = frozenset({OP, DELETED, MICROS, MILLIS, ID_IS_KEY})
 
-# An OUTCOME comes from a topic of labels. A ROW does not say which change made it.
-PLAIN, OUTCOME, ROW, READ, CREATE, UPDATE, DELETE, TRUNCATE = range(8)
+# An OUTCOME comes from a topic of labels. A ROW does not say which change made it. An INSERT is a
+# CREATE under an id that may not be the primary key, and so may be another row's too.
+PLAIN, OUTCOME, ROW, READ, INSERT, CREATE, UPDATE, DELETE, TRUNCATE = range(9)
 _OF_OP = {"r": READ, "c": CREATE, "u": UPDATE, "d": DELETE, "t": TRUNCATE}
 CHANGE = np.dtype(
     [
@@ -26,7 +27,7 @@ CHANGE = np.dtype(
         ("table", np.int32),  # a hash of the topic
         ("partition", np.int16),
         ("kind", np.int8),
-        ("id_is_key", np.int8),
+        ("had_label", np.int8),  # set by the join
     ]
 )
 
@@ -39,16 +40,16 @@ def read(batch: Batch, settings: Settings) -> tuple[Batch, Records | None]:
     changes = np.zeros(batch.size, CHANGE)
     kinds, deleted = changes["kind"], batch.column(DELETED)
     kinds[deleted.has_value | are_rows] = ROW
-    if OP in columns:
-        stated = columns[OP].names().replace_strict(_OF_OP, default=PLAIN).to_numpy()
-        kinds[:] = np.maximum(kinds, stated)
+    if (ops := batch.column(OP).texts) is not None:
+        kinds[:] = np.maximum(kinds, [_OF_OP.get(op, PLAIN) for op in ops.to_list()])
     kinds[(deleted.numbers == 1) & (kinds != TRUNCATE)] = DELETE
+    if settings.id != KEY:
+        kinds[(kinds == CREATE) & ~batch.column(ID_IS_KEY).has_value] = INSERT
     roles = np.full(batch.size, role.RECORD, np.uint8) if batch.roles is None else batch.roles
     marked = np.where((kinds >= DELETE) & (roles != role.TOMBSTONE), np.uint8(role.DELETE), roles)
     kinds[(roles == role.LABEL) & (kinds != PLAIN)] = OUTCOME
     times = np.fmax(batch.column(MICROS).numbers, 1000 * batch.column(MILLIS).numbers)
     changes["time"] = np.where((times > 0) & (times < 2.0**62), times, 0)
-    changes["id_is_key"] = batch.column(ID_IS_KEY).has_value | (settings.id == KEY)
     if batch.places is not None:
         changes["table"] = hashing.hash_names(batch.places["topic"])
         changes["partition"] = batch.places["partition"].to_numpy()

@@ -16,13 +16,13 @@ from streamreg.features.fields import covers
 # PostgreSQL's log leaves out a large value that an update did not change.
 _UNAVAILABLE = "__debezium_unavailable_value"
 _BYTES = _UNAVAILABLE.encode()
-_SPELLINGS = [
+_SPELLINGS = {
     _UNAVAILABLE,
     base64.b64encode(_BYTES).decode(),
     _BYTES.hex(),
     f'{{"{_UNAVAILABLE}":"{_UNAVAILABLE}"}}',  # an hstore
     str(uuid.UUID(bytes=hashlib.md5(_BYTES, usedforsecurity=False).digest(), version=3)),
-]
+}
 _AS_ONLY_MEMBER = re.compile(rf"\.(0|{_UNAVAILABLE})$")
 _LETTERS = [_BYTES.index(byte) for byte in _BYTES]
 # PostgreSQL's two infinities, as the connector counts them in each unit.
@@ -36,10 +36,9 @@ _ENDLESS = np.array(
     ],
     float,
 )
-_ENDLESS_TEXT = r"^(-?infinity|[+-][0-9]{6,9}-[0-9]{2}-[0-9]{2}(T[0-9:.]+)?Z)$"
-_PADDED = r"^([A-Za-z0-9+/]{4}){0,4}[A-Za-z0-9+/]{2}([A-Za-z0-9+/]=|==)$"
-_UNPADDED = r"^([A-Za-z0-9+/]{4}){1,2}$"
-_ORDINARY = r"^([A-Z]?[a-z0-9/]*|[A-Z0-9/]*|([A-Z][a-z]{2,})+[0-9]*)$"  # a word, or a code
+_ENDLESS_TEXT = re.compile(r"-?infinity|[+-][0-9]{6,9}-[0-9]{2}-[0-9]{2}(T[0-9:.]+)?Z")
+_BASE64 = re.compile(r"(#{4}){0,4}##(#=|==)|(#{4}){1,2}".replace("#", "[A-Za-z0-9+/]"))
+_ORDINARY = re.compile(r"[A-Z]?[a-z0-9/]*|[A-Z0-9/]*|([A-Z][a-z]{2,})+[0-9]*")  # words and codes
 _SAMPLE, _MANY = 64, 8
 
 
@@ -47,9 +46,9 @@ def unavailable(batch: Batch, rows: Bools) -> tuple[Batch, dict[str, Bools]]:
     """The batch without the stand-ins that these rows have, and by field the rows that had one."""
     found: dict[str, Bools] = {}
     for name, column in batch.columns.items():
-        if column.marks.max(initial=0) >= TEXT and column.texts is not None:
+        if column.marks.max(initial=0) >= TEXT and _SPELLINGS.intersection(cells := _cells(column)):
             field = _AS_ONLY_MEMBER.sub("", name)
-            lacks = column.texts.is_in(_SPELLINGS).fill_null(False).to_numpy() & rows
+            lacks = rows & [cell in _SPELLINGS for cell in cells]
             found[field] = found.get(field, False) | lacks
         if (field := name.removesuffix(f".{len(_BYTES) - 1}")) != name:
             found[field] = found.get(field, False) | _lists_the_bytes(batch, field, rows)
@@ -73,8 +72,10 @@ def _lists_the_bytes(batch: Batch, field: str, rows: Bools) -> Bools:
 def finite(column: Column, rows: Bools) -> Column:
     """Without the times that are infinite, in these rows. A float's `Infinity` stays."""
     endless = np.isin(column.numbers, _ENDLESS)
-    if (column.undated | np.isinf(column.numbers)).any() and column.texts is not None:
-        endless |= column.texts.str.contains(_ENDLESS_TEXT).fill_null(False).to_numpy()
+    if (column.undated | np.isinf(column.numbers)).any():
+        cells = _cells(column)
+        if found := set(filter(_ENDLESS_TEXT.fullmatch, set(cells))):
+            endless |= [cell in found for cell in cells]
     return column.without(endless) if (endless := endless & rows).any() else column
 
 
@@ -84,13 +85,17 @@ def holds_decimals(column: Column, rows: Bools) -> bool:
     Three or six bytes need no padding, and may pass for a name such as WiFi. Names are few, and
     the first byte of an amount is often small.
     """
-    chosen = np.flatnonzero((column.marks == TEXT) & rows)[:_SAMPLE]
-    if not len(chosen) or column.texts is None:
+    if not len(chosen := np.flatnonzero((column.marks == TEXT) & rows)[:_SAMPLE]):
         return False
-    texts = column.texts[chosen].unique()
-    padded = texts.str.contains(_PADDED)
-    if not (padded | texts.str.contains(_UNPADDED)).all():
+    cells = _cells(column)
+    texts = {cells[row] for row in chosen.tolist()}
+    if not all(map(_BASE64.fullmatch, texts)):
         return False
-    odd = texts.filter(~texts.str.contains(_ORDINARY))
-    is_telling = len(odd) >= _MANY or odd.str.contains("^[A-D/]").all()
-    return padded.any() or (2 * len(odd) > len(texts) and is_telling)
+    odd = [text for text in texts if not _ORDINARY.fullmatch(text)]
+    is_telling = len(odd) >= _MANY or all(text[0] in "ABCD/" for text in odd)
+    return any("=" in text for text in texts) or (2 * len(odd) > len(texts) and is_telling)
+
+
+def _cells(column: Column) -> list[str]:
+    """A live batch is small, and then a list is far quicker than a call to polars."""
+    return [] if column.texts is None else [text or "" for text in column.texts.to_list()]

@@ -202,6 +202,17 @@ def test_a_snapshot_adds_no_sample_to_a_row_that_waits():
     assert (learned(found), found.summary["predicted"]) == ([(0, 5)], 2)
 
 
+def test_a_row_is_done_once_its_label_has_come_from_another_table():
+    label = change("r", 1, y=5, topic="labels")
+    later = change("u", 1, x=9), label, change("r", 1, x=9), label
+    assert learned(follow(change("c", 1, x=1), label, *later)) == [(0, 5)]
+
+
+def test_a_row_whose_own_label_is_taken_back_waits_again():
+    life = change("c", 1, x=1, y=5), change("u", 1, x=2), change("u", 1, x=2, y=6)
+    assert learned(follow(*life)) == [(0, 5), (1, 6)]
+
+
 def test_rows_from_before_the_first_change_are_known():
     rows = [{"id": 1, "x": 1, "y": 2}, {"id": 2, "x": 1}, {"id": 3, "x": 1}]
     rows += [{"id": 1, "x": 9, "y": 2, "__op": "r"}, {"id": 2, "__op": "d"}]

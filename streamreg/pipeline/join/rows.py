@@ -13,6 +13,7 @@ from streamreg.features.changes import (
     CHANGE,
     CREATE,
     DELETE,
+    INSERT,
     OUTCOME,
     PLAIN,
     READ,
@@ -92,7 +93,7 @@ class Rows(Struct):
             elif (
                 change.kind >= ROW and ids[i] and status[i] & (HAS_TARGET | UNUSABLE) == HAS_TARGET
             ):
-                if change.kind != CREATE and self.seen.has(ids[i]):
+                if self._was_seen(ids[i], change):
                     _repeats(status, i)
                 else:
                     self.seen.add(ids[i])
@@ -110,43 +111,30 @@ class Rows(Struct):
     def _follow(self, pairing: Pairing, i: int, change: Record, earlier: Ints) -> None:
         index, identity, status = self.index, pairing.ids[i], pairing.status[i]
         place, latest = self._look_up(identity), self.latest[0]
-        is_known, is_other = latest.kind != OUTCOME, _is_of_another_table(change, latest)
-        is_bare = change.kind == ROW and not status & HAS_FEATURES
-        is_label = change.kind == OUTCOME or (
-            status & HAS_TARGET != 0 and (change.kind == PLAIN or is_bare or is_other)
-        )
+        is_other = _is_of_another_table(change, latest)
+        is_label = _is_a_label(change, status, is_other)
         # One transaction may give a row its label in another table, and delete it.
-        is_earlier = change.time > 0 and change.time < latest.time + is_other
-        is_over = latest.kind >= DELETE and not is_earlier
+        is_over = latest.kind >= DELETE and not 0 < change.time < latest.time + is_other
         if is_label and is_over and not status & UNUSABLE:
             index.counts.labels_expired += 1
             return
-        # The truncate before it may never come: Debezium sends none by default.
-        is_create = change.kind == CREATE and change.id_is_key and not is_other
-        is_new = not is_label and (is_over or (is_create and latest.kind >= ROW))
+        # The truncate before a create may never come: Debezium sends none by default.
+        is_new = not is_label and (
+            is_over or (change.kind == CREATE and latest.kind >= ROW and not is_other)
+        )
         if is_new:
             self._forget(identity, place)
         elif place >= 0 and index.entries[place].holds in (FEATURES, BOTH):
             entry = index.entries[place]
             earlier[i, 0] = entry.place if entry.words else pairing.samples[entry.place].place
             earlier[i, 1] = entry.words
-        is_row = not is_label and change.kind != PLAIN
-        is_first = is_row and (is_new or not is_known)
-        was_seen = is_first and not is_new and change.kind != CREATE and self.seen.has(identity)
-        would_teach = status & HAS_TARGET != 0 or self.presumes_labels
-        is_old = was_seen or not is_first
-        is_old |= change.kind == READ and not is_new and would_teach and self.seen.has_forgotten
-        if change.kind == READ and is_old and not status & HAS_TARGET:
-            self._pass_over(pairing, i, change)
-            return
-        # What an update holds beside its label may be known only since that label.
-        if is_row and (is_old or change.kind == UPDATE):
-            _repeats(pairing.status, i)
-        self._step(pairing, i, change)
-        if is_first and not was_seen and not pairing.rejected[i]:
-            self.seen.add(identity)
+        if is_label or change.kind == PLAIN:
+            self._step(pairing, i, change)
+        else:
+            self._take_row(pairing, i, change, place, is_new)
         if is_new or not (is_label or pairing.rejected[i] or latest.kind >= DELETE):
             self.latest[0] = change
+            latest.had_label = status & HAS_TARGET != 0
         if 0 < latest.time < self.truncate[0].time and self._is_cut_by(latest, self.truncate[0]):
             self.latest[0] = self.truncate[0]
         place = hashing.get(index.table, identity)
@@ -154,11 +142,35 @@ class Rows(Struct):
             index.changes[REMEMBERED + place] = latest
 
     @kernel
+    def _take_row(self, pairing: Pairing, i: int, change: Record, place: int, is_new: bool) -> None:
+        """So that no row is learned twice, or with what it holds only since its label."""
+        index, identity, latest = self.index, pairing.ids[i], self.latest[0]
+        labelled = pairing.status[i] & HAS_TARGET != 0
+        is_old = not is_new and (latest.kind != OUTCOME or self._was_seen(identity, change))
+        if change.kind == READ and not is_new and (labelled or self.presumes_labels):
+            is_old |= self.seen.has_forgotten
+        # A row whose label came from elsewhere goes on changing without one.
+        is_done = MISSING < place < 0 and index.departed[~place].fate == PAIRED
+        is_done &= change.kind == UPDATE and latest.kind >= ROW and not latest.had_label
+        if is_old and not labelled and (is_done or change.kind == READ):
+            self._pass_over(pairing, i, change)
+            return
+        if is_old or change.kind == UPDATE:
+            _repeats(pairing.status, i)
+        self._step(pairing, i, change)
+        if not (is_old or pairing.rejected[i]):
+            self.seen.add(identity)
+
+    @inlined
+    def _was_seen(self, identity: int, change: Record) -> bool:
+        return change.kind not in (INSERT, CREATE) and self.seen.has(identity)
+
+    @kernel
     def _look_up(self, identity: int) -> int:
         """Its place in the index. A row that is not there has had no more than an OUTCOME."""
         place, latest = hashing.get(self.index.table, identity), self.latest[0]
         if place == MISSING or (place >= 0 and self.index.entries[place].holds == LABEL):
-            latest.time = latest.table = latest.partition = latest.id_is_key = 0
+            latest.time = latest.table = latest.partition = latest.had_label = 0
             latest.kind = OUTCOME
         else:
             self.latest[0] = self.index.changes[REMEMBERED + place]
@@ -169,11 +181,11 @@ class Rows(Struct):
         """As a connector does after a crash. A snapshot's times are by another clock."""
         index, place, latest = self.index, self._look_up(pairing.ids[i]), self.latest[0]
         is_in_order = change.table == latest.table and change.partition == latest.partition
-        if not is_in_order or latest.kind < CREATE or change.kind < ROW or change.kind == READ:
+        if not is_in_order or latest.kind < INSERT or change.kind < ROW or change.kind == READ:
             return False
         if change.time != latest.time:
             return 0 < change.time < latest.time
-        if change.kind != CREATE or not change.id_is_key or latest.kind >= DELETE:
+        if change.kind != CREATE or latest.kind >= DELETE:
             return False
         if change.time or place >= 0 or not pairing.status[i] & HAS_TARGET:
             return change.time > 0
@@ -264,6 +276,14 @@ class Rows(Struct):
             if entry.holds != LABEL and index.changes[REMEMBERED + place].kind < DELETE:
                 self.seen.add(entry.id)
             place = entry.newer
+
+
+@inlined
+def _is_a_label(change: Record, status: int, is_of_another_table: bool) -> bool:
+    """Whether it is about a row, and is not that row itself."""
+    is_bare = change.kind == ROW and not status & HAS_FEATURES
+    is_apart = change.kind == PLAIN or is_bare or is_of_another_table
+    return change.kind == OUTCOME or (status & HAS_TARGET != 0 and is_apart)
 
 
 @inlined
