@@ -1,6 +1,6 @@
 """The memory that a record takes while it waits for its label, under the default model.
 
-Each figure is the growth of a whole process's peak, from a tenth of the records waiting to all.
+It is the growth of a whole process's peak, from a tenth of the records waiting to all.
 """
 
 import json
@@ -24,15 +24,19 @@ CASES = {
 }
 
 
-def measure(size: int = 500_000) -> dict[str, Any]:
-    found, few = {}, size // 10
+def measure(size: int = 1_000_000) -> dict[str, Any]:
+    found, peaks, few = {}, {}, size // 10
     for name, case in CASES.items():
         # Both sizes get as many late labels, so that their models are as large.
         timed, flow = case["timed"], size if case["flowing"] else 0
         _peaks(few, min(flow, few), timed)  # compiling would set the peak
         low, high = _peaks(few, flow, timed), _peaks(size, flow, timed)
         found[name] = {run: round((high[run] - low[run]) * 2**20 / (size - few)) for run in high}
-    return {"bytes for each waiting record": found | {"target": "at most 500"}}
+        peaks[name] = {run: round(peak) for run, peak in high.items()}
+    return {
+        "bytes for each waiting record": found | {"target": "at most 500"},
+        f"peak MiB with {size:,} waiting": peaks,
+    }
 
 
 def _stream(waiting: int, flow: int, timed: bool) -> tuple[pl.DataFrame, pl.DataFrame]:

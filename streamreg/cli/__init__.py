@@ -28,6 +28,7 @@ for command in (
     upkeep.delete,
     offline.report,
     jobs.dashboard,
+    jobs.compile,
 ):
     app.command()(command)
 

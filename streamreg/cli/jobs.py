@@ -1,4 +1,4 @@
-"""The commands that run a job or look at one: run, serve, inspect, verify and dashboard."""
+"""The commands of a running job: run, serve, inspect, verify, dashboard and compile."""
 
 import gc
 from contextlib import ExitStack, closing
@@ -218,3 +218,24 @@ def dashboard(
     with working() as stop, connected(broker) as live, dashboard(live, name, listen) as url:
         say(f"the dashboard is at {url}; Ctrl-C stops it")
         stop.wait()
+
+
+def compile() -> None:
+    """Compile every model into the installed package, as for an image.
+
+    It compiles for this processor, or for the one that NUMBA_CPU_NAME names.
+
+    \b
+    Example:
+      streamreg compile
+    """
+    from streamreg.compiled.cache import BUILT_IN, Cache, processor
+
+    BUILT_IN.mkdir(exist_ok=True)
+    Cache.is_building_in = True
+
+    from streamreg.precompile import call_every_kernel
+
+    with progress_bar("jobs") as progress:
+        call_every_kernel(progress)
+    say(f"compiled for {processor()}")

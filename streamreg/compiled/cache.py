@@ -5,27 +5,68 @@ import linecache
 import re
 import sys
 import zlib
+from collections.abc import Sequence
+from contextlib import suppress
 from enum import Enum
 from functools import cache
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import (
+    CompileResultCacheImpl,
+    FunctionCache,
+    IndexDataCacheFile,
+    InTreeCacheLocator,
+)
 from numba.core.registry import cpu_target
 
 # Parsing every module would slow each start by a tenth of a second.
 _IMPORT = re.compile(r"^(?:from|import) (streamreg[\w.]*)(?: import (\([^)]*|.*))?", re.MULTILINE)
+# Only `streamreg compile` writes here, so an image's kernels serve whoever runs it, and wherever.
+BUILT_IN = Path(__file__).with_name("built-in")
+
+
+class _ReadOnly(InTreeCacheLocator):
+    """Without it, numba would read no cache where it can write to none."""
+
+    def ensure_cache_path(self) -> None:
+        pass
+
+
+class _Results(CompileResultCacheImpl):
+    _locator_classes: ClassVar = [*CompileResultCacheImpl._locator_classes, _ReadOnly]
+
+
+class _Files:
+    """One kernel's, in several folders. The last takes what is new."""
+
+    def __init__(self, folders: Sequence[str], name: str, stamp: object) -> None:
+        self._files = [IndexDataCacheFile(folder, name, stamp) for folder in folders]
+
+    def load(self, key: object) -> Any:
+        for file in self._files:
+            with suppress(OSError):  # as for a folder that this user may not read
+                if found := file.load(key):
+                    return found
+        return None
+
+    def save(self, key: object, data: object) -> None:
+        self._files[-1].save(key, data)
 
 
 class Cache(FunctionCache):
     """Numba watches a kernel's own file alone, though it compiles in all that the kernel uses."""
 
+    _impl_class = _Results
+    is_building_in = False  # for the kernels that are first called from then on
+
     def __init__(self, function: Any, allocates: bool) -> None:
         super().__init__(function)
         # In the name, since an older index may hold types that can no longer be unpickled.
         name = f"{self._impl.filename_base}.{digest(function.__code__.co_filename)}"
-        stamp = self._impl.locator.get_source_stamp()
-        self._cache_file = IndexDataCacheFile(self.cache_path, name, stamp)
+        folders = [str(BUILT_IN)] + [self.cache_path] * (not self.is_building_in)
+        self._cache_file = _Files(folders, name, self._impl.locator.get_source_stamp())
         self._allocates = allocates
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -33,6 +74,14 @@ class Cache(FunctionCache):
         if self._allocates:
             numba.core.runtime.rtsys.initialize(context)
         return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        """A folder that is full or read-only costs the next run its time, and this one nothing."""
+        try:
+            super().save_overload(signature, result)
+        except OSError:
+            if self.is_building_in:
+                raise
 
 
 @cache

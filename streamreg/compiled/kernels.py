@@ -77,7 +77,7 @@ class Kernel:
     def dispatcher(self) -> Any:
         """For calls from Python."""
         compiled = numba.njit(self._function, nogil=True, pipeline_class=Compiler, **self._options)
-        # With no folder to write to, neither the package's nor the user's, each run compiles.
+        # Source that is in no file has no cache.
         with suppress(RuntimeError):
             compiled._cache = Cache(self._function, allocates=self._options["_nrt"])
         return compiled

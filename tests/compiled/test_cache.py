@@ -31,6 +31,10 @@ def answer(x):
     return scaled(x)
 """,
 }
+ANSWER_AND_HITS = """
+from streamreg.outer import answer
+print(answer(10), len(answer.dispatcher.stats.cache_hits))
+"""
 
 
 def python(code, folder=None, **variables):
@@ -39,23 +43,39 @@ def python(code, folder=None, **variables):
     return subprocess.check_output(command, cwd=folder, env=environment, text=True).strip()
 
 
-@pytest.mark.slow
-def test_a_kernel_is_compiled_again_when_and_only_when_something_in_it_changes(tmp_path):
+@pytest.fixture
+def package(tmp_path):
     (package := tmp_path / "streamreg").mkdir()
     shutil.copytree(Path(compiled.__file__).parent, package / "compiled")
     for name, source in MODULES.items():
         (package / f"{name}.py").write_text(source)
+    return package
 
+
+@pytest.mark.slow
+def test_a_kernel_is_compiled_again_when_and_only_when_something_in_it_changes(package):
     def after(name, old, new):
         (package / f"{name}.py").write_text(MODULES[name].replace(old, new))
-        code = "from streamreg.outer import answer as f\n"
-        code += "print(f(10), len(f.dispatcher.stats.cache_hits))"
-        return python(code, tmp_path)
+        return python(ANSWER_AND_HITS, package.parent)
 
     assert after("outer", "", "") == "20 0"
     assert after("options", "pass", "level = 1") == "20 1"
     assert after("inner", "+ 0", "+ 1") == "21 0"
     assert after("constants", "2", "3") == "31 0"
+
+
+@pytest.mark.slow
+def test_built_in_kernels_serve_a_copy_that_can_write_nowhere(package, tmp_path):
+    building = "from streamreg.compiled.cache import *\nBUILT_IN.mkdir(exist_ok=True)\n"
+    assert python(f"{building}Cache.is_building_in = True{ANSWER_AND_HITS}", tmp_path) == "20 0"
+    copy = shutil.copytree(package, tmp_path / "image" / "streamreg", copy_function=shutil.copy)
+    assert python(ANSWER_AND_HITS, copy.parent, NUMBA_CACHE_DIR=str(tmp_path / "empty")) == "20 1"
+    # A file in each folder's place stops root too.
+    shutil.rmtree(blocked := copy / "__pycache__", ignore_errors=True)
+    blocked.touch()
+    nowhere = dict.fromkeys(("NUMBA_CACHE_DIR", "HOME", "XDG_CACHE_HOME"), str(blocked))
+    assert python(ANSWER_AND_HITS, copy.parent, **nowhere) == "20 1"
+    assert python(ANSWER_AND_HITS, copy.parent, NUMBA_CPU_NAME="generic", **nowhere) == "20 0"
 
 
 @pytest.mark.slow
