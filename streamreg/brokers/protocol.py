@@ -13,6 +13,10 @@ class BrokerError(StreamregError):
     """Fix the address, the credentials, the permissions or the topic: waiting will not help."""
 
 
+class Forbidden(BrokerError):
+    """A permission is missing. Kafka says so also of a topic that does not exist."""
+
+
 class Unavailable(BrokerError):
     """Wait and try again. After a commit, the outcome is unknown: restore."""
 
@@ -40,6 +44,11 @@ class Bounds(NamedTuple):
 class Topic(NamedTuple):
     partitions: int
     id: str  # a topic that is deleted and made again has another; on Kafka, since 2.8
+
+
+class Retention(NamedTuple):
+    ms: float  # after which a message may go for its age, or infinity
+    is_whole: bool  # none goes sooner, for the topic's size or by compaction
 
 
 class Sender(Protocol):
@@ -94,11 +103,24 @@ class Broker(Protocol):
     def describe(self, topics: Collection[str]) -> Mapping[str, Topic]:
         """Those of these topics that exist. Nothing is asked about any other."""
 
-    def create(self, topic: str, partitions: int = 1, *, compacted: bool = False) -> bool:
+    def create(
+        self,
+        topic: str,
+        partitions: int = 1,
+        *,
+        compacted: bool = False,
+        retention_ms: float | None = None,
+    ) -> bool:
         """Create the topic if it is missing, and say whether it was.
 
-        Raises if a topic that should be compacted exists and would delete by age instead.
+        Raises if a topic that should be compacted exists and would delete by age instead. A new
+        one is as after `retain` with any `retention_ms`, if the cluster allows that.
         """
+
+    def retention(self, topic: str) -> Retention: ...
+
+    def retain(self, topic: str, ms: float) -> None:
+        """From now on, keep each message of a plain topic for so long, whatever its size."""
 
     def bounds(
         self, partitions: Collection[Partition], *, committed: bool = False

@@ -1,12 +1,20 @@
 """The rules for topics and messages, which are the same on every broker."""
 
 import functools
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from itertools import count
 
-from streamreg.brokers.protocol import MESSAGE_BYTES, Broker, BrokerError, Topic, Unavailable
+from streamreg.brokers.protocol import (
+    MESSAGE_BYTES,
+    Broker,
+    BrokerError,
+    Retention,
+    Topic,
+    Unavailable,
+)
 from streamreg.errors import suggestion
 from streamreg.message import Outgoing, Partition
 
@@ -53,6 +61,16 @@ def check_exists(partition: Partition, topics: Mapping[str, int]) -> None:
         raise BrokerError(f"there is no topic {topic!r}{hint}")
     if not 0 <= number < topics[topic]:
         raise BrokerError(f"{topic!r} has no partition {number}: it has {topics[topic]}")
+
+
+def keeping(ms: float) -> dict[str, int]:
+    """The properties of a topic that keeps each message for so long."""
+    return {"retention.ms": -1 if ms == math.inf else int(ms), "retention.bytes": -1}
+
+
+def retention_of(ms: int, size: int, *, deletes: bool, compacts: bool) -> Retention:
+    """From a topic's retention.ms, retention.bytes and cleanup.policy."""
+    return Retention(ms if deletes and ms >= 0 else math.inf, size < 0 and not compacts)
 
 
 def not_compacted(topic: str) -> BrokerError:

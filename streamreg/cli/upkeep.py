@@ -8,7 +8,7 @@ import typer
 
 from streamreg.cli.options import BROKER, REBUILT, Values, connected, with_options
 from streamreg.cli.terminal import SCORES, printable, progress_bar, say, working
-from streamreg.errors import SettingsError
+from streamreg.errors import SettingsError, StateError
 from streamreg.views.layout import number
 
 if TYPE_CHECKING:
@@ -26,7 +26,10 @@ def rebuild(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only compare the models.")] = False,
     from_earliest: Annotated[
-        bool, typer.Option("--from-earliest", help="Learn from just the input that is left.")
+        bool, typer.Option("--from-earliest", help="Learn from all the input that is left.")
+    ] = False,
+    withdraw: Annotated[
+        bool, typer.Option("--withdraw", help="Cancel a rebuild that has yet to take over.")
     ] = False,
     *,
     model: Values,
@@ -44,6 +47,11 @@ def rebuild(
     """
     from streamreg.history.rebuild import Rebuild
 
+    if withdraw and dry_run:
+        raise SettingsError("--withdraw has no --dry-run: give just one")
+    if withdraw:
+        _withdraw(name, broker)
+        return
     changes = {"skip": model.pop("skip") or (), "unskip": unskip or (), "unset": unset or ()}
     with working() as stop, connected(broker) as live, progress_bar() as progress:
         outcome = Rebuild(live, name, from_earliest=from_earliest, **changes, **model).run(
@@ -111,6 +119,18 @@ def delete(
         say(f"deleted {name}, with {len(housekeeping.delete(live, name))} topics")
 
 
+def _withdraw(name: str, broker: Values) -> None:
+    from streamreg.history.requests import withdraw
+
+    with working() as stop, connected(broker) as live:
+        if tasks := withdraw(live, name, stop):
+            raise StateError(
+                f"the rebuild is withdrawn, but task {', '.join(map(str, tasks))} had already taken"
+                " it over: rebuild again to give every task the same options"
+            )
+    say("the rebuild is withdrawn, and the job keeps its model")
+
+
 def show_comparison(outcome: "Outcome") -> None:
     skips = ", ".join(outcome.settings.skip)
     print(f"read {outcome.records:,} records again")
@@ -119,8 +139,13 @@ def show_comparison(outcome: "Outcome") -> None:
     if not outcome.comparison or not outcome.comparison.samples:
         print("the old and the new model have no recent samples to be compared on")
         return
-    samples, (old, new) = outcome.comparison
-    print(f"on the latest {samples:,} samples that both learned:")
+    samples, (old, new), is_fading = outcome.comparison
+    if is_fading:
+        print(
+            f"each model's recent error, on about the latest {samples:,} samples that it learned:"
+        )
+    else:
+        print(f"on the latest {samples:,} samples that both learned:")
     rows = [[name, *map(number, scores.values())] for name, scores in (("old", old), ("new", new))]
     _print_table([["", *(SCORES[measure] for measure in old)], *rows])
 

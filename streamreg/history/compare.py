@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from streamreg.brokers.protocol import Broker
+from streamreg.compiled import Floats
 from streamreg.data.batch import Batch
 from streamreg.history.job_state import TaskState
 from streamreg.message import Partition
@@ -21,6 +22,7 @@ _MOST_SAMPLES, _MOST_RECORDS = 50_000, 2_000_000
 class Comparison(NamedTuple):
     samples: int
     scores: list[dict[str, float]]  # for each model, by measure. Of the first target
+    is_fading: bool = False  # each model's own recent scores, over about so many samples
 
 
 class Losses:
@@ -81,8 +83,24 @@ def compare(models: Sequence[Sequence[Losses]], most: int) -> Comparison:
     ]
     rows = [mean.row(0, named=True) if mean.width else {} for mean in means]
     shared = [name for name in rows[0] if all(row.get(name) is not None for row in rows)]
-    scores = [{n: row[n] ** (0.5 if n == "rmse" else 1) for n in shared} for row in rows]
+    scores = [_scores({name: row[name] for name in shared}) for row in rows]
     return Comparison(len(latest) * bool(shared), scores)
+
+
+def compare_recent(models: Sequence[Sequence[Mapping[str, Floats]]]) -> Comparison:
+    """From each task's `recent_losses`, which need no past. All have read equally far."""
+    names = dict.fromkeys(name for tasks in models for task in tasks for name in task)
+    sums = [
+        {n: sum((t[n] for t in tasks if n in t), np.zeros(2)) for n in names} for tasks in models
+    ]
+    shared = [name for name in names if all(own[name][0] for own in sums)]
+    scores = [_scores({n: float(own[n][1] / own[n][0]) for n in shared}) for own in sums]
+    counts = [own[name][0] for own in sums for name in shared]
+    return Comparison(round(min(counts, default=0)), scores, is_fading=True)
+
+
+def _scores(mean_losses: Mapping[str, float]) -> dict[str, float]:
+    return {name: mean ** (0.5 if name == "rmse" else 1) for name, mean in mean_losses.items()}
 
 
 def rerun(broker: Broker, task: TaskState, ends: Mapping[Partition, int] | None = None) -> Losses:
@@ -91,7 +109,7 @@ def rerun(broker: Broker, task: TaskState, ends: Mapping[Partition, int] | None 
     read = sum(min(at, (ends or {}).get(p, at)) for p, at in task.positions.items())
     with task.past(task.base, task.settings.skip, read - RECENT_OFFSETS) as past:
         past.on_batch = losses.add
-        past.advance(broker, task.log, task.sequence, lenient=task.base.kind == "left")
+        past.advance(broker, task.log, task.sequence)
     return losses
 
 

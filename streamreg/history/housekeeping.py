@@ -1,17 +1,20 @@
 """The jobs on a broker: listing them, and deleting one."""
 
+import logging
 from contextlib import closing, suppress
 from typing import Any
 
 import msgspec
 
-from streamreg.brokers.protocol import Broker
+from streamreg.brokers.protocol import Broker, Forbidden
 from streamreg.errors import StateError
 from streamreg.message import Message, Partition
 from streamreg.runtime.changelog import ChangelogHead
 from streamreg.runtime.chunks import ChunkAssembler, decompress, is_chunk
 from streamreg.runtime.status import pooled
 from streamreg.runtime.topics import Topics, count_tasks, read_all
+
+log = logging.getLogger("streamreg.jobs")
 
 # A field that each of a job's messages has, by topic. Its other topics hold chunks.
 _FIELDS = {"predictions": "version", "weights": "version", "rejected": "reason"}
@@ -25,7 +28,13 @@ def jobs(broker: Broker) -> list[dict[str, Any]]:
     found = [
         name for name in names if {Topics.of(name).commits, Topics.of(name).status} <= topics.keys()
     ]
-    return [_described(broker, name, topics[Topics.of(name).state]) for name in found]
+    described = []
+    for name in found:
+        try:
+            described.append(_described(broker, name, topics[Topics.of(name).state]))
+        except Forbidden as error:  # on a shared cluster, it may well be another team's
+            log.warning("%s is left out: %s", name, error)
+    return described
 
 
 def own_topics(broker: Broker, name: str) -> list[str]:
@@ -34,11 +43,11 @@ def own_topics(broker: Broker, name: str) -> list[str]:
     if workers := broker.members(name):
         raise StateError(f"{name!r} is running, with {workers} worker(s): stop it first")
     topics = Topics.of(name)
-    existing = broker.describe(topics)
+    existing = topics.existing(broker, among=topics)
     own = [
         t
         for s, t in topics._asdict().items()
-        if t in existing and _is_own(broker, t, s, existing[t].partitions)
+        if t in existing and _is_own(broker, t, s, existing[t])
     ]
     if topics.state not in own:
         raise StateError(f"{topics.state} was not written by streamreg, so {name!r} is no job")

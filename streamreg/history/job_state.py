@@ -6,15 +6,27 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 import msgspec
 
 from streamreg.brokers.protocol import Bounds, Broker
+from streamreg.compiled import Floats
 from streamreg.errors import StateError
 from streamreg.features.schema import Schema
 from streamreg.message import Partition
+from streamreg.pipeline.metrics import OURS, OURS_IN_WARM_UP, RECENT
+from streamreg.pipeline.task import Task
 from streamreg.runtime import lineage, snapshots
 from streamreg.runtime.changelog import restore_live
-from streamreg.runtime.lineage import Base, Snapshot
+from streamreg.runtime.commit_log import read_commits
+from streamreg.runtime.lineage import Base, Mark, Snapshot
 from streamreg.runtime.past import Past, Unverifiable
 from streamreg.runtime.topics import Topics, count_tasks
+from streamreg.settings import Runtime, Settings
 from streamreg.state.store import DiskStore
+
+
+def recent_losses(task: Task) -> dict[str, Floats]:
+    """Of the first target, by measure: a count and a total in which older samples fade."""
+    sums = {n: task.metrics.sums[n] for n in task.model.target.measures if n in task.metrics.sums}
+    rows = {name: own[[OURS, OURS_IN_WARM_UP], 0, RECENT:] for name, own in sums.items()}
+    return {name: working if working.any() else young for name, (working, young) in rows.items()}
 
 
 class TaskState:
@@ -23,11 +35,12 @@ class TaskState:
     def __init__(self, broker: Broker, name: str, number: int) -> None:
         self._broker, topics = broker, Topics.of(name)
         self.log, self._kept = (Partition(t, number) for t in (topics.commits, topics.snapshots))
+        offset = broker.bounds([self.log], committed=True)[self.log].end  # before the state is read
         with closing(DiskStore()) as store:
             live = restore_live(broker, name, store, number)
             task = live.task
             self.settings, self.runtime, self.summary = task.settings, task.runtime, task.summary()
-            self.revision = task.model.revision
+            self.revision, self.recent_losses = task.model.revision, recent_losses(task)
         if not live.lineage.base:
             raise StateError(
                 f"{name!r} was last run by an older release: run its worker under this one"
@@ -37,6 +50,10 @@ class TaskState:
             live.head.sequence,
             live.positions,
             live.schemas,
+        )
+        self._mark, self._labels = (
+            Mark(self.sequence, offset, live.head.topic_ids),
+            live.head.labels,
         )
 
     @classmethod
@@ -54,7 +71,7 @@ class TaskState:
             for snapshot in usable:
                 if snapshot.read <= read or base.kind != "blank" or self._is_trimmed():
                     with suppress(StateError):  # the worker has just dropped it
-                        snapshots.load(self._broker, self._kept, snapshot, store, None)
+                        list(snapshots.loading(self._broker, self._kept, snapshot, store))
                         break
                     store.clear()
             if store:
@@ -63,6 +80,21 @@ class TaskState:
                 raise Unverifiable("the job began from a saved state, and has no snapshot so early")
             else:
                 yield Past(base, skip, store, base.mark)
+
+    def what_is_left(self, settings: Settings, runtime: Runtime) -> Base:
+        """All the input that the topics still have, up to where the task is."""
+        labels, ids = self._label_topics(), self._mark.topic_ids
+        now = self._broker.describe({partition.topic for partition in self.positions})
+        same = {name for name, topic in now.items() if ids.get(name, topic.id) == topic.id}
+        places = sorted(
+            (p for p in self.positions if p.topic in same), key=lambda p: p.topic in labels
+        )
+        bounds = self._broker.bounds(places)
+        spans = [(*place, bounds[place].start, self.positions[place]) for place in places]
+        left = tuple(span for span in spans if span[2] < span[3])
+        return Base(
+            "left", self._mark, settings, runtime, self.schemas, self.sequence, left, labels
+        )
 
     def snapshots_with_input(self) -> list[Snapshot]:
         """Those from which retention has left all that came after."""
@@ -73,6 +105,16 @@ class TaskState:
             return all(at >= bounds.get(Partition(t, n), (0,))[0] for t, n, at in needed)
 
         return list(filter(is_left, self.snapshots))
+
+    def _label_topics(self) -> tuple[str, ...]:
+        """A state of format 2 leaves them to its commits."""
+        if self._labels is not None or not self.settings.id:
+            return self._labels or ()
+        with closing(read_commits(self._broker, self.log)) as commits:
+            for commit in commits:
+                if commit.spans:
+                    return commit.labels
+        raise StateError("the job was last run by an older release: run its worker under this one")
 
     def _usable(self, base: Base, skip: tuple[str, ...]) -> Iterator[Snapshot]:
         """Those that have seen no record which they skipped and should not have, or the reverse."""

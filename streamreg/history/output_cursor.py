@@ -8,7 +8,8 @@ import msgspec
 
 from streamreg.brokers.protocol import Broker
 from streamreg.message import Partition
-from streamreg.runtime.past import Cursor, Difference
+from streamreg.runtime.past import Difference
+from streamreg.runtime.topics import Cursor
 
 RELATIVE, ABSOLUTE = 1e-6, 1e-9  # what counts as rounding
 _SHOWN_BYTES = 400

@@ -14,18 +14,24 @@ from typing import Any
 
 import msgspec
 
-from streamreg.brokers.protocol import Broker, Fenced, Sender
+from streamreg.brokers.protocol import Broker, Sender
 from streamreg.configure import reconfigure
 from streamreg.data.batch import Batch
 from streamreg.data.times import Clock, spelt
 from streamreg.errors import InputError, SettingsError, StateError
 from streamreg.features.schema import stretch
-from streamreg.history.compare import RECENT_OFFSETS, Comparison, Losses, compare, rerun
-from streamreg.history.job_state import TaskState
+from streamreg.history import requests
+from streamreg.history.compare import (
+    RECENT_OFFSETS,
+    Comparison,
+    Losses,
+    compare,
+    compare_recent,
+    rerun,
+)
+from streamreg.history.job_state import TaskState, recent_losses
 from streamreg.pipeline.results import Results
 from streamreg.runtime import handover, snapshots
-from streamreg.runtime.active_task import ActiveTask
-from streamreg.runtime.commit_log import read_commits
 from streamreg.runtime.job import Job
 from streamreg.runtime.lineage import Base, Mark, Snapshot
 from streamreg.runtime.past import Difference, Past, Unverifiable
@@ -36,14 +42,13 @@ log = logging.getLogger("streamreg.rebuild")
 
 _COMPARED = 2000  # samples
 _CATCH_UPS, _CAUGHT_UP_SECONDS = 8, 1.0
-_POLL_SECONDS = 0.2
 
 
 @dataclass
 class Outcome:
     settings: Settings
     revision: int
-    comparison: Comparison | None = None  # the old model first. None if its past is gone
+    comparison: Comparison | None = None  # the old model first. None if the target has changed
     records: int = 0
     skipped: int = 0
     has_taken_over: bool = False
@@ -102,10 +107,8 @@ class Rebuild:
             losses = [Losses() for _ in self._tasks]
             pasts = [self._learn(*each, stack) for each in zip(self._tasks, losses, strict=True)]
             self._require_sound(pasts)
-            with suppress(Unverifiable):
-                if self._old.target[0] == self._settings.target[0]:
-                    old = [rerun(self._broker, task) for task in self._tasks]
-                    self.outcome.comparison = compare([old, losses], _COMPARED)
+            if self._old.target[0] == self._settings.target[0]:
+                self.outcome.comparison = self._compare(pasts, losses)
             show(self.outcome)
             if not dry_run:
                 self._hand_over(pasts)
@@ -113,15 +116,25 @@ class Rebuild:
 
     def _base(self, task: TaskState) -> Base:
         """The job's own, if only its skips change: its snapshots then serve."""
+        if self._from_earliest:
+            return task.what_is_left(self._settings, self._runtime)
         options = msgspec.structs.replace(task.settings, skip=()), task.runtime
-        if not self._from_earliest and options == (self._settings, self._runtime):
+        if options == (self._settings, self._runtime):
             return task.base
-        if not self._from_earliest and task.base.kind != "blank":
+        if task.base.kind != "blank":
             raise Unverifiable(
                 "the job began from a saved state, or from input that was incomplete"
             )
-        kind: Any = "left" if self._from_earliest else "blank"
-        return Base(kind, Mark(), self._settings, self._runtime, task.schemas, task.sequence)
+        return Base("blank", Mark(), self._settings, self._runtime, task.schemas, task.sequence)
+
+    def _compare(self, pasts: list[Past], losses: list[Losses]) -> Comparison:
+        """Sample by sample, if enough is left to run the old model again."""
+        with suppress(Unverifiable):
+            old = [rerun(self._broker, task) for task in self._tasks]
+            if (comparison := compare([old, losses], _COMPARED)).samples:
+                return comparison
+        new = [recent_losses(past.task) for past in pasts]
+        return compare_recent([[task.recent_losses for task in self._tasks], new])
 
     def _learn(self, task: TaskState, losses: Losses, stack: ExitStack) -> Past:
         def on_batch(batch: Batch, results: Results) -> None:
@@ -135,7 +148,7 @@ class Rebuild:
             read = sum(task.positions.values()) - RECENT_OFFSETS
             past = stack.enter_context(task.past(self._base(task), self._skip, read))
             past.on_batch = on_batch
-            past.advance(self._broker, task.log, task.sequence, lenient=self._from_earliest)
+            past.advance(self._broker, task.log, task.sequence)
         except (Difference, Unverifiable) as error:
             raise StateError(f"{error}. {self._what_is_left(task)}; nothing has changed") from None
         past.on_batch = lambda *_: None
@@ -144,19 +157,19 @@ class Rebuild:
 
     def _what_is_left(self, task: TaskState) -> str:
         firsts = []
-        for partition in task.log, *(p for p in task.positions if self._broker.describe([p.topic])):
+        for partition in (p for p in task.positions if self._broker.describe([p.topic])):
             with closing(read_all(self._broker, partition)) as messages:
                 first = next(messages, None)
-            if first and (first.offset > 1 or partition != task.log):
+            if first:
                 firsts.append(first.timestamp / 1000)
         left = (
-            f"What is left was written from {spelt(max(firsts))} on"
+            f"The input that is left was written from {spelt(max(firsts))} on"
             if firsts
             else "No input is left"
         )
         if kept := task.snapshots_with_input():
             left += f"; snapshots allow a --skip of records that came after {spelt(kept[0].time)}"
-        return f"{left}. --from-earliest learns from just the input that is left"
+        return f"{left}. --from-earliest learns a new model from all that is left"
 
     def _require_sound(self, pasts: list[Past]) -> None:
         """A mistake in the options must not cost a job its model."""
@@ -179,26 +192,20 @@ class Rebuild:
 
     def _hand_over(self, pasts: list[Past]) -> None:
         request = handover.Request(uuid.uuid4().hex, self.outcome.revision, [])
-        room = self._topics.room(self._broker)
         with closing(self._broker.sender()) as sender:
             for task, past in zip(self._tasks, pasts, strict=True):
-                request.states.append(
-                    self._stage(task, past, f"{request.id}-{task.log.number}", sender, room)
-                )
-            if self._stop.is_set():
-                raise _Stopped
-            sender.send(request.to_messages(self._topics, room))
+                name = f"{request.id}-{task.log.number}"
+                request.states.append(self._stage(task, past, name, sender))
+        if self._stop.is_set():
+            raise _Stopped
+        requests.send(self._broker, self._topics, request)
         log.info("the new model is ready, and the job is taking it over")
-        while waiting := [n for n in range(len(pasts)) if not self._has_answered(n, request)]:
-            if not self._broker.members(self._name):
-                with suppress(Fenced):  # a worker has come after all
-                    self._stand_in(waiting)
-            if self._stop.wait(_POLL_SECONDS):
-                log.info("the job's worker will go on with that")
-                return
-        self.outcome.has_taken_over = True
+        if requests.see_through(self._broker, self._job, request, self._stop):
+            self.outcome.has_taken_over = True
+        else:
+            log.info("the job's worker will go on with that, unless you `rebuild --withdraw` it")
 
-    def _stage(self, task: TaskState, past: Past, name: str, sender: Sender, room: int) -> Snapshot:
+    def _stage(self, task: TaskState, past: Past, name: str, sender: Sender) -> Snapshot:
         """Nearly up to date, so that the worker has little left to run."""
         for _ in range(_CATCH_UPS):
             began = time.monotonic()
@@ -209,37 +216,12 @@ class Rebuild:
         place = handover.staging(self._topics)
         first = self._broker.bounds([place])[place].end
         state = Snapshot(name, first, 0, time.time(), past.mark, past.base, past.skip, past.seen)
-        for piece in snapshots.pieces(state, past.store, place, room):
-            sender.send(piece)
+        room = self._broker.message_bytes([place.topic])
+        for step in snapshots.saving(state, past.store, place, room):
+            if self._stop.is_set():
+                raise _Stopped
+            sender.send(step)
         return state
-
-    def _has_answered(self, number: int, request: handover.Request) -> bool:
-        """Raises if the task has declined."""
-        mark, commits = request.states[number].mark, self._tasks[number].log
-        with closing(read_all(self._broker, commits, first=mark.offset)) as messages:
-            for commit in read_commits(messages, None):
-                if commit.declined and commit.declined[0] == request.id:
-                    raise StateError(f"task {number} has kept its model: {commit.declined[1]}")
-                if commit.rebuilt and commit.rebuilt.id == request.id:
-                    return True
-        return False
-
-    def _stand_in(self, numbers: list[int]) -> None:
-        """Do what the tasks' worker would, by the same rules."""
-        requests = handover.Requests(self._broker, self._topics).so_far()
-        with closing(self._broker.join(self._name, self._topics.state)) as group:
-            while group.owned() is None and not self._stop.wait(_POLL_SECONDS / 10):
-                pass
-            for number in sorted((group.owned() or frozenset()) & set(numbers)):
-                writer = group.claim(number)
-                task = ActiveTask(self._broker, self._job, number, len(self._tasks), writer)
-                with closing(task):
-                    task.restore(group.owned)
-                    task.consider(requests, group.owned)
-                    task.review(0, None, group.owned, committed=True)
-                    while task.has_pending(flush=True):
-                        outgoing = task.prepare((), {}, None, flush=True, checkpoint=True)
-                        writer.commit(outgoing, task.changelog.positions)
 
 
 def _skips(

@@ -23,7 +23,7 @@ from streamreg.runtime.commit_log import Commit
 from streamreg.runtime.model_topic import merged_weights
 from streamreg.runtime.outputs import alerts_of, predictions_of, rejections_of, weights_line
 from streamreg.runtime.past import CommittedInput, Difference, Past, Rerun, Unverifiable
-from streamreg.runtime.topics import Topics, count_tasks, read_all
+from streamreg.runtime.topics import Topics, count_tasks
 from streamreg.state.file import read_state
 from streamreg.state.store import DiskStore
 
@@ -128,14 +128,16 @@ class TaskVerifier:
             topics.alerts,
             topics.scored,
         )
-        made = broker.describe(published)
+        made = topics.existing(broker, among=published)
+        self._is_scored = topics.scored in made
         self.outputs = [OutputCursor(broker, Partition(t, number), t in made) for t in published]
         self.predictions, self.rejections, self.weights, self.alerts, self.scored = self.outputs
         self._store, self._given = DiskStore(), DiskStore()
         self._log_partition = Partition(topics.commits, number)
         self._name = f"{topics.commits}[{number}]"
-        self._messages = read_all(broker, self._log_partition, committed=False)
-        self._commits = commit_log.read_commits(self._messages, self._store)
+        self._commits = commit_log.read_commits(
+            broker, self._log_partition, committed=False, snapshot=self._store
+        )
         self._rerun: Rerun  # once there is a `first`
         self.first: int | None = None  # the first commit that can be recomputed
         self._sequence = 0
@@ -186,7 +188,7 @@ class TaskVerifier:
             output.close()
         if self.first is not None:
             self._rerun.source.close()
-        self._messages.close()
+        self._commits.close()
         self._store.close()
         self._given.close()
 
@@ -248,9 +250,8 @@ class TaskVerifier:
         replaced, self._store = self._store, store
         with closing(replaced):
             past = Past(rebuilt.base, rebuilt.skip, store, rebuilt.base.mark)
-            lenient = rebuilt.base.kind == "left"
-            past.advance(self._broker, self._log_partition, sequence, lenient=lenient)
-            if lenient and past.task.counts["records"] != rebuilt.records:
+            past.advance(self._broker, self._log_partition, sequence)
+            if rebuilt.base.kind == "left" and past.task.counts["records"] != rebuilt.records:
                 raise Unverifiable("retention has left too little: the rebuild had more input")
             alerts = past.task.succeed(self._rerun.task, rebuilt.revision)
         self._rerun.task, self.revision = past.task, rebuilt.revision
@@ -260,6 +261,8 @@ class TaskVerifier:
         self.predictions.expect(predictions_of(results), exact=self._is_exact)
         self.rejections.expect(rejections_of(results, self._room), exact=self._is_exact)
         self.alerts.expect(alerts_of(results.alerts), exact=self._is_exact)
+        if results.scored and not self._is_scored:
+            self._broker.describe([self.scored.partition.topic])  # raises if it is only hidden
         self.scored.expect(results.scored, exact=self._is_exact)
         self.records += batch.size
 

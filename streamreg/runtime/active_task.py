@@ -1,15 +1,15 @@
 """A task that this worker owns, and what goes into each of its commits."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
 import msgspec
 
 from streamreg import migrate
-from streamreg.brokers.protocol import Broker, BrokerError, Writer
-from streamreg.errors import StateError, StreamregError
+from streamreg.brokers.protocol import Broker, Writer
+from streamreg.errors import StateError
 from streamreg.formats.framing import Schemas
 from streamreg.formats.messages import Decoding
 from streamreg.message import Message, Outgoing, Partition
@@ -20,10 +20,13 @@ from streamreg.runtime.commit_log import Commit, Origin, Rebuilt
 from streamreg.runtime.copartition import CopartitionCheck
 from streamreg.runtime.job import Job
 from streamreg.runtime.lineage import Base, Mark
-from streamreg.runtime.model_topic import ModelFollower, ModelPublisher, merge_models
-from streamreg.runtime.past import Difference, Past
+from streamreg.runtime.model_topic import ModelFollower, merge_models
+from streamreg.runtime.past import Past
 from streamreg.runtime.positions import after_recording, at_time
+from streamreg.runtime.publications import Publications
 from streamreg.runtime.status import TaskMeter
+from streamreg.runtime.steps import Steps, in_steps
+from streamreg.runtime.takeover import Takeover
 from streamreg.runtime.topics import Heartbeat, read_all
 from streamreg.state import offsets
 from streamreg.state.serialization import FORMAT
@@ -44,14 +47,22 @@ class ActiveTask:
         self._store = DiskStore()
         self._follower: ModelFollower | None = None
         self._logged_ids: dict[str, str] = {}
-        self._has_rejected = False
+        self._has_rejected = self._is_leaving = False
+        self._takeover: Takeover | None = None
+        self._ahead: Iterable[Outgoing] = ()  # of the first commit
         # For the next commit: messages, and fields of its entry in the commit log.
         self._queued: list[Outgoing] = []
         self._noted: dict[str, Any] = {}
 
+    @property
+    def is_taking_over(self) -> bool:
+        return self._takeover is not None
+
     def restore(self, heartbeat: Heartbeat) -> None:
-        self._room, state = self._topics.room(self._broker), self._own(self._topics.state)
+        self._room = self._topics.room(self._broker, self._tasks)
+        state = self._own(self._topics.state)
         self.changelog = Changelog(state, self._store, self._room)
+        self._resources.callback(self.changelog.backlog.close)
         # To the uncommitted end: a fenced writer's last commit may still be landing (KAFKA-10167).
         saved = read_all(self._broker, state, committed=False, heartbeat=heartbeat)
         self.changelog.restore(saved, self._job.settings, self._job.runtime, heartbeat)
@@ -66,18 +77,25 @@ class ActiveTask:
             self._noted["options"] = task.settings, task.runtime
         if task.runtime.scored:
             self._broker.create(self._topics.scored, self._tasks)
+            self._room = self._topics.room(self._broker, self._tasks, scored=True)
         self._job.schemas.remember(self.changelog.schemas)
         self.meter.start(task)
         log.info("task %d starts at record %d", self._number, task.counts["records"] + 1)
         for notice in task.take_notices():
             log.warning("%s", notice)
         merged = self._tasks > 1 and task.settings.key is None
-        self._publisher = ModelPublisher(self._topics, self._number, self._room, merged=merged)
-        keeper = snapshots.Keeper(self._broker, self._topics, self._number, self._room)
-        self._snapshots = self._resources.enter_context(closing(keeper))
+        self._publications = Publications(
+            self.changelog, self._topics, self._number, self._room, merged=merged
+        )
+        self._snapshots = snapshots.Keeper(self._broker, self._topics, self._number)
         if merged and self._number == 0:
             follower = ModelFollower(self._broker, self._job.name)
             self._follower = self._resources.enter_context(closing(follower))
+
+    def opening(self) -> Steps:
+        """The commits that follow `restore`. What they carry counts only from the next one."""
+        yield from in_steps(self._ahead)
+        yield from self.changelog.opening()
 
     def review(
         self,
@@ -97,37 +115,53 @@ class ActiveTask:
             self._queued += copartition.count_samples(self._number, self.changelog.task.model)
             if keys := copartition.newly_at_home(self._number):
                 self.changelog.task.model.keys.mark_unpublished(keys)
-                self._publisher.pending = True
+                self._publications.expect_changes()
         if self._follower and self._follower.catch_up(heartbeat, committed=committed):
             merged, weights = merge_models(self._follower, self.changelog, self._topics, self._room)
             self._noted |= {"merged": merged} if merged else {}
             self._queued += weights
 
     def consider(self, requests: Mapping[int, handover.Request], heartbeat: Heartbeat) -> bool:
-        """Deal with the next request for a rebuild, and say whether it has taken over."""
+        """Go on with the next request for a rebuild, and say whether it has taken over."""
         lineage = self.changelog.lineage
-        at = min((at for at in requests if at > lineage.answered), default=None)
-        if at is None or self._noted:
+        waiting = sorted(at for at in requests if at > lineage.answered)
+        if not waiting or self._noted or self._is_leaving:
             return False
-        lineage.answered, request, store = at, requests[at], DiskStore()
-        try:
-            past = self._caught_up(request, store, heartbeat)
-        except BaseException as error:
-            store.close()
-            if isinstance(error, BrokerError) or not isinstance(error, Difference | StreamregError):
-                raise
-            log.warning("task %d keeps its model, in spite of a rebuild: %s", self._number, error)
-            self._noted["declined"] = request.id, str(error)
+        takeover = self._takeover = self._takeover or Takeover(
+            self._broker, self._job, self._number, requests[waiting[0]], self.changelog, heartbeat
+        )
+        if not all(requests[at].states for at in waiting):
+            takeover.refusal = handover.WITHDRAWN
+        elif not takeover.go_on():
             return False
-        self._take_over(request, past)
+        lineage.answered, self._takeover = waiting[0], None
+        if refusal := takeover.refusal:
+            takeover.abandon()
+            self._noted["declined"] = takeover.request.id, refusal
+            if takeover.request.states:
+                log.warning("task %d keeps its model, despite a rebuild: %s", self._number, refusal)
+            return False
+        self._take_over(takeover.request, takeover.past)
         self._store.close()
-        self._store = store
+        self._store = takeover.store
         return True
 
+    def leave(self) -> None:
+        """A request that is not yet answered is left to the next owner."""
+        takeover, self._takeover, self._is_leaving = self._takeover, None, True
+        if takeover:
+            takeover.abandon()
+
+    def take_step(self) -> bool:
+        """Give the next commit a step of the backlog, and say whether there was any."""
+        if has_step := bool(self.changelog.backlog):
+            self._queued += self.changelog.backlog.step()
+        return has_step
+
     def has_pending(self, *, flush: bool) -> bool:
-        """Whether there is something to commit even without input."""
+        """Whether there is something to commit even without input or a step."""
         has_news = self.changelog.must_rewrite or bool(self._queued or self._noted)
-        return has_news or self._snapshots.is_busy or self._publisher.is_due(flush=flush)
+        return has_news or self._publications.is_due(flush=flush)
 
     def prepare(
         self,
@@ -139,21 +173,22 @@ class ActiveTask:
     ) -> list[Outgoing]:
         """Process the messages, and return all that must be committed with `positions`."""
         changelog, outgoing, self._queued = self.changelog, self._queued, []
-        outgoing += self._snapshots.go_on(changelog, self._store)
+        self._snapshots.review(changelog, self._store)
         schemas: Schemas = {}
         if messages:
             reads_keys = Decoding.of(changelog.task.model.schema).reads_keys
             schemas = self._job.schemas.needed(messages, changelog.schemas, reads_keys)
             outgoing += self._process(messages, schemas, copartition)
-            self._publisher.pending = True
-        task, sequence = changelog.task, changelog.head.sequence
-        published, weights = self._publisher.publish(task, sequence, copartition, flush=flush)
+            self._publications.expect_changes()
+        published, weights = self._publications.publish(copartition, flush=flush)
         outgoing += weights + self._log_commit(messages, schemas, published)
         entry = JournalEntry(self._job.labels, messages, published, schemas)
         return outgoing + changelog.save(entry, positions, checkpoint=checkpoint)
 
     def close(self) -> None:
         self._resources.close()
+        if self._takeover:
+            self._takeover.store.close()
         self._store.close()
 
     def _process(
@@ -219,7 +254,7 @@ class ActiveTask:
         positions = [(*place, at) for place, at in (self.changelog.positions | ends).items()]
         self._originate(Origin(task.settings, None, task.runtime, len(self._store), positions))
         commits = self._own(self._topics.commits)
-        self._queued += commit_log.snapshot_messages(self._store, commits, self._room)
+        self._ahead = commit_log.snapshot_messages(self._store, commits, self._room)
 
     def _originate(self, origin: Origin) -> None:
         task, self._noted["origin"] = (
@@ -232,22 +267,11 @@ class ActiveTask:
             kind, Mark(self.changelog.head.sequence), settings, task.runtime
         )
 
-    def _caught_up(self, request: handover.Request, store: DiskStore, heartbeat: Heartbeat) -> Past:
-        if request.revision <= self.changelog.task.model.revision:
-            raise StateError("another rebuild has taken over since this one began")
-        state = request.states[self._number]
-        snapshots.load(self._broker, handover.staging(self._topics), state, store, heartbeat)
-        past = Past(
-            state.base, state.skip, store, state.mark, state.seen, self._job.runtime.max_keys
-        )
-        commits, sequence = self._own(self._topics.commits), self.changelog.head.sequence
-        past.advance(self._broker, commits, sequence, heartbeat=heartbeat)
-        return past
-
     def _take_over(self, request: handover.Request, past: Past) -> None:
         task = past.task
         alerts = task.succeed(self.changelog.task, request.revision)
-        self._publisher.start_over(task, self.changelog.replace(task, past.seen))
+        self.changelog.replace(task, past.seen)
+        self._publications.start_over()
         self.changelog.lineage.base = past.base
         self._queued += self._to(self._topics.alerts, outputs.alerts_of(alerts))
         records = task.counts["records"]

@@ -1,8 +1,8 @@
 """Named values of any size on a topic: compressed, checksummed and cut to fit messages.
 
 A chunk's key is `NAME#INDEX`. Its value is the format, the number of chunks and the CRC-32 of
-the whole compressed value, then its share of that value. A value's chunks are committed together
-and in order, so compaction always leaves the latest value whole, whatever it leaves of older ones.
+the whole compressed value, then its share of that value. A value's chunks are written in order, so
+compaction always leaves the latest value whole, whatever it leaves of older ones.
 """
 
 import struct
@@ -13,7 +13,7 @@ from streamreg.errors import StateError
 from streamreg.formats.blocks import zstd
 from streamreg.message import Message, Outgoing, Partition
 
-FORMAT = 2  # zstd, which is ten times as fast on weights as the zlib of format 1
+FORMAT = 3  # a value may span commits. Format 1 has zlib, a tenth as fast on weights as zstd
 _HEADER = struct.Struct(">2sHII")
 _MAGIC, _ZSTD_MAGIC = b"SR", b"\x28\xb5\x2f\xfd"
 
@@ -81,6 +81,10 @@ class ChunkAssembler:
     def broken(self) -> list[str]:
         """Names whose latest value, as far as has been read, is incomplete or corrupt."""
         return sorted(self._partial)
+
+    def chunks_of(self, broken: str) -> int:
+        """How many its value would have if it were whole."""
+        return _HEADER.unpack(self._partial[broken][0])[2]
 
     def add(self, message: Message) -> tuple[str, bytes | None, int] | None:
         """A name, its compressed value (None if erased) and its chunks, once the value is whole."""

@@ -1,11 +1,12 @@
-"""The commit log, for `verify`: the order of each commit's input, and the weights it published.
+"""The commit log: the order of each commit's input, and the weights that it published.
 
-Kafka keeps no order across partitions. The log has a topic of its own, which expires like the
-outputs, because compaction would erase it from the state topic.
+`verify` and `rebuild` need it, since Kafka keeps no order across partitions. It has a topic of its
+own, because compaction would erase it from the state topic.
 """
 
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from functools import cache
 from importlib.metadata import version
 from itertools import groupby
@@ -13,13 +14,14 @@ from operator import attrgetter
 
 import msgspec
 
-from streamreg.brokers.protocol import MESSAGE_BYTES
+from streamreg.brokers.protocol import MESSAGE_BYTES, Broker
 from streamreg.compiled.cache import processor
 from streamreg.errors import StateError
 from streamreg.formats.framing import Schemas
 from streamreg.message import Message, Outgoing, Partition
 from streamreg.runtime.chunks import ChunkAssembler, decompress, split
 from streamreg.runtime.lineage import Base
+from streamreg.runtime.topics import Heartbeat, read_all
 from streamreg.settings import Runtime, Settings
 from streamreg.state.serialization import Store
 
@@ -98,19 +100,29 @@ def describe_order(messages: Sequence[Message]) -> tuple[list[OffsetRange], list
 
 def snapshot_messages(
     parts: Mapping[str, bytes], partition: Partition, room: int
-) -> list[Outgoing]:
-    return [chunk for n in parts for chunk in split(partition, f"snapshot/{n}", parts[n], room)]
+) -> Iterator[Outgoing]:
+    return (chunk for n in parts for chunk in split(partition, f"snapshot/{n}", parts[n], room))
 
 
-def read_commits(messages: Iterable[Message], snapshot: Store | None) -> Iterator[Commit]:
-    """The parts of a snapshot are put into `snapshot` as they pass."""
+def read_commits(
+    broker: Broker,
+    log: Partition,
+    first: int = 0,
+    *,
+    committed: bool = True,
+    snapshot: Store | None = None,
+    heartbeat: Heartbeat | None = None,
+) -> Generator[Commit, None, None]:
+    """From the offset `first` to the end as it is now. A snapshot's parts go into `snapshot`."""
     assembler = ChunkAssembler()
-    for name, packed, _ in filter(None, map(assembler.add, messages)):
-        if packed and name == "note":
-            yield msgspec.msgpack.decode(decompress(packed), type=Commit)
-        elif packed and snapshot is not None:
-            snapshot[name.removeprefix("snapshot/")] = decompress(packed)
-    if assembler.broken:
+    stored = read_all(broker, log, first=first, committed=committed, heartbeat=heartbeat)
+    with closing(stored):
+        for name, packed, _ in filter(None, map(assembler.add, stored)):
+            if packed and name == "note":
+                yield msgspec.msgpack.decode(decompress(packed), type=Commit)
+            elif packed and snapshot is not None:
+                snapshot[name.removeprefix("snapshot/")] = decompress(packed)
+    if "note" in assembler.broken:
         raise StateError("the last entry of the commit log fails its checksum")
 
 

@@ -1,8 +1,8 @@
 """How a rebuilt state gets to the worker that owns the task, on the topic NAME.rebuilds.
 
 The rebuild writes each task's state to partition 1, and then one request to partition 0. Until that
-message, nothing has changed. After it, whoever owns a task loads its state, runs the commits made
-since, and puts it in place in one commit.
+message, nothing has changed. After it, whoever owns a task makes its state ready in steps, and puts
+it in place in one commit: see takeover.py. Each task answers each request in its commit log.
 """
 
 import msgspec
@@ -13,11 +13,15 @@ from streamreg.runtime.chunks import ChunkAssembler, decompress, split
 from streamreg.runtime.lineage import Snapshot
 from streamreg.runtime.topics import Topics, read_all
 
+WITHDRAWN = "the request was withdrawn"
+
 
 class Request(msgspec.Struct):
+    """One without states withdraws all the earlier ones."""
+
     id: str
-    revision: int
-    states: list[Snapshot]  # by task
+    revision: int = 0
+    states: list[Snapshot] = []  # by task
 
     def to_messages(self, topics: Topics, room: int) -> list[Outgoing]:
         return split(Partition(topics.rebuilds, 0), "request", msgspec.msgpack.encode(self), room)

@@ -63,8 +63,8 @@ class Job:
             self._require_same_tasks(state.partitions, tasks)
         else:
             self.first_task({})
-        self.topics.create(broker, tasks)
-        self.topics.room(broker)
+        self.topics.create(broker, tasks, self.sources)
+        self.topics.room(broker, tasks)
         return sources
 
     def tasks(

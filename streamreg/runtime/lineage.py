@@ -25,8 +25,8 @@ class Mark(msgspec.Struct):
 class Base(msgspec.Struct):
     """The state from which, with the commits from `mark` on and its skips, a task's follows.
 
-    It is `blank`; or `given`, by `--start-from` or a migration; or blank, with only such input as
-    was `left` by retention.
+    It is `blank`; or `given`, by `--start-from` or a migration; or learned from such input before
+    the mark as was `left` by retention.
     """
 
     kind: Literal["blank", "given", "left"]
@@ -35,6 +35,8 @@ class Base(msgspec.Struct):
     runtime: Runtime
     schemas: Schemas = {}
     options_from: int = 0  # the first commit whose change of options counts
+    left: tuple[tuple[str, int, int, int], ...] = ()  # topic, partition, first offset and end
+    labels: tuple[str, ...] = ()  # those of these topics that hold labels
 
 
 class Snapshot(msgspec.Struct):

@@ -29,7 +29,8 @@ from streamreg.runtime.topics import Heartbeat, TopicReader, Topics, count_tasks
 _BYTES_PER_SECOND = 1 << 20
 _BYTES_PER_SAMPLE, _LONGEST_WAIT_SECONDS = 1 << 10, 5.0
 _SHARE_OF_TIME = 0.05
-_FLUSH_SECONDS = 8  # a flush ignores the pace, and takes this much of the budget in each commit
+# A flush ignores the pace. Each commit takes this much of the time, but a second's worth of bytes.
+_FLUSH_SECONDS = 8
 
 
 class Seal(msgspec.Struct, frozen=True):
@@ -101,7 +102,7 @@ class ModelPublisher:
         self.pending, self._number, self._room = True, number, room
         self._weights = None if merged else Partition(topics.weights, number)
         self._writer = ChunkWriter(Partition(topics.models, number), room)
-        self._models_per_second = 1
+        self._models_per_second, self._models_per_flush = 1, _FLUSH_SECONDS
         self._due = self._latest = 0.0  # the next goes out between these times,
         self._enough = 0  # as soon as so many samples have been learned
         self._gone: Collection[str] | None = None
@@ -125,7 +126,7 @@ class ModelPublisher:
         if not self.is_due(flush=flush):
             return [], []
         began = time.monotonic()
-        limit = self._models_per_second * (_FLUSH_SECONDS if flush else 1)
+        limit = self._models_per_flush if flush else self._models_per_second
         keys = task.model.keys.take_unpublished(limit)
         self.pending = len(keys) == limit and task.settings.key is not None
         if copartition:
@@ -151,6 +152,8 @@ class ModelPublisher:
         # Waiting saves what would be sent again: all that keys share, and perhaps a key.
         shared = _size(m for m in messages if (m.key or b"").startswith(b"part/delta-"))
         again = shared + (size - shared) // max(len(keys), 1)
+        fitting = _BYTES_PER_SECOND // max(again - shared, 1)
+        self._models_per_flush = max(1, min(_FLUSH_SECONDS * self._models_per_second, fitting))
         self._enough = task.metrics.learned + again // _BYTES_PER_SAMPLE
         self._latest = 0.0 if self.pending else began + _LONGEST_WAIT_SECONDS
         return keys, messages

@@ -1,7 +1,7 @@
 """A job's input again, in the order of its commit log, and a Task that learns from it."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import islice
 
@@ -11,15 +11,15 @@ from streamreg.brokers.protocol import Broker
 from streamreg.data.batch import Batch
 from streamreg.errors import StreamregError
 from streamreg.formats.framing import Schemas
-from streamreg.formats.messages import Decoding, decode
+from streamreg.formats.messages import Decoding, decode, event_times
 from streamreg.message import Message, Partition
 from streamreg.pipeline.results import Results
 from streamreg.pipeline.task import Task
-from streamreg.runtime import changelog, lineage
+from streamreg.runtime import changelog, leftovers, lineage
 from streamreg.runtime.commit_log import Commit, OffsetRange, read_commits
 from streamreg.runtime.input import payload_bytes
 from streamreg.runtime.lineage import Base, Mark, Stretches
-from streamreg.runtime.topics import Heartbeat, TopicReader, read_all
+from streamreg.runtime.topics import Cursor, Heartbeat
 from streamreg.settings import Runtime, Settings
 from streamreg.state.serialization import Store
 
@@ -34,42 +34,11 @@ class Unverifiable(StreamregError):
     """Too little is left to go over again. That says nothing against the output."""
 
 
-class Cursor:
-    """Steps through the committed messages of one partition."""
-
-    def __init__(
-        self, broker: Broker, partition: Partition, first: int = 0, exists: bool = True
-    ) -> None:
-        self.name = f"{partition.topic}[{partition.number}]"
-        bounds = broker.bounds([partition] * exists, committed=True)
-        self.start, self.end = bounds.get(partition, (0, 0))
-        self._broker, self.partition, self._first = broker, partition, first
-        self._reader: TopicReader | None = None
-        self._messages: Iterator[Message] = iter(())
-
-    def seek(self, first: int) -> None:
-        """Leave out the messages before this offset."""
-        self._first = first
-
-    def next(self) -> Message | None:
-        """None if there is no more, not even in a transaction that is still being committed."""
-        if message := next(self._messages, None):
-            return message
-        self._reader = self._reader or TopicReader(self._broker, [self.partition], self._first)
-        self._messages = self._reader.until(self._reader.ends(committed=False))
-        return next(self._messages, None)
-
-    def close(self) -> None:
-        if self._reader:
-            self._reader.close()
-            self._reader = None
-
-
 class _InputCursor(Cursor):
     _last = -1
     _ahead: Message | None = None  # read, but past the last span
 
-    def take_what_is_left(self, span: OffsetRange) -> list[Message]:
+    def _take_what_is_left(self, span: OffsetRange) -> list[Message]:
         messages: list[Message] = []
         while len(messages) < span.count and span.last >= self.start:
             message, self._ahead = self._ahead or self.next(), None
@@ -79,16 +48,19 @@ class _InputCursor(Cursor):
             messages.append(message)
         return messages
 
+    def require_left(self, first: int) -> None:
+        if first < self.start:
+            raise Unverifiable(
+                f"retention has left too little: the job read {self.name} from offset {first},"
+                f" and it now starts at {self.start}"
+            )
+
     def take(self, span: OffsetRange) -> list[Message]:
         """The messages of a commit, which must follow on from those of the one before."""
         if span.first <= self._last:
             raise Difference(f"offset {span.first} of {self.name} was processed twice")
-        if span.first < self.start:
-            raise Unverifiable(
-                f"retention has left too little: the worker read {self.name} from offset"
-                f" {span.first}, and it now starts at {self.start}"
-            )
-        if len(messages := self.take_what_is_left(span)) < span.count:
+        self.require_left(span.first)
+        if len(messages := self._take_what_is_left(span)) < span.count:
             raise Unverifiable(
                 f"compaction or deletion has left too little: {self.name} no longer has"
                 f" all that the worker read at offsets {span.first} to {span.last}"
@@ -104,8 +76,7 @@ class _InputCursor(Cursor):
 class CommittedInput:
     """The messages of each commit in turn.
 
-    With the `positions` at which the task began, it notices any that the worker passed over. If it
-    is `lenient`, it gives what retention has left, and raises nothing.
+    With the `positions` at which the task began, it notices any that the worker passed over.
     """
 
     def __init__(
@@ -113,11 +84,10 @@ class CommittedInput:
         broker: Broker,
         topic_ids: Mapping[str, str],
         positions: Mapping[Partition, int] | None = None,
-        lenient: bool = False,
     ) -> None:
         self.topic_ids = dict(topic_ids)  # as the worker knew them
-        self._broker, self._positions, self._lenient = broker, positions, lenient
-        self._cursors: dict[Partition, _InputCursor | None] = {}
+        self._broker, self._positions = broker, positions
+        self._cursors: dict[Partition, _InputCursor] = {}
 
     def take(self, commit: Commit) -> list[Message]:
         if commit.topic_ids.items() - self.topic_ids.items():
@@ -129,22 +99,20 @@ class CommittedInput:
 
     def close(self, topics: Mapping[str, str] | None = None) -> None:
         for partition in [p for p in self._cursors if topics is None or p.topic in topics]:
-            if cursor := self._cursors.pop(partition):
-                cursor.close()
+            self._cursors.pop(partition).close()
 
     def _take(self, span: OffsetRange) -> list[Message]:
         if (partition := Partition(span.topic, span.partition)) not in self._cursors:
             first = span.first if self._positions is None else self._positions.get(partition, 0)
-            now = self._broker.describe([span.topic]).get(span.topic)
-            is_same = now and self.topic_ids.get(span.topic, now.id) == now.id
-            self._cursors[partition] = (
-                _InputCursor(self._broker, partition, first) if is_same else None
-            )
-        if cursor := self._cursors[partition]:
-            return cursor.take_what_is_left(span) if self._lenient else cursor.take(span)
-        if self._lenient:
-            return []
-        raise Unverifiable(f"too little is left: {span.topic} was deleted after it was read")
+            _require_same(self._broker, span.topic, self.topic_ids)
+            self._cursors[partition] = _InputCursor(self._broker, partition, first)
+        return self._cursors[partition].take(span)
+
+
+def _require_same(broker: Broker, topic: str, ids: Mapping[str, str]) -> None:
+    now = broker.describe([topic]).get(topic)
+    if not now or ids.get(topic, now.id) != now.id:
+        raise Unverifiable(f"too little is left: {topic} was deleted after it was read")
 
 
 class Rerun:
@@ -170,16 +138,21 @@ class Rerun:
         if options:
             self.task.adopt(*options)
 
-    def take(self, commit: Commit) -> None:
+    def take(self, commit: Commit) -> bool:
+        """Says whether that made up a batch."""
         try:
             messages = self.source.take(commit)
         except (Difference, Unverifiable):
             self.catch_up()  # an earlier difference comes first
             raise
+        return self.add(messages)
+
+    def add(self, messages: list[Message]) -> bool:
         self._pending += messages
         self._pending_bytes += payload_bytes(messages)
-        if self._pending_bytes >= _BATCH_BYTES:
+        if is_full := self._pending_bytes >= _BATCH_BYTES:
             self.catch_up()
+        return is_full
 
     def catch_up(self) -> None:
         """Process all that has been taken."""
@@ -201,12 +174,13 @@ class Past:
         seen: Stretches = (),
         max_keys: int | None = None,
     ) -> None:
-        """The store is empty for a blank base."""
+        """The store is empty at the start of a base that was not given."""
         self.base, self.skip, self.store, self.mark, self.seen = base, skip, store, mark, seen
         self.schemas = changelog.saved_schemas(store) if store else base.schemas
         settings, runtime = (
             (None, Runtime(max_keys=max_keys)) if store else (base.settings, base.runtime)
         )
+        self._left = () if store else base.left  # yet to be read
         self.task = Task(settings, store, runtime)
         self.task.model.read_by(skip=skip)
         self.on_batch: Callable[[Batch, Results], object] = lambda *_: None
@@ -216,39 +190,57 @@ class Past:
         broker: Broker,
         log: Partition,
         until: int | None = None,
-        *,
-        lenient: bool = False,
         heartbeat: Heartbeat | None = None,
     ) -> None:
         """Through the commits before `until`, or else all that are committed by now."""
-        end = broker.bounds([log], committed=True)[log].end
-        stored = read_all(
-            broker, log, first=self.mark.offset, committed=until is None, heartbeat=heartbeat
-        )
-        source = CommittedInput(broker, self.mark.topic_ids, None, lenient)
+        for _ in self.walk(broker, log, until, heartbeat):
+            pass
+
+    def walk(
+        self, broker: Broker, log: Partition, until: int | None, heartbeat: Heartbeat | None
+    ) -> Generator[None, None, None]:
+        """As `advance`, with a pause after each full batch."""
+        source = CommittedInput(broker, self.mark.topic_ids)
         rerun = Rerun(self.task, source, self.schemas, partial(self._note, heartbeat))
-        sequence = self.mark.sequence
-        with closing(stored), closing(source):
-            for commit in read_commits(stored, None) if sequence != until else ():
-                if commit.sequence > sequence and not lenient:
+        if self._left:
+            rerun.follow(Commit(self.mark.sequence, "", labels=self.base.labels), None)
+            yield from (None for messages in self._leftovers(broker) if rerun.add(messages))
+        end, sequence = broker.bounds([log], committed=True)[log].end, self.mark.sequence
+        commits = read_commits(
+            broker, log, self.mark.offset, committed=until is None, heartbeat=heartbeat
+        )
+        with closing(commits), closing(source):
+            for commit in commits if sequence != until else ():
+                if commit.sequence > sequence:
                     raise self._lost(log, sequence)
                 if commit.sequence < sequence:
                     continue
-                if until is not None and commit.sequence >= until:
-                    break
                 rerun.follow(commit, self._options_of(commit))
-                rerun.take(commit)
+                if rerun.take(commit):
+                    yield
                 if (sequence := commit.sequence + 1) == until:  # or it would await an open one
                     break
             rerun.catch_up()
         self.schemas = rerun.schemas
-        if until is not None and sequence < until and not lenient:
+        if until is not None and sequence < until:
             raise self._lost(log, sequence)
         self.mark = Mark(sequence, end if until is None else self.mark.offset, source.topic_ids)
 
     def checkpoint(self) -> None:
         self.task.checkpoint()
         changelog.save_schemas(self.store, self.schemas)
+
+    def _leftovers(self, broker: Broker) -> Iterator[list[Message]]:
+        (left, self._left), ends = (self._left, ()), dict[Cursor, int]()
+        with ExitStack() as stack:
+            for topic, number, first, end in left:
+                _require_same(broker, topic, self.mark.topic_ids)
+                cursor = _InputCursor(broker, Partition(topic, number), first)
+                stack.enter_context(closing(cursor)).require_left(first)
+                ends[cursor] = end
+            dating = partial(event_times, schema=self.task.model.schema, schemas=self.schemas)
+            is_dated = self.task.settings.time and len(ends) > 1
+            yield from leftovers.in_order(ends, dating if is_dated else None)
 
     def _options_of(self, commit: Commit) -> tuple[Settings, Runtime] | None:
         if not commit.options or commit.sequence < self.base.options_from:

@@ -41,7 +41,7 @@ def resume(
                 p: at for p, at in changelog.positions.items() if p.topic != name
             }
         changelog.head.topic_ids[name] = topics[name].id
-    saved = changelog.positions
+    saved, changelog.head.labels = changelog.positions, job.labels
     new = [partition for partition in partitions if partition not in saved]
     starts = broker.bounds(new) if new else {}
     return {p: saved[p] if p in saved else starts[p].start for p in partitions}

@@ -1,11 +1,11 @@
 """Whole states on a topic: those that a worker keeps of its past, and those that a rebuild stages.
 
-A worker takes one each hour, from a copy and a piece with each commit, so it never pauses for one.
+A worker takes one each hour, from a copy and in steps, so it never pauses for one.
 It keeps a few, spaced the more widely the older they are.
 """
 
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from itertools import count
 
@@ -14,9 +14,11 @@ import msgspec
 from streamreg.brokers.protocol import Broker
 from streamreg.errors import StateError
 from streamreg.message import Outgoing, Partition
+from streamreg.runtime import steps
 from streamreg.runtime.changelog import Changelog
 from streamreg.runtime.chunks import ChunkAssembler, decompress, split
-from streamreg.runtime.lineage import Mark, Snapshot
+from streamreg.runtime.lineage import Lineage, Mark, Snapshot
+from streamreg.runtime.steps import Steps, in_steps
 from streamreg.runtime.topics import Heartbeat, Topics, read_all
 from streamreg.state.serialization import Store
 from streamreg.state.store import DiskStore
@@ -24,81 +26,62 @@ from streamreg.state.store import DiskStore
 INTERVAL_SECONDS = 3600.0
 MOST, OLDEST_SECONDS = 8, 14 * 86400.0
 _PIECE_BYTES = 2 << 20
+_WORK = "snapshot"
 
 _Piece = tuple[float, dict[str, bytes]]  # the snapshot's time, and some parts
 
 
-def pieces(
+def saving(
     snapshot: Snapshot, store: Mapping[str, bytes], partition: Partition, room: int
-) -> Generator[list[Outgoing], None, None]:
-    """Counts them in `snapshot` as they go."""
-    for parts in _grouped(store):
-        value = msgspec.msgpack.encode((snapshot.time, parts))
-        snapshot.pieces += 1
-        yield split(partition, f"{snapshot.name}/{snapshot.pieces}", value, room)
+) -> Steps:
+    """Counts its pieces in `snapshot` as they go."""
+
+    def chunks() -> Iterator[Outgoing]:
+        for parts in _grouped(store):
+            value = msgspec.msgpack.encode((snapshot.time, parts))
+            snapshot.pieces += 1
+            yield from split(partition, f"{snapshot.name}/{snapshot.pieces}", value, room)
+
+    return in_steps(chunks())
 
 
-def load(
+def loading(
     broker: Broker,
     partition: Partition,
     snapshot: Snapshot,
     store: Store,
-    heartbeat: Heartbeat | None,
-) -> None:
-    assembler, wanted = ChunkAssembler(), snapshot.pieces
+    heartbeat: Heartbeat | None = None,
+) -> Steps:
+    """They send nothing, but a quota may slow reading too."""
+    assembler, wanted, size = ChunkAssembler(), snapshot.pieces, 0
     with closing(
         read_all(broker, partition, first=snapshot.first, heartbeat=heartbeat)
     ) as messages:
-        for name, packed, _ in filter(None, map(assembler.add, messages)):
+        for message in messages:
+            name, packed, _ = assembler.add(message) or ("", None, 0)
             if packed and name.rpartition("/")[0] == snapshot.name:
                 taken, parts = msgspec.msgpack.decode(decompress(packed), type=_Piece)
                 if taken == snapshot.time:
                     store.update(parts)
                     if not (wanted := wanted - 1):
                         return
+            if (size := size + len(message.value or b"")) >= steps.STEP_BYTES:
+                size = 0
+                yield []
     raise StateError(f"{partition.topic} no longer has all of a snapshot")
 
 
 class Keeper:
     """Takes the snapshots of one task."""
 
-    def __init__(self, broker: Broker, topics: Topics, number: int, room: int) -> None:
-        self._broker, self._room, self._began = broker, room, time.time()
+    def __init__(self, broker: Broker, topics: Topics, number: int) -> None:
+        self._broker, self._began = broker, time.time()
         self._own, self._log = (Partition(t, number) for t in (topics.snapshots, topics.commits))
-        self._taking: tuple[Snapshot, DiskStore, Iterator[list[Outgoing]]] | None = None
 
-    @property
-    def is_busy(self) -> bool:
-        return self._taking is not None
-
-    def go_on(self, changelog: Changelog, store: DiskStore) -> list[Outgoing]:
-        """Between two commits: what goes with the next. The lineage lists it once it is whole."""
-        if not self._taking and self._is_due(changelog):
-            self._begin(changelog, store)
-        if not self._taking:
-            return []
-        snapshot, _, rest = self._taking
-        if not (piece := next(rest, [])):
-            changelog.lineage.snapshots = thinned([*changelog.lineage.snapshots, snapshot])
-            self.close()
-        return piece
-
-    def close(self) -> None:
-        if self._taking:
-            self._taking[1].close()
-            self._taking = None
-
-    def _is_due(self, changelog: Changelog) -> bool:
-        """A state that was given cannot be learned again, so it has one at once."""
-        kept, base = changelog.lineage.snapshots, changelog.lineage.base
-        if not kept:
-            return bool(
-                base and (base.kind == "given" or time.time() - self._began >= INTERVAL_SECONDS)
-            )
-        has_read = kept[-1].read != sum(changelog.positions.values())
-        return has_read and time.time() - kept[-1].time >= INTERVAL_SECONDS
-
-    def _begin(self, changelog: Changelog, store: DiskStore) -> None:
+    def review(self, changelog: Changelog, store: DiskStore) -> None:
+        """Between two commits: begin one if it is due. The lineage lists it once it is whole."""
+        if _WORK in changelog.backlog or not self._is_due(changelog):
+            return
         head, lineage = changelog.head, changelog.lineage
         assert lineage.base
         changelog.bring_store_up_to_date()
@@ -110,17 +93,35 @@ class Keeper:
         snapshot = Snapshot(
             name, ends[self._own].end, 0, time.time(), mark, lineage.base, skip, head.seen, read
         )
-        copy = store.copy()
-        self._taking = snapshot, copy, pieces(snapshot, copy, self._own, self._room)
+        changelog.backlog.add(_WORK, self._take(snapshot, store.copy(), lineage))
+
+    def _is_due(self, changelog: Changelog) -> bool:
+        """A state that was given cannot be learned again, so it has one at once."""
+        kept, base = changelog.lineage.snapshots, changelog.lineage.base
+        if not kept:
+            return bool(
+                base and (base.kind == "given" or time.time() - self._began >= INTERVAL_SECONDS)
+            )
+        has_read = kept[-1].read != sum(changelog.positions.values())
+        return has_read and time.time() - kept[-1].time >= INTERVAL_SECONDS
+
+    def _take(self, snapshot: Snapshot, copy: DiskStore, lineage: Lineage) -> Steps:
+        with closing(copy):
+            room = self._broker.message_bytes([self._own.topic])
+            yield from saving(snapshot, copy, self._own, room)
+        lineage.snapshots = thinned([*lineage.snapshots, snapshot])
 
 
 def thinned(kept: list[Snapshot]) -> list[Snapshot]:
     """Oldest first. The one to go is that which leaves the smallest gap for its age."""
-    now = kept[-1].time
-    kept = [s for s in kept[:-2] if now - s.time <= OLDEST_SECONDS] + kept[-2:]
+    now, base = kept[-1].time, kept[-1].base
+    # No input gives the state that was given, so its snapshot is the only way back to the start.
+    first = next((s for s in kept if s.base == base and base.kind == "given"), None)
+    kept = [s for s in kept[:-2] if s is first or now - s.time <= OLDEST_SECONDS] + kept[-2:]
     if len(kept) > MOST:
         ages = [now - snapshot.time + INTERVAL_SECONDS for snapshot in kept]
-        del kept[min(range(1, len(kept) - 1), key=lambda n: ages[n - 1] / ages[n + 1])]
+        others = [n for n in range(1, len(kept) - 1) if kept[n] is not first]
+        del kept[min(others, key=lambda n: ages[n - 1] / ages[n + 1])]
     return kept
 
 

@@ -1,12 +1,13 @@
 """A job's own topics: their names, and reading them. Task t writes to partition t of each."""
 
 from collections.abc import Callable, Collection, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NamedTuple
 
-from streamreg.brokers.protocol import Broker, BrokerError, OffsetGone, Unavailable
+from streamreg.brokers.protocol import Broker, BrokerError, Forbidden, OffsetGone, Unavailable
 from streamreg.errors import suggestion
 from streamreg.message import Message, Partition
+from streamreg.runtime import retention
 
 _COMPACTED = ("models", "claims", "snapshots", "state")
 _POLL_SECONDS = 0.1
@@ -35,9 +36,22 @@ class Topics(NamedTuple):
     def of(cls, name: str) -> "Topics":
         return cls(*(f"{name}.{suffix}" for suffix in cls._fields))
 
-    def create(self, broker: Broker, tasks: int) -> None:
-        needed = {k: v for k, v in self._asdict().items() if k != "claims" or tasks > 1}
-        del needed["scored"]
+    def used(self, tasks: int, *, scored: bool = False) -> dict[str, str]:
+        """By suffix. A worker asks about no others, since it may have no permission on them."""
+        is_used = {"claims": tasks > 1, "scored": scored}
+        return {suffix: t for suffix, t in self._asdict().items() if is_used.get(suffix, True)}
+
+    def existing(self, broker: Broker, among: Collection[str]) -> dict[str, int]:
+        """With their partitions. One that a job may lack is left out if it is forbidden."""
+        optional = {self.claims, self.scored}.intersection(among)
+        found = dict(broker.describe(set(among) - optional))
+        for topic in optional:
+            with suppress(Forbidden):
+                found |= broker.describe([topic])
+        return {name: topic.partitions for name, topic in found.items()}
+
+    def create(self, broker: Broker, tasks: int, sources: Collection[str] = ()) -> None:
+        needed = self.used(tasks)
         counts = {name: t.partitions for name, t in broker.describe(needed.values()).items()}
         for suffix, topic in needed.items():
             wanted, why = (2, "") if suffix == "rebuilds" else (tasks, ", one for each task")
@@ -45,14 +59,16 @@ class Topics(NamedTuple):
                 raise BrokerError(
                     f"{topic} needs {wanted} partitions{why}, and has {counts[topic]}"
                 )
-            broker.create(topic, wanted, compacted=suffix in _COMPACTED)
+            is_new_log = topic == self.commits and topic not in counts
+            ms = retention.longest(broker, [*sources, self.predictions]) if is_new_log else None
+            broker.create(topic, wanted, compacted=suffix in _COMPACTED, retention_ms=ms)
 
-    def room(self, broker: Broker) -> int:
-        """The most bytes that a message may have in all of them."""
-        for topic in (made := broker.describe(self)):
+    def room(self, broker: Broker, tasks: int, *, scored: bool = False) -> int:
+        """The most bytes that a message may have in all that are used."""
+        for topic in (used := self.used(tasks, scored=scored).values()):
             if broker.message_bytes([topic]) < _LEAST_ROOM:
                 raise BrokerError(f"raise the max.message.bytes of {topic} to 16,384 or more")
-        return broker.message_bytes(made)
+        return broker.message_bytes(used)
 
 
 def count_tasks(broker: Broker, name: str) -> int:
@@ -97,6 +113,37 @@ class TopicReader:
 
     def close(self) -> None:
         self._reader.close()
+
+
+class Cursor:
+    """Steps through the committed messages of one partition."""
+
+    def __init__(
+        self, broker: Broker, partition: Partition, first: int = 0, exists: bool = True
+    ) -> None:
+        self.name = f"{partition.topic}[{partition.number}]"
+        bounds = broker.bounds([partition] * exists, committed=True)
+        self.start, self.end = bounds.get(partition, (0, 0))
+        self._broker, self.partition, self._first = broker, partition, first
+        self._reader: TopicReader | None = None
+        self._messages: Iterator[Message] = iter(())
+
+    def seek(self, first: int) -> None:
+        """Leave out the messages before this offset."""
+        self._first = first
+
+    def next(self) -> Message | None:
+        """None if there is no more, not even in a transaction that is still being committed."""
+        if message := next(self._messages, None):
+            return message
+        self._reader = self._reader or TopicReader(self._broker, [self.partition], self._first)
+        self._messages = self._reader.until(self._reader.ends(committed=False))
+        return next(self._messages, None)
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.close()
+            self._reader = None
 
 
 def read_all(

@@ -23,14 +23,16 @@ from streamreg.runtime.active_task import ActiveTask
 from streamreg.runtime.job import Job
 from streamreg.runtime.positions import parse_start
 from streamreg.runtime.registry import RegistryDown, SchemaSource
+from streamreg.runtime.retention import LogRetention
 from streamreg.runtime.status import Status, StatusTracker
 from streamreg.runtime.task_manager import TaskManager
 from streamreg.settings import Runtime, Settings
 
 log = logging.getLogger("streamreg.worker")
 
-_POLL_SECONDS, _LAST_POLL_SECONDS = 0.2, 0.05
+_POLL_SECONDS, _LAST_POLL_SECONDS, _BUSY_POLL_SECONDS = 0.2, 0.05, 0.01
 _REVIEW_SECONDS = 1.0  # also how long without input counts as idle
+_STEPS_SECONDS = 0.5  # for long work, between two polls
 _SETTLING_SECONDS, _STANDBY_SECONDS = 0.01, 0.05
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 3.0  # after a failure
 
@@ -77,6 +79,7 @@ class Worker:
             start_at=parse_start(start_at, settings.timezone if settings else None),
         )
         self._tracker = StatusTracker()
+        self._retention = LogRetention(broker, self._job.topics.commits, self._job.sources)
         self._stop: threading.Event
         self._manager: TaskManager
         self._group: Membership
@@ -108,6 +111,9 @@ class Worker:
         task = ActiveTask(self._broker, self._job, number, len(self._manager.partitions), writer)
         self._manager.add(number, task)
         task.restore(self._heartbeat)
+        for step in task.opening():
+            self._heartbeat()
+            writer.commit(step, self._manager.input.positions(number))
 
     def _commit(
         self,
@@ -173,7 +179,8 @@ class Worker:
         """Poll once, and commit what that brought."""
         if reviewing := time.monotonic() >= self._next_review:
             self._review()
-        batches = self._manager.poll(timeout)
+        is_busy = any(task.changelog.backlog for task in self._manager.tasks.values())
+        batches = self._manager.poll(_BUSY_POLL_SECONDS if is_busy else timeout)
         if any(batches.values()):
             self._last_input = time.monotonic()
         for number, messages in batches.items():
@@ -183,9 +190,21 @@ class Worker:
             if messages or moved or task.has_pending(flush=self._is_idle()):
                 self._commit(number, messages, flush=self._is_idle())
                 self._pause = _SHORTEST_PAUSE
+        self._take_steps()
+
+    def _take_steps(self) -> None:
+        """For a time, and not for so many bytes, since a quota may make each one slow."""
+        tasks, deadline = self._manager.tasks, time.monotonic() + _STEPS_SECONDS
+        while time.monotonic() < deadline:
+            backlogs = {n: own for n, task in tasks.items() if (own := task.changelog.backlog)}
+            if not backlogs:
+                return
+            tasks[number := min(backlogs, key=lambda n: backlogs[n].last_step)].take_step()
+            self._commit(number)
 
     def _review(self, *, committed: bool = True) -> None:
         self._manager.review(self._heartbeat, committed=committed)
+        self._retention.review()
         self._tracker.show({number: task.meter for number, task in self._manager.tasks.items()})
         self._next_review = time.monotonic() + _REVIEW_SECONDS
 
@@ -194,6 +213,8 @@ class Worker:
 
     def _is_done(self) -> bool:
         """The holder of task 0 leaves last, and so sees every task to its end."""
+        if any(task.is_taking_over for task in self._manager.tasks.values()):
+            return False
         if (
             0 in self._manager.tasks and not self._manager.has_all
         ) or not self._manager.input.is_drained():
@@ -203,13 +224,15 @@ class Worker:
     def _finish(self, *, at_end: bool) -> None:
         """Publish all that is waiting, and leave a checkpoint, so that nothing must be rerun."""
         for number, task in self._manager.tasks.items():
-            while task.has_pending(flush=True):
+            task.leave()
+            while task.take_step() or task.has_pending(flush=True):
                 self._commit(number, flush=True)
         # Alone, a worker can wait for its own commits to land; it must not wait for another's.
         self._review(committed=not self._manager.has_all)
         for number, task in self._manager.tasks.items():
             self._commit(number, flush=True, checkpoint=True)
-            while task.has_pending(flush=True):  # split keys whose home the review has settled
+            # That checkpoint's steps, and split keys whose home the review has settled.
+            while task.take_step() or task.has_pending(flush=True):
                 self._commit(number, flush=True, checkpoint=True)
         if at_end and self._manager.has_all:
             self._manager.require_sound()

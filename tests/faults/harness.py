@@ -78,6 +78,7 @@ class Harness:
             **{f"die once {step}": partial(self._die, step) for step in steps},
             **{f"die restoring: {s}": partial(self._die_restoring, s) for s in RESTORE_STEPS},
             **{f"rebuild, and die {s}": partial(self._rebuild, s) for s in REBUILD_STEPS},
+            "die staging a checkpoint": partial(self._die, "staging a checkpoint"),
             "freeze once prepared": partial(self._freeze, "prepared"),
             "two start at once": self._twins,
             "one joins, one leaves": self._join_and_leave,
@@ -154,7 +155,7 @@ class Harness:
             self.wait("each task's first commit", partial(_has_state, broker, self.scenario.name))
             owner.arm(step, "die")
             assert Rebuild(broker, self.scenario.name).run().has_taken_over
-        owner.process.kill()
+        self.wait(step, lambda: not owner.is_armed)
         self.bury(owner, -signal.SIGKILL)
 
     def _freeze(self, step, owner):

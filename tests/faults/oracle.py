@@ -67,7 +67,7 @@ def _lines(broker, partition):
 def _in_order(broker, partitions, commits):
     """Every input message once. The commit log decides only which partition goes next."""
     inputs = {partition: _read(broker, partition) for partition in partitions}
-    for commit in read_commits(_read(broker, commits), {}) if len(inputs) > 1 else ():
+    for commit in read_commits(broker, commits, committed=False) if len(inputs) > 1 else ():
         for index, count in zip(commit.runs[::2], commit.runs[1::2], strict=True):
             yield from islice(
                 inputs[commit.spans[index].topic, commit.spans[index].partition], count
@@ -79,7 +79,7 @@ def _in_order(broker, partitions, commits):
 def _last_published(broker, commits):
     """The keys whose last weights went out after each number of input messages, in order."""
     count, last, by_count = 0, {}, defaultdict(list)
-    for commit in read_commits(_read(broker, commits), {}):
+    for commit in read_commits(broker, commits, committed=False):
         count += sum(commit.runs[1::2])
         last |= dict.fromkeys(commit.published, count)
     for key, count in last.items():

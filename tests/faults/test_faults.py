@@ -5,7 +5,7 @@ from streamreg.history.verify import verify
 from tests.faults.harness import Harness
 from tests.faults.oracle import Violation
 from tests.faults.scenario import Scenario
-from tests.faults.victim import REFIT_STEPS
+from tests.faults.victim import REBUILD_STEPS, REFIT_STEPS
 from tests.support.kafka_server import KafkaServer
 
 pytestmark = pytest.mark.faults
@@ -39,7 +39,7 @@ def test_every_fault_leaves_the_output_of_an_undisturbed_run(harness_of, client,
         verdict = verify(harness.broker, harness.scenario.name)
     assert counts["records"] >= harness.source.records
     assert min(counts["learned"], counts["waiting"], counts["rejected"]) > 0
-    assert verdict.revision == 2
+    assert verdict.revision == len(REBUILD_STEPS)
     assert (verdict.difference, verdict.records) == (None, counts["records"])
 
 

@@ -17,11 +17,16 @@ from streamreg.brokers.protocol import Unavailable
 from streamreg.brokers.topics import Router
 from streamreg.learners.auto import refit
 from streamreg.learners.auto.layers.trees import Trees
-from streamreg.pipeline.task import Task
+from streamreg.runtime import steps
+from streamreg.runtime.changelog import Changelog
+from streamreg.runtime.publications import Publications
 from streamreg.runtime.worker import Worker
 
 RESTORE_STEPS = ("claimed", "reading the state", "state read")
-REBUILD_STEPS = "about to take over", "taken over"
+REBUILD_STEPS = "staging a takeover", "about to take over", "taken over", "republishing"
+# Only a large state has these, so a worker that is armed for one takes small steps from then on.
+LARGE_STEPS = "staging a takeover", "republishing", "staging a checkpoint"
+SMALL_STEP_BYTES = 16_000
 REFIT_STEPS = ("fitting", "committed before the adoption")
 COMMIT_STEPS = {
     "embedded": ("prepared", "sent", "committed"),
@@ -116,13 +121,25 @@ class _Broker(_Wrapper):
         Trees._start_fit = watched
 
     def _watch_rebuilds(self):
-        succeed, self.is_taking_over = Task.succeed, False
+        replace, self.is_taking_over = Changelog.replace, False
+        stage, complete, sending = Changelog.stage, Changelog._complete, Publications._sending
 
-        def watched(*arguments):
+        def replacing(*arguments):
             self.is_taking_over = True
-            return succeed(*arguments)
+            replace(*arguments)
 
-        Task.succeed = watched
+        def between(name, commits):
+            for commit in commits:
+                yield commit
+                self.step(name)
+
+        def publishing(publications, models):
+            is_rebuilt = publications._changelog.unsealed.gone is not None
+            return between("republishing" if is_rebuilt else "other", sending(publications, models))
+
+        Changelog.replace, Publications._sending = replacing, publishing
+        Changelog.stage = lambda *a: between("staging a takeover", stage(*a))
+        Changelog._complete = lambda *a: between("staging a checkpoint", complete(*a))
 
     def step(self, name):
         if self.panel.step != name.encode():
@@ -170,6 +187,8 @@ class _Writer(_Wrapper):
         broker = self._broker
         broker.predicting = any(m.topic.endswith(".predictions") for m in messages)
         broker.commit_step("prepared")
+        if broker.panel.step.decode() in LARGE_STEPS:
+            steps.STEP_BYTES = SMALL_STEP_BYTES
         is_taking_over, broker.is_taking_over = broker.is_taking_over, False
         if is_taking_over:
             broker.step("about to take over")

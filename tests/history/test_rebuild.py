@@ -211,6 +211,7 @@ def test_of_two_rebuilds_at_once_the_second_is_declined(broker):
 
 def test_undoing_takes_only_the_input_since_a_snapshot(broker_options, broker, topic, monkeypatch):
     monkeypatch.setattr(snapshots, "INTERVAL_SECONDS", 0.0)
+    monkeypatch.setattr(snapshots, "MOST", 100)
     stray, name = RECORDS[5] | {"t": 4e9}, f"{topic}-w"
     for part in [*POISONED[:1199], stray], POISONED[1200:1400], POISONED[1400:2500]:
         put(broker, topic, part)

@@ -60,8 +60,8 @@ def test_a_flipped_bit_or_a_missing_chunk_is_not_hidden_by_an_older_value(monkey
 
 
 def test_a_newer_format_is_refused(monkeypatch):
-    monkeypatch.setattr(chunks, "FORMAT", 3)
+    monkeypatch.setattr(chunks, "FORMAT", 4)
     future = as_read(chunks.split(PLACE, "head", b"{}"))
     monkeypatch.undo()
-    with pytest.raises(StateError, match=r"has format 3.*upgrade"):
+    with pytest.raises(StateError, match=r"has format 4.*upgrade"):
         assembled(future)

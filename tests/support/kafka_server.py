@@ -41,6 +41,7 @@ SETTINGS = {
     "log.cleaner.backoff.ms": 500,
     "log.cleaner.dedupe.buffer.size": 8 << 20,
     "log.index.size.max.bytes": 1 << 20,
+    "quota.window.num": 2,  # or a client could send ten seconds' worth before it is slowed
     "num.network.threads": 2,
     "num.io.threads": 4,
 }
@@ -96,6 +97,13 @@ class KafkaServer:
 
     def thaw(self):
         self._process.send_signal(signal.SIGCONT)
+
+    def throttle(self, client_id, bytes_per_second):
+        """A quota on what the clients with this id write, and one on what they read."""
+        rates = f"producer_byte_rate={bytes_per_second},consumer_byte_rate={bytes_per_second}"
+        change = f"--alter --add-config {rates} --entity-type clients --entity-name {client_id}"
+        command = "kafka.admin.ConfigCommand", "--bootstrap-server", self.address, *change.split()
+        self._run(*self._java(*command))
 
     def _is_ready(self):
         from confluent_kafka import KafkaException, Producer

@@ -106,6 +106,32 @@ def trim(broker_options, topic, start):
         alter(broker_options, update, start, topic)
 
 
+def set_retention(broker_options, topic, ms, size=-1):
+    if "client" in broker_options:
+        from kafka.admin import ConfigResource, KafkaAdminClient
+
+        limits = {"retention.ms": str(ms), "retention.bytes": str(size)}
+        with KafkaAdminClient(bootstrap_servers=broker_options["address"]) as admin:
+            admin.alter_configs([ConfigResource("TOPIC", topic, limits)])
+    else:
+        update = "UPDATE topics SET retention_ms = ?, retention_bytes = ? WHERE name = ?"
+        alter(broker_options, update, ms, size, topic)
+    eventually(lambda: retention_of(broker_options, topic) == (ms, size))
+
+
+def retention_of(broker_options, topic):
+    """Its retention.ms and retention.bytes."""
+    if "client" in broker_options:
+        from confluent_kafka.admin import ConfigResource
+
+        admin = kafka_admin(broker_options)
+        (config,) = admin.describe_configs([ConfigResource("topic", topic)]).values()
+        return tuple(int(config.result()[f"retention.{unit}"].value) for unit in ("ms", "bytes"))
+    with closing(sqlite3.connect(broker_options["address"])) as db:
+        query = "SELECT retention_ms, retention_bytes FROM topics WHERE name = ?"
+        return db.execute(query, [topic]).fetchone()
+
+
 def add_partition(broker_options, topic):
     with closing(connect(**broker_options)) as broker:
         count = broker.topics()[topic]

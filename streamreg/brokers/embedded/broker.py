@@ -17,6 +17,7 @@ from streamreg.brokers.protocol import (
     Membership,
     OffsetGone,
     Reader,
+    Retention,
     Sender,
     Topic,
 )
@@ -24,8 +25,10 @@ from streamreg.brokers.topics import (
     Router,
     check_name,
     check_new,
+    keeping,
     not_compacted,
     partitions_of,
+    retention_of,
 )
 from streamreg.message import Message, Outgoing, Partition
 
@@ -66,7 +69,14 @@ class EmbeddedBroker:
         with self._database.transaction() as db:
             return {topic: found for topic in topics if (found := log.describe(db, topic))}
 
-    def create(self, topic: str, partitions: int = 1, *, compacted: bool = False) -> bool:
+    def create(
+        self,
+        topic: str,
+        partitions: int = 1,
+        *,
+        compacted: bool = False,
+        retention_ms: float | None = None,
+    ) -> bool:
         check_new(topic, partitions)
         with self._database.transaction(write=True, create=True) as db:
             if row := db.execute("SELECT compacted FROM topics WHERE name = ?", [topic]).fetchone():
@@ -74,9 +84,10 @@ class EmbeddedBroker:
                     raise not_compacted(topic)
                 return False
             limits = ("retention.ms", "retention.bytes", "segment.bytes", "delete.retention.ms")
+            settings = self._settings | ({} if retention_ms is None else keeping(retention_ms))
             db.execute(
                 "INSERT INTO topics VALUES (?, ?, ?, ?, ?, ?)",
-                (topic, compacted, *(self._settings[name] for name in limits)),
+                (topic, compacted, *(settings[name] for name in limits)),
             )
             first = secrets.randbits(62)  # also the topic's id
             db.executemany(
@@ -84,6 +95,19 @@ class EmbeddedBroker:
                 [(first + number, topic, number) for number in range(partitions)],
             )
         return True
+
+    def retention(self, topic: str) -> Retention:
+        with self._database.transaction() as db:
+            found = log.find(db, Partition(topic, 0))
+        limits = found.retention_ms, found.retention_bytes
+        return retention_of(*limits, deletes=not found.compacted, compacts=found.compacted)
+
+    def retain(self, topic: str, ms: float) -> None:
+        with self._database.transaction(write=True) as db:
+            db.execute(
+                "UPDATE topics SET retention_ms = ?, retention_bytes = ? WHERE name = ?",
+                (*keeping(ms).values(), topic),
+            )
 
     def bounds(
         self, partitions: Collection[Partition], *, committed: bool = False

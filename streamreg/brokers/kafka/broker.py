@@ -17,6 +17,7 @@ from streamreg.brokers.protocol import (
     Membership,
     OffsetGone,
     Reader,
+    Retention,
     Sender,
     Topic,
     Unavailable,
@@ -26,8 +27,10 @@ from streamreg.brokers.topics import (
     check_exists,
     check_name,
     check_new,
+    keeping,
     not_compacted,
     partitions_of,
+    retention_of,
 )
 from streamreg.message import Message, Outgoing, Partition
 
@@ -57,9 +60,18 @@ class KafkaBroker:
             check_name(topic)
         return self._ask(lambda admin: admin.describe(topics)) if topics else {}
 
-    def create(self, topic: str, partitions: int = 1, *, compacted: bool = False) -> bool:
+    def create(
+        self,
+        topic: str,
+        partitions: int = 1,
+        *,
+        compacted: bool = False,
+        retention_ms: float | None = None,
+    ) -> bool:
         check_new(topic, partitions)
         configs = self._settings.compacted_topics if compacted else [self._settings.plain_topic]
+        if retention_ms is not None:
+            configs = [_keeping(retention_ms), *configs]
         created = False
         # Looking first lets a user without the permission to create use topics made for them.
         if not self.describe([topic]):
@@ -68,6 +80,15 @@ class KafkaBroker:
         if compacted and not created and "delete" in self._config(topic, "cleanup.policy"):
             raise not_compacted(topic)
         return created
+
+    def retention(self, topic: str) -> Retention:
+        config = self._ask(lambda admin: admin.config(topic))
+        ms, size = (int(config.get(name) or -1) for name in ("retention.ms", "retention.bytes"))
+        policy = config.get("cleanup.policy") or "delete"
+        return retention_of(ms, size, deletes="delete" in policy, compacts="compact" in policy)
+
+    def retain(self, topic: str, ms: float) -> None:
+        self._ask(lambda admin: admin.alter(topic, _keeping(ms)))
 
     def bounds(
         self, partitions: Collection[Partition], *, committed: bool = False
@@ -134,7 +155,7 @@ class KafkaBroker:
                 admin.close()
 
     def _config(self, topic: str, name: str) -> str:
-        return self._ask(lambda admin: admin.config(topic, name)) or ""
+        return self._ask(lambda admin: admin.config(topic)).get(name) or ""
 
     def _ask(self, question: Callable[[Admin], T]) -> T:
         """Ride out a change of leader. A client that has failed is never asked again."""
@@ -172,6 +193,10 @@ def _create(admin: Admin, topic: str, partitions: int, configs: list[dict[str, s
         with suppress(RefusedConfig):
             return admin.create(topic, partitions, config)
     return admin.create(topic, partitions, configs[-1])
+
+
+def _keeping(ms: float) -> dict[str, str]:
+    return {name: str(value) for name, value in keeping(ms).items()} | {"cleanup.policy": "delete"}
 
 
 def _width(admin: Admin, topic: str) -> int:

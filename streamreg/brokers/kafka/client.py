@@ -24,8 +24,10 @@ class Admin(Protocol):
 
     def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> bool: ...
 
-    def config(self, topic: str, name: str) -> str | None:
-        """None if the cluster has no such setting."""
+    def config(self, topic: str) -> dict[str, str | None]: ...
+
+    def alter(self, topic: str, config: Mapping[str, str]) -> None:
+        """The topic's other settings stay."""
 
     def offsets(self, partitions: Collection[Partition], edge: Edge) -> dict[Partition, int]:
         """−1 where no message is as late as the timestamp."""

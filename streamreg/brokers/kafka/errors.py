@@ -4,7 +4,7 @@ https://kafka.apache.org/protocol#protocol_error_codes
 """
 
 from streamreg.brokers.kafka.settings import KafkaSettings
-from streamreg.brokers.protocol import BrokerError, Fenced, Unavailable
+from streamreg.brokers.protocol import BrokerError, Fenced, Forbidden, Unavailable
 from streamreg.message import Partition
 
 SASL_AUTHENTICATION_FAILED = 58
@@ -15,6 +15,7 @@ _FENCED = {47, 48, 49, 90}
 # UNKNOWN_SERVER_ERROR, OUT_OF_ORDER_SEQUENCE_NUMBER, UNKNOWN_PRODUCER_ID, TRANSACTION_ABORTABLE
 _CURED_BY_A_NEW_CLIENT = {-1, 45, 59, 120}
 _REFUSED_CONFIG = {40, 42, 44}  # INVALID_CONFIG, INVALID_REQUEST, POLICY_VIOLATION
+_FORBIDDEN = {29, 30, 31, 53}  # on a topic, a group, the cluster, a transactional id
 _REMEDIES = {
     10: "a message is larger than the topic's max.message.bytes",
     23: "the group has members that are not streamreg workers: use another name",
@@ -59,7 +60,8 @@ def explain(
     if code in _REFUSED_CONFIG:
         return RefusedConfig(f"{start}: {detail}")
     if code in _REMEDIES:
-        return BrokerError(f"{start}: {_REMEDIES[code]} ({detail})")
+        kind = Forbidden if code in _FORBIDDEN else BrokerError
+        return kind(f"{start}: {_REMEDIES[code]} ({detail})")
     if passing or code in _CURED_BY_A_NEW_CLIENT:
         return Unavailable(f"{start}: the broker is unavailable ({detail})")
     return BrokerError(f"{start}: {detail}")

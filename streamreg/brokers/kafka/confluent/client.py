@@ -12,7 +12,15 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewTopic,
+    OffsetSpec,
+    ResourceType,
+)
 
 from streamreg.brokers.kafka.client import Admin, Edge, Member, OnAssignment, Producer
 from streamreg.brokers.kafka.confluent.connection import Connector
@@ -103,12 +111,21 @@ class ConfluentAdmin:
                 raise
         return True
 
-    def config(self, topic: str, name: str) -> str | None:
+    def config(self, topic: str) -> dict[str, str | None]:
         resource = ConfigResource(ResourceType.TOPIC, topic)
         with self._errors(f"read the configuration of {topic!r}"):
             answers = self._admin.describe_configs([resource], request_timeout=self._timeout)
-            found = answers[resource].result().get(name)
-        return found and found.value
+            return {name: entry.value for name, entry in answers[resource].result().items()}
+
+    def alter(self, topic: str, config: Mapping[str, str]) -> None:
+        operation = AlterConfigOpType.SET
+        entries = [ConfigEntry(*each, incremental_operation=operation) for each in config.items()]
+        resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=entries)
+        with self._errors(f"alter {topic!r}"):
+            answers = self._admin.incremental_alter_configs(
+                [resource], request_timeout=self._timeout
+            )
+            answers[resource].result()
 
     def offsets(self, partitions: Collection[Partition], edge: Edge) -> dict[Partition, int]:
         self._admin.poll(0)  # reports and log lines queue up until they are served

@@ -1,5 +1,6 @@
 """kafka-python as a `Client`, and its admin calls."""
 
+import re
 import uuid
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -65,13 +66,20 @@ class PureAdmin:
                 raise error(result["error_message"])
             return error is errors.NoError
 
-    def config(self, topic: str, name: str) -> str | None:
+    def config(self, topic: str) -> dict[str, str | None]:
         with self._errors(f"read the configuration of {topic!r}"):
             resource = ConfigResource("TOPIC", topic)
             config = self._admin.describe_configs([resource], config_filter="all")["topic"][topic]
             if not config:  # the client drops the error code
                 raise errors.TopicAuthorizationFailedError("DescribeConfigs")
-            return config.get(name, {}).get("value")
+            return {name: entry["value"] for name, entry in config.items()}
+
+    def alter(self, topic: str, config: Mapping[str, str]) -> None:
+        with self._errors(f"alter {topic!r}"):
+            resource = ConfigResource("TOPIC", topic, dict(config))
+            outcome = self._admin.alter_configs([resource], raise_on_unknown=False)["topic"][topic]
+            if failure := re.match(r"\[Error (-?\d+)\] \w+:? ?(.*)", outcome):  # it comes as text
+                raise errors.for_code(int(failure[1]))(failure[2])
 
     def offsets(self, partitions: Collection[Partition], edge: Edge) -> dict[Partition, int]:
         spec = OffsetSpec.EARLIEST if edge == "start" else OffsetSpec.LATEST

@@ -48,11 +48,21 @@ class PureProducer:
         with self._errors(f"write to {', '.join(sorted({repr(p.topic) for p in routed}))}"):
             futures = [future for batch in routed.items() for future in self._enqueue(*batch)]
             with suppress(errors.UnknownError):  # a batch was split, and its futures moved
-                self._producer.flush(self._timeout)
+                self._flush(futures)
             # Neither the flush nor the commit reports a message that failed.
             for future in futures:
                 if not future.succeeded():
                     future.get(self._timeout)
+
+    def _flush(self, futures: list[Any]) -> None:
+        """Wait for as long as messages keep arriving, as they do slowly under a quota."""
+        done = 0
+        while True:
+            try:
+                return self._producer.flush(self._timeout)
+            except errors.KafkaTimeoutError:
+                if done == (done := sum(future.is_done for future in futures)):
+                    raise
 
     def _enqueue(self, partition: Partition, messages: list[Outgoing]) -> Iterator[Any]:
         """The client's `send`, less the checks and logging that it repeats for each message."""
