@@ -124,6 +124,7 @@ def record(
     known, written = schema_source(schemas), dict[str, object]()
     dating = known.dating(Settings.of(target="(none)", time=time, envelope=envelope))
     with working() as stop, connected(broker) as source, progress_bar("messages") as progress:
+        known.stop = stop
         polls = follow(source, names, True, until_idle, stop, dating)
         with (
             gzip.open(out, "wb", compresslevel=3) if out.suffix == ".gz" else out.open("wb") as file

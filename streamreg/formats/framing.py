@@ -27,13 +27,21 @@ _NAMES = {"avro": "Avro", "protobuf": "Protobuf"}
 class WriterSchema(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whole, with all that it refers to."""
 
-    kind: str  # avro, protobuf or json; or unusable, and then the text says why
+    kind: str  # avro, protobuf or json; unusable, and then the text says why; or a verdict below
     text: str = ""
     message: str | None = None  # for Protobuf without a frame
 
 
 Schemas = Mapping[str, WriterSchema]  # by id
-Reader = Callable[[bytes], Any]
+Reader = Callable[..., Any]
+Targets = tuple[tuple[str, ...], ...]  # their names, for each row that a message may hold
+# What a topic's 8-byte keys are, of those that seem to have some schema's id.
+INTEGERS, FRAMES = WriterSchema("integers"), WriterSchema("frames")
+
+
+def verdict_name(topic: str, identity: str) -> str:
+    """Where among the schemas the verdict on such keys is kept."""
+    return f"{topic}-key/{identity}"
 
 
 def bundled(kind: str, sources: Mapping[str, str], message: str | None = None) -> WriterSchema:
@@ -74,27 +82,34 @@ def unframed(content: bytes, headers: Headers, header: str) -> tuple[str | None,
     return (_id(whole[1:size]), whole[size:]) if 0 < size <= len(whole) else (None, content)
 
 
-def ids_in(messages: Iterable[Message], keys: bool) -> set[str]:
-    ids = set()
-    for _, _, _, _, key, value, headers in messages:
-        if value and (headers or not value[0]):
-            ids.add(unframed(value, headers, VALUE_HEADER)[0])
-        if keys and key:
-            ids.add(unframed(key, headers, KEY_HEADER)[0])
-    return set(filter(None, ids))
+def ids_in(messages: Iterable[Message]) -> dict[str, Message]:
+    """Those of the values, each with one of its messages."""
+    ids = {}
+    for message in messages:
+        if (value := message.value) and (message.headers or not value[0]):
+            ids[unframed(value, message.headers, VALUE_HEADER)[0]] = message
+    return {identity: message for identity, message in ids.items() if identity}
 
 
-def read_value(content: bytes, headers: Headers, schemas: Schemas) -> Any:
-    """JSON's text, or else the record, or else the InputError that says why there is none."""
+def may_be_long(key: bytes, payload: bytes) -> bool:
+    """Whether the frame that was found may be the high bytes of an integer."""
+    return len(key) == 8 > len(payload)
+
+
+def read_value(content: bytes, headers: Headers, schemas: Schemas, absent: Targets = ()) -> Any:
+    """JSON's text, or else the record, or else the InputError that says why there is none.
+
+    Fields that are expected to be `absent` are not given Protobuf's implicit zeros.
+    """
     identity, payload = unframed(content, headers, VALUE_HEADER)
     if schema := schemas.get(identity or ""):
-        return _record(schema, payload, f"schema {identity}")
+        return _record(schema, payload, f"schema {identity}", absent)
     is_json = payload.lstrip().startswith(b"{")
     if (schema := schemas.get(FILE)) and not (is_json and json_records.is_object(payload)):
-        record = _record(schema, content, "--schema")
+        record = _record(schema, content, "--schema", absent)
         if identity and isinstance(record, InputError):  # it may have been framed after all
             indexes = payload.startswith(b"\0") and schema.kind == "protobuf"
-            return _record(schema, payload[indexes:], "--schema")
+            return _record(schema, payload[indexes:], "--schema", absent)
         return record
     if identity is None or (is_json and json_records.is_object(payload)):
         return payload
@@ -113,14 +128,14 @@ def reader_of(schema: WriterSchema) -> Reader:
     return msgspec.json.decode
 
 
-def _record(schema: WriterSchema, payload: bytes, name: str) -> Any:
+def _record(schema: WriterSchema, payload: bytes, name: str, absent: Targets) -> Any:
     if schema.kind == "json":
         return payload
     if schema.kind == "unusable":
         return InputError(f"{name} cannot be used: {schema.text}")
     read = reader_of(schema)
     try:
-        record = read(payload)
+        record = read(payload, absent) if schema.kind == "protobuf" else read(payload)
     except Exception:  # whatever a library makes of bytes from elsewhere
         return InputError(f"the message is not valid {_NAMES[schema.kind]} under {name}")
     return record if type(record) is dict else InputError(f"{name} is not of a record")

@@ -3,7 +3,7 @@
 A message holds one record, or several as JSON Lines.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from types import MappingProxyType
@@ -18,7 +18,7 @@ from streamreg.data.batch import LABEL, RECORD, TOMBSTONE, Batch, Wanted, everyt
 from streamreg.errors import InputError
 from streamreg.features.schema import Schema
 from streamreg.formats import envelopes, framing, json_records, metadata
-from streamreg.formats.framing import FILE, Schemas
+from streamreg.formats.framing import FILE, Schemas, Targets
 from streamreg.formats.json_records import Row
 from streamreg.message import Message
 from streamreg.settings import KEY
@@ -47,6 +47,13 @@ class Decoding(NamedTuple):
         is_named = any(field.startswith(KEY) for field in metadata.among(self.named))
         return is_named or bool(self.id and self.envelope == "debezium")
 
+    @property
+    def paths(self) -> Targets:
+        """Where a message may have the targets."""
+        targets = [field for field, role in self.roles.items() if role == "target"]
+        inside = ("", "after.", "before.") if self.envelope == "debezium" else ("",)
+        return tuple(tuple(prefix + target for target in targets) for prefix in inside)
+
     def batches(
         self, rows: Sequence[Row], shell: Batch, keys: Sequence[Any] = ()
     ) -> Iterator[Batch]:
@@ -73,7 +80,11 @@ def decode(
         return
     schemas = schemas or {}
     topics, partitions, offsets, timestamps, _, values, _ = zip(*messages, strict=True)
-    rows, sources, owners = _rows(messages, values, schemas)
+    # Where labels have topics of their own, a zero that the wire leaves out is no label elsewhere.
+    unlabelled = {*topics} - {*label_topics} if label_topics and schemas else ()
+    rows, sources, owners = _rows(
+        messages, values, schemas, dict.fromkeys(unlabelled, decoding.paths)
+    )
     roles = np.full(len(messages), RECORD, np.uint8)
     if label_topics:
         roles[[topic in label_topics for topic in topics]] = LABEL
@@ -132,14 +143,17 @@ def _first_row(message: Message) -> Message:
 
 
 def _rows(
-    messages: Sequence[Message], values: Sequence[bytes | None], schemas: Schemas
+    messages: Sequence[Message],
+    values: Sequence[bytes | None],
+    schemas: Schemas,
+    absent: Mapping[str, Targets],
 ) -> tuple[Sequence[Row], Sequence[bytes], Ints | None]:
     """The records; each as it came; and each one's message, unless every message has just one."""
     texts = [b"{}" if value is None else value for value in values]
     joined, rows = b"".join(texts), list[Any](texts)
     if schemas or b"\0" in joined or any(message.headers for message in messages):
         rows = [
-            framing.read_value(text, message.headers, schemas)
+            framing.read_value(text, message.headers, schemas, absent.get(message.topic, ()))
             if len(text) <= limits.RECORD_BYTES or text.lstrip().startswith(b"{")
             else InputError(json_records.TOO_LARGE)
             for text, message in zip(texts, messages, strict=True)

@@ -25,7 +25,10 @@ def key_of(message: Message, schemas: Schemas) -> Any:
     if message.key is None:
         return None
     identity, payload = framing.unframed(message.key, message.headers, framing.KEY_HEADER)
-    if (schema := schemas.get(identity or "")) and schema.kind in ("avro", "protobuf"):
+    schema = schemas.get(identity or "")
+    if identity and schema and framing.may_be_long(message.key, payload):
+        schema = None if _is_long(message, identity, payload, schemas) else schema
+    if schema and schema.kind in ("avro", "protobuf"):
         read = framing.reader_of(schema)
         with suppress(Exception):  # an integer may look like a frame
             return read(payload)
@@ -59,6 +62,14 @@ def with_fields(batch: Batch, fields: dict[str, list[Any]]) -> Batch:
         elif (types := set(map(type, values))) != {type(None)}:
             columns[name] = Column.of_values(values, types)
     return replace(batch, columns=columns)
+
+
+def _is_long(message: Message, identity: str, payload: bytes, schemas: Schemas) -> bool:
+    """Whether an 8-byte key only happens to begin with a known schema's id."""
+    verdict = schemas.get(framing.verdict_name(message.topic, identity))
+    of_value = framing.unframed(message.value or b"", message.headers, framing.VALUE_HEADER)[0]
+    is_padded = schemas[identity].kind == "json" and payload != payload.strip()
+    return verdict == framing.INTEGERS or identity == of_value or is_padded
 
 
 def _in_key(key: Any, field: str | None) -> Any:

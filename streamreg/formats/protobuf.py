@@ -1,46 +1,23 @@
 """Protobuf, read by Google's library under the writer's descriptors."""
 
 import base64
-import binascii
-import importlib
-import re
-import subprocess
-import sys
-import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import date
-from functools import cache
-from pathlib import Path
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pool, json_format, message_factory
-from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
+from google.protobuf.message import DecodeError
 
-from streamreg.formats import logical
+from streamreg.formats import logical, variant
+from streamreg.formats.proto_files import bundle, sources_of
+
+__all__ = ["Reader", "bundle", "sources_of"]
 
 Convert = Callable[[Any], Any]
-Files = dict[str, FileDescriptorProto]  # each after those that it imports
 
-_IMPORT = re.compile(r"""\bimport\s+(?:public\s+|weak\s+)?["']([^"']+)["']""")
-_GOOGLE = re.compile(r"google/(protobuf|type)/\w+\.proto")
-# A registry knows these without being told, and so lists them in no schema's references.
-_CONFLUENT = {
-    "confluent/type/decimal.proto": """syntax = "proto3"; package confluent.type;
-        message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }""",
-    "confluent/meta.proto": """syntax = "proto3"; package confluent;
-        import "google/protobuf/descriptor.proto";
-        message Meta {
-            string doc = 1; map<string, string> params = 2; repeated string tags = 3;
-        }"""
-    + "".join(
-        f"extend google.protobuf.{kind}Options {{ Meta {name}_meta = 1088; }}"
-        for kind, name in (
-            *((kind, kind.lower()) for kind in ("File", "Message", "Field", "Enum")),
-            ("EnumValue", "enum_value"),
-        )
-    ),
-}
-_CONFLUENT["confluent/types/decimal.proto"] = _CONFLUENT["confluent/type/decimal.proto"]
 _WELL_KNOWN: dict[str, Convert] = {
     "google.protobuf.Timestamp": lambda m: logical.moment(
         m.seconds * logical.NANO + m.nanos, logical.NANO
@@ -59,29 +36,14 @@ _WELL_KNOWN: dict[str, Convert] = {
     "google.type.TimeOfDay": lambda m: 3600 * m.hours + 60 * m.minutes + m.seconds,
     "google.type.Decimal": lambda m: m.value,
     "confluent.type.Decimal": lambda m: logical.decimal(m.value, m.scale),
+    "confluent.type.Variant": lambda m: variant.read(m.metadata, m.value),
 }
 
 
-def bundle(sources: Mapping[str, str]) -> str:
-    """Files by name, the schema's own last, as one text. Each is .proto text or its descriptor."""
-    files: Files = {}
-    _gather(list(sources)[-1], _CONFLUENT | dict(sources), files)
-    return base64.b64encode(FileDescriptorSet(file=files.values()).SerializeToString()).decode()
-
-
-def sources_of(path: Path) -> dict[str, str]:
-    """A .proto file, after all that it imports from its own folder or one above."""
-    found: dict[str, str] = {}
-
-    def add(name: str, file: Path) -> None:
-        found[name] = text = file.read_text(encoding="utf-8-sig")
-        for other in _IMPORT.findall(text):
-            places = (folder / other for folder in path.resolve().parents)
-            if other not in found and (place := next(filter(Path.is_file, places), None)):
-                add(other, place)
-
-    add(path.name, path)
-    return dict(reversed(found.items()))
+class _Type(NamedTuple):
+    descriptor: Any
+    parse: Callable[[bytes], Any]
+    convert: Convert
 
 
 class Reader:
@@ -91,14 +53,20 @@ class Reader:
         self._pool = descriptor_pool.DescriptorPool()
         for self._file in FileDescriptorSet.FromString(base64.b64decode(bundled)).file:
             self._pool.Add(self._file)
-        self._converter, self._type = cache(self._make_converter), cache(self._find_type)
+        self._converter, self._types = cache(self._make_converter), lru_cache(self._find_types)
+        self._zeros, self._implicit = cache(self._zeros_of), cache(self._find_implicit)
         self.always_set: set[str] = set()  # fields, of the types read so far, that have no null
-        self._named = None if message is None else self._type((self._index_of(message),))
+        self._named = None if message is None else self._types((self._index_of(message),))
 
-    def __call__(self, payload: bytes) -> Any:
+    def __call__(self, payload: bytes, absent: Sequence[tuple[str, ...]] = ()) -> Any:
+        """Each group of `absent` fields is left out, and not zeros, if the wire has none of it."""
         indexes, start = ((), 0) if self._named else _indexes(payload)
-        parse, convert = self._named or self._type(indexes)
-        return convert(parse(payload[start:]))
+        types, content = self._named or self._types(indexes), payload[start:]
+        descriptor, parse, convert = _best_fit(types, content) if len(types) > 1 else types[0]
+        record = convert(parse(content))
+        for names in absent:
+            _drop_zeros(record, self._implicit(descriptor, names))
+        return record
 
     def _index_of(self, message: str) -> int:
         names = [each.name for each in self._file.message_type]
@@ -108,25 +76,41 @@ class Reader:
             raise ValueError(f"it has several messages: add one's name, as in FILE#{names[-1]}")
         return names.index(message or names[0])
 
-    def _find_type(self, indexes: Sequence[int]) -> tuple[Callable[[bytes], Any], Convert]:
-        names, types = [self._file.package], self._file.message_type
-        for index in indexes:
-            names.append(types[index].name)
-            types = types[index].nested_type
-        descriptor = self._pool.FindMessageTypeByName(".".join(filter(None, names)))
-        return message_factory.GetMessageClass(descriptor).FromString, self._converter(descriptor)
+    def _find_types(self, indexes: Sequence[int]) -> list[_Type]:
+        """Those that the indexes may mean, the likeliest first."""
+        name = ".".join(
+            filter(None, [self._file.package, self._file.message_type[indexes[0]].name])
+        )
+        found = [self._pool.FindMessageTypeByName(name)]
+        for index in indexes[1:]:
+            found = [nested for outer in found for nested in _nested_at(outer, index)]
+        parser_of = message_factory.GetMessageClass
+        return [_Type(each, parser_of(each).FromString, self._converter(each)) for each in found]
+
+    def _find_implicit(self, descriptor: Any, names: Sequence[str]) -> list[tuple[list[str], Any]]:
+        """The path of each field that is there, with its zero, or None if it can be absent."""
+        found = []
+        for name in names:
+            holder, (*outer, last) = descriptor, name.split(".")
+            for step in outer:
+                holder = getattr(holder and holder.fields_by_name.get(step), "message_type", None)
+            if holder and last in holder.fields_by_name and holder.full_name not in _WELL_KNOWN:
+                found.append(([*outer, last], self._zeros(holder).get(last)))
+        return found
+
+    def _zeros_of(self, descriptor: Any) -> dict[str, Any]:
+        """The wire leaves out a zero, unless the field is `optional`."""
+        return {
+            field.name: (self._of_field(field) or _same)(field.default_value)
+            for field in descriptor.fields
+            if not (field.has_presence or field.is_repeated)
+        }
 
     def _make_converter(self, descriptor: Any) -> Convert:
         if descriptor.full_name in _WELL_KNOWN:
             return _WELL_KNOWN[descriptor.full_name]
         fields = {field: (field.name, self._of_field(field)) for field in descriptor.fields}
-        # The wire leaves out a zero, unless the field is `optional`: it is still a zero.
-        zeros = {
-            name: convert(field.default_value) if convert else field.default_value
-            for field, (name, convert) in fields.items()
-            if not (field.has_presence or field.is_repeated)
-        }
-
+        zeros = self._zeros(descriptor)
         self.always_set |= zeros.keys()
 
         def as_record(message: Any) -> dict[str, Any]:
@@ -175,35 +159,40 @@ def _indexes(payload: bytes) -> tuple[tuple[int, ...], int]:
     raise ValueError("its message indexes do not end")
 
 
-def _gather(name: str, sources: Mapping[str, str], files: Files) -> None:
-    if name in files:
-        return
-    file = None
-    if _GOOGLE.fullmatch(name):
-        module = importlib.import_module(name.removesuffix(".proto").replace("/", ".") + "_pb2")
-        file = FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
-    elif name not in sources:
-        raise ValueError(f"it imports {name}, which is missing")
-    else:
-        try:
-            file = FileDescriptorProto.FromString(base64.b64decode(sources[name], validate=True))
-        except (binascii.Error, ValueError):
-            text = re.sub(r"(?m)^\s*//.*", "", sources[name])
-    for imported in file.dependency if file else _IMPORT.findall(text):
-        _gather(imported, sources, files)
-    files[name] = file or _compiled(text, files)
-    files[name].name = name
+def _nested_at(outer: Any, index: int) -> list[Any]:
+    """Writers differ on whether the entries of maps count as nested types, and on where they stand.
+
+    One that registered the schema itself agrees with the registry, so that order comes first.
+    """
+    nested = list(outer.nested_types)
+    own = [each for each in nested if not each.GetOptions().map_entry]
+    others = own[max(index - (len(nested) - len(own)), 0) : index + 1]
+    return list(dict.fromkeys([*(t for t in nested[index : index + 1] if t in own), *others[::-1]]))
 
 
-def _compiled(text: str, imports: Files) -> FileDescriptorProto:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "schema").write_text(text, encoding="utf-8")
-        Path(folder, "in").write_bytes(FileDescriptorSet(file=imports.values()).SerializeToString())
-        protoc = "import sys; from grpc_tools import protoc; sys.exit(protoc.main(sys.argv))"
-        options = ["-I.", "--descriptor_set_in=in", "--descriptor_set_out=out", "schema"]
-        done = subprocess.run(
-            [sys.executable, "-c", protoc, *options], cwd=folder, capture_output=True, text=True
-        )
-        if done.returncode:
-            raise ValueError(done.stderr.strip().splitlines()[-1])
-        return FileDescriptorSet.FromString(Path(folder, "out").read_bytes()).file[0]
+def _best_fit(types: Sequence[_Type], content: bytes) -> _Type:
+    """The first that accounts for the most of the message."""
+
+    def unread(kind: _Type) -> int:
+        with suppress(DecodeError):
+            size = (message := kind.parse(content)).ByteSize()
+            message.DiscardUnknownFields()
+            return size - message.ByteSize()
+        return len(content) + 1
+
+    return min(types, key=unread)
+
+
+def _drop_zeros(record: Any, zeros: Sequence[tuple[list[str], Any]]) -> None:
+    """All of them or none, since a zero beside another target's label is a label too."""
+    held = []
+    for (*outer, name), zero in zeros:
+        holder = record
+        for step in outer:
+            holder = holder.get(step) if type(holder) is dict else None
+        if type(holder) is dict and name in holder:
+            if holder[name] != zero:
+                return
+            held.append((holder, name))
+    for holder, name in held:
+        del holder[name]

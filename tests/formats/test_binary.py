@@ -80,7 +80,7 @@ def test_the_id_may_be_in_a_header():
     guid, rows = uuid.uuid4(), ROWS[:50]
     headers = (("trace", None), ("__value_schema_id", b"\1" + guid.bytes))
     sent = [Message("in", 0, n, 0, None, in_avro(row), headers) for n, row in enumerate(rows)]
-    assert framing.ids_in(sent, keys=False) == {str(guid)}
+    assert framing.ids_in(sent).keys() == {str(guid)}
     found = run_messages(sent, {str(guid): avro_schemas(0)["0"]}, **OPTIONS)
     assert found.lines == predictions(map(trips.as_json, rows)).lines
 

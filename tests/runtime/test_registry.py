@@ -19,8 +19,9 @@ from confluent_kafka.serialization import SerializationContext
 from streamreg.brokers import connect
 from streamreg.brokers.protocol import BrokerError
 from streamreg.formats import framing
+from streamreg.formats.metadata import key_of
 from streamreg.history.verify import verify
-from streamreg.message import Outgoing
+from streamreg.message import Message, Outgoing
 from streamreg.runtime.registry import Registry, SchemaSource
 from streamreg.runtime.worker import Worker
 from tests.formats.test_binary import CAR_TEXT, WRITERS
@@ -29,7 +30,7 @@ from tests.support.broker_tools import eventually, send
 from tests.support.command import command, streamreg
 from tests.support.kafka_server import PASSWORD
 from tests.support.pipeline import read_lines
-from tests.support.registry_server import web_service
+from tests.support.registry_server import StandIn, web_service
 from tests.support.workers import bayes, embedded_only, published, running, work
 
 ROWS = trips.trips(400)
@@ -119,23 +120,40 @@ def test_a_schema_registered_as_proto_text_is_compiled_with_its_references(regis
     assert read(b"\2\2" + trips.as_protobuf(ROWS[-1]).SerializeToString())["car"] == ROWS[-1]["car"]
 
 
+def test_integer_keys_are_told_from_framed_ones_by_a_real_registry(registry, topic):
+    client, source = SchemaRegistryClient({"url": registry}), SchemaSource(registry)
+    write = AvroSerializer(client, json.dumps({"type": "long", "doc": topic}))
+    key = write(70_000, SerializationContext(topic, "key"))
+    sent = [Message(name, 0, 0, 0, key, b"{}") for name in (topic, f"{topic}-other")]
+    schemas = source.needed(sent, {}, keys=True)
+    assert len(key) == 8
+    assert [key_of(message, schemas) for message in sent] == [70_000, int.from_bytes(key)]
+
+
+def test_a_map_and_a_type_nested_after_it_come_through_a_real_registry(registry, topic):
+    text = """syntax = "proto3"; message Outer { map<string, double> m = 1;
+        message A { string a = 1; } message B { map<string, double> sizes = 1; double km = 2; } }"""
+    kind, client = trips.message_class(text, "Outer.B"), SchemaRegistryClient({"url": registry})
+    row = {"sizes": {"x": 1.5}, "km": 2.0}
+    value = ProtobufSerializer(kind, client)(kind(**row), SerializationContext(topic, "value"))
+    schemas = SchemaSource(registry).needed([Message(topic, 0, 0, 0, None, value)], {}, False)
+    assert framing.read_value(value, (), schemas) == row
+
+
 def test_an_unknown_id_is_told_from_a_wrong_url(registry):
     assert Registry(registry, {}).fetch("987654") is None
     with pytest.raises(BrokerError, match="check the URL"):
         Registry(f"{registry}/wrong", {}).fetch("1")
 
 
-def stand_in(path, headers, body):
-    known = {
-        "/schemas/types": ["AVRO"],
-        "/schemas/ids/10": {"schema": trips.avro_schema(False, trips.CAR)},
-        "/schemas/ids/12": {"schema": "{"},
-    }
-    return (200, known[path]) if path in known else (404, {"error_code": 40403})
+stand_in = StandIn(is_old=True)
+stand_in.add(10, "trips-value", trips.avro_schema(False, trips.CAR))
+stand_in.add(12, "broken-value", "{")
 
 
 @embedded_only
-def test_an_outage_is_waited_out_and_an_unknown_id_is_a_bad_record(broker, topic):
+def test_an_outage_is_waited_out_and_an_unknown_id_is_a_bad_record(broker, topic, monkeypatch):
+    monkeypatch.setattr("streamreg.runtime.registry.LAG_SECONDS", 0.1)
     values = [WRITERS["avro"](row) for row in ROWS[:20]] + [b"\0\0\0\0\x0b", b"\0\0\0\0\x0c"]
     broker.create(topic)
     send(broker, [Outgoing(topic, value) for value in values])

@@ -10,6 +10,7 @@ import urllib.request
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tests.support.kafka_server import CACHE, START_SECONDS, free_addresses, require
 
@@ -51,6 +52,46 @@ def _unpacked():
             with suppress(OSError):  # another test process has finished first
                 Path(scratch, "all").rename(folder)
     return folder
+
+
+class StandIn:
+    """Answers as Confluent's source says that its registry does, for `web_service`.
+
+    An old one gives descriptors only by id. `lacks(path)` says when it has yet to catch up.
+    """
+
+    def __init__(self, is_old=False):
+        self.asked, self.lacks, self._is_old, self._held = [], lambda path: False, is_old, []
+
+    def add(self, number, subject, text, kind="AVRO", serialized=None, references=()):
+        version = 1 + sum(each["subject"] == subject for each, _ in self._held)
+        about = {"id": number, "subject": subject, "version": version, "schema": text}
+        about["references"] = [{"name": n, "subject": n, "version": 1} for n in references]
+        self._held.append((about | ({} if kind == "AVRO" else {"schemaType": kind}), serialized))
+
+    def __call__(self, target, headers, body):
+        path, query = urlsplit(target).path, dict(parse_qsl(urlsplit(target).query))
+        self.asked.append(target)
+        if path == "/schemas/types":
+            return 200, ["AVRO", "JSON", "PROTOBUF"]
+        match [*map(unquote, path.split("/")[1:])]:
+            case ["schemas", "ids", number, *more]:
+                held = [each for each in self._held if each[0]["id"] == int(number)]
+                in_context = f":{query.get('subject')}"
+                found = [each for each in held if each[0]["subject"].endswith(in_context)]
+                found = found or [each for each in held if each[0]["subject"][0] != ":"]
+                listed = more and [{n: s[n] for n in ("subject", "version")} for s, _ in found]
+            case ["subjects", subject, "versions", *version]:
+                found = [each for each in self._held if each[0]["subject"] == subject]
+                listed = not version and [about["version"] for about, _ in found]
+                found = found[int(version[0]) - 1 :] if version else found
+                query = {} if self._is_old else query
+        if not found or self.lacks(path):
+            return 404, {"error_code": 40403, "message": "Schema not found"}
+        about, serialized = found[0]
+        if listed or "format" not in query:
+            return 200, listed or about
+        return (200, about | {"schema": serialized}) if serialized else (500, {"error_code": 500})
 
 
 @contextmanager
