@@ -7,21 +7,31 @@ import logging
 import math
 import time
 from collections.abc import Collection
+from contextlib import suppress
 
-from streamreg.brokers.protocol import Broker, BrokerError, Forbidden, Unavailable
+from streamreg.brokers.protocol import Broker, BrokerError, Unavailable
+from streamreg.brokers.topics import keeping
 
 log = logging.getLogger("streamreg.worker")
 
 REVIEW_SECONDS = 10.0
-_AFTER_REFUSAL_SECONDS = 600.0  # the broker logs each one
+_AFTER_FAILURE_SECONDS = 600.0  # the broker logs each refusal
 
 
-def longest(broker: Broker, topics: Collection[str]) -> float:
-    """In milliseconds."""
+def _longest(broker: Broker, sources: Collection[str]) -> float | None:
+    """The longest, in milliseconds, or None if the broker will not say."""
     try:
-        return max(broker.retention(topic).ms for topic in topics)
-    except Forbidden:
-        return math.inf
+        return max(broker.retention(topic).ms for topic in sources)
+    except Unavailable:
+        raise
+    except BrokerError:
+        return None
+
+
+def at_first(broker: Broker, sources: Collection[str], output: str) -> float:
+    """For a new log. An output has the retention that the user or the cluster gives such topics."""
+    needed = _longest(broker, sources) if sources else 0
+    return math.inf if needed is None else max(needed, _longest(broker, [output]) or 0)
 
 
 class LogRetention:
@@ -31,35 +41,36 @@ class LogRetention:
         self._warned: str | None = None
 
     def review(self) -> None:
-        if time.monotonic() < self._due:
-            return
-        pause, hint = REVIEW_SECONDS, ""
+        """No failure here stops the job."""
+        if time.monotonic() >= self._due:
+            pause = _AFTER_FAILURE_SECONDS
+            with suppress(Unavailable):
+                known = _longest(self._broker, self._sources)
+                if self._lengthen(known) and known is not None:
+                    pause = REVIEW_SECONDS
+            self._due = time.monotonic() + pause
+
+    def _lengthen(self, known: float | None) -> bool:
+        """Says whether the log now lasts long enough."""
+        needed = math.inf if known is None else known
         try:
-            needed = max(self._broker.retention(topic).ms for topic in self._sources)
-        except Forbidden:
-            needed, pause = math.inf, _AFTER_REFUSAL_SECONDS
-            hint = ", as far as the worker can tell without DescribeConfigs on it"
-        try:
-            self._lengthen(needed)
-        except Unavailable:
-            raise
+            kept = self._broker.retention(self._commits)
+            if kept.ms < needed or not kept.is_whole:
+                self._broker.retain(self._commits, ms := max(needed, kept.ms))
+                log.info("%s is now kept %s, to last as the input does", self._commits, _spelt(ms))
         except BrokerError as error:
-            pause, ms = _AFTER_REFUSAL_SECONDS, -1 if needed == math.inf else int(needed)
+            doubt = ", for all that the worker can see without DescribeConfigs" * (known is None)
             warning = (
                 f"{self._commits} may expire before the input, which is kept {_spelt(needed)}"
-                f"{hint}. `rebuild` and `verify` need it: give it retention.ms={ms},"
-                " retention.bytes=-1 and cleanup.policy=delete, or give the worker AlterConfigs"
+                f"{doubt}. `rebuild` and `verify` need it: give it"
+                f" retention.ms={keeping(needed)['retention.ms']}, retention.bytes=-1 and"
+                " cleanup.policy=delete, or give the worker AlterConfigs on it"
             )
             if warning != self._warned:
                 self._warned = warning
                 log.warning("%s (%s)", warning, error)
-        self._due = time.monotonic() + pause
-
-    def _lengthen(self, needed: float) -> None:
-        kept = self._broker.retention(self._commits)
-        if kept.ms < needed or not kept.is_whole:
-            self._broker.retain(self._commits, ms := max(needed, kept.ms))
-            log.info("%s is now kept %s, to last as long as the input", self._commits, _spelt(ms))
+            return False
+        return True
 
 
 def _spelt(ms: float) -> str:

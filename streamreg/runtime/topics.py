@@ -60,7 +60,7 @@ class Topics(NamedTuple):
                     f"{topic} needs {wanted} partitions{why}, and has {counts[topic]}"
                 )
             is_new_log = topic == self.commits and topic not in counts
-            ms = retention.longest(broker, [*sources, self.predictions]) if is_new_log else None
+            ms = retention.at_first(broker, sources, self.predictions) if is_new_log else None
             broker.create(topic, wanted, compacted=suffix in _COMPACTED, retention_ms=ms)
 
     def room(self, broker: Broker, tasks: int, *, scored: bool = False) -> int:

@@ -107,6 +107,7 @@ class Worker:
 
     def _take(self, number: int) -> None:
         self._tracker.enter("restoring", f"the state of task {number}")
+        self._retention.review()
         writer = self._group.claim(number)  # rule 1
         task = ActiveTask(self._broker, self._job, number, len(self._manager.partitions), writer)
         self._manager.add(number, task)

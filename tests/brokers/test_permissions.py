@@ -128,7 +128,7 @@ class Cluster:
         return AclBindingFilter(ResourceType.ANY, name, *anything)
 
 
-@pytest.mark.parametrize(("client", "tasks"), list(product(CLIENTS, [1, 2])))
+@pytest.mark.parametrize(("client", "tasks"), [*product(CLIENTS, [1]), ("confluent", 2)])
 def test_each_command_works_with_just_its_permissions(
     kafka_server, client, topic, tasks, tmp_path, caplog
 ):

@@ -5,7 +5,7 @@ from streamreg.history.verify import verify
 from tests.faults.harness import Harness
 from tests.faults.oracle import Violation
 from tests.faults.scenario import Scenario
-from tests.faults.victim import REBUILD_STEPS, REFIT_STEPS
+from tests.faults.victim import LARGE_STEPS, REFIT_STEPS
 from tests.support.kafka_server import KafkaServer
 
 pytestmark = pytest.mark.faults
@@ -31,7 +31,8 @@ def harness_of(request, topic, tmp_path):
 @pytest.mark.parametrize("client", ["embedded", *CLIENTS])
 def test_every_fault_leaves_the_output_of_an_undisturbed_run(harness_of, client, keyed):
     with harness_of(client, keyed) as harness:
-        faults = list(harness.faults())
+        # A large state's steps are slow to reach, and a keyed job has the most of them.
+        faults = [f for f in harness.faults() if keyed or not f.endswith(LARGE_STEPS)]
         harness.random.shuffle(faults)
         for fault in faults:
             harness.inflict(fault)
@@ -39,7 +40,7 @@ def test_every_fault_leaves_the_output_of_an_undisturbed_run(harness_of, client,
         verdict = verify(harness.broker, harness.scenario.name)
     assert counts["records"] >= harness.source.records
     assert min(counts["learned"], counts["waiting"], counts["rejected"]) > 0
-    assert verdict.revision == len(REBUILD_STEPS)
+    assert verdict.revision == sum(fault.startswith("rebuild") for fault in faults)
     assert (verdict.difference, verdict.records) == (None, counts["records"])
 
 

@@ -24,9 +24,8 @@ from streamreg.runtime.worker import Worker
 
 RESTORE_STEPS = ("claimed", "reading the state", "state read")
 REBUILD_STEPS = "staging a takeover", "about to take over", "taken over", "republishing"
-# Only a large state has these, so a worker that is armed for one takes small steps from then on.
+# Only a large state has these, so a worker that is armed for one makes its steps smaller.
 LARGE_STEPS = "staging a takeover", "republishing", "staging a checkpoint"
-SMALL_STEP_BYTES = 16_000
 REFIT_STEPS = ("fitting", "committed before the adoption")
 COMMIT_STEPS = {
     "embedded": ("prepared", "sent", "committed"),
@@ -126,6 +125,7 @@ class _Broker(_Wrapper):
 
         def replacing(*arguments):
             self.is_taking_over = True
+            self.shrink_steps("republishing", 10_000)
             replace(*arguments)
 
         def between(name, commits):
@@ -140,6 +140,10 @@ class _Broker(_Wrapper):
         Changelog.replace, Publications._sending = replacing, publishing
         Changelog.stage = lambda *a: between("staging a takeover", stage(*a))
         Changelog._complete = lambda *a: between("staging a checkpoint", complete(*a))
+
+    def shrink_steps(self, name, size):
+        if self.panel.step == name.encode():
+            steps.STEP_BYTES = size
 
     def step(self, name):
         if self.panel.step != name.encode():
@@ -187,8 +191,8 @@ class _Writer(_Wrapper):
         broker = self._broker
         broker.predicting = any(m.topic.endswith(".predictions") for m in messages)
         broker.commit_step("prepared")
-        if broker.panel.step.decode() in LARGE_STEPS:
-            steps.STEP_BYTES = SMALL_STEP_BYTES
+        broker.shrink_steps("staging a takeover", 200_000)
+        broker.shrink_steps("staging a checkpoint", 50_000)
         is_taking_over, broker.is_taking_over = broker.is_taking_over, False
         if is_taking_over:
             broker.step("about to take over")

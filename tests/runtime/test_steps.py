@@ -121,7 +121,7 @@ def is_killed_after(commits, stream, **options):
 
 
 class Watch:
-    """Feeds a worker, and restores from what compaction would leave after each of its commits."""
+    """Feeds a worker, and after each step restores from what compaction would leave."""
 
     def __init__(self, stream):
         self.state, self._stream = restore_live(stream.broker, stream.name, {}), stream
@@ -133,7 +133,11 @@ class Watch:
         made = count(1)
 
         def action(messages, _):
-            self._restore(message for message in messages if message.topic.endswith(".state"))
+            for chunk in (message for message in messages if message.topic.endswith(".state")):
+                self._latest.pop(chunk.key, None)
+                self._latest[chunk.key] = Message(chunk.topic, 0, 0, 0, chunk.key, chunk.value)
+            if any(m.key.startswith((b"part.", b"lineage")) for m in messages if m.key):
+                self._restore()
             if (number := next(made)) == commits or until(self.state):
                 raise Killed
             if number % 3 == 0:
@@ -143,10 +147,7 @@ class Watch:
         with pytest.raises(Killed), after_each_commit(self._stream.broker, action):
             own.run()
 
-    def _restore(self, chunks):
-        for chunk in chunks:
-            self._latest.pop(chunk.key, None)
-            self._latest[chunk.key] = Message(chunk.topic, 0, 0, 0, chunk.key, chunk.value)
+    def _restore(self):
         self.state = Changelog(Partition("state", 0), {})
         self.state.restore([m for m in self._latest.values() if m.value], None, Runtime())
         truth, end = self._truths[self.state.task.model.revision], self.state.positions["in", 0]
@@ -171,6 +172,7 @@ def test_a_kill_at_any_step_of_a_takeover_changes_no_prediction(stream, monkeypa
     for commits in 1, 2, 3:
         assert watch.state.unsealed.gone is not None
         watch.run(commits)
+        watch.state = restore_live(stream.broker, stream.name, {})
     stream.work()
     assert next(kills) > 24 and stream.check() > 110
     restore_live(stream.broker, stream.name, store := {})
