@@ -1,5 +1,6 @@
 """The routes. openapi.json describes them."""
 
+import asyncio
 import hmac
 import json
 import time
@@ -166,7 +167,7 @@ async def _body(request: Request) -> bytes:
         async for piece in request.stream():
             if len(body := body + piece) > MOST_BYTES:
                 raise _too_large()
-    except ClientDisconnect:
+    except (ClientDisconnect, asyncio.CancelledError):  # the latter when the service stops
         raise HTTPException(HTTPStatus.BAD_REQUEST, "the request was cut short") from None
     return body
 

@@ -99,6 +99,14 @@ def test_so_is_half_of_a_later_request(half, monkeypatch):
         wait_for_its_end(connection.sock)
 
 
+def test_half_a_request_leaves_no_traceback_when_the_service_stops(monkeypatch, caplog):
+    monkeypatch.setattr("streamreg.service.server._GRACE_SECONDS", 0.1)
+    with ExitStack() as stack, service() as port, client(port) as later:
+        holding(stack, port, HALVES[2])
+        assert status(later) == status(later) == 200
+    assert "Cancel 1 running" in caplog.text and "Traceback" not in caplog.text
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("files_in_use", [0, 990])
 @both
