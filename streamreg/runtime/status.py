@@ -96,6 +96,9 @@ class StatusTracker:
             log.log(level, "waiting for %s", waiting_for)
             self._said = waiting_for, time.monotonic()
 
+    def touch(self) -> None:
+        self.status = replace(self.status, updated=time.time())
+
     def show(self, meters: Mapping[int, TaskMeter]) -> None:
         own = [meter.status for meter in meters.values()]
         labels = filter(None, [self.status.last_label, *(status.last_label for status in own)])

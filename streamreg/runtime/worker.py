@@ -239,7 +239,8 @@ class Worker:
             self._manager.require_sound()
 
     def _heartbeat(self) -> None:
-        """Keeps the worker in its group, and able to stop, during a long read."""
+        """Keeps the worker in its group, live to its probes and able to stop, in a long read."""
+        self._tracker.touch()
         if self._stop.is_set() and self.status.state != "owner":
             raise _Stopped("asked to stop while restoring")
         self._group.owned()

@@ -47,6 +47,16 @@ def test_batches_grow_with_the_backlog_whatever_a_commit_costs(
 
 
 @embedded_only
+def test_many_small_tasks_each_get_their_input_in_their_first_commit(broker, topic):
+    broker.create(topic, 72)
+    send(broker, [Outgoing(topic, b"{}", None, i % 72) for i in range(72 * 50)])
+    tasks = {p.number: {p: 0} for p in partitions_of(broker, topic)}
+    with closing(InputReader(broker, tasks, None)) as reader:
+        reader.refresh_ends()
+        assert [len(messages) for messages in reader.poll(5).values()] == [50] * 72
+
+
+@embedded_only
 def test_costly_messages_are_taken_a_few_at_a_time(broker, topic):
     broker.create(topic)
     send(broker, [Outgoing(topic, b"{}")] * 3000)

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing
 
 import pytest
@@ -16,6 +17,7 @@ from streamreg.message import Outgoing
 from streamreg.offline.replay import replay
 from streamreg.runtime.worker import Worker
 from streamreg.settings import Runtime
+from streamreg.views.monitoring import is_live
 from tests.support.broker_tools import eventually, read_all, send
 from tests.support.command import command, refusal, streamreg
 from tests.support.kafka_server import PASSWORD, free_addresses
@@ -222,6 +224,22 @@ def test_other_settings_are_refused_even_to_a_standby(broker, topic):
             work(broker, topic, bayes(alpha=2))
     with pytest.raises(StateError, match="made with no --alpha, not --alpha 2"):
         work(broker, topic, bayes(alpha=2))
+
+
+@embedded_only
+def test_a_standby_is_live_however_long_it_takes_to_read_the_state(broker, topic, monkeypatch):
+    def slowly(_, heartbeat):
+        monkeypatch.setattr(time, "time", lambda now=time.time: now() + 1000)
+        heartbeat()
+        raise InputError(f"live: {is_live(standby.status)}")
+
+    put(broker, topic, linear(10))
+    owner, standby = (Worker(broker, f"{topic}-w", topic, bayes()) for _ in range(2))
+    with running(owner):
+        eventually(has_read(owner, 10))
+        monkeypatch.setattr("streamreg.runtime.task_manager.TaskManager.validate_state", slowly)
+        with pytest.raises(InputError, match="live: True"):
+            standby.run()
 
 
 @embedded_only
