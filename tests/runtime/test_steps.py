@@ -4,7 +4,7 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from itertools import count
+from itertools import count, repeat
 
 import numpy as np
 import pytest
@@ -215,22 +215,49 @@ def test_a_large_first_state_survives_a_kill_at_each_step(stream, tmp_path):
     assert verify(stream.broker, stream.name, tmp_path / "fit").difference is None
 
 
+def stall_the_first_staging(monkeypatch):
+    """It takes one step, and never ends. Returns an event that is set by then."""
+    stage, has_stalled = Changelog.stage, threading.Event()
+
+    def stalling(*arguments):
+        commits = stage(*arguments)
+        if has_stalled.is_set():
+            yield from commits
+            return
+        yield next(commits)
+        has_stalled.set()
+        yield from repeat([])
+
+    monkeypatch.setattr(Changelog, "stage", stalling)
+    return has_stalled
+
+
+@embedded_only
+def test_a_rebuild_that_stands_in_leaves_the_task_to_a_worker_that_comes(stream, monkeypatch):
+    stream.send(100)
+    stream.work(OLD)
+    has_stalled, stop = stall_the_first_staging(monkeypatch), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        rebuild = pool.submit(Rebuild(stream.broker, stream.name, alpha=2.0).run, stop=stop)
+        try:
+            assert has_stalled.wait(60)
+            with running(Worker(stream.broker, stream.name, "in", None)):
+                assert rebuild.result(60).has_taken_over
+        finally:
+            stop.set()
+    stream.send(20)
+    stream.work()
+    assert stream.check() == 100
+
+
 @embedded_only
 def test_a_request_is_withdrawn_from_a_worker_in_the_middle_of_its_takeover(stream, monkeypatch):
     stream.send(100)
     stream.work(OLD)
     with pytest.raises(StateError, match=r"no rebuild .* is waiting"):
         requests.withdraw(stream.broker, stream.name)
-    stage, asked = Changelog.stage, threading.Event()
-
-    def slowly(*arguments):
-        yield next(commits := stage(*arguments))
-        asked.set()
-        while commits:
-            yield []
-
     with monkeypatch.context() as patch, ThreadPoolExecutor(1) as pool:
-        patch.setattr(Changelog, "stage", slowly)
+        asked = stall_the_first_staging(patch)
         with running(own := Worker(stream.broker, stream.name, "in", None)):
             eventually(lambda: own.status.state == "owner")
             rebuild = pool.submit(Rebuild(stream.broker, stream.name, alpha=2.0).run)
