@@ -116,13 +116,8 @@ def read(store: Mapping[str, bytes], series: Series) -> Arrays:
     }
 
 
-def held(store: Mapping[str, bytes]) -> list[str]:
-    """The names of its parts, with any that a longer series has left."""
-    return list(takewhile(store.__contains__, NAMES))
-
-
 def discard(store: Store) -> None:
-    for name in held(store):
+    for name in takewhile(store.__contains__, NAMES):
         del store[name]
 
 
