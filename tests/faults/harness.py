@@ -155,7 +155,9 @@ class Harness:
             self.wait("each task's first commit", partial(_has_state, broker, self.scenario.name))
             owner.arm(step, "die")
             assert Rebuild(broker, self.scenario.name).run().has_taken_over
-        self.wait(step, lambda: not owner.is_armed)
+        # On a busy machine it may have lost its task, and so never reach the step.
+        self.wait(step, lambda: not (owner.is_armed and owner.panel.tasks))
+        owner.process.kill()
         self.bury(owner, -signal.SIGKILL)
 
     def _freeze(self, step, owner):

@@ -122,11 +122,16 @@ class _Broker(_Wrapper):
     def _watch_rebuilds(self):
         replace, self.is_taking_over = Changelog.replace, False
         stage, complete, sending = Changelog.stage, Changelog._complete, Publications._sending
+        needs_staging = Changelog.needs_staging
 
         def replacing(*arguments):
             self.is_taking_over = True
             self.shrink_steps("republishing", 10_000)
             replace(*arguments)
+
+        def measuring(changelog, store):
+            self.shrink_steps("staging a takeover", sum(map(len, store.values())) // 10)
+            return needs_staging(changelog, store)
 
         def between(name, commits):
             for commit in commits:
@@ -138,6 +143,7 @@ class _Broker(_Wrapper):
             return between("republishing" if is_rebuilt else "other", sending(publications, models))
 
         Changelog.replace, Publications._sending = replacing, publishing
+        Changelog.needs_staging = measuring
         Changelog.stage = lambda *a: between("staging a takeover", stage(*a))
         Changelog._complete = lambda *a: between("staging a checkpoint", complete(*a))
 
@@ -191,7 +197,6 @@ class _Writer(_Wrapper):
         broker = self._broker
         broker.predicting = any(m.topic.endswith(".predictions") for m in messages)
         broker.commit_step("prepared")
-        broker.shrink_steps("staging a takeover", 200_000)
         broker.shrink_steps("staging a checkpoint", 50_000)
         is_taking_over, broker.is_taking_over = broker.is_taking_over, False
         if is_taking_over:
