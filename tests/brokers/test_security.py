@@ -11,7 +11,7 @@ from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, R
 from kafka.net.transport import KafkaSSLTransport
 
 from streamreg.brokers import CLIENTS, connect, partitions_of
-from streamreg.brokers.protocol import BrokerError, Unavailable
+from streamreg.brokers.protocol import BrokerError, Forbidden, Unavailable
 from streamreg.message import Outgoing
 from tests.support.broker_tools import eventually, owning, send, values, writing
 from tests.support.kafka_server import PASSWORD
@@ -53,7 +53,7 @@ def refusal(call):
     """The one line of an error that waiting will not cure."""
     with pytest.raises(BrokerError) as caught:
         call()
-    assert type(caught.value) is BrokerError, caught.value
+    assert type(caught.value) in (BrokerError, Forbidden), caught.value
     assert "\n" not in str(caught.value)
     assert PASSWORD not in "".join(traceback.format_exception(caught.value))
     return str(caught.value)
