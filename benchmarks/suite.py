@@ -68,10 +68,10 @@ def _replay(
         seconds = time.process_time() - start
         lines = Path(folder, "predictions.jsonl").read_text().splitlines()
         alerts = map(json.loads, Path(folder, "alerts.jsonl").read_text().splitlines())
-    changes = [a["kind"] for a in alerts if a["state"] == "raised" and a["kind"] != "baseline"]
+    raised = [a["kind"] for a in alerts if a["state"] == "raised"]
     by_row = {prediction["row"]: prediction for prediction in map(json.loads, lines)}
     said, labels = [by_row[row + 1] for row in range(UNSCORED, len(labels))], labels[UNSCORED:]
-    found = {"seconds": seconds, "baseline": summary["baseline"][loss], "alerts": changes}
+    found = {"seconds": seconds, "baseline": summary["baseline"][loss], "alerts": raised}
     if loss == "log_loss":
         return found | {"ours": _log_loss(list(map(_probability_of, said, labels)))}
     mean, lower, upper = (np.array([p[n] for p in said], float) for n in ("mean", "lower", "upper"))
@@ -156,7 +156,7 @@ def table(results: dict[str, dict[str, Any]]) -> Group:
     if timed := [found for found in results.values() if "lightgbm" in found]:
         ours, theirs = (sum(found[n] for found in timed) for n in ("seconds", "lightgbm_seconds"))
         overall.add_row("CPU time", str(len(timed)), f"{ours:.0f} s", f"{ours / theirs:.2f}")
-    alerts = Table("Alerts of a change", "Streams", "With any", "Per 100,000 records", box=None)
+    alerts = Table("Alerts", "Streams", "With any", "Per 100,000 records", box=None)
     for order in sorted({found["order"] for found in results.values()}):
         chosen = [found for found in results.values() if found["order"] == order]
         counts, rows = [len(found["alerts"]) for found in chosen], sum(r["rows"] for r in chosen)

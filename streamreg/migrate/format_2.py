@@ -18,6 +18,7 @@ Header = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
 _SEGMENT, _LABEL = 1 << 13, 2
+_REPEATS, _RAISED = 2, 7  # one of a field's gauges, and one of its numbers
 _MEASURES = {"rmse", "mae", "log_loss", "accuracy", "coverage"}
 
 
@@ -95,6 +96,11 @@ def _alerts(old: Arrays) -> Arrays:
     for panel in "features", "labels":
         counts = old.pop(f"{panel}.registers")
         new |= {f"{panel}.{name}": counts[n] for n, name in enumerate(("count", "row", "windows"))}
+        old[f"{panel}.gauges"] = gauges = old[f"{panel}.gauges"].copy()
+        fields = old[f"{panel}.fields"]
+        old[f"{panel}.fields"] = np.c_[fields, gauges[: len(fields), :, _RAISED].any(axis=1)]
+        repeats = gauges[:, _REPEATS]  # it now reads the commonest value's share
+        repeats[repeats[:, _RAISED] == 0] = 0
     old["labels.buckets"] = old["labels.buckets"][old["labels.fields"][:, 3] != 0]
     return {name: np.asarray(array) for name, array in (old | new).items()}
 

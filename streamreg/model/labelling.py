@@ -31,15 +31,15 @@ if TYPE_CHECKING:
     from streamreg.model.model import Model
 
 
-def check(model: "Model", intake: Intake, start: int) -> tuple[int, type[Target] | None]:
-    """From `start` to the end of a run of records, which it returns.
+def check(model: "Model", intake: Intake, start: int, stop: int) -> tuple[int, type[Target] | None]:
+    """From `start` to the end of a run of records, which it returns. That is `stop` at most.
 
     A label that brings a class starts a run. One that changes the type is a run of its own, and
     then the new type is returned too.
     """
     unfit = UNUSABLE if model.settings.id else UNUSABLE | BAD_FEATURES
-    codes, target = intake.block.heads["label_code"][start:], model.target
-    kinds = np.where(intake.status[start:] & unfit, NONE, kind_of(codes))
+    codes, target = intake.block.heads["label_code"][start:stop], model.target
+    kinds = np.where(intake.status[start:stop] & unfit, NONE, kind_of(codes))
     is_blank = kinds >= BLANK
     shown = _shown(model, intake, start, kinds) if is_blank.any() else kinds
     classes = _number(model, intake, start, _may_be_classes(model, kinds))
@@ -93,7 +93,8 @@ def _shown(model: "Model", intake: Intake, start: int, kinds: Ints) -> Ints:
     Even then, a record that could wait for a label may only be saying that it has none yet.
     """
     is_word = (kinds == NAUGHT) & isinstance(model.target, Undecided)
-    is_word &= (intake.ids[start:] == 0) | (intake.status[start:] & HAS_FEATURES == 0)
+    rows = slice(start, start + len(kinds))
+    is_word &= (intake.ids[rows] == 0) | (intake.status[rows] & HAS_FEATURES == 0)
     return np.where(is_word, WORD, np.where(kinds >= BLANK, NONE, kinds))
 
 

@@ -74,7 +74,7 @@ class Model:
     def read(self, batch: Batch) -> Samples:
         """The batch as samples, for a caller who would rather hear of a bad record than lose it."""
         intake = self.schema.read(batch)
-        labelling.check(self, intake, 0)
+        labelling.check(self, intake, 0, batch.size)
         if len(bad := np.flatnonzero(intake.status & (UNUSABLE | BAD_FEATURES))):
             raise RecordError(intake.faults[row := int(bad[0])], row)
         flags = np.where(intake.status & HAS_TARGET, PREDICT | LEARN, PREDICT)
@@ -116,6 +116,10 @@ class Model:
 
     def weights(self, key: int = UNKEYED) -> dict[str, Any]:
         return weights.message(self, key)
+
+    def importance(self) -> dict[str, float]:
+        """Each field's share of the spread of the predictions, if the learner knows it."""
+        return weights.importance(self) if self.learner.summarises else {}
 
     def draw(self, records: Sequence[Record], random: np.random.Generator) -> Floats:
         """wᵀφ, records × targets, under one draw of w. The records have one key."""

@@ -53,6 +53,10 @@ def message(model: "Model", key: int) -> dict[str, Any]:
     return found
 
 
+def importance(model: "Model") -> dict[str, float]:
+    return _importance(model, named(model)[1].importance or {})
+
+
 def merged(models: Sequence["Model"]) -> dict[str, Any]:
     """Add up the partitions' sufficient statistics by feature name."""
     features = {f.name: f for model in models for f in model.vocabulary.features}

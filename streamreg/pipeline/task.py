@@ -101,8 +101,9 @@ class Task:
         model, batch, start = self.model, intake.batch, 0
         results = Results(self.counts["records"], intake.moments)
         intake.block.heads["record"] = np.arange(batch.size) + (results.records_before + 1)
-        while start < batch.size:  # once, unless a label brings a class or another type
-            stop, new_type = labelling.check(model, intake, start)
+        while start < batch.size:  # once, but for a new class or type, or the alerts' review
+            review = Monitor.next_review(results.records_before + start) - results.records_before
+            stop, new_type = labelling.check(model, intake, start, review)
             samples, rejected, overturns = self._pair(intake, slice(start, stop))
             model.run(samples)
             if self.join:
@@ -115,6 +116,8 @@ class Task:
             alerts = self.monitor.observe(intake, start, fates, overturns, samples, scored, model)
             for row, alert in alerts:
                 results.add_alert(intake, row, alert, model.revision)
+            if stop == review:
+                self.monitor.review(model)
             start = stop
         self._count(batch, results)
         doubts = self.warnings.of_records(intake, results.records_before)
@@ -175,9 +178,9 @@ class Task:
             self._score(samples, [], results)
         return results
 
-    def require_sound(self) -> None:
+    def require_sound(self, may_go_on: bool = False) -> None:
         """At the end of a stream, raise for a mistake in the options that only then is certain."""
-        self.warnings.require_seen()
+        self.warnings.require_seen(self._awaited if may_go_on else ())
         if complaint := self._complaint:
             raise InputError(complaint)
 
@@ -249,6 +252,12 @@ class Task:
     def _complaint(self) -> str | None:
         return self.model.learner.complaint(self.model.keys.shared)
 
+    @property
+    def _awaited(self) -> tuple[str, ...]:
+        """The targets, while every record may still get its label."""
+        may_come = self.join and self.settings.id and not self.join.index.counts["expired"]
+        return self.settings.target if may_come else ()
+
     def _outlook(self, join: Join) -> dict[str, float]:
         """What the scores leave out, and the wait if late labels have made it longer."""
         counts, wait = join.counts(), join.horizon(self.runtime)
@@ -315,7 +324,7 @@ class Task:
 
     def _warnings(self, at_end: bool) -> Iterator[tuple[object, str]]:
         if self.warnings.are_due(at_end):
-            yield from self.warnings.absences()
+            yield from self.warnings.absences(() if at_end else self._awaited)
             yield from self.model.vocabulary.warnings()
             if complaint := self._complaint:
                 yield "learner", complaint

@@ -1,6 +1,7 @@
 """What a user should hear about the stream, each thing once."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import difflib
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from streamreg.data.batch import Batch
@@ -12,6 +13,7 @@ _PATIENCE = 100  # records, before a field's absence is worth a warning
 _ESSENTIAL = "target", "id", "key", "time", "basis", "features"
 _MOST_NAMES = 10_000
 _SAME_TIME_SHARE = 0.05
+_TWINS = 0.8  # by difflib's ratio: "prize" and "price" are, "arr_delay" and "dep_delay" are not
 LABELS_OF_ONE_CLASS = 1000  # before a warning, unless records expire: a class may just be rare
 TIMES_TOO_SOON = (
     "each label was learned with its record, before the time that it names had come: for a live"
@@ -58,9 +60,9 @@ class Warnings:
             if len(self._names) < _MOST_NAMES:
                 self._names.update(batch.columns)
 
-    def require_seen(self) -> None:
-        for name, option in self.unseen.items() if self.records else ():
-            if option in _ESSENTIAL:
+    def require_seen(self, awaited: Collection[str]) -> None:
+        for name in self._lacking(awaited) if self.records else ():
+            if self.unseen[name] in _ESSENTIAL:
                 raise InputError(self._absence(name))
 
     def are_due(self, at_end: bool) -> bool:
@@ -83,10 +85,20 @@ class Warnings:
             doubts.append(("envelope", hint.removeprefix("; ")))
         return self.news(doubts)
 
-    def absences(self) -> Iterator[tuple[object, str]]:
-        for name in self.unseen:
+    def absences(self, awaited: Collection[str]) -> Iterator[tuple[object, str]]:
+        for name in self._lacking(awaited):
             if ("unseen", name) not in self._said:
                 yield ("unseen", name), self._absence(name)
+
+    def _lacking(self, awaited: Collection[str]) -> Iterator[str]:
+        """A field that may yet come is not, unless the records seem to have it by another name."""
+        for name in self.unseen:
+            if name not in awaited or self._envelope_hint() or self._has_twin(name):
+                yield name
+
+    def _has_twin(self, name: str) -> bool:
+        known = {other.casefold() for other in self._names - self.unseen.keys()}
+        return bool(difflib.get_close_matches(name.casefold(), known, cutoff=_TWINS))
 
     def _absence(self, name: str) -> str:
         nearest = suggestion(name, self._names - self.unseen.keys())

@@ -92,7 +92,8 @@ class TaskManager:
     def require_sound(self) -> None:
         """One partition may well lack a label. Only if all do is an option wrong."""
         tasks = [active.changelog.task for active in self.tasks.values()]
-        max(tasks, key=lambda t: (t.metrics.learned, t.counts["records"])).require_sound()
+        best = max(tasks, key=lambda t: (t.metrics.learned, t.counts["records"]))
+        best.require_sound(may_go_on=True)
 
     def review(self, heartbeat: Heartbeat, *, committed: bool = True) -> None:
         """The work of once a second. Unless `committed`, it waits for open transactions."""

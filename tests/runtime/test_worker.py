@@ -4,7 +4,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import pytest
 
@@ -323,7 +323,8 @@ def test_a_misspelt_topic_a_broker_that_is_down_and_a_wrong_password_are_named(
 @pytest.mark.parametrize("joined", [{}, {"id": "id"}])
 def test_a_worker_that_has_learned_nothing_takes_corrected_options(broker, topic, joined):
     put(broker, topic, [{"id": i, "x": 1} for i in range(20)])
-    with pytest.raises(InputError, match="no record has had 'yy'"):
+    refused = pytest.raises(InputError, match="no record has had 'yy'")
+    with nullcontext() if joined else refused:  # with ids, the labels may just be late
         work(broker, topic, configure(target="yy", **joined))
     put(broker, topic, [{"id": i, "x": 1, "y": 2.5} for i in range(10, 40)])
     summary = work(broker, topic, bayes(**joined))

@@ -157,17 +157,18 @@ def calibrate(
     _learn_scale(c, quantile.count, u, v, min(ABSOLUTE_TO_STD * abs(y - mean) / std, 8.0) - 1)
     if not is_believed:  # it was a miss all the same
         return (y - mean) / std
-    learn_bias(c, quantile.count, y - mean, math.sqrt(forecast[USUAL]))
+    learn_bias(c, quantile.count, y - mean, math.sqrt(forecast[USUAL]), FAR)
     square = min(((y - mean) / std) ** 2, EXCESS_GROWTH * max(c.excess, 1.0))
     c.excess += max(1 / (quantile.count + SCALE_START), SCALE_RATE) * (square - c.excess)
     return (y - mean) / std
 
 
 @inlined
-def learn_bias(c: Record, count: float, error: float, usual: float) -> None:
+def learn_bias(c: Record, count: float, error: float, usual: float, growth: float) -> None:
+    """`growth` is the most that `usual` may exceed the unit by, unless the errors have grown."""
     before = c.unit
     c.unit += max(1 / count, UNIT_RATE) * (min(usual, 3 * c.unit or usual) - c.unit)
-    if usual > 2 * before:  # or a bias from when the errors were small would grow with them
+    if usual > growth * before:  # or a bias from when the errors were small would grow with them
         c.bias *= before / c.unit
     c.bias = clip(c.bias + bias_rate(count) * error / max(c.unit, usual / FAR), MOST_BIAS)
 

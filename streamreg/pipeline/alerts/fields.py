@@ -7,32 +7,25 @@ import numpy as np
 from numpy import uintp  # an unsigned index needs no check for negatives
 
 from streamreg import hashing
-from streamreg.compiled import (
-    Floats,
-    Ints,
-    Records,
-    Saved,
-    Struct,
-    inlined,
-    kernel,
-    vectorised,
-)
+from streamreg.compiled import Flags, Floats, Ints, Records, Saved, Struct, inlined, kernel
 from streamreg.compiled.vectors import clear, copy, fill
 from streamreg.features.block import CATEGORY, KIND, NUMBER, UNKNOWN, Block
+from streamreg.pipeline.alerts import values as v
 from streamreg.pipeline.alerts.gauge import GAUGE, WINDOW, Rule, Terms, watch_share, watch_values
+from streamreg.pipeline.alerts.values import ABSENT, IS_CATEGORY, IS_NUMBER, IS_OTHER
 
 # A field's gauges: the share of records that have it; of its values, the share of numbers and that
-# of repeats; the numbers, and the logarithms of their sizes; and how unusual its categories are.
-PRESENCE, NUMERIC, REPEATS, LEVEL, SIZE, NOVELTY, GAUGES = range(7)
-_PRESENCE, _NUMERIC, _REPEATS = Rule(0.2, side=-1.0), Rule(0.2), Rule(0.4, side=1.0)
-_LEVEL, _LOGARITHM = Rule(relative=1e-9), Rule(1.0)
-FIELD = np.dtype([(name, np.int64) for name in ("code", "born", "seen", "categories")])
+# of the commonest; the numbers, and the logarithms of their sizes; how unusual its categories are;
+# and the shares of values that are unlike any before, and of numbers that are wildly so.
+PRESENCE, NUMERIC, MODE, LEVEL, SIZE, NOVELTY, STRANGE, WILD, GAUGES = range(9)
+_PRESENCE, _NUMERIC = Rule(0.2, side=-1.0), Rule(0.2)
+_LEVEL, _LOGARITHM, _SOME = Rule(relative=1e-9), Rule(1.0), Rule(0.035, share=0.0, side=1.0)
+FIELD = np.dtype([(name, np.int64) for name in ("code", "born", "seen", "categories", "alerts")])
 _PLAN = np.dtype([(name, np.int64) for name in ("place", "kind")])
 NO_SHAPE = -1
-ABSENT, IS_NUMBER, IS_CATEGORY, IS_OTHER = range(4)
 BUCKETS = 256
 _SHORT_WARM_UP, _WARM_UP, _LATE_WARM_UP = 2.0, 8.0, 32.0
-_BY_FIELD = "fields", "kinds", "values", "gauges"
+_BY_FIELD = "fields", "kinds", "values", "gauges", "ranges", "sights"
 
 
 class Panel(Struct):
@@ -44,6 +37,8 @@ class Panel(Struct):
     kinds: Saved[Ints]
     values: Saved[Floats]
     gauges: Saved[Records]
+    ranges: Saved[Records]
+    sights: Saved[Records]
     buckets: Floats  # how often each field's categories have come, by hash
     admitted: int
     table: Ints  # from a field's code to its place
@@ -51,12 +46,14 @@ class Panel(Struct):
     shape: int
     cells: int
     scratch: Floats
+    tally: Flags
 
     def __init__(self, size: int) -> None:
         self.fields, self.gauges = np.zeros(size + 1, FIELD), np.zeros((size + 1, GAUGES), GAUGE)
         self.kinds, self.values = np.zeros((size, WINDOW), np.int64), np.zeros((size, WINDOW))
         self.buckets, self.scratch = np.zeros((size, BUCKETS)), np.zeros((3, WINDOW))
-        self.plan = np.zeros(0, _PLAN)
+        self.ranges, self.sights = np.zeros(size + 1, v.RANGE), np.zeros(size + 1, v.SIGHT)
+        self.plan, self.tally = np.zeros(0, _PLAN), np.zeros(1 << v.TALLY_BITS, np.uint8)
         self.load({})
 
     @property
@@ -97,7 +94,7 @@ class Panel(Struct):
                 self._evict(place)
                 continue
             for g, gauge in enumerate(self.gauges[place]):
-                mark ^= field.code + g if gauge.raised else 0
+                mark += (field.code * (2 * g + 1) + g) * (gauge.raised != 0)
         self.row, self.windows = 0, self.windows + 1
         return mark
 
@@ -123,24 +120,44 @@ class Panel(Struct):
         field, gauges, buckets = self.fields[place], self.gauges[place], self.buckets[place]
         kinds, values = self.kinds[place], self.values[place]
         levels, sizes, surprises = self.scratch[0], self.scratch[1], self.scratch[2]
-        present, numbers, categories = _sort_out(kinds, values, levels, sizes)
-        repeats, last = 0, math.nan
-        for r in range(WINDOW):
-            if kinds[r]:
-                repeats, last = repeats + (values[r] == last), values[r]
+        present, numbers, categories = v.sort_out(kinds, values, levels, sizes)
+        commonest, repeats = v.mode(kinds, values, self.tally)
+        known = self.ranges[place]
+        low, high = known.next_low, known.next_high  # this window may hold the start of a fault
+        strange, wild = v.count_strange(known, levels) if numbers else (0, 0)
         surprises = surprises[: WINDOW if categories and field.categories >= 2 * WINDOW else 0]
         for r in range(len(surprises)):
-            rarity = (field.categories + 1.0) / (buckets[_bucket(values[r])] + 0.5)
-            surprises[r] = _log2(rarity) if kinds[r] == IS_CATEGORY else math.nan
+            earlier, is_category = buckets[_bucket(values[r])], kinds[r] == IS_CATEGORY
+            rarity = (field.categories + 1.0) / (earlier + 0.5)
+            surprises[r] = v.log2(rarity) if is_category else math.nan
+            strange += is_category and not earlier
         # A field that began late may be one that comes in spells.
-        quick = Terms(_LATE_WARM_UP if field.born > 1 else _SHORT_WARM_UP, patience)
-        slow = Terms(max(quick.warm_up, _WARM_UP), patience)
+        warm_up, is_harmless = _LATE_WARM_UP if field.born > 1 else _SHORT_WARM_UP, not field.alerts
+        quick = Terms(warm_up, patience, is_harmless)
+        slow = Terms(max(warm_up, _WARM_UP), patience, is_harmless)
         watch_share(gauges[PRESENCE], present, WINDOW, _PRESENCE, quick)
         watch_share(gauges[NUMERIC], numbers, present, _NUMERIC, quick)
-        watch_share(gauges[REPEATS], repeats, present, _REPEATS, slow)
+        watch_share(gauges[MODE], repeats, present - 1, _SOME, slow)
         watch_values(gauges[LEVEL], levels, _LEVEL, slow)
         watch_values(gauges[SIZE], sizes, _LOGARITHM, slow)
         watch_values(gauges[NOVELTY], surprises, _LOGARITHM, slow)
+        # At first, every value is new.
+        if field.seen >= WINDOW * slow.warm_up / 2 and (len(surprises) or not categories):
+            terms = Terms(slow.warm_up / 2, patience, False)
+            watch_share(gauges[STRANGE], strange, present, _SOME, terms)
+        # Wild numbers are never usual, so that gauge has nothing to learn. The range has.
+        if (known.windows > 2 * _WARM_UP and known.high > known.low) or gauges[WILD].raised:
+            watch_share(gauges[WILD], wild, numbers, _SOME, Terms(0.0, patience, False))
+        is_calm = True
+        for gauge in gauges:
+            is_calm &= not (gauge.strikes or gauge.raised)
+        if is_calm:
+            v.widen(known, low, high)
+        else:
+            v.note(self.sights[place], known, levels, commonest)
+        if field.alerts:  # what a fault brought is to be strange again when it comes back
+            known.next_low, known.next_high = known.low, known.high
+            known.windows *= gauges[STRANGE].count > 0  # unless it has become the norm
         if categories and not (gauges[NOVELTY].strikes or gauges[NOVELTY].raised):
             field.categories += categories
             for r, kind in enumerate(kinds):
@@ -159,31 +176,14 @@ class Panel(Struct):
         if place < last:
             hashing.put(self.table, self.fields[last].code, place)
         self.fields[place], self.fields[last] = self.fields[last], self.fields[-1]
+        self.ranges[place], self.ranges[last] = self.ranges[last], self.ranges[-1]
+        self.sights[place], self.sights[last] = self.sights[last], self.sights[-1]
         copy(self.buckets[place], self.buckets[last])
         clear(self.buckets[last])
         for g in range(GAUGES):
             self.gauges[place, g], self.gauges[last, g] = self.gauges[last, g], self.gauges[-1, g]
 
 
-@vectorised
-def _sort_out(kinds: Ints, values: Floats, levels: Floats, sizes: Floats) -> tuple[int, int, int]:
-    """Fill in a window's numbers and their logarithms. Counts values, numbers and categories."""
-    present, numbers, categories = 0, 0, 0
-    for r in range(WINDOW):
-        kind, value = kinds[r], values[r]
-        levels[r] = value if kind == IS_NUMBER else math.nan
-        sizes[r] = _log2(abs(value)) if (kind == IS_NUMBER) & (value != 0) else math.nan
-        present, numbers = present + (kind != ABSENT), numbers + (kind == IS_NUMBER)
-        categories += kind == IS_CATEGORY
-    return present, numbers, categories
-
-
 @inlined
 def _bucket(hashed: float) -> int:
     return int(hashed) % BUCKETS
-
-
-@inlined
-def _log2(size: float) -> float:
-    """To within 0.09, from the bits alone."""
-    return np.int32(np.float64(size).view(np.int64) >> 32) / 2.0**20 - 1023

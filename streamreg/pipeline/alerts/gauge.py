@@ -19,6 +19,7 @@ WINDOW = 64
 GAUGE = record_type(
     *("count", "mean", "variance", "low", "high", "value", "strikes", "raised", "calm", "lasted"),
     *("raises", "peak", "is_held", "held_mean", "held_square"),
+    "strain",  # counts down from the latest window that was above the band at all
 )
 
 
@@ -36,10 +37,12 @@ class Terms(NamedTuple):
 
     warm_up: float  # that a gauge learns from before it judges
     patience: float  # after which a change is the norm
+    is_harmless: bool  # so that a change is usual once it has passed
 
 
 STRIKES, CALM = 2, 3  # windows in a row, to be raised and to be cleared
 _LEAST_VALUES = 8
+_STRAIN = 0.05
 _HABIT = 3  # times raised, after which a passing change is usual
 _REACH = 6.0  # standard deviations past the band, for which one value can count
 
@@ -50,7 +53,8 @@ def watch_values(gauge: Record, values: Floats, rule: Rule, terms: Terms) -> Non
     reach = _REACH * max(math.sqrt(gauge.variance), rule.least) + gauge.high - gauge.low
     least, most = gauge.low - reach, gauge.high + reach
     if gauge.count < STRIKES:
-        least, most = _inner_range(values)
+        least, most = inner_range(values)
+        least, most = (least, most) if least <= most else (0.0, 0.0)
     elif not reach:
         least, most = -math.inf, math.inf
     centre = gauge.mean if gauge.count else least
@@ -86,15 +90,18 @@ def watch_share(gauge: Record, some: int, count: int, rule: Rule, terms: Terms) 
 
 
 @inlined
-def _inner_range(values: Floats) -> tuple[float, float]:
-    """Without the least and the greatest, so that one absurd value does not set the scale."""
+def inner_range(values: Floats) -> tuple[float, float]:
+    """Without the least and the greatest, so that one absurd value does not set the scale.
+
+    It is empty if the values are few.
+    """
     count, lowest, low, high, highest = 0, math.inf, math.inf, -math.inf, -math.inf
     for value in values:
         if not math.isnan(value):
             low, lowest = min(low, max(lowest, value)), min(lowest, value)
             high, highest = max(high, min(highest, value)), max(highest, value)
             count += 1
-    return (low, high) if count >= _LEAST_VALUES else (0.0, 0.0)
+    return (low, high) if count >= _LEAST_VALUES else (math.inf, -math.inf)
 
 
 @kernel
@@ -110,7 +117,9 @@ def _judge(
     least, relative, share, sides = rule
     side = 0.0
     is_outside = not gauge.low <= mean <= gauge.high
+    gauge.strain = max(gauge.strain - 1, 0.0)
     if is_outside and count >= _LEAST_VALUES and gauge.count >= terms.warm_up:
+        gauge.strain = CALM if mean > gauge.high + _STRAIN * abs(gauge.mean) else gauge.strain
         noise = math.sqrt(gauge.variance) * max(0.5, 4 / math.sqrt(count))
         wander = (0.5 + 16 / max(gauge.count, 8.0)) * (gauge.high - gauge.low)
         margin = max(max(noise, wander), max(least, relative * abs(gauge.mean)))
@@ -121,7 +130,7 @@ def _judge(
     gauge.strikes = side + gauge.strikes * (side * gauge.strikes > 0)
     gauge.peak = mean if side else gauge.peak
     if gauge.raised:
-        _wait(gauge, side, terms.patience)
+        _wait(gauge, side, terms)
     elif side:
         gauge.is_held = 0.0
         if abs(gauge.strikes) >= STRIKES:
@@ -134,13 +143,13 @@ def _judge(
 
 
 @inlined
-def _wait(gauge: Record, side: float, patience: float) -> None:
+def _wait(gauge: Record, side: float, terms: Terms) -> None:
     gauge.calm, gauge.lasted = 0.0 if side else gauge.calm + 1, gauge.lasted + 1
-    if gauge.lasted >= patience:  # it is the norm now
+    if gauge.lasted >= terms.patience:  # it is the norm now
         gauge.raised = gauge.strikes = gauge.count = gauge.variance = 0.0
     elif gauge.calm >= CALM:
         gauge.raised = 0.0
-        if gauge.raises >= _HABIT and patience < math.inf:
+        if terms.is_harmless or (gauge.raises >= _HABIT and terms.patience < math.inf):
             gauge.low, gauge.high = min(gauge.low, gauge.peak), max(gauge.high, gauge.peak)
 
 

@@ -8,14 +8,15 @@ from streamreg.compiled import Flags, Ints
 from streamreg.features.schema import Intake
 from streamreg.model.model import Model
 from streamreg.model.samples import Samples
-from streamreg.pipeline.alerts import wording
-from streamreg.pipeline.alerts.fields import IS_CATEGORY, IS_NUMBER
+from streamreg.pipeline.alerts import harm, wording
+from streamreg.pipeline.alerts.values import IS_CATEGORY, IS_NUMBER
 from streamreg.pipeline.alerts.watch import REJECTED, Seen, Watch
 from streamreg.pipeline.alerts.wording import Alert
 from streamreg.pipeline.metrics import Scored
 from streamreg.state import serialization
 
 PART = "alerts"
+_FIRST_REVIEW, _LONGEST_REVIEW = 1 << 8, 1 << 16  # in records
 
 
 class Monitor:
@@ -24,6 +25,7 @@ class Monitor:
         self.open: list[Alert] = header.get("open", [])
         self._names: dict[int, str] = dict(header.get("names", ()))
         self._reason: str = header.get("reason", "")  # for the latest rejection
+        self._importance: dict[str, float] = header.get("importance", {})  # at the last review
         self._watch = Watch(targets)
         self._watch.load(arrays)
 
@@ -32,6 +34,21 @@ class Monitor:
         mark = self._watch.labels.mark  # so that the next window clears what they had raised
         self._watch.forget_labels(len(self._watch.errors))
         self._watch.labels.mark = mark
+
+    @staticmethod
+    def next_review(records: int) -> int:
+        """Reviews come at fixed counts, so that no alert depends on how records were batched."""
+        step = min(max(1 << records.bit_length() >> 1, _FIRST_REVIEW), _LONGEST_REVIEW)
+        return (records // step + 1) * step
+
+    def review(self, model: Model) -> None:
+        """A fault makes its field look useless, so one that is changing keeps its importance."""
+        panel = self._watch.features
+        is_changing = panel.gauges["raised"][: panel.count].any(axis=1)
+        earlier, self._importance = self._importance, model.importance()
+        for name in map(self._names.__getitem__, panel.codes[is_changing].tolist()):
+            if earlier.get(name, 0.0) > self._importance.get(name, 0.0):
+                self._importance[name] = earlier[name]
 
     def observe(
         self,
@@ -57,6 +74,7 @@ class Monitor:
                 self._names |= intake.block.spellings.find(codes := watch.features.codes)
                 self._names = {code: self._names[code] for code in codes.tolist()}
             if has_changed:
+                harm.judge(watch, self._names, self._importance)
                 now = wording.conditions(watch, self._names, self._reason, model, self.open)
                 changes += [(start + seen.record - 1, a) for a in self.changes(self.open, now)]
                 self.open = now
@@ -71,6 +89,7 @@ class Monitor:
     def pack(self) -> bytes:
         names = [(code, self._names[code]) for code in self._watch.features.codes.tolist()]
         header = {"open": self.open, "names": names, "reason": self._reason}
+        header["importance"] = self._importance
         return serialization.pack(header, self._watch.state())
 
 

@@ -23,21 +23,28 @@ from streamreg.pipeline.alerts.gauge import (
     watch_share,
     watch_values,
 )
+from streamreg.pipeline.alerts.sequential import (
+    CORRECTIONS,
+    DEARTH,
+    RUN,
+    extend,
+    watch_yeses,
+    weigh,
+)
+from streamreg.pipeline.alerts.values import IS_NUMBER
 
 UNWATCHED, PLAIN, LABELLED, REJECTED = range(4)  # what became of a record
 OF_RECORDS, OF_FEATURES, OF_LABELS = range(3)  # windows: with late labels, each kind has its pace
-# Something that goes on for a while: records without a label, or samples with one and the same.
-RUN = record_type("length", "longest", "ends", "raised", "time")
-# Whether labels keep being changed from one value once they have been learned, by Page's CUSUM.
-CORRECTIONS = record_type("evidence", "raised", "time")
 # Whether a target's errors are no smaller than the baseline's: in the long run, and of late.
-DUEL = record_type("windows", "lost", "strikes", "calm", "is_slow", "is_sudden", "ratio")
+DUEL = record_type("windows", "lost", "strikes", "calm", "is_slow", "is_sudden", "ratio", "flips")
 
-_LEAST_RUN, _FIRST_RUN, _RUN_ENDS = 2.0 * WINDOW, 1000.0, 30
+_FIRST_RUN = 20_000.0  # of equal labels: a yes that is not so rare would have come
 _LEAST_PATIENCE, _MOST_PATIENCE, _WEEK = 32.0, 16384.0, 7 * 86400.0
-_YOUNG_WINDOWS, _ERROR_WARM_UP, _DUEL_WINDOWS = 4, 8.0, 32
-# The evidence that raises it. A change from the value adds 1, and these two take some away.
-_CORRECTIONS, _FROM_ANOTHER_VALUE, _LABELS_VARY = 16.0, -3.0, -0.1
+# Labels that differ from the one before. Where those are rare, errors say little without a few.
+_ERROR_FLIPS, _DUEL_FLIPS = 4, 8
+_YOUNG_WINDOWS, _ERROR_WARM_UP, _DUEL_WINDOWS, _DUEL_MEMORY = 4, 8.0, 32, 128
+# A label that changes from the usual value counts for 1 towards `corrections`, and these against.
+_FROM_ANOTHER_VALUE, _LABELS_VARY = -3.0, -0.1
 _REJECTIONS, _ERRORS = Rule(0.08, share=0.0, side=1.0), Rule(relative=0.75, side=1.0)
 
 
@@ -71,7 +78,11 @@ class Watch(Struct):
     rejections: Saved[Record]
     gap: Saved[Record]
     same: Saved[Record]
+    flips: Saved[float]  # of the labels, before the window under way
+    dearth: Saved[Record]
     corrections: Saved[Record]
+    predicted: Saved[int]  # the latest record that was
+    lag: Saved[float]  # how many records usually come between a prediction and its label
     labels: Saved[Panel]  # a field for each target
     errors: Saved[Records]  # by target, as are the rest
     window: Saved[Floats]  # the losses of the window under way
@@ -86,6 +97,7 @@ class Watch(Struct):
 
     def forget_labels(self, targets: int) -> None:
         self.labels, self.same = Panel(targets), np.zeros((), RUN)
+        self.flips, self.dearth = 0.0, np.zeros((), DEARTH)
         self.labels.count, self.labels.fields["code"][:-1] = targets, 1000 * np.r_[1 : targets + 1]
         self.errors, self.window = np.zeros(targets, GAUGE), np.zeros((targets, WINDOW))
         self.duels, self.losses = np.zeros(targets, DUEL), np.zeros((targets, 2, 2, 1 + len(RULES)))
@@ -121,9 +133,11 @@ class Watch(Struct):
         self.records, self.rejected = self.records + 1, self.rejected + (fate == REJECTED)
         were_rejected, had_stopped = self.rejections.raised, self.gap.raised
         if self.records % WINDOW == 0:
-            watch_share(self.rejections, self.rejected, WINDOW, _REJECTIONS, Terms(0.0, math.inf))
+            watch_share(
+                self.rejections, self.rejected, WINDOW, _REJECTIONS, Terms(0.0, math.inf, False)
+            )
             self.rejected = 0
-        _extend(self.gap, fate != LABELLED, math.inf, self.time)
+        extend(self.gap, fate != LABELLED, math.inf, self.time)
         return were_rejected != self.rejections.raised or had_stopped != self.gap.raised
 
     @inlined
@@ -131,6 +145,7 @@ class Watch(Struct):
         panel, before = self.features, self.features.mark
         if panel.row == 0:
             self._begin_window(OF_FEATURES)
+        self.predicted = block.heads[i].record
         panel.add(block.heads[i].first_code, *block.row(i))
         panel.row += 1
         if panel.row == WINDOW:
@@ -143,11 +158,15 @@ class Watch(Struct):
         if panel.row == 0:
             self._begin_window(OF_LABELS)
         is_same = seen.labels[n, 0] == self.last_label
-        _extend(self.same, is_same, _FIRST_RUN, self.time)
+        extend(self.same, is_same, _FIRST_RUN, self.time)
         has_cleared = (
             self.corrections.evidence > 0 and not is_same and self._weigh_corrections(_LABELS_VARY)
         )
-        self.last_label = seen.labels[n, 0]
+        self.last_label, was_dearth = seen.labels[n, 0], self.dearth.raised > 0
+        if seen.kind == IS_NUMBER:
+            patience = WINDOW * self._patience(panel) if was_dearth else math.inf
+            watch_yeses(self.dearth, self.last_label != 0, self.time, patience)
+        self.lag += (self.predicted - seen.block.heads[seen.sample].record - self.lag) / WINDOW
         row, losses, ours, rules = uintp(panel.row), self.losses, seen.ours, seen.rules
         for t in range(uintp(len(losses))):
             panel.kinds[t, row], panel.values[t, row] = seen.kind, seen.labels[n, t]
@@ -159,26 +178,31 @@ class Watch(Struct):
         panel.row += 1
         if panel.row == WINDOW:
             self._close_labels(1 + len(seen.rules))
-        return mark != panel.mark or was_same != self.same.raised or has_cleared
+        has_changed = was_same != self.same.raised or was_dearth != (self.dearth.raised > 0)
+        return mark != panel.mark or has_changed or has_cleared
 
     @kernel
     def _weigh_corrections(self, weight: float) -> bool:
-        own, was_raised = self.corrections, self.corrections.raised
-        if not own.evidence and weight > 0:
-            own.time = self.time
-        own.evidence = min(max(own.evidence + weight, 0.0), 2 * _CORRECTIONS)
-        own.raised = own.evidence > 0 if was_raised else own.evidence >= _CORRECTIONS
-        return own.raised != was_raised
+        was_raised = self.corrections.raised
+        weigh(self.corrections, weight, self.time)
+        return self.corrections.raised != was_raised
 
     @kernel
     def _close_labels(self, parties: int) -> None:
-        terms = Terms(_ERROR_WARM_UP, self._patience(self.labels))
-        mark = self.labels.close_window(terms.patience)
+        terms = Terms(_ERROR_WARM_UP, self._patience(self.labels), False)
+        mark, flips = self.labels.close_window(terms.patience), self.same.ends - self.flips
+        self.flips = self.same.ends
         for t, errors in enumerate(self.errors):
-            if self.labels.windows > _YOUNG_WINDOWS:
+            if self.labels.windows > _YOUNG_WINDOWS and (flips >= _ERROR_FLIPS or errors.raised):
                 watch_values(errors, self.window[t], _ERRORS, terms)
-            is_lost = _duel(self.duels[t], self.losses[t], parties)
-            mark = (5 * mark + (errors.raised > 0) + 2 * is_lost) % 2**48
+            else:
+                errors.strain = 0.0
+            duel = self.duels[t]
+            if self.same.ends >= duel.flips + _DUEL_FLIPS or self.same.raised:
+                duel.flips = self.same.ends
+                _duel(duel, self.losses[t], parties)
+            is_lost = bool(duel.is_slow or duel.is_sudden)
+            mark = (9 * mark + (errors.raised > 0) + 2 * is_lost + 4 * (errors.strain > 0)) % 2**48
             clear(self.window[t])
         self.labels.mark = mark
 
@@ -196,30 +220,18 @@ class Watch(Struct):
 
 
 @inlined
-def _extend(run: Record, goes_on: bool, first_limit: float, time: float) -> None:
-    """A run is raised at thrice the longest so far, which says little until many have ended."""
-    limit = max(3 * run.longest, _LEAST_RUN if run.ends >= _RUN_ENDS else first_limit)
-    if goes_on:
-        run.length += 1
-        run.raised = run.length > limit
-    else:
-        run.longest, run.ends = max(run.longest, min(run.length, limit)), run.ends + 1
-        run.length, run.raised, run.time = 0.0, 0.0, time
-
-
-@inlined
-def _duel(duel: Record, losses: Floats, parties: int) -> bool:
+def _duel(duel: Record, losses: Floats, parties: int) -> None:
     duel.windows += 1
-    rate, latest = max(1 / duel.windows, 1 / _DUEL_WINDOWS), _ratio(losses[0], parties)
+    rate, latest = max(1 / duel.windows, 1 / _DUEL_MEMORY), _ratio(losses[0], parties)
     for m in range(2):
         for who in range(parties):
             if duel.windows > _YOUNG_WINDOWS and losses[0, m, who] < 1e200:
                 losses[1, m, who] += rate * (losses[0, m, who] - losses[1, m, who])
             losses[0, m, who] = 0.0
     if duel.windows < _DUEL_WINDOWS / 2:
-        return False
+        return
     lasting = _ratio(losses[1], parties)
-    duel.is_slow = duel.windows >= _DUEL_WINDOWS and lasting >= (0.97 if duel.is_slow else 1.02)
+    duel.is_slow = duel.windows >= _DUEL_WINDOWS and lasting >= (1.0 if duel.is_slow else 1.1)
     duel.strikes, duel.calm = (duel.strikes + 1, 0.0) if latest >= 0.9 else (0.0, duel.calm + 1)
     if duel.is_sudden:
         duel.is_sudden = duel.calm < CALM
@@ -229,7 +241,6 @@ def _duel(duel: Record, losses: Floats, parties: int) -> bool:
         )
         duel.lost += latest >= 0.9
     duel.ratio = latest if duel.is_sudden else lasting
-    return bool(duel.is_slow or duel.is_sudden)
 
 
 @inlined

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,10 @@ from streamreg.model.model import Model
 from streamreg.pipeline.alerts import fields as f
 from streamreg.pipeline.alerts import watch as w
 from streamreg.pipeline.alerts.gauge import STRIKES, WINDOW
+from streamreg.pipeline.alerts.harm import STUCK
 
 Alert = dict[str, Any]
+Subject = tuple[str, str | None]
 Finding = tuple[str, str | None, str]  # its kind, its field and its message
 
 KINDS = (
@@ -23,6 +25,7 @@ KINDS = (
 )
 _OF_A_FIELD = "shift", "unit", "kind", "missing", "renamed"
 _UNDO = "if that is a mistake upstream, mend it and then undo it with `streamreg rebuild --skip`"
+_STUCK_ON = "is stuck on"
 _UNIT = math.log2(2.5)
 _ALIKE = 0.6  # of two names, by difflib's ratio
 _CLEARED = {
@@ -35,7 +38,7 @@ _CLEARED = {
 }
 
 
-def subject(alert: Alert) -> tuple[str, str | None]:
+def subject(alert: Alert) -> Subject:
     """What stays the same for as long as an alert is open."""
     return "field" if alert["kind"] in _OF_A_FIELD else alert["kind"], alert.get("field")
 
@@ -49,35 +52,49 @@ def conditions(
     watch: w.Watch, names: Mapping[int, str], reason: str, model: Model, known: Sequence[Alert]
 ) -> list[Alert]:
     """All that should be open now. One that is `known` keeps the words with which it was raised."""
-    earlier, alerts = {subject(alert): alert for alert in known}, []
+    earlier = {subject(alert): alert for alert in known}
+    alerts: dict[Subject, Alert] = {}
     runs = {"labels_stopped": watch.gap, "one_class": watch.same, "corrections": watch.corrections}
-    for kind, field, message in _findings(watch, names, reason, model):
+    for kind, field, message in _findings(watch, names, reason, model, earlier):
         alert: Alert = {"kind": kind, "state": "raised", "message": message}
         alert |= {"field": field} if field else {}
-        run = runs.get(kind)
+        is_label = kind == "shift" and field == model.settings.target[0]
+        run = watch.dearth if is_label and _has_dearth(watch, model) else runs.get(kind)
         windows = w.OF_LABELS if field in model.settings.target else w.OF_FEATURES
         earliest = watch.began[windows if field else w.OF_RECORDS, 0]
         began = earliest if run is None else float(run["time"])
         if model.settings.time and (since := spelt(began)):
             alert["since"] = since
-        alerts.append(earlier.get(subject(alert), alert))
-    return alerts
+        alerts.setdefault(subject(alert), earlier.get(subject(alert), alert))
+    return [*alerts.values()]
 
 
 def _findings(
-    watch: w.Watch, names: Mapping[int, str], reason: str, model: Model
+    watch: w.Watch, names: Mapping[int, str], reason: str, model: Model, earlier: Container[Subject]
 ) -> Iterator[Finding]:
     panel, targets = watch.features, model.settings.target
     codes = panel.codes.tolist()
-    for row in np.flatnonzero(panel.gauges["raised"][: len(codes)].any(axis=1)).tolist():
+    for row in np.flatnonzero(panel.fields["alerts"][: len(codes)]).tolist():
         name = names[codes[row]]
         if panel.gauges[row, f.PRESENCE]["raised"]:
             yield _absence(name, panel.gauges[row], _heir(name, panel, names, STRIKES + 1))
         else:
-            yield _change(name, repr(name), panel.gauges[row])
+            kind, change = _change(panel, row)
+            yield kind, name, f"{name!r} {change}: {_UNDO}"
+    if (same := watch.same)["raised"]:
+        text = f"the last {same['length'] + 1:,.0f} labels of {targets[0]!r} are all the same"
+        yield "one_class", targets[0], f"{text}, and the model is learning just that: {_UNDO}"
     for t, target in enumerate(targets):
-        if watch.labels.gauges["raised"][t].any():
-            yield _change(target, f"the label {target!r}", watch.labels.gauges[t])
+        if not t and _has_dearth(watch, model):
+            dearth, what = watch.dearth, "yes" if model.target.family == "yes-no" else "not 0"
+            now, usual = dearth["yeses"] / dearth["length"], dearth["share"]
+            text = f"{_share(now)} of the labels of {target!r} are {what}, and {_share(usual)} were"
+            yield "shift", target, f"{text} before: check that none are being lost"
+        elif watch.labels.fields[t]["alerts"]:
+            kind, change = _change(watch.labels, t)
+            is_stuck = change.startswith(_STUCK_ON) or ("one_class", target) in earlier
+            kind = "one_class" if is_stuck else kind
+            yield kind, target, f"the label {target!r} {change}: {_UNDO}"
         if watch.errors[t]["raised"]:
             usual, now = watch.errors[t][["mean", "value"]].tolist()
             text = f"the error on {target!r} is up from {usual:.3g} to {now:.3g}"
@@ -90,9 +107,6 @@ def _findings(
         cause = f"if {heir!r} is its new name, have it renamed" if heir else "check what sends them"
         text = f"no label for {targets[0]!r} has come in the last {gap['length']:,.0f} records"
         yield "labels_stopped", targets[0], f"{text}, so the model is not learning: {cause}"
-    if (same := watch.same)["raised"]:
-        text = f"the last {same['length'] + 1:,.0f} labels of {targets[0]!r} are all the same"
-        yield "one_class", targets[0], f"{text}, and the model is learning just that: {_UNDO}"
     if watch.corrections["raised"] and model.settings.label_on_expiry is None:
         text = f"labels of {targets[0]!r} keep changing from one value after they are learned"
         advice = "if that value only means 'not yet', give it to --label-on-expiry"
@@ -102,6 +116,13 @@ def _findings(
             f"{rejections['value']:.0%} of records are being rejected, the latest because {reason}"
         )
         yield "rejections", None, f"{text}: see the rejected records, and mend what sends them"
+
+
+def _has_dearth(watch: w.Watch, model: Model) -> bool:
+    """Of yeses, or of numbers where most are 0."""
+    dearth = watch.dearth
+    are_events = model.target.family == "yes-no" or dearth["share"] < 0.5
+    return bool(dearth["raised"] and are_events)
 
 
 def _absence(name: str, gauges: Records, heir: str | None) -> Finding:
@@ -117,24 +138,39 @@ def _absence(name: str, gauges: Records, heir: str | None) -> Finding:
     return "missing", name, f"{text}: check what sends it"
 
 
-def _change(field: str, name: str, gauges: Records) -> Finding:
-    numeric, level, size = gauges[f.NUMERIC], gauges[f.LEVEL], gauges[f.SIZE]
-    growth = size["value"] - size["mean"]
+def _change(panel: f.Panel, row: int) -> tuple[str, str]:
+    """Its kind, and what was seen."""
+    gauges, sight, known = panel.gauges[row], panel.sights[row], panel.ranges[row]
+    numeric, mode, level, size = gauges[[f.NUMERIC, f.MODE, f.LEVEL, f.SIZE]]
+    strange = gauges[f.STRANGE if gauges[f.STRANGE]["strikes"] else f.WILD]
+    is_number = numeric["value"] > 0.5
+    value = f"{sight['mode']:,.10g}" if is_number else "one value"
     if numeric["raised"]:
         now, then = ("numbers", "text") if numeric["raised"] > 0 else ("text", "numbers")
-        return "kind", field, f"{name} has {now} where it had {then}: {_UNDO}"
-    if gauges[f.REPEATS]["raised"]:
-        return "shift", field, f"{name} is stuck on one value: {_UNDO}"
-    if (size["raised"] or level["raised"]) and size["value"] and abs(growth) >= _UNIT:
-        factor = float(f"{2 ** min(abs(growth), 900):.2g}")
-        text = (
-            f"{name} is about {factor:,g} times {'larger' if growth > 0 else 'smaller'} than usual"
-        )
-        return "unit", field, f"{text}, as if its unit had changed: {_UNDO}"
-    if level["raised"] or size["raised"]:
-        text = f"the mean of {name} has moved from {level['mean']:.4g} to {level['value']:.4g}"
-        return "shift", field, f"{text}: {_UNDO}"
-    return "shift", field, f"{name} has other values than it used to: {_UNDO}"
+        return "kind", f"has {now} where it had {then}"
+    if mode["strikes"] and mode["value"] >= STUCK:
+        return "shift", f"{_STUCK_ON} {value}"
+    if mode["raised"] and mode["strikes"] and is_number:
+        return "shift", f"is {value} in {_share(mode['value'])} of records, far more than usual"
+    growth = size["value"] - size["mean"]
+    if size["value"] and abs(growth) >= _UNIT and sight["variance"] and level["held_square"]:
+        widening = (math.log2(sight["variance"]) - math.log2(level["held_square"])) / 2
+        has_turned = strange["strikes"] and sight["strangest"] < 0 <= known["low"]
+        if 0.5 < widening / growth < 2 and not has_turned:  # or something was added
+            factor = float(f"{2 ** min(abs(growth), 900):.2g}")
+            way = "larger" if growth > 0 else "smaller"
+            return "unit", f"is about {factor:,g} times {way} than usual, and so is its spread"
+    if is_number and strange["strikes"] and not (strange["value"] > 0.5 and level["strikes"]):
+        usual = f"its usual range of {known['low']:,.4g} to {known['high']:,.4g}"
+        share, example = _share(strange["value"]), f"such as {sight['strangest']:,.6g}"
+        return "shift", f"has {share} of its values far outside {usual}, {example}"
+    if is_number:
+        return "shift", f"has a mean of {level['value']:,.4g}, and had one of {level['mean']:,.4g}"
+    return "shift", "has other values than it used to"
+
+
+def _share(share: float) -> str:
+    return f"{float(f'{100 * share:.2g}'):g}%"
 
 
 def _heir(name: str, panel: f.Panel, names: Mapping[int, str], windows: float) -> str | None:

@@ -21,7 +21,7 @@ GROUPS = AGES + 2
 # The doubt is the variance that rare events have put into the bias.
 GROUP = record_type("value", "count", "bias", "unit", "skew", "doubt")
 END_SHARE, END_ROWS, END_AGE, END_RATE = 0.12, 300, 1, 0.03
-EVENTS = 20.0
+EVENTS, GROWTH = 20.0, 2.0
 SLACK_ROWS, MOST_SLACK = 100.0, 3.0
 LOWER, UPPER, QUANTILES = 2, 3, 4  # in a prediction
 
@@ -67,7 +67,7 @@ class Interval(NumberLayer):
         weight = min(EVENTS * (1 - row.zeros), 1.0)  # rare events take longer to show a bias
         kept, before = 1 - weight * c.bias_rate(group.count), group.bias
         unit = max(_unit(row), row.zeros * row.unit)  # a key that has had only zeros seems small
-        c.learn_bias(group, group.count, weight * error / row.scale, unit)
+        c.learn_bias(group, group.count, weight * error / row.scale, unit, GROWTH)
         group.doubt = kept**2 * group.doubt + (1 - weight) * (group.bias - before) ** 2
         self._learn_ends(row)
         c.see_label(self.seen, row.y)
