@@ -138,7 +138,7 @@ def refresh(page):
     """Each line that is shown becomes the first that was printed with the same words."""
 
     def words(line):
-        return re.sub(r"\d[\d,.]*", "", line)
+        return tuple(re.sub(r"\d[\d,.]*", "", line).split())
 
     with tempfile.TemporaryDirectory() as folder:
         printed = {words(line): line for line in reversed(run(page, Path(folder)).splitlines())}
