@@ -322,7 +322,7 @@ def test_live_jobs_are_compared_on_the_input_that_all_have_read(broker, tmp_path
     assert (found.samples, found.scores[0]["mae"]) == (500, pytest.approx(errors.mean()))
     report_jobs(broker, ["w", "young"], tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert "latest 500 samples" in page and "as if its unit had changed" in page
+    assert "latest 500 samples" in page and "60 times larger than usual" in page
 
 
 def test_jobs_are_listed_and_only_a_stopped_ones_own_topics_are_deleted(broker, topic):
