@@ -9,8 +9,8 @@ from rich.console import Console
 
 from benchmarks.figures import lines
 
-NAMES = "suite", "late", "scenarios", "alerts", "accuracy", "files", "inputs", "load", "costs"
-NAMES += "arrays", "dicts", "startup", "waiting", "kafka", "serve", "recovery"
+NAMES = "suite", "long", "late", "scenarios", "alerts", "accuracy", "files", "inputs", "load"
+NAMES += "costs", "arrays", "dicts", "startup", "waiting", "kafka", "serve", "recovery"
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -53,6 +53,19 @@ def floats(typing: Any, record: Any) -> Any:
 
 
 @intrinsic
+def singles(typing: Any, vector: Any) -> Any:
+    """`vector.view(np.float32)`. A state is made of whole words, so singles are stored in pairs."""
+    halves = types.float32[::1]
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(vector)(context, builder, arguments[0])
+        length = builder.add(array.nitems, array.nitems)
+        return array_at(context, builder, halves, array.data, [length])
+
+    return halves(vector), generate
+
+
+@intrinsic
 def as_matrix(typing: Any, vector: Any, columns: Any) -> Any:
     """`vector.reshape(-1, columns)`, for which numba would call a library."""
     matrix = types.float64[:, ::1]

@@ -20,7 +20,7 @@ from streamreg.pipeline.results import Results
 from streamreg.pipeline.task import Task
 from streamreg.runtime import commit_log
 from streamreg.runtime.commit_log import Commit
-from streamreg.runtime.model_topic import merged_weights
+from streamreg.runtime.model_topic import has_own_weights, merged_weights
 from streamreg.runtime.outputs import alerts_of, predictions_of, rejections_of, weights_line
 from streamreg.runtime.past import CommittedInput, Difference, Past, Rerun, Unverifiable
 from streamreg.runtime.topics import Topics, count_tasks
@@ -268,7 +268,7 @@ class TaskVerifier:
 
     def _check_weights(self, commit: Commit) -> None:
         weights = []
-        if len(self._peers) == 1 or self._rerun.task.settings.key:
+        if has_own_weights(self._rerun.task.model, self._log_partition.number, len(self._peers)):
             weights = [self._rerun.task.model.weights(key) for key in commit.published]
         elif commit.published:
             earlier = (

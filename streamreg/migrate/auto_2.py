@@ -7,6 +7,8 @@ import numpy as np
 from streamreg.compiled import Floats
 from streamreg.compiled.struct import within
 from streamreg.learners.auto.layer import TIERS
+from streamreg.learners.auto.layers.crosses import Crosses
+from streamreg.learners.auto.layers.network import Network
 from streamreg.learners.auto.learner import Auto
 from streamreg.learners.auto.several import AutoSeveral
 from streamreg.learners.base import Arrays, Learner
@@ -45,6 +47,7 @@ _CONTEXT = [
 _OUTPUTS, _HISTORY, _CHANGES = 4, 14, 14
 _SERIAL = 4  # the column that a token's row has gained
 _RATIOS, _LINEAR = 10, 5  # the expert that a number has gained, and the one that it starts from
+_BASE = -5  # among the experts
 
 _ARRAYS = {
     "seasons": "History.seasons.rows",
@@ -157,6 +160,8 @@ def _predictions(old: Floats, auto: Auto) -> Floats:
     new[:, : len(auto.outputs)] = outputs[:, : len(auto.outputs)]
     if auto.likelihood.is_number and rest.shape[1]:
         rest = np.insert(rest, _RATIOS, rest[:, _LINEAR], axis=1)
+    if rest.shape[1]:  # the experts that came later are taken to have repeated the base
+        rest = np.c_[rest, rest[:, [_BASE] * (Network.EXPERTS + Crosses.EXPERTS)]]
     runs = columns["History"], columns["Changes"], auto.layout.end.context
     for start, run in zip(runs, (history, changes, rest), strict=True):
         new[:, start : start + run.shape[1]] = run

@@ -20,7 +20,7 @@ from streamreg.runtime.commit_log import Commit, Origin, Rebuilt
 from streamreg.runtime.copartition import CopartitionCheck
 from streamreg.runtime.job import Job
 from streamreg.runtime.lineage import Base, Mark
-from streamreg.runtime.model_topic import ModelFollower, merge_models
+from streamreg.runtime.model_topic import ModelFollower, has_own_weights, merge_models
 from streamreg.runtime.past import Past
 from streamreg.runtime.positions import after_recording, at_time
 from streamreg.runtime.publications import Publications
@@ -83,12 +83,12 @@ class ActiveTask:
         log.info("task %d starts at record %d", self._number, task.counts["records"] + 1)
         for notice in task.take_notices():
             log.warning("%s", notice)
-        merged = self._tasks > 1 and task.settings.key is None
+        weighs = has_own_weights(task.model, self._number, self._tasks)
         self._publications = Publications(
-            self.changelog, self._topics, self._number, self._room, merged=merged
+            self.changelog, self._topics, self._number, self._room, weighs=weighs
         )
         self._snapshots = snapshots.Keeper(self._broker, self._topics, self._number)
-        if merged and self._number == 0:
+        if self._number == 0 and not weighs:
             follower = ModelFollower(self._broker, self._job.name)
             self._follower = self._resources.enter_context(closing(follower))
 

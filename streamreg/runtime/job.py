@@ -8,7 +8,6 @@ from streamreg.brokers.protocol import Broker, Topic
 from streamreg.brokers.topics import check_name, existing
 from streamreg.errors import InputError, SettingsError, StateError
 from streamreg.message import Partition
-from streamreg.model.model import Model
 from streamreg.pipeline.task import Task
 from streamreg.runtime.registry import SchemaSource
 from streamreg.runtime.topics import Topics
@@ -101,16 +100,6 @@ class Job:
             raise SettingsError("--labels needs --id, the field that joins a label to its features")
         if settings.delay:
             raise SettingsError("--delay is for backtests: start from a replay without it")
-        if (
-            self.partitioned
-            and not settings.key
-            and not (model := Model(settings, {})).learner.merges
-        ):
-            half_life = " with --half-life" if settings.half_life else ""
-            raise SettingsError(
-                f"--model {model.name}{half_life} cannot merge partitions exactly:"
-                " add --key, or use ols, ridge or bayes without --half-life"
-            )
 
     def _require_same_tasks(self, saved: int, wanted: int) -> None:
         if saved == wanted:

@@ -97,10 +97,10 @@ class ModelPublisher:
     """Publishes one task's changed models. `pending` says whether there may be any."""
 
     def __init__(
-        self, topics: Topics, number: int, room: int = MESSAGE_BYTES, *, merged: bool
+        self, topics: Topics, number: int, room: int = MESSAGE_BYTES, *, weighs: bool
     ) -> None:
         self.pending, self._number, self._room = True, number, room
-        self._weights = None if merged else Partition(topics.weights, number)
+        self._weights = Partition(topics.weights, number) if weighs else None
         self._writer = ChunkWriter(Partition(topics.models, number), room)
         self._models_per_second, self._models_per_flush = 1, _FLUSH_SECONDS
         self._due = self._latest = 0.0  # the next goes out between these times,
@@ -161,6 +161,11 @@ class ModelPublisher:
 
 def _size(messages: Iterable[Outgoing]) -> int:
     return sum(len(message.value or b"") for message in messages)
+
+
+def has_own_weights(model: Model, task: int, tasks: int) -> bool:
+    """Without a key, a job has one series of weights: all tasks' merged, or else the first's."""
+    return tasks == 1 or bool(model.settings.key) or not (task or model.learner.merges)
 
 
 def merged_weights(partitions: Iterable[Mapping[str, bytes]]) -> dict[str, Any]:

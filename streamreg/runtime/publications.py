@@ -21,15 +21,15 @@ _WORK = "publication"
 
 class Publications:
     def __init__(
-        self, changelog: Changelog, topics: Topics, number: int, room: int, *, merged: bool
+        self, changelog: Changelog, topics: Topics, number: int, room: int, *, weighs: bool
     ) -> None:
-        self._publisher = ModelPublisher(topics, number, room, merged=merged)
+        self._publisher = ModelPublisher(topics, number, room, weighs=weighs)
         self._changelog, self._topic = changelog, topics.models
         self._writer = ChunkWriter(Partition(topics.models, number), room)
         if changelog.unsealed == Unsealed():
             return
         changelog.bring_store_up_to_date()
-        if merged:  # which has no weights of its own, and needs its seal in the commit log
+        if not weighs:  # a model that may be merged needs its seal in the commit log
             self.start_over()
         else:
             changelog.backlog.add(_WORK, self._sending(self._unsealed()))

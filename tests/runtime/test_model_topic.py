@@ -55,7 +55,7 @@ def test_a_slow_stream_costs_little_a_record_and_its_readers_keep_up(
     records = [row | {"shop": f"s{i % 40}"} for i, row in enumerate(curved(3300))]
     (topics := Topics.of("w")).create(broker, 1)
     task, sizes = run(records[:3000], **options).task, []
-    publisher = model_topic.ModelPublisher(topics, 0, merged=False)
+    publisher = model_topic.ModelPublisher(topics, 0, weighs=True)
 
     def publish(flush):
         publisher.pending = True
@@ -85,7 +85,7 @@ def test_many_keys_take_turns_within_the_budget_of_traffic(monkeypatch, clock):
     task = run(
         [row | {"shop": i} for i, row in enumerate(linear(1000))], model="bayes", key="shop"
     ).task
-    paced, keys, size = model_topic.ModelPublisher(Topics.of("w"), 0, merged=False), [], 0
+    paced, keys, size = model_topic.ModelPublisher(Topics.of("w"), 0, weighs=True), [], 0
     while paced.pending:
         some, messages = paced.publish(task, 0, flush=False)
         keys, size = keys + some, size + sum(len(message.value) for message in messages)

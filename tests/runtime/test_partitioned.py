@@ -7,7 +7,7 @@ from kafka.partitioner.default import murmur2
 from streamreg import LiveModel
 from streamreg.brokers import connect
 from streamreg.configure import configure
-from streamreg.errors import InputError, SettingsError, StateError
+from streamreg.errors import InputError, StateError
 from streamreg.history.verify import verify
 from streamreg.runtime import copartition
 from streamreg.runtime.worker import Worker
@@ -208,8 +208,35 @@ def test_a_change_in_the_number_of_partitions_is_refused(broker, broker_options)
             summary.result(60)
 
 
-@embedded_only
-@pytest.mark.parametrize("options", [{"model": "lms"}, {"model": "bayes", "half_life": 10}])
-def test_a_model_that_cannot_merge_is_refused(broker, options):
-    with pytest.raises(SettingsError, match="cannot merge"):
-        work(broker, "in", configure(target="y", **options), partitioned=True)
+@pytest.mark.parametrize(
+    ("broker_options", "options"),
+    [
+        ("embedded", {}),
+        ("embedded", {"model": "lms"}),
+        ("embedded", {"model": "bayes", "half_life": 10}),
+        ("kafka-python", {}),
+    ],
+    indirect=["broker_options"],
+)
+def test_tasks_that_cannot_merge_each_learn_alone_and_the_first_speaks_for_the_job(
+    broker, broker_options, topic, options
+):
+    records, settings, name = shops(600), configure(target="y", **options), f"{topic}-w"
+    put(broker, topic, records, 3, by_crc32("shop"))
+    work(broker, topic, settings, name, partitioned=True)
+    predictions = published(broker, f"{name}.predictions")
+    for number in range(3):
+        own = f"{topic}-{number}"
+        put(broker, own, [record for record in records if by_crc32("shop")(record) == number])
+        work(broker, own, settings, f"{own}-w")
+        alone = [one["mean"] for one in published(broker, f"{own}-w.predictions")]
+        assert [one["mean"] for one in predictions if one["partition"] == number] == alone
+    assert last_weights(broker, name) == last_weights(broker, f"{topic}-0-w")
+    probe, address = {"shop": "s1", "a": 1.0}, broker_options["address"]
+    with (
+        LiveModel(name, address) as job,
+        LiveModel(f"{topic}-0-w", address) as first,
+    ):
+        assert job.predict(probe) == first.predict(probe)
+    verdict = verify(broker, name)
+    assert (verdict.difference, verdict.predictions) == (None, 600) and verdict.weights

@@ -11,8 +11,10 @@ import numpy as np
 from streamreg.compiled import Floats
 from streamreg.learners.auto.filters import Filters
 from streamreg.learners.auto.layers.autoregression import Autoregression
+from streamreg.learners.auto.layers.crosses import Crosses
 from streamreg.learners.auto.layers.extrapolation import PRIOR, Extrapolation
 from streamreg.learners.auto.layers.line import Line
+from streamreg.learners.auto.layers.network import Network
 from streamreg.learners.auto.layers.outliers import Outliers
 from streamreg.learners.auto.layers.random_effects import RandomEffects
 from streamreg.learners.auto.layers.scale import Scale
@@ -36,6 +38,8 @@ def convert_shared(stack: Stack) -> None:
     effects, rows = stack[RandomEffects], stack[TargetEncoding].table.rows
     rows[:, [effects.cautious.first, effects.bold.first]] *= math.sqrt(slope)
     stack[Wide].weights[:, 0] *= math.sqrt(slope)
+    for kind in Network, Crosses:  # too unlike those of a number to be converted
+        stack[kind].load(kind(stack).state())
     trees = stack[Trees]
     trees.outcomes[:, 1], trees.outcomes[:, 2] = math.sqrt(slope), _chance(trees.outcomes[:, 2])
     trees.inputs[:, 0] = _chance(trees.inputs[:, 0])

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from streamreg.compiled import Floats, Ints, Record, Struct, inlined, kernel
+from streamreg.compiled import Floats, Ints, Record, Saved, Struct, inlined, kernel
 from streamreg.compiled.records import placed, record_type, width
+from streamreg.compiled.vectors import copy
 from streamreg.learners.auto.likelihood import Likelihood
 
 if TYPE_CHECKING:
@@ -135,11 +136,14 @@ class Layer(Struct):
     judge(row)     Before any layer learns a label, say how surprising it is, or hold it back.
     learn(row)     From the last layer to the first, so each finds those below as they predicted.
     glimpse(row)   In place of that for a label that is held back, which may pull only a little.
+    look_up(row)   In the top stage, just before the base learns the row. Only here may it read what
+                   the base has at hand, or add to a table.
     survey(rows)   In the top stage, before so many rows of a block.
     is_due()       Whether the label just learned calls for `attend`.
     """
 
     EXPERTS: ClassVar[int] = 0  # how many scores it offers to the next blend
+    PRIOR: ClassVar[float] = 1.0  # their weight there at first, as against an ordinary expert's
     IN_OWN_SCALE: ClassVar[bool] = False  # whether those suit keys of any size
     KEY: ClassVar[np.dtype] = record_type()
     CONTEXT: ClassVar[np.dtype] = record_type()
@@ -194,6 +198,41 @@ class Layer(Struct):
     def importance(self, stack: Below) -> Iterator[tuple[Owner, float]]:
         """The variance of the scores that it owes to each feature or role."""
         return iter(())
+
+
+class Sleeper(Layer):
+    """A costly expert of the top. While it sleeps, it does nothing but repeat the base."""
+
+    EXPERTS = 1
+    PRIOR = 0.04  # it starts with no say
+    TRIAL: ClassVar[int]  # labels that it may need, to show its worth
+
+    is_asleep: Saved[bool]
+    until: Saved[float]  # the count at which its sleep ends, or its trial
+    # Sums over the recent labels: of the loss that it saved the blend, its square, and the loss.
+    gain: Saved[float]
+    square: Saved[float]
+    loss: Saved[float]
+
+    def __init__(self, stack: Below) -> None:
+        super().__init__(stack)
+        self.until = self.TRIAL
+        self.leans_on: Sleeper | None = None  # which stays awake for as long as this one does
+
+    def fall_asleep(self) -> None:
+        """Let go of what would be of no use when it wakes."""
+
+    @inlined
+    def abstain(self, row: Row) -> None:
+        for n in range(self.EXPERTS if row.is_voting else 0):
+            copy(row.experts[self.first + n], row.experts[self.base, : row.active()])
+
+    @inlined
+    def weigh(self, row: Row, mix: Any, loss: float) -> None:
+        if not self.is_asleep:
+            gain = mix.loss_without(row, self.first, self.EXPERTS) - loss
+            self.gain, self.square = self.gain + gain, self.square + gain**2
+            self.loss += loss
 
 
 class NumberLayer(Layer):

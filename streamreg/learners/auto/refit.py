@@ -59,11 +59,15 @@ class Schedule(Struct):
         wait = min((GROWTH + 2 * AGEING * count) * count, LONGEST_WAIT * self.window)
         self.start = count + math.ceil(wait)
 
+    @property
+    def has_drifted(self) -> bool:
+        return self.quick_loss > DRIFT * self.long_loss
+
     def finds_idle(self, count: float, share: float) -> bool:
         """Whether the trees earn no share, which puts off their refit. Drift brings it forward."""
         if count % REVIEW or self.adoption:
             return False
-        if self.quick_loss > DRIFT * self.long_loss:
+        if self.has_drifted:
             self.start = min(self.start, count + self.window // 4)
             return False
         if is_idle := count >= self.adopted + REVIEW // 2 and share < LEAST_SHARE:

@@ -15,6 +15,7 @@ from streamreg.learners.auto.layers.blend import BaseBlend, Blend, FinalBlend, L
 from streamreg.learners.auto.layers.bursts import Bursts
 from streamreg.learners.auto.layers.centroids import Centroids
 from streamreg.learners.auto.layers.changes import Changes
+from streamreg.learners.auto.layers.crosses import Crosses
 from streamreg.learners.auto.layers.crowding import Crowding
 from streamreg.learners.auto.layers.doubts import Doubts
 from streamreg.learners.auto.layers.extrapolation import Extrapolation
@@ -23,6 +24,7 @@ from streamreg.learners.auto.layers.history import History
 from streamreg.learners.auto.layers.interval import Interval
 from streamreg.learners.auto.layers.levels import Levels
 from streamreg.learners.auto.layers.line import Line
+from streamreg.learners.auto.layers.network import Network
 from streamreg.learners.auto.layers.new_classes import NewClasses
 from streamreg.learners.auto.layers.outliers import Outliers
 from streamreg.learners.auto.layers.probabilities import Probabilities
@@ -31,6 +33,7 @@ from streamreg.learners.auto.layers.ratios import Ratios
 from streamreg.learners.auto.layers.relative import Relative
 from streamreg.learners.auto.layers.rushes import Rushes
 from streamreg.learners.auto.layers.scale import Scale
+from streamreg.learners.auto.layers.sleep import Sleep
 from streamreg.learners.auto.layers.slopes import Slopes
 from streamreg.learners.auto.layers.spread import Spread
 from streamreg.learners.auto.layers.tally import Tally
@@ -49,7 +52,7 @@ BASE: list[type[Layer]] = [
     *(Doubts, Bursts, Rushes, Outliers, Crowding, NewClasses, TreeInputs),
 ]
 TOP: list[type[Layer]] = [
-    *(Trees, Levels, FinalBlend),
+    *(Trees, Levels, Network, Crosses, FinalBlend, Sleep),
     *(Extrapolation, Spread, Interval, Probabilities),
 ]
 
@@ -130,7 +133,15 @@ class Stack(Struct):
 
     @property
     def tree_share(self) -> float:
+        return self.share_of(self[Trees]) + self.share_of(self[Levels])
+
+    @property
+    def top_share(self) -> float:
         return self.rich_share * (1 - self.shares[self[Trees].base])
+
+    def share_of(self, layer: Layer) -> float:
+        """Of the answer, what comes from a layer of the top."""
+        return self.rich_share * self.shares[layer.first :][: layer.EXPERTS].sum()
 
     def saved(self, to_learn: bool) -> dict[str, np.ndarray]:
         return {
@@ -173,6 +184,8 @@ class Stack(Struct):
         self._base.predict(row)
         if row.has_label:
             self._base.judge(row)
+        self._top.look_up(row)
+        if row.has_label:
             if row.is_held:
                 self._base_downwards.glimpse(row)
             else:

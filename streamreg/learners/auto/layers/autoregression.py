@@ -57,7 +57,7 @@ class Autoregression(Layer):
     def importance(self, stack: Below) -> Iterator[tuple[Owner, float]]:
         own = stack.shares[self.first : self.first + self.EXPERTS].sum()
         share = stack.rich_share * own * (not stack.job.likelihood.has_classes)
-        squares = (1 - stack.tree_share / 2) * share * self.filters.squares(1)
+        squares = (1 - stack.top_share / 2) * share * self.filters.squares(1)
         return zip(self._owners(stack), squares, strict=True)
 
     def _owners(self, stack: Below) -> list[Owner]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from streamreg.compiled import Floats, Saved, Struct, inlined, kernel
 from streamreg.compiled.simd import scratch
+from streamreg.compiled.vectors import add_scaled, clear
 from streamreg.learners.auto.layer import TIERS, Below, Layer, Row
 
 RATE, MOST_STEP = 1.2, 2.0
@@ -44,6 +45,29 @@ class Mix(Struct):
     @inlined
     def predict(self, row: Row, scores: Floats) -> None:
         self.mix(row, self.answers, LEAST, scores)
+
+    @kernel
+    def loss_without(self, row: Row, first: int, count: int) -> float:
+        """Of the answer, had the weight of so many experts gone to the others."""
+        experts, weights = row.experts[self.first :], self.answers[:, row.tier]
+        active, total = row.active(), 0.0
+        scores, means = scratch(active), scratch(active)
+        clear(scores)
+        for e in range(len(weights)):
+            say = max(weights[e] - LEAST, 1e-9 * weights[e])  # for when no other has any
+            weight = say * (not first <= self.first + e < first + count)
+            add_scaled(scores, weight, experts[e, :active])
+            total += weight
+        for k in range(active):
+            scores[k] /= total
+        row.likelihood.expect(scores, means)
+        return row.likelihood.loss(row.label, means)
+
+    def retire(self, layer: Layer) -> None:
+        """Leave its experts no say."""
+        for weights in self.weights, self.answers:
+            weights[layer.first - self.first :][: layer.EXPERTS] = 0
+            weights /= weights.sum(axis=0)
 
     @kernel
     def learn(self, row: Row) -> None:
@@ -109,8 +133,9 @@ class Blend(Layer):
         # An expert that errs in the stream's scale has to earn any say over a smaller key.
         priors = np.tile(16.0 ** -np.arange(TIERS), (len(weights), 1))
         for layer in stack.layers.values():
-            if layer.IN_OWN_SCALE and layer.first >= self.base:
-                priors[layer.first - self.base :][: layer.EXPERTS] = 1
+            if layer.first >= self.base:
+                own = priors[layer.first - self.base :][: layer.EXPERTS]
+                own[:] = layer.PRIOR * (1 if layer.IN_OWN_SCALE else own)
         weights[:] = priors = priors / priors.sum(axis=0)
         self.mix = Mix(
             weights=weights,

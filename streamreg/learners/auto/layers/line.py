@@ -63,5 +63,5 @@ class Line(Layer):
         share = 1 - stack.rich_share * others * (not stack.job.likelihood.has_classes)
         squares = self.filters.squares(stack[Tally].scores)
         return zip(
-            input_owners(stack.job), (1 - stack.tree_share / 2) * share * squares, strict=True
+            input_owners(stack.job), (1 - stack.top_share / 2) * share * squares, strict=True
         )
