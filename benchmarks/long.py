@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -19,6 +20,7 @@ import streamreg
 from tests.support.data import DATA
 
 LONG = DATA / "long"
+PARTITIONS = 8
 
 
 def measure(names: Iterable[str] = ()) -> dict[str, dict[str, float]]:
@@ -26,31 +28,47 @@ def measure(names: Iterable[str] = ()) -> dict[str, dict[str, float]]:
     results = {}
     for name in names or index:
         about, path = index[name], LONG / f"{name}.csv.gz"
-        options = {option: about[option] or None for option in ("time", "key", "categorical")}
-        field = "probability" if about["task"] == "yes_no" else "mean"
-        with tempfile.TemporaryDirectory() as folder:
-            start = time.process_time()
-            streamreg.replay(path, out=folder, target="y", **options)
-            seconds = time.process_time() - start
-            schema = {"row": pl.Int64, field: pl.Float64}
-            said = pl.read_ndjson(Path(folder, "predictions.jsonl"), schema=schema).sort("row")
-        labels = pl.read_csv(path, columns=["y"], infer_schema_length=None)["y"].cast(float)
-        y, predicted = (column[len(labels) // 2 :].to_numpy() for column in (labels, said[field]))
-        if field == "mean":
-            error = np.sqrt(np.mean((predicted - y) ** 2))
-        else:
-            error = -np.log(np.where(y == 1, predicted, 1 - predicted).clip(1e-6)).mean()
-        results[name] = peers[name] | {"ours": float(error), "seconds": seconds}
+        rows = pl.read_csv(path, infer_schema_length=None)
+        said, seconds = _replay(path, about)
+        results[name] = peers[name] | {"ours": _error(said, rows, about), "seconds": seconds}
+        if not about["key"]:  # the tasks share nothing, so each is a replay of its own rows
+            partitions = np.random.default_rng(0).integers(PARTITIONS, size=len(rows))
+            for partition in range(PARTITIONS):
+                own = partitions == partition
+                said[own] = _replay(rows.filter(own), about)[0]
+            results[name]["split"] = _error(said, rows, about)
     return results
+
+
+def _replay(source: Path | pl.DataFrame, about: dict[str, Any]) -> tuple[np.ndarray, float]:
+    """Each row's prediction, and the CPU time."""
+    options = {option: about[option] or None for option in ("time", "key", "categorical")}
+    field = "probability" if about["task"] == "yes_no" else "mean"
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.process_time()
+        streamreg.replay(source, out=folder, target="y", **options)
+        seconds = time.process_time() - start
+        schema = {"row": pl.Int64, field: pl.Float64}
+        said = pl.read_ndjson(Path(folder, "predictions.jsonl"), schema=schema).sort("row")
+    return said[field].to_numpy(writable=True), seconds
+
+
+def _error(said: np.ndarray, rows: pl.DataFrame, about: dict[str, Any]) -> float:
+    y, said = rows["y"].cast(float).to_numpy()[len(rows) // 2 :], said[len(rows) // 2 :]
+    if about["task"] == "yes_no":
+        return float(-np.log(np.where(y == 1, said, 1 - said).clip(1e-6)).mean())
+    return float(np.sqrt(np.mean((said - y) ** 2)))
 
 
 def table(results: dict[str, dict[str, float]]) -> Table:
     peers = {"best": "best peer", "lightgbm": "LightGBM", "catboost": "CatBoost", "vw": "VW"}
     caption = "RMSE or log loss on the second half, and then its ratio to each peer's"
-    shown = Table("Stream", "Error", *peers.values(), "CPU s", caption=caption, box=None)
+    titles = "Stream", "Error", *peers.values(), "CPU s", f"On {PARTITIONS} tasks, over one"
+    shown = Table(*titles, caption=caption, box=None)
     for name, found in results.items():
         ratios = (f"{found['ours'] / found[peer]:.3f}" for peer in peers)
-        shown.add_row(name, f"{found['ours']:.4g}", *ratios, f"{found['seconds']:.1f}")
+        split = f"{found['split'] / found['ours']:.3f}" if "split" in found else ""
+        shown.add_row(name, f"{found['ours']:.4g}", *ratios, f"{found['seconds']:.1f}", split)
     by_peer = ([found["ours"] / found[peer] for found in results.values()] for peer in peers)
     means = (f"{statistics.geometric_mean(ratios):.3f}" for ratios in by_peer)
     seconds = sum(found["seconds"] for found in results.values())

@@ -25,7 +25,8 @@ from streamreg.learners.common.table import Table, combine
 SIGHTINGS = 2  # of a token, before it is worth an embedding
 FULL_TOKENS = 16  # more than so many are scaled down, to the size of so many
 SUMMARY = 0.5  # the size of such an input, where a number's is 1
-MOST_SCALES = 4.0  # of an input, and of an error
+MOST_SCALES = 4.0  # of an input
+MOST_ERROR = 1e3  # only so that its square fits a single: a tight bound would bias the mean
 MOMENT_RATE = 2e-5
 EFFECT_RATE, SAMPLED = 2e-4, 8  # one row in so many is enough to measure the effects
 ROLES = "target", "key", "time"  # the sources before the features
@@ -111,7 +112,7 @@ class Network(Sleeper):
             row.likelihood.expect(self.scores[: len(errors)], errors)
             for k in range(len(errors)):
                 error = errors[k] - row.likelihood.outcome(row.label, k)
-                errors[k] = clip(error / unit, MOST_SCALES)
+                errors[k] = clip(error / unit, MOST_ERROR)
             self._teach(row, errors)
         self.count += 1
         gap, rate = row.label - self.mean, max(1 / self.count, MOMENT_RATE)
