@@ -20,6 +20,7 @@ from tests.faults.scenario import Source
 from tests.faults.victim import COMMIT_STEPS, REBUILD_STEPS, RESTORE_STEPS, Victim
 
 PATIENCE = 90  # seconds, for what should take a few
+REBUILD_RATE = 100  # records a second
 HURRIED = {
     "session.timeout.ms": "1000",
     "heartbeat.interval.ms": "100",
@@ -154,7 +155,10 @@ class Harness:
         with closing(connect(client="confluent", **self._options)) as broker:
             self.wait("each task's first commit", partial(_has_state, broker, self.scenario.name))
             owner.arm(step, "die")
+            # It has to catch up with the stream, on a machine that the workers keep busy.
+            rate, self._rate = self._rate, min(self._rate, REBUILD_RATE)
             assert Rebuild(broker, self.scenario.name).run().has_taken_over
+            self._rate = rate
         # On a busy machine it may have lost its task, and so never reach the step.
         self.wait(step, lambda: not (owner.is_armed and owner.panel.tasks))
         owner.process.kill()
