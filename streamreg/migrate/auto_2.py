@@ -160,7 +160,7 @@ def _predictions(old: Floats, auto: Auto) -> Floats:
     new[:, : len(auto.outputs)] = outputs[:, : len(auto.outputs)]
     if auto.likelihood.is_number and rest.shape[1]:
         rest = np.insert(rest, _RATIOS, rest[:, _LINEAR], axis=1)
-    if rest.shape[1]:  # the experts that came later are taken to have repeated the base
+    if rest.shape[1] and not auto.likelihood.has_classes:  # later experts repeat the base
         rest = np.c_[rest, rest[:, [_BASE] * (Network.EXPERTS + Crosses.EXPERTS)]]
     runs = columns["History"], columns["Changes"], auto.layout.end.context
     for start, run in zip(runs, (history, changes, rest), strict=True):

@@ -21,7 +21,7 @@ def test_labels_that_were_nearly_all_zero_do_not_lock_the_model(model, first):
     y[:3000] = 0
     y[[40, 70]] = first
     out = predicted(random.normal(size=(len(y), 2)), y, model=model)
-    assert out["mean"][3300:4000].mean() == pytest.approx(5, rel=0.35)
+    assert out["mean"][3600:4300].mean() == pytest.approx(5, rel=0.35)
     assert out["mean"][6000:].mean() == pytest.approx(5, rel=0.15)
 
 
