@@ -98,6 +98,16 @@ def test_an_id_that_tells_nothing_does_no_harm(values):
     assert with_id < 1.01 * without
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_labels_that_change_their_size_wildly_leave_every_weight_finite(seed):
+    a, b, truth, random = pairs(4000, 5, seed)
+    sizes = np.repeat(random.permutation([0, 1e-45, 1e-9, 1, 1e45]), 800)
+    result = run(records_of(truth * sizes, a=a, b=b), target_type="number")
+    assert np.isfinite(result.means()).all()
+    for layer in Network, Crosses:
+        assert all(np.isfinite(array).all() for array in stack_of(result)[layer].state().values())
+
+
 def test_useless_layers_sleep_and_wake_when_the_stream_changes(hasty):
     a, b, truth, random = pairs(24_000, 20)
     x = random.normal(size=len(a))

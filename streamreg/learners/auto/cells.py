@@ -19,6 +19,7 @@ from streamreg.learners.common.table import WORTH
 PAIR = record_type("prior", "information", "effect")
 STRIDE = 4  # columns from one score's to the next: two for each of two sets of weights
 LEAST_PRIOR, MOST_PRIOR, LEAST_NOISE = 1e-4, 10.0, 1e-8
+MOST_ERROR = 1e12  # in units, so that no power of it overflows
 PRIOR_RATE, RATE = 1e-4, 1e-3
 MEMORY = 2000.0  # labels, of a cell
 
@@ -62,7 +63,8 @@ class Cells(Struct):
         for k in range(active):
             spread = 1 / max(row.likelihood.curvature(errors[k]), 1e-6)  # as in IRLS
             totals[k] = self.noise * spread + self.doubts[k]
-            errors[k] = (row.likelihood.outcome(row.label, k) - errors[k]) * spread / self.unit
+            error = row.likelihood.outcome(row.label, k) - errors[k]
+            errors[k] = clip(error * spread / self.unit, MOST_ERROR)
         for j in range(len(rows)):
             if rows[j]:
                 self._observe(table[rows[j]], j, errors, totals)

@@ -12,11 +12,12 @@ import numpy as np
 from streamreg import hashing
 from streamreg.compiled import Floats, Ints, Saved, inlined, kernel
 from streamreg.compiled.vectors import copy, fill
-from streamreg.learners.auto.cells import LEAST_NOISE, RATE, STRIDE, Cells
+from streamreg.learners.auto.cells import LEAST_NOISE, MOST_ERROR, RATE, STRIDE, Cells
 from streamreg.learners.auto.layer import BLOCK, SPAN_MARGIN, Below, Owner, Row, Sleeper
 from streamreg.learners.auto.layers.network import Network
 from streamreg.learners.auto.layers.target_encoding import TargetEncoding
 from streamreg.learners.auto.layers.trees import Trees
+from streamreg.learners.common.kalman import clip
 from streamreg.learners.common.table import WORTH, Table, combine
 
 MOST_FIELDS = 12  # with the key, the hour and the weekday
@@ -117,7 +118,7 @@ class Crosses(Sleeper):
         for place in rows:
             table[place, WORTH] += place > 0
         if row.likelihood.is_number:
-            miss = (row.label - row.experts[self.network.first, 0]) / self.unit
+            miss = clip((row.label - row.experts[self.network.first, 0]) / self.unit, MOST_ERROR)
             rate = max(1 / self.on_label.count, RATE)
             self.network_noise += rate * (miss**2 + LEAST_NOISE - self.network_noise)
 
