@@ -20,6 +20,10 @@ class StateError(StreamregError):
     """Use another state, or the settings that this one was made with."""
 
 
+class NoRoom(StateError):
+    """Free some space in the temporary folder. A worker waits for that."""
+
+
 def nearest(name: str, known: Iterable[str]) -> str | None:
     spellings = {candidate.casefold(): candidate for candidate in known}
     found = difflib.get_close_matches(name.casefold(), spellings, n=1, cutoff=0)

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from streamreg.brokers.protocol import Broker, Fenced, Membership, Unavailable
+from streamreg.errors import NoRoom
 from streamreg.fork import require_polars_threads
 from streamreg.message import Message
 from streamreg.runtime.active_task import ActiveTask
@@ -139,6 +140,8 @@ class Worker:
             except Unavailable as error:
                 service = "schema registry" if isinstance(error, RegistryDown) else "broker"
                 self._tracker.enter("outage", f"the {service}: {error}")
+            except NoRoom as error:
+                self._tracker.enter("outage", f"disk space: {error}")
             finally:
                 self._manager.keep(())  # rule 3
             self._stop.wait(self._pause)

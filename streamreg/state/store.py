@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
-from streamreg.errors import StateError
+from streamreg.errors import NoRoom
 
 
 class DiskStore(MutableMapping[str, bytes]):
@@ -47,4 +47,4 @@ class DiskStore(MutableMapping[str, bytes]):
         try:
             return self._db.execute(statement, values)
         except (sqlite3.OperationalError, sqlite3.DataError) as error:
-            raise StateError(f"cannot keep the state in a temporary file: {error}") from None
+            raise NoRoom(f"cannot keep the state in a temporary file: {error}") from None

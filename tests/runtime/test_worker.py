@@ -17,6 +17,7 @@ from streamreg.message import Outgoing
 from streamreg.offline.replay import replay
 from streamreg.runtime.worker import Worker
 from streamreg.settings import Runtime
+from streamreg.state.store import DiskStore
 from streamreg.views.monitoring import is_live
 from tests.support.broker_tools import eventually, read_all, send
 from tests.support.command import command, refusal, streamreg
@@ -387,3 +388,23 @@ with working():
 """
     expected = 128 + signal.SIGTERM if process == 1 else -signal.SIGTERM
     assert subprocess.run([sys.executable, "-c", code]).returncode == expected
+
+
+@embedded_only
+def test_a_worker_waits_while_its_temporary_folder_is_full(broker, monkeypatch):
+    put(broker, "in", [row | {"shop": n} for n, row in enumerate(linear(300))])
+    is_full, create = [True], DiskStore.__init__
+
+    def cramped(store):
+        create(store)
+        if is_full:
+            store._db.execute("PRAGMA max_page_count = 1")
+
+    monkeypatch.setattr(DiskStore, "__init__", cramped)
+    worker = Worker(broker, "w", "in", bayes(key="shop"))
+    with running(worker):
+        eventually(lambda: worker.status.state == "outage")
+        is_full.clear()
+        eventually(lambda: worker.status.summary.get("records") == 300)
+    verdict = verify(broker, "w")
+    assert (verdict.difference, verdict.predictions) == (None, 300)

@@ -236,9 +236,8 @@ def _duel(duel: Record, losses: Floats, parties: int) -> None:
     if duel.is_sudden:
         duel.is_sudden = duel.calm < CALM
     else:  # only a model that has hardly ever lost a window can be said to have lost suddenly
-        duel.is_sudden = (
-            duel.strikes >= STRIKES and duel.lost <= 1 + duel.windows / 200 and lasting < 0.7
-        )
+        has_led = duel.windows >= _DUEL_WINDOWS and duel.lost <= 1 + duel.windows / 200
+        duel.is_sudden = duel.strikes >= STRIKES and has_led and lasting < 0.7
         duel.lost += latest >= 0.9
     duel.ratio = latest if duel.is_sudden else lasting
 

@@ -13,7 +13,7 @@ import numpy as np
 from streamreg.compiled import Floats, Ints, kernel
 from streamreg.compiled.records import width
 from streamreg.compiled.vectors import copy
-from streamreg.errors import StateError
+from streamreg.errors import NoRoom
 from streamreg.features.block import HEAD, Block, Spellings
 from streamreg.learners.base import LEARN
 from streamreg.model.samples import Samples
@@ -43,7 +43,7 @@ class Spool:
             self._file.write(run[:size].data)
             self._file.flush()
         except OSError as error:
-            raise StateError(f"cannot keep waiting records in a temporary file: {error}") from None
+            raise NoRoom(f"cannot keep waiting records in a temporary file: {error}") from None
         places, self.words = self.words + np.cumsum(lengths) - lengths, self.words + size
         return places, lengths
 
