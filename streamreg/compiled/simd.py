@@ -15,14 +15,14 @@ from numba.extending import intrinsic
 
 _FLOATS, _FLOAT, _INT = types.float64[::1], types.float64, types.intp
 _MATRIX = types.float64[:, ::1]
-_LANES, _SUMS = 8, 4
+_DOUBLE, _LANES, _SUMS = ir.DoubleType(), 8, 4
 
 
 class _Lanes:
     """Emits arithmetic on `width` adjacent floats."""
 
-    def __init__(self, builder: Any, width: int) -> None:
-        self.builder, self.type = builder, ir.VectorType(ir.DoubleType(), width)
+    def __init__(self, builder: Any, width: int, kind: Any = _DOUBLE) -> None:
+        self.builder, self.type = builder, ir.VectorType(kind, width)
 
     def load(self, data: Any, offset: Any) -> Any:
         return self.builder.load(self._pointer(data, offset), align=8)
@@ -37,7 +37,8 @@ class _Lanes:
         return vector
 
     def multiply_add(self, a: Any, b: Any, c: Any) -> Any:
-        kind, name = ir.FunctionType(self.type, [self.type] * 3), f"v{self.type.count}f64"
+        kind = ir.FunctionType(self.type, [self.type] * 3)
+        name = f"v{self.type.count}{self.type.element.intrinsic_name}"
         fused = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.fmuladd.{name}")
         return self.builder.call(fused, [a, b, c])
 
@@ -189,6 +190,26 @@ def dot_run(typing: Any, a: Any, b: Any) -> Any:
         return builder.fadd(builder.fadd(*totals[:2]), builder.fadd(*totals[2:]))
 
     return _FLOAT(a.copy(layout="C"), b.copy(layout="C")), generate
+
+
+@intrinsic
+def dot_singles(typing: Any, a: Any, b: Any, count: Any) -> Any:
+    """Σaⱼbⱼ over a multiple of 8 singles, in an order that is the same on every processor."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pair = [context.make_array(a)(context, builder, array).data for array in arguments[:2]]
+        lanes, count = _Lanes(builder, _LANES, ir.FloatType()), arguments[2]
+        sums = cgutils.alloca_once_value(builder, lanes.type(None))
+        with cgutils.for_range_slice(builder, count.type(0), count, count.type(_LANES)) as (j, _):
+            terms = [lanes.load(data, j) for data in pair]
+            builder.store(lanes.multiply_add(terms[0], terms[1], builder.load(sums)), sums)
+        total = builder.load(sums)
+        for half in 4, 2, 1:
+            turned = ir.VectorType(ir.IntType(32), _LANES)([n ^ half for n in range(_LANES)])
+            total = builder.fadd(total, builder.shuffle_vector(total, total, turned))
+        return builder.extract_element(total, count.type(0))
+
+    return types.float32(a, b, _INT), generate
 
 
 @intrinsic

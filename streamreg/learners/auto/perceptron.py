@@ -11,9 +11,9 @@ import numpy as np
 from numpy import float32 as single
 from numpy import uint64, uintp
 
-from streamreg.compiled import Floats, Ints, Saved, Struct, inlined, summing
+from streamreg.compiled import Floats, Ints, Saved, Struct, inlined, vectorised
 from streamreg.compiled.records import singles
-from streamreg.compiled.simd import scratch
+from streamreg.compiled.simd import dot_singles, scratch
 from streamreg.learners.common.table import HASH, WORTH
 
 WIDTH, PAIRWISE, HIDDEN = 64, 16, 32
@@ -46,7 +46,7 @@ class Perceptron(Struct):
         self.total, self.activations, self.back = (np.zeros(UNITS // 2) for _ in range(3))
         self.activations.view(single)[BIAS] = 1
 
-    @summing
+    @vectorised
     def forward(self, table: Floats, rows: Ints, values: Floats, outputs: Floats) -> None:
         total, own = singles(scratch(WIDTH // 2)), singles(scratch(PAIRWISE // 2))
         units, kept = singles(self.activations), singles(self.total)
@@ -65,19 +65,13 @@ class Perceptron(Struct):
         for k in range(PAIRWISE):
             units[k] = single(0.5) * (total[k] ** 2 - own[k])
         for m in range(HIDDEN):
-            weights, unit = singles(self.weights[m]), single(0)
-            for k in range(SECOND):
-                unit += weights[k] * units[k]
-            total[m] = unit
+            total[m] = dot_singles(singles(self.weights[m]), units, SECOND)
         for m in range(HIDDEN):
             units[SECOND + m] = max(total[m], single(0))
         for n in range(len(outputs)):
-            weights, output = singles(self.weights[HIDDEN + n]), single(0)
-            for k in range(UNITS):
-                output += weights[k] * units[k]
-            outputs[n] = output
+            outputs[n] = dot_singles(singles(self.weights[HIDDEN + n]), units, UNITS)
 
-    @summing
+    @vectorised
     def backward(self, errors: Floats) -> None:
         """`errors` are the slopes of the loss in the outputs."""
         back, units = singles(scratch(UNITS // 2)), singles(scratch(UNITS // 2))
@@ -103,7 +97,7 @@ class Perceptron(Struct):
         if self.count % BATCH == 0:
             self._step(HIDDEN + len(errors))
 
-    @summing
+    @vectorised
     def teach(self, table: Floats, rows: Ints, values: Floats, effects: Floats) -> None:
         """Move the embeddings, after `backward`. `effects` get each one's first-order effect."""
         back, total = singles(scratch(WIDTH // 2)), singles(scratch(WIDTH // 2))
@@ -114,10 +108,10 @@ class Perceptron(Struct):
             total[k] = slope * (sum_ if k < PAIRWISE else single(sum_ > 0))
         for j in range(uintp(len(rows))):
             row, x = table[uintp(rows[j])], single(values[j])
-            vector, norm, effect = singles(row[VECTOR:]), single(0), single(0)
+            vector = singles(row[VECTOR:])
             for k in range(WIDTH):
                 steps[k] = x * (total[k] - x * back[k] * vector[k])
-                norm, effect = norm + steps[k] ** 2, effect + steps[k] * vector[k]
+            norm, effect = dot_singles(steps, steps, WIDTH), dot_singles(steps, vector, WIDTH)
             if not row[WORTH]:
                 _scatter(row)
             row[WORTH], effects[j] = row[WORTH] + 1, effect
@@ -126,7 +120,7 @@ class Perceptron(Struct):
             for k in range(WIDTH):
                 vector[k] -= rate * steps[k]
 
-    @summing
+    @vectorised
     def _step(self, rows: int) -> None:
         steps = min(self.count // BATCH, MEMORY)
         warmth = 1 - (1 - SQUARE_RATE) ** float(steps)  # the squares start at 0
