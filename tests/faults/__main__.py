@@ -53,6 +53,7 @@ def main():
 
 def plan(harness, count):
     rare = [fault for fault in harness.faults() if fault == "kill the broker"] * BROKER_KILLS
+    rare += [fault for fault in harness.faults() if fault.startswith("rebuild")]  # and longer still
     common = [fault for fault in harness.faults() if fault not in rare]
     faults = (common + rare + common * count)[:count]
     harness.random.shuffle(faults)
