@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
-from streamreg.errors import NoRoom
+from streamreg.errors import NoRoom, StateError
 
 
 class DiskStore(MutableMapping[str, bytes]):
@@ -47,4 +47,6 @@ class DiskStore(MutableMapping[str, bytes]):
         try:
             return self._db.execute(statement, values)
         except (sqlite3.OperationalError, sqlite3.DataError) as error:
-            raise NoRoom(f"cannot keep the state in a temporary file: {error}") from None
+            # No amount of free space cures a part that is too large.
+            kind = StateError if isinstance(error, sqlite3.DataError) else NoRoom
+            raise kind(f"cannot keep the state in a temporary file: {error}") from None

@@ -1,5 +1,6 @@
 import json
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -408,3 +409,20 @@ def test_a_worker_waits_while_its_temporary_folder_is_full(broker, monkeypatch):
         eventually(lambda: worker.status.summary.get("records") == 300)
     verdict = verify(broker, "w")
     assert (verdict.difference, verdict.predictions) == (None, 300)
+
+
+@embedded_only
+def test_a_part_too_large_to_keep_stops_the_worker(broker, monkeypatch):
+    put(broker, "in", linear(30))
+    create = DiskStore.__init__
+
+    def narrow(store):
+        create(store)
+        store._db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 100)
+
+    monkeypatch.setattr(DiskStore, "__init__", narrow)
+    with (
+        pytest.raises(StateError, match="too big"),
+        running(Worker(broker, "w", "in", bayes()), until_idle=True) as summary,
+    ):
+        summary.result(60)
