@@ -223,6 +223,10 @@ class Sleeper(Layer):
         """Let go of what would be of no use when it wakes."""
 
     @inlined
+    def is_awake(self) -> bool:
+        return not self.is_asleep
+
+    @inlined
     def abstain(self, row: Row) -> None:
         for n in range(self.EXPERTS if row.is_voting else 0):
             copy(row.experts[self.first + n], row.experts[self.base, : row.active()])

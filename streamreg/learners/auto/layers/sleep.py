@@ -31,7 +31,8 @@ class Sleep(Layer):
 
     @inlined
     def learn(self: Any, row: Row) -> None:
-        self.sleepers.weigh(row, self.mix, self.mix.loss_without(row, 0, 0))
+        if self.sleepers.is_awake():  # any of them
+            self.sleepers.weigh(row, self.mix, self.mix.loss_without(row, 0, 0))
 
     @inlined
     def is_due(self) -> bool:
