@@ -29,9 +29,9 @@ HURRIED = {
 }
 
 
-def _has_state(broker, name):
+def _has_learned(broker, name):
     try:
-        return TaskState.all_of(broker, name)
+        return all(task.summary.get("learned") for task in TaskState.all_of(broker, name))
     except StateError:
         return False
 
@@ -153,7 +153,7 @@ class Harness:
     def _rebuild(self, step, owner):
         """With nothing changed, so that the output must still be that of an undisturbed run."""
         with closing(connect(client="confluent", **self._options)) as broker:
-            self.wait("each task's first commit", partial(_has_state, broker, self.scenario.name))
+            self.wait("each task's first label", partial(_has_learned, broker, self.scenario.name))
             owner.arm(step, "die")
             # It has to catch up with the stream, on a machine that the workers keep busy.
             rate, self._rate = self._rate, min(self._rate, REBUILD_RATE)

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from itertools import count, repeat
@@ -306,8 +307,9 @@ def test_a_job_goes_on_predicting_through_a_takeover_under_a_quota(
             predicted.append(any(m.topic.endswith("predictions") for m in messages))
             if any(b'"revision":1' in m.value for m in messages if "predictions" in m.topic):
                 raise Killed
-            if len(sizes) % 4 == 0:
+            if sizes[-1] > 50_000 or len(sizes) % 4 == 0:
                 stream.send(1)
+                time.sleep(worker._STEPS_SECONDS)  # the quota lets a first burst through at once
 
         limited = connect(kafka_server.address, client=client, properties=properties)
         own = Worker(limited, stream.name, topic, None)
