@@ -25,10 +25,10 @@ class _Lanes:
         self.builder, self.type = builder, ir.VectorType(kind, width)
 
     def load(self, data: Any, offset: Any) -> Any:
-        return self.builder.load(self._pointer(data, offset), align=8)
+        return self.builder.load(self._pointer(data, offset), align=4)
 
     def store(self, value: Any, data: Any, offset: Any) -> None:
-        self.builder.store(value, self._pointer(data, offset), align=8)
+        self.builder.store(value, self._pointer(data, offset), align=4)
 
     def repeat(self, number: Any) -> Any:
         vector = self.type(None)
@@ -210,6 +210,18 @@ def dot_singles(typing: Any, a: Any, b: Any, count: Any) -> Any:
         return builder.extract_element(total, count.type(0))
 
     return types.float32(a, b, _INT), generate
+
+
+@intrinsic
+def add_singles(typing: Any, y: Any, at: Any, x: Any, start: Any, lanes: Any) -> Any:
+    """y[at:] += x[start:], over as many singles as the tuple `lanes` is long."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        ys, xs = (context.make_array(y)(context, builder, arguments[n]).data for n in (0, 2))
+        own, at, start = _Lanes(builder, len(lanes), ir.FloatType()), arguments[1], arguments[3]
+        own.store(builder.fadd(own.load(ys, at), own.load(xs, start)), ys, at)
+
+    return types.void(y, types.uintp, y, types.uintp, lanes), generate
 
 
 @intrinsic

@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.compiled import Flags, Floats, Ints, Struct, kernel, vectorised
+from streamreg.compiled.simd import add_singles
 from streamreg.compiled.vectors import fill
 from streamreg.learners.auto.likelihood import Likelihood
 from streamreg.learners.common.kalman import clip
 
 MOST_TREES, PATIENCE = 300, 15
-MOST_COLUMNS = 40  # that a tree may ask about
+MOST_EDGES = 127  # between the bins of a column
+MOST_COLUMNS, COARSE_BINS = 10, 32  # that compete for a question, and of each of those
 SEARCH_ROWS = 12_000  # that choose a tree's questions. All of them give its leaves' values
 HELD_OUT = 6  # one row in so many says when to stop
 SKETCH = 4  # for classes, the questions are chosen by so many random mixes of the gradients
@@ -57,7 +59,7 @@ def depth_for(rows: int) -> int:
 def bin_columns(inputs: Floats) -> Binned:
     """By quantiles. A missing value is lowest of all, or the median if it was seldom missing."""
     (rows, width), columns = inputs.shape, np.ascontiguousarray(inputs.T)
-    edges = np.full((width, 127 if rows > 2000 else 31), np.inf)
+    edges, parts = np.full((width, MOST_EDGES), np.inf), MOST_EDGES if rows > 2000 else 31
     bins, stand_ins = np.zeros((width, rows), np.uint8), np.zeros(width)
     ranked, gaps = np.sort(columns[:, :: rows // 8192 + 1]), np.isnan(columns).mean(axis=1)
     for j, known in enumerate(np.count_nonzero(ranked == ranked, axis=1).tolist()):
@@ -65,7 +67,7 @@ def bin_columns(inputs: Floats) -> Binned:
             stand_ins[j], cuts = ranked[j, known // 2], edges[j]
             if gaps[j] > 0.02:  # missing values get the lowest bin to themselves
                 stand_ins[j], cuts[0], cuts = -np.inf, -np.inf, cuts[1:]
-            _find_edges(ranked[j, :known], cuts, len(edges[j]))
+            _find_edges(ranked[j, :known], cuts, parts)
             _find_bins(columns[j], stand_ins[j], edges[j], bins[j])
     return Binned(bins, edges, stand_ins)
 
@@ -84,12 +86,14 @@ def _find_edges(ranked: Floats, edges: Floats, parts: int) -> None:
 
 @vectorised
 def _find_bins(column: Floats, stand_in: float, edges: Floats, bins: Flags) -> None:
-    """Counting the edges below takes vector instructions, and beats a binary search's branches."""
-    for r in range(len(column)):
-        value, below = stand_in if math.isnan(column[r]) else column[r], 0
-        for e in range(len(edges)):
-            below += edges[e] < value
-        bins[r] = below
+    """Count the runs of 8 edges below, and then those of the next run: no branch to mispredict."""
+    for r in range(np.uint64(len(column))):
+        value, runs, rest = stand_in if math.isnan(column[r]) else column[r], 0, 0
+        for e in range(7, MOST_EDGES, 8):
+            runs += edges[e] < value
+        for e in range(7):
+            rest += edges[np.uint64(8 * runs + e)] < value
+        bins[r] = 8 * runs + rest
 
 
 def fit(
@@ -120,7 +124,8 @@ def fit(
     for t in range(most):
         if likelihood.has_classes:
             mixes = random.normal(size=(SKETCH, scores.shape[1]))
-        first, chosen = random.randint(training - searched + 1), random.permutation(usable)[:tried]
+        first = random.randint(training - searched + 1)
+        chosen = search.draw(usable, depth, tried, random)
         part = slice(first, first + searched)
         sums = np.zeros((searched, len(mixes) + 1), Single)
         _sketch(gradients[part], curvatures[part], mixes, sums)
@@ -153,9 +158,16 @@ def _sketch(gradients: Floats, curvatures: Floats, mixes: Floats, sums: Singles)
 
 
 class _Search(Struct):
+    """At each level a few columns compete, on coarse bins, and the winner's cut is then refined.
+
+    Columns are drawn by how often they have won, so the work goes to those that tell something.
+    """
+
     bins: Flags
     counts: Ints  # of each column's bins
     penalty: float
+    wins: Floats
+    tries: Floats
     leaves: NDArray[np.uint32]
     histogram: Singles
     by_cut: Singles
@@ -163,11 +175,16 @@ class _Search(Struct):
 
     def __init__(self, bins: Flags, counts: Ints, rows: int, depth: int, penalty: float) -> None:
         self.bins, self.counts, self.penalty = bins, counts, penalty
-        self.leaves, self.histogram = (
-            np.zeros(rows, np.uint32),
-            np.zeros((SKETCH + 1) * 64 << depth, Single),
-        )
+        self.wins, self.tries = np.zeros((2, len(bins)))
+        self.leaves = np.zeros(rows, np.uint32)
+        self.histogram = np.zeros((SKETCH + 1) * 64 << depth, Single)
         self.by_cut, self.below = np.empty(128, Single), np.empty((2, 128), Single)
+
+    def draw(self, usable: Ints, depth: int, tried: int, random: np.random.RandomState) -> Ints:
+        """So many columns for each level, without replacement, by a race of exponentials."""
+        chances = (self.wins[usable] + 1) / (self.tries[usable] + tried)
+        times = random.standard_exponential((depth, len(usable))) / chances
+        return usable[np.sort(np.argpartition(times, tried - 1)[:, :tried])]
 
     @kernel
     def choose(
@@ -184,29 +201,46 @@ class _Search(Struct):
 
         `lanes` is as long as each row's sums, which the compiler then knows.
         """
-        leaves, width = self.leaves, len(lanes)
-        fill(leaves, 0)
+        fill(self.leaves, 0)
         for d in range(len(columns)):
             best = -1.0
-            for j in chosen:
-                count = self.counts[j]
-                by_cut, size = self.by_cut[:count], count * width
-                _count(self.bins[j, first:], np.uint32(count), leaves, sums, lanes, self.histogram)
-                fill(by_cut, 0)
-                for leaf in range(1 << d):
-                    own = self.histogram[leaf * size : (leaf + 1) * size]
-                    _add_gains(own, lanes, Single(self.penalty), self.below, by_cut)
-                for b in range(count - 1):
-                    if by_cut[b] > best:
-                        best, columns[d], cuts[d] = by_cut[b], j, b
-                        gains[d] = max(best - by_cut[count - 1], 0.0)
-            _ask(self.bins[columns[d], first:], np.uint8(cuts[d]), leaves)
+            for j in chosen[d]:
+                shift = 0
+                while self.counts[j] > COARSE_BINS << shift:
+                    shift += 1
+                gain, cut = self._best_cut(j, shift, d, first, sums, lanes)
+                self.tries[j] += 1
+                if gain > best:
+                    best, columns[d], cuts[d] = gain, j, cut
+            if self.counts[columns[d]] > COARSE_BINS:
+                best, cuts[d] = self._best_cut(columns[d], 0, d, first, sums, lanes)
+            gains[d] = best
+            self.wins[columns[d]] += 1
+            _ask(self.bins[columns[d], first:], np.uint8(cuts[d]), self.leaves)
+
+    @kernel
+    def _best_cut(
+        self, column: int, shift: int, level: int, first: int, sums: Singles, lanes: Lanes
+    ) -> tuple[float, int]:
+        """And its gain, among bins that are merged 2^shift at a time."""
+        count = ((self.counts[column] - 1) >> shift) + 1
+        by_cut, size, bins = self.by_cut[:count], count * len(lanes), self.bins[column, first:]
+        _count(bins, np.uint64(shift), np.uint64(count), self.leaves, sums, lanes, self.histogram)
+        fill(by_cut, 0)
+        for leaf in range(1 << level):
+            own = self.histogram[leaf * size : (leaf + 1) * size]
+            _add_gains(own, lanes, Single(self.penalty), self.below, by_cut)
+        cut = 0
+        for b in range(count - 1):
+            cut = b if by_cut[b] > by_cut[cut] else cut
+        return max(by_cut[cut] - by_cut[count - 1], 0.0), cut
 
 
 @vectorised
 def _count(
     column: Flags,
-    count: np.uint32,
+    shift: np.uint64,
+    count: np.uint64,
     leaves: NDArray[np.uint32],
     sums: Singles,
     lanes: Lanes,
@@ -214,9 +248,8 @@ def _count(
 ) -> None:
     width = np.uint64(len(lanes))
     for r in range(np.uint64(len(leaves))):
-        place = np.uint64(leaves[r] * count + column[r]) * width
-        for w in range(width):
-            histogram[place + w] += sums[r * width + w]
+        place = leaves[r] * count + (column[r] >> shift)
+        add_singles(histogram, place * width, sums, r * width, lanes)
 
 
 @vectorised
