@@ -21,6 +21,14 @@ def dot(a: Floats, b: Floats) -> float:
 
 
 @inlined
+def total_of(x: Floats) -> float:
+    total = 0.0
+    for value in x:
+        total += value
+    return total
+
+
+@inlined
 def add_scaled(y: Floats, scale: float, x: Floats) -> None:
     """Add scale·x to the start of y."""
     add_run(y, 0, scale, x, 0, len(x))

@@ -37,6 +37,28 @@ def only(field: str) -> Wanted:
     return lambda name: ONE_VALUE if name == field else field.startswith(f"{name}.")
 
 
+class _Cut(Mapping[str, Column]):
+    """Some rows of columns. Few of those are read again, so each is cut when it is asked for."""
+
+    def __init__(self, whole: Mapping[str, Column], start: int, stop: int) -> None:
+        if isinstance(whole, _Cut):
+            whole, start, stop = whole._whole, whole._start + start, whole._start + stop
+        self._whole: Mapping[str, Column] = whole
+        self._start: int = start
+        self._stop, self._cut = stop, dict[str, Column]()
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self._cut:
+            self._cut[name] = self._whole[name][self._start : self._stop]
+        return self._cut[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._whole)
+
+    def __len__(self) -> int:
+        return len(self._whole)
+
+
 @dataclass(frozen=True)
 class Batch:
     size: int
@@ -56,7 +78,7 @@ class Batch:
             return self
         return Batch(
             stop - start,
-            {name: column[rows] for name, column in self.columns.items()},
+            _Cut(self.columns, start, stop),
             lambda row: self.source(start + row),
             {row - start: fault for row, fault in self.faults.items() if start <= row < stop},
             None if self.roles is None else self.roles[rows],

@@ -6,6 +6,7 @@ Rows of one shape share their codes, so a table is a dense matrix; rows with wor
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ def field_code(name: str) -> int:
 
 
 class Spellings:
-    """The text behind hashes. It is seldom asked for, so it is only gathered, and not indexed."""
+    """The text behind hashes. It is seldom asked for, so it is only gathered until then."""
 
     def __init__(self, pieces: Iterable[tuple[Ints, pl.Series]] = ()) -> None:
         self.pieces = list(pieces)
@@ -60,12 +61,15 @@ class Spellings:
             all_known, all_texts = zip(*self.pieces, strict=True)
             self.pieces = [(np.concatenate(all_known), pl.concat(all_texts, rechunk=True))]
         known, texts = self.pieces[0]
-        rows = np.arange(len(known))
-        if hashes is not None:
-            wanted = hashing.table_of(hashes, hashes, len(hashes))
-            rows = np.flatnonzero(hashing.get_all(wanted, known) != hashing.MISSING)
-        found, first = np.unique(known[rows], return_index=True)
-        return Spellings([(found, texts[rows[first]])])
+        wanted = np.sort(_distinct(known if hashes is None else hashes))
+        rows = hashing.get_all(self._index, wanted)
+        return Spellings([(wanted[found := rows != hashing.MISSING], texts[rows[found]])])
+
+    @cached_property
+    def _index(self) -> Ints:
+        """The first row of each hash."""
+        known = self.pieces[0][0][::-1].copy()
+        return hashing.table_of(known, np.arange(len(known))[::-1].copy(), len(known))
 
     def find(self, hashes: Ints) -> dict[int, str]:
         found, texts = self.only(hashes).pieces[0]

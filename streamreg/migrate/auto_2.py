@@ -26,18 +26,18 @@ _STREAM = [
     *("", "", ""),
     *_each("History", "together apart"),
     *("", "Extrapolation.leads"),
-    *_each("Trees.schedule", "quick_loss long_loss"),
+    *_each("Sleep", "quick_loss long_loss"),
     *_each("Probabilities", "sharpness evidence"),
     *_each("Interval", "low_end high_end"),
     *("Changes.recent_error", ""),
     *("Trees.recorded", "Trees.schedule.recording_from"),
 ]
-_SCHEDULE = _each("Trees.schedule", "start adoption rows columns scores adopted")
+_SCHEDULE = [*_each("Trees.schedule", "start adoption rows columns scores"), ""]
 _KEY = [
     *("", "Tally.count", "Tally.mean"),
     *_each("History", "last second third fast slow time"),
     *("Scale.variance", "TreeInputs.residual", "", "Spread.error"),
-    *("Levels.last", "Levels.slow", "Changes.recent_error", ""),
+    *("LabelTrees.last", "LabelTrees.slow", "Changes.recent_error", ""),
 ]
 # A context followed four outputs. These are its first numbers, and then came the two layers' own.
 _CONTEXT = [

@@ -150,7 +150,7 @@ class Run:
         while not self._stop.is_set() and self._publish(figures or {}):
             if time.monotonic() >= self._checkpoint_due:
                 self._checkpoint()
-        task.checkpoint()
+        task.model.keys.save()
         self._repack_narrow_keys()
         is_stopped = self._stop.is_set()
         self._checkpoint()

@@ -11,6 +11,7 @@ class DiskStore(MutableMapping[str, bytes]):
     def __init__(self) -> None:
         # An empty name makes SQLite keep a file of its own, which not even a kill leaves behind.
         self._db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+        self._run("PRAGMA page_size = 32768")  # a model's part is megabytes long
         self._run("PRAGMA journal_mode = OFF")
         self._run("CREATE TABLE parts (name TEXT PRIMARY KEY, content BLOB NOT NULL)")
 

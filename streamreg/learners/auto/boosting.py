@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamreg.compiled import Flags, Floats, Ints, Struct, kernel, vectorised
-from streamreg.compiled.simd import add_singles
+from streamreg.compiled.simd import add_singles, scratch
 from streamreg.compiled.vectors import fill
 from streamreg.learners.auto.likelihood import Likelihood
 from streamreg.learners.common.kalman import clip
 
 MOST_TREES, PATIENCE = 300, 15
-MOST_EDGES = 127  # between the bins of a column
+MOST_EDGES, EDGE_ROWS = 127, 4096  # between the bins of a column, and the rows that place them
+TILE = 256  # rows that stay in the cache while each column is binned
 MOST_COLUMNS, COARSE_BINS = 10, 32  # that compete for a question, and of each of those
 SEARCH_ROWS = 12_000  # that choose a tree's questions. All of them give its leaves' values
 HELD_OUT = 6  # one row in so many says when to stop
@@ -56,20 +57,23 @@ def depth_for(rows: int) -> int:
     return int(np.clip(math.log2(rows) / 1.6 - 0.7, 4, 8))
 
 
-def bin_columns(inputs: Floats) -> Binned:
-    """By quantiles. A missing value is lowest of all, or the median if it was seldom missing."""
-    (rows, width), columns = inputs.shape, np.ascontiguousarray(inputs.T)
-    edges, parts = np.full((width, MOST_EDGES), np.inf), MOST_EDGES if rows > 2000 else 31
-    bins, stand_ins = np.zeros((width, rows), np.uint8), np.zeros(width)
-    ranked, gaps = np.sort(columns[:, :: rows // 8192 + 1]), np.isnan(columns).mean(axis=1)
+def bin_columns(inputs: Floats, order: Ints) -> Binned:
+    """The rows in that order, by quantiles.
+
+    A missing value is lowest of all, or the median if it was seldom missing.
+    """
+    (rows, width), ranked = inputs.shape, inputs[order[:EDGE_ROWS]].T.copy()
+    ranked.sort()
+    edges, stand_ins = np.full((width, MOST_EDGES), np.inf), np.zeros(width)
     for j, known in enumerate(np.count_nonzero(ranked == ranked, axis=1).tolist()):
         if known:
             stand_ins[j], cuts = ranked[j, known // 2], edges[j]
-            if gaps[j] > 0.02:  # missing values get the lowest bin to themselves
+            if known < 0.98 * ranked.shape[1]:  # missing values get the lowest bin to themselves
                 stand_ins[j], cuts[0], cuts = -np.inf, -np.inf, cuts[1:]
-            _find_edges(ranked[j, :known], cuts, parts)
-            _find_bins(columns[j], stand_ins[j], edges[j], bins[j])
-    return Binned(bins, edges, stand_ins)
+            _find_edges(ranked[j, :known], cuts, MOST_EDGES if rows > 2000 else 31)
+    bins, varied = np.zeros((width, rows), np.uint8), np.flatnonzero(edges[:, 0] < np.inf)
+    _find_bins(inputs, varied, stand_ins, edges, bins)
+    return Binned(bins.take(order, axis=1), edges, stand_ins)
 
 
 @kernel
@@ -85,15 +89,22 @@ def _find_edges(ranked: Floats, edges: Floats, parts: int) -> None:
 
 
 @vectorised
-def _find_bins(column: Floats, stand_in: float, edges: Floats, bins: Flags) -> None:
+def _find_bins(inputs: Floats, columns: Ints, stand_ins: Floats, edges: Floats, bins: Flags) -> None:
     """Count the runs of 8 edges below, and then those of the next run: no branch to mispredict."""
-    for r in range(np.uint64(len(column))):
-        value, runs, rest = stand_in if math.isnan(column[r]) else column[r], 0, 0
-        for e in range(7, MOST_EDGES, 8):
-            runs += edges[e] < value
-        for e in range(7):
-            rest += edges[np.uint64(8 * runs + e)] < value
-        bins[r] = 8 * runs + rest
+    values = scratch(TILE)
+    for first in range(0, len(inputs), TILE):
+        rows = inputs[first : first + TILE]
+        for j in columns:
+            own, found = edges[j], bins[j, first:]
+            for r in range(np.uint64(len(rows))):
+                values[r] = stand_ins[j] if math.isnan(rows[r, j]) else rows[r, j]
+            for r in range(np.uint64(len(rows))):
+                runs, rest = 0, 0
+                for e in range(7, MOST_EDGES, 8):
+                    runs += own[e] < values[r]
+                for e in range(7):
+                    rest += own[np.uint64(8 * runs + e)] < values[r]
+                found[r] = 8 * runs + rest
 
 
 def fit(

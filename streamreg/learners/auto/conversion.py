@@ -18,6 +18,7 @@ from streamreg.learners.auto.layers.network import Network
 from streamreg.learners.auto.layers.outliers import Outliers
 from streamreg.learners.auto.layers.random_effects import RandomEffects
 from streamreg.learners.auto.layers.scale import Scale
+from streamreg.learners.auto.layers.sleep import Sleep
 from streamreg.learners.auto.layers.slopes import Slopes
 from streamreg.learners.auto.layers.tally import Tally
 from streamreg.learners.auto.layers.target_encoding import TargetEncoding
@@ -43,7 +44,7 @@ def convert_shared(stack: Stack) -> None:
     trees = stack[Trees]
     trees.outcomes[:, 1], trees.outcomes[:, 2] = math.sqrt(slope), _chance(trees.outcomes[:, 2])
     trees.inputs[:, 0] = _chance(trees.inputs[:, 0])
-    trees.begin_again()
+    trees.begin_again(stack[Tally].count + 1)
 
 
 def convert_keys(stack: Stack, keys: Floats) -> None:
@@ -53,7 +54,7 @@ def convert_keys(stack: Stack, keys: Floats) -> None:
 
 
 def _slope(stack: Stack) -> float:
-    return max(stack[Trees].schedule.long_loss, 1e-6)
+    return max(stack[Sleep].long_loss, 1e-6)
 
 
 def _convert_filters(stack: Stack, filters: Filters) -> None:

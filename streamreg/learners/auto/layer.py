@@ -204,7 +204,7 @@ class Sleeper(Layer):
     """A costly expert of the top. While it sleeps, it does nothing but repeat the base."""
 
     EXPERTS = 1
-    PRIOR = 0.04  # it starts with no say
+    PRIOR: ClassVar[float] = 0.04  # it starts with no say
     TRIAL: ClassVar[int]  # labels that it may need, to show its worth
 
     is_asleep: Saved[bool]
@@ -219,8 +219,17 @@ class Sleeper(Layer):
         self.until = self.TRIAL
         self.leans_on: Sleeper | None = None  # which stays awake for as long as this one does
 
+    @property
+    def is_ready(self) -> bool:
+        """To wake, once its sleep is over."""
+        return True
+
     def fall_asleep(self) -> None:
         """Let go of what would be of no use when it wakes."""
+
+    def rouse(self, count: float) -> None:
+        """The errors have risen."""
+        self.until = count if self.is_asleep else self.until
 
     @inlined
     def is_awake(self) -> bool:
@@ -232,11 +241,11 @@ class Sleeper(Layer):
             copy(row.experts[self.first + n], row.experts[self.base, : row.active()])
 
     @inlined
-    def weigh(self, row: Row, mix: Any, loss: float) -> None:
+    def weigh(self, row: Row, mix: Any, loss: float, weight: float) -> None:
         if not self.is_asleep:
-            gain = mix.loss_without(row, self.first, self.EXPERTS) - loss
+            gain = weight * (mix.loss_without(row, self.first, self.EXPERTS) - loss)
             self.gain, self.square = self.gain + gain, self.square + gain**2
-            self.loss += loss
+            self.loss += weight * loss
 
 
 class NumberLayer(Layer):

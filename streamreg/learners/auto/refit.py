@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable
 from functools import cache, partial
 from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 
@@ -24,9 +25,7 @@ from streamreg.learners.auto.likelihood import WILDEST, Likelihood
 # get slower and matter less.
 FIRST_FIT, GROWTH, LAG, AGEING = 60, 0.25, 0.02, 4e-6
 MOST_ROWS, MOST_CELLS, MOST_SCORES = 65_536, 1 << 22, 1 << 20  # a fit holds each score ten times
-LONGEST_WAIT, LONGEST_IDLE_WAIT = 16, 64  # in windows: while trees earn a share, and while not
-REVIEW = 4096  # labels between looks at whether they do, and at drift
-LEAST_SHARE, DRIFT = 0.03, 1.5
+LONGEST_WAIT = 16  # in windows
 EVIDENCE = 3.5  # standard errors, for a column of history to be of use
 
 
@@ -40,40 +39,24 @@ class Schedule(Struct):
     rows: Saved[int]  # the shape of that one's window
     columns: Saved[int]
     scores: Saved[int]
-    adopted: Saved[float]  # when the present trees were
-    quick_loss: Saved[float]
-    long_loss: Saved[float]
+    has_label: Saved[bool] = True  # whether it includes a forest on the label
+    label_from: Saved[float]  # when fits do again
 
     def __init__(self, columns: int, scores: int) -> None:
         self.window = min(MOST_ROWS, MOST_CELLS // columns, MOST_SCORES // scores)
         self.start = FIRST_FIT
-        self.plan(0)
+        self.plan()
 
-    def plan(self, count: float) -> None:
-        self.due = min(self.start, self.adoption or math.inf, (count // REVIEW + 1) * REVIEW)
+    def plan(self) -> None:
+        self.due = min(self.start, self.adoption or math.inf)
         self.recording_from = self.start - self.window
 
     def begin_fit(self, count: float, shape: tuple[int, ...], scores: int) -> None:
         (self.rows, self.columns), self.scores = shape, scores
+        self.has_label = count >= self.label_from
         self.adoption = count + math.ceil(min((LAG + AGEING * count) * count, self.window))
         wait = min((GROWTH + 2 * AGEING * count) * count, LONGEST_WAIT * self.window)
         self.start = count + math.ceil(wait)
-
-    @property
-    def has_drifted(self) -> bool:
-        return self.quick_loss > DRIFT * self.long_loss
-
-    def finds_idle(self, count: float, share: float) -> bool:
-        """Whether the trees earn no share, which puts off their refit. Drift brings it forward."""
-        if count % REVIEW or self.adoption:
-            return False
-        if self.has_drifted:
-            self.start = min(self.start, count + self.window // 4)
-            return False
-        if is_idle := count >= self.adopted + REVIEW // 2 and share < LEAST_SHARE:
-            wait = min(3 * self.adopted, LONGEST_IDLE_WAIT * self.window)
-            self.start = max(self.adopted + wait, count + FIRST_FIT)
-        return is_idle
 
 
 class Forests(Struct):
@@ -97,13 +80,18 @@ class Forests(Struct):
             np.zeros((2, 0)),
         )
 
+    def drop_label(self) -> None:
+        self.columns, self.thresholds = self.columns[: self.on_base], self.thresholds[: self.on_base]
+        self.leaves, self.gains[1] = self.leaves[: self.on_base << self.columns.shape[1]], 0.0
+
 
 class Fit:
     """Under way on a thread. Whoever has to wait for it fits its second forest meanwhile."""
 
-    def __init__(self, likelihood: Likelihood, inputs: Floats, outcomes: Floats) -> None:
+    def __init__(self, *task: Any) -> None:
+        """For `fit_forests`."""
         spare = self._spare = SimpleQueue[Callable[[], object] | None]()
-        self.future = in_background(partial(fit_forests, likelihood, inputs, outcomes, spare.put))
+        self.future = in_background(partial(fit_forests, *task, spare.put))
         self.future.add_done_callback(lambda _: spare.put(None))
 
     def result(self) -> Forests:
@@ -116,17 +104,18 @@ def fit_forests(
     likelihood: Likelihood,
     inputs: Floats,
     outcomes: Floats,
+    has_label: bool,
     offer: Callable[[Callable[[], object]], object],
 ) -> Forests:
     """One forest on what the base gets wrong, and one on the label, which is offered to others."""
     order = np.random.RandomState(len(inputs)).permutation(len(inputs))
-    inputs, labels, units, base = inputs[order], *outcomes[order, :2].T.copy(), outcomes[order, 2:]
-    binned, start, unit = boosting.bin_columns(inputs), 0.0, 1.0
+    labels, units, base = *outcomes[order, :2].T.copy(), outcomes[order, 2:]
+    binned, start, unit = boosting.bin_columns(inputs, order), 0.0, 1.0
     usable = np.ones(inputs.shape[1], bool)
-    if not _is_ordered(inputs, labels):
+    if not _is_ordered(inputs, outcomes[:, 0]):
         usable[head_columns("history", "changes", "residual")] = False
         usable[head_columns("gaps")] = likelihood.has_classes
-    direct = usable.copy()
+    direct = usable & has_label
     direct[head_columns("base", "residual", "gaps")] = False
     residuals, first = labels, np.zeros_like(base)
     if likelihood.is_number:

@@ -22,7 +22,7 @@ from streamreg.learners.auto.layers.extrapolation import Extrapolation
 from streamreg.learners.auto.layers.frame import Frame
 from streamreg.learners.auto.layers.history import History
 from streamreg.learners.auto.layers.interval import Interval
-from streamreg.learners.auto.layers.levels import Levels
+from streamreg.learners.auto.layers.label_trees import LabelTrees
 from streamreg.learners.auto.layers.line import Line
 from streamreg.learners.auto.layers.network import Network
 from streamreg.learners.auto.layers.new_classes import NewClasses
@@ -52,7 +52,7 @@ BASE: list[type[Layer]] = [
     *(Doubts, Bursts, Rushes, Outliers, Crowding, NewClasses, TreeInputs),
 ]
 TOP: list[type[Layer]] = [
-    *(Trees, Levels, Network, Crosses, FinalBlend, Sleep),
+    *(Trees, LabelTrees, Network, Crosses, FinalBlend, Sleep),
     *(Extrapolation, Spread, Interval, Probabilities),
 ]
 
@@ -133,7 +133,7 @@ class Stack(Struct):
 
     @property
     def tree_share(self) -> float:
-        return self.share_of(self[Trees]) + self.share_of(self[Levels])
+        return self.share_of(self[Trees]) + self.share_of(self[LabelTrees])
 
     @property
     def top_share(self) -> float:

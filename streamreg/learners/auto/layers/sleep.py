@@ -7,19 +7,22 @@ import math
 from typing import Any
 
 from streamreg.compiled import Saved, inlined
+from streamreg.compiled.simd import scratch
 from streamreg.learners.auto.layer import Below, Layer, Row, Sleeper
 from streamreg.learners.auto.layers.blend import FinalBlend, Mix
 from streamreg.learners.auto.layers.tally import Tally
-from streamreg.learners.auto.layers.trees import Trees
-from streamreg.learners.auto.refit import REVIEW
 
+REVIEW = 4096  # labels between looks at what each layer saves, and at drift
 LEAST_GAIN = 0.002  # the share of the loss that a layer must save, for all that can be told
 KEPT = 0.875  # of the evidence, from one review to the next
-LONGEST_SLEEP = 16  # in trials
+LONGEST_SLEEP = 1 << 21
+QUICK_RATE, LONG_RATE, DRIFT = 1e-3, 5e-5, 1.5
 
 
 class Sleep(Layer):
     due: Saved[float]  # the count at the next review
+    quick_loss: Saved[float]  # the blend's mean squared error
+    long_loss: Saved[float]
     sleepers: tuple[Any, ...]
     mix: Mix
     tally: Tally
@@ -31,31 +34,47 @@ class Sleep(Layer):
 
     @inlined
     def learn(self: Any, row: Row) -> None:
+        expected, loss = scratch(row.active()), 0.0
+        row.likelihood.expect(row.scores[: row.active()], expected)
+        for k in range(row.active()):
+            loss += (row.likelihood.outcome(row.label, k) - expected[k]) ** 2
+        self.quick_loss += max(1 / (row.count + 1), QUICK_RATE) * (loss - self.quick_loss)
+        self.long_loss += max(1 / (row.count + 1), LONG_RATE) * (loss - self.long_loss)
         if self.sleepers.is_awake():  # any of them
-            self.sleepers.weigh(row, self.mix, self.mix.loss_without(row, 0, 0))
+            weight = 1 / max(self.quick_loss, 1e-200)  # or the large errors of youth would decide
+            self.sleepers.weigh(row, self.mix, self.mix.loss_without(row, 0, 0), weight)
 
     @inlined
     def is_due(self) -> bool:
         return self.tally.count >= self.due
 
     def attend(self, stack: Below) -> None:
-        if (count := self.tally.count) < self.due:
-            return
-        self.due, has_drifted = count + REVIEW, stack[Trees].schedule.has_drifted
-        needed = [layer.leans_on for layer in self.sleepers if not layer.is_asleep]
+        if (count := self.tally.count) >= self.due:
+            self.due = count + REVIEW
+            self._review(count)
         for layer in self.sleepers:
-            is_over = count >= layer.until
-            if layer.is_asleep and (is_over or has_drifted):
+            if layer.is_asleep and count >= layer.until and layer.is_ready:
                 self._turn(layer, count + layer.TRIAL)
-            elif is_over and layer not in needed and _is_useless(layer):
-                self._turn(layer, count + min(3 * count, LONGEST_SLEEP * layer.TRIAL))
-                layer.fall_asleep()
-            layer.gain, layer.loss = KEPT * layer.gain, KEPT * layer.loss
-            layer.square *= KEPT**2
+
+    def _review(self, count: float) -> None:
+        """One falls asleep at a time, since two that say the same would each seem useless."""
+        awake = [layer for layer in self.sleepers if not layer.is_asleep]
+        needed = [layer.leans_on for layer in awake]
+        tried = (layer for layer in awake if count >= layer.until and layer not in needed)
+        kept = KEPT
+        if self.quick_loss > DRIFT * self.long_loss:
+            for layer in self.sleepers:
+                layer.rouse(count)
+        elif useless := next(filter(_is_useless, tried), None):
+            self._turn(useless, count + min(3 * count, LONGEST_SLEEP))
+            useless.fall_asleep()
+            kept = 0.0
+        for layer in self.sleepers:
+            layer.gain, layer.loss = kept * layer.gain, kept * layer.loss
+            layer.square *= kept**2
 
     def _turn(self, layer: Sleeper, until: float) -> None:
         layer.is_asleep, layer.until = not layer.is_asleep, until
-        layer.gain = layer.square = layer.loss = 0.0
         self.mix.retire(layer)
 
 
