@@ -11,17 +11,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamreg.compiled import Flags, Floats, Ints, Struct, kernel, vectorised
+from streamreg.compiled import Flags, Floats, Ints, Struct, kernel, summing, vectorised
 from streamreg.compiled.simd import add_singles, scratch
-from streamreg.compiled.vectors import fill
+from streamreg.compiled.vectors import dot, fill, total_of
 from streamreg.learners.auto.likelihood import Likelihood
 from streamreg.learners.common.kalman import clip
 
 MOST_TREES, PATIENCE = 300, 15
-MOST_EDGES, EDGE_ROWS = 127, 4096  # between the bins of a column, and the rows that place them
+MOST_EDGES, EDGE_ROWS = 127, 8192  # between the bins of a column, and the rows that place them
 TILE = 256  # rows that stay in the cache while each column is binned
 MOST_COLUMNS, COARSE_BINS = 10, 32  # that compete for a question, and of each of those
-SEARCH_ROWS = 12_000  # that choose a tree's questions. All of them give its leaves' values
+SEARCH_ROWS = 6000  # that choose a tree's questions. All of them give its leaves' values
+EVEN = 0.3  # the share of those that is drawn without regard to the gradients
 HELD_OUT = 6  # one row in so many says when to stop
 SKETCH = 4  # for classes, the questions are chosen by so many random mixes of the gradients
 MOST_WEIGHTS = 1 << 20
@@ -29,6 +30,7 @@ MOST_WEIGHTS = 1 << 20
 # Precise enough to choose a question, and twice as many fit the cache.
 Single = np.float32
 Singles = NDArray[Single]
+Indices = NDArray[np.uint32]
 Lanes = tuple[int, ...]
 
 
@@ -119,7 +121,6 @@ def fit(
     columns, cuts = np.zeros((2, most, depth), np.int64)
     values, gains = np.zeros((most, 1 << depth, start.shape[1])), np.zeros((most, depth))
     random, training = np.random.RandomState(rows), rows - rows // HELD_OUT  # a fixed generator
-    searched = min(training, SEARCH_ROWS)
     pace = likelihood.pick(
         number=Pace(rate=0.15, penalty=2.0, most_step=math.inf, column_share=0.6),
         yes_no=Pace(rate=0.15, penalty=1.0, most_step=4.0, column_share=0.6),
@@ -130,18 +131,15 @@ def fit(
     gradients, curvatures = np.zeros((2, *scores.shape))
     step = likelihood, labels, scores, gradients, curvatures, leaves
     best, kept = _descend(*step, np.zeros(values.shape[1:]), training), 0
-    mixes, search = np.ones((1, 1)), _Search(bins, counts, searched, depth, pace.penalty)
+    mixes = np.ones((SKETCH if likelihood.has_classes else 1, scores.shape[1]))
+    search = Search(bins, counts, training, len(mixes) + 1, depth, pace.penalty)
     slopes, weights = (gradients, curvatures), np.zeros(values.shape[1:])
     for t in range(most):
         if likelihood.has_classes:
-            mixes = random.normal(size=(SKETCH, scores.shape[1]))
-        first = random.randint(training - searched + 1)
+            mixes = random.normal(size=mixes.shape)
+        search.sample(*slopes, mixes, random.random())
         chosen = search.draw(usable, depth, tried, random)
-        part = slice(first, first + searched)
-        sums = np.zeros((searched, len(mixes) + 1), Single)
-        _sketch(gradients[part], curvatures[part], mixes, sums)
-        lanes, questions = (0,) * (len(mixes) + 1), (columns[t], cuts[t], gains[t])
-        search.choose(chosen, first, sums.ravel(), lanes, *questions)
+        search.choose(chosen, (0,) * (len(mixes) + 1), columns[t], cuts[t], gains[t])
         _fit_leaves(bins, columns[t], cuts[t], pace, *slopes, training, leaves, values[t], weights)
         if (loss := _descend(*step, values[t], training)) < best:
             best, kept = loss, t + 1
@@ -154,21 +152,11 @@ def fit(
         _fit_leaves(bins, columns[t], cuts[t], pace, *slopes, rows, leaves, values[t], weights)
         _descend(*step, values[t], rows)
     columns, cuts = columns[:kept], cuts[:kept]
-    by_column = np.bincount(columns.ravel(), gains[:kept].ravel(), len(bins)) / searched
+    by_column = np.bincount(columns.ravel(), gains[:kept].ravel(), len(bins)) / min(training, SEARCH_ROWS)
     return Forest(columns, edges[columns, cuts], values[:kept], by_column * pace.rate, best)
 
 
-@kernel
-def _sketch(gradients: Floats, curvatures: Floats, mixes: Floats, sums: Singles) -> None:
-    """For each row, add its mixes of the gradients and then its mean curvature."""
-    for r in range(len(sums)):
-        for k in range(gradients.shape[1]):
-            for m in range(len(mixes)):
-                sums[r, m] += mixes[m, k] * gradients[r, k]
-            sums[r, len(mixes)] += curvatures[r, k]
-
-
-class _Search(Struct):
+class Search(Struct):
     """At each level a few columns compete, on coarse bins, and the winner's cut is then refined.
 
     Columns are drawn by how often they have won, so the work goes to those that tell something.
@@ -179,17 +167,41 @@ class _Search(Struct):
     penalty: float
     wins: Floats
     tries: Floats
-    leaves: NDArray[np.uint32]
+    sizes: Floats  # of the training rows' gradients
+    # Of the sample.
+    size: int
+    rows: Indices
+    sums: Singles  # for each row, its mixes of the gradients and then its curvature
+    leaves: Indices
     histogram: Singles
     by_cut: Singles
     below: Singles
 
-    def __init__(self, bins: Flags, counts: Ints, rows: int, depth: int, penalty: float) -> None:
+    def __init__(self, bins: Flags, counts: Ints, rows: int, lanes: int, depth: int, penalty: float) -> None:
         self.bins, self.counts, self.penalty = bins, counts, penalty
         self.wins, self.tries = np.zeros((2, len(bins)))
-        self.leaves = np.zeros(rows, np.uint32)
+        self.sizes, room = np.zeros(rows), min(rows, SEARCH_ROWS) + 2
+        self.rows, self.leaves = np.zeros((2, room), np.uint32)
+        self.sums = np.zeros(room * lanes, Single)
         self.histogram = np.zeros((SKETCH + 1) * 64 << depth, Single)
         self.by_cut, self.below = np.empty(128, Single), np.empty((2, 128), Single)
+
+    @kernel
+    def sample(self, gradients: Floats, curvatures: Floats, mixes: Floats, start: float) -> None:
+        """Systematically, with a chance that grows with the gradient and a weight of its inverse."""
+        sizes, rows, taken = self.sizes, self.rows, 0
+        mean, share = _measure(gradients, sizes), (len(rows) - 2) / len(sizes)
+        least = share if share == 1 or not mean else EVEN * share
+        slope = (share - least) / (mean or 1.0)
+        for r in range(np.uint64(len(sizes))):
+            start += min(least + slope * sizes[r], 1.0)
+            rows[np.uint64(taken)], taken = r, int(start)
+        self.size, lanes = min(taken, len(rows) - 1), len(mixes) + 1
+        for n, r in enumerate(rows[: self.size]):
+            sums, weight = self.sums[n * lanes :], share / min(least + slope * sizes[r], 1.0)
+            for m in range(len(mixes)):
+                sums[m] = weight * dot(mixes[m], gradients[r])
+            sums[len(mixes)] = weight * total_of(curvatures[r])
 
     def draw(self, usable: Ints, depth: int, tried: int, random: np.random.RandomState) -> Ints:
         """So many columns for each level, without replacement, by a race of exponentials."""
@@ -198,16 +210,7 @@ class _Search(Struct):
         return usable[np.sort(np.argpartition(times, tried - 1)[:, :tried])]
 
     @kernel
-    def choose(
-        self,
-        chosen: Ints,
-        first: int,
-        sums: Singles,
-        lanes: Lanes,
-        columns: Ints,
-        cuts: Ints,
-        gains: Floats,
-    ) -> None:
+    def choose(self, chosen: Ints, lanes: Lanes, columns: Ints, cuts: Ints, gains: Floats) -> None:
         """At each level, the question that gains most over all leaves.
 
         `lanes` is as long as each row's sums, which the compiler then knows.
@@ -219,24 +222,24 @@ class _Search(Struct):
                 shift = 0
                 while self.counts[j] > COARSE_BINS << shift:
                     shift += 1
-                gain, cut = self._best_cut(j, shift, d, first, sums, lanes)
+                gain, cut = self._best_cut(j, shift, d, lanes)
                 self.tries[j] += 1
                 if gain > best:
                     best, columns[d], cuts[d] = gain, j, cut
             if self.counts[columns[d]] > COARSE_BINS:
-                best, cuts[d] = self._best_cut(columns[d], 0, d, first, sums, lanes)
+                best, cuts[d] = self._best_cut(columns[d], 0, d, lanes)
             gains[d] = best
             self.wins[columns[d]] += 1
-            _ask(self.bins[columns[d], first:], np.uint8(cuts[d]), self.leaves)
+            column, leaves = self.bins[columns[d]], self.leaves
+            for n in range(np.uint64(self.size)):
+                leaves[n] += leaves[n] + (column[self.rows[n]] > cuts[d])
 
     @kernel
-    def _best_cut(
-        self, column: int, shift: int, level: int, first: int, sums: Singles, lanes: Lanes
-    ) -> tuple[float, int]:
+    def _best_cut(self, column: int, shift: int, level: int, lanes: Lanes) -> tuple[float, int]:
         """And its gain, among bins that are merged 2^shift at a time."""
         count = ((self.counts[column] - 1) >> shift) + 1
-        by_cut, size, bins = self.by_cut[:count], count * len(lanes), self.bins[column, first:]
-        _count(bins, np.uint64(shift), np.uint64(count), self.leaves, sums, lanes, self.histogram)
+        by_cut, size = self.by_cut[:count], count * len(lanes)
+        self._count(self.bins[column], np.uint64(shift), np.uint64(count), lanes)
         fill(by_cut, 0)
         for leaf in range(1 << level):
             own = self.histogram[leaf * size : (leaf + 1) * size]
@@ -246,21 +249,25 @@ class _Search(Struct):
             cut = b if by_cut[b] > by_cut[cut] else cut
         return max(by_cut[cut] - by_cut[count - 1], 0.0), cut
 
+    @vectorised
+    def _count(self, column: Flags, shift: np.uint64, count: np.uint64, lanes: Lanes) -> None:
+        rows, leaves, sums, histogram = self.rows, self.leaves, self.sums, self.histogram
+        width = np.uint64(len(lanes))
+        for n in range(np.uint64(self.size)):
+            place = leaves[n] * count + (column[rows[n]] >> shift)
+            add_singles(histogram, place * width, sums, n * width, lanes)
 
-@vectorised
-def _count(
-    column: Flags,
-    shift: np.uint64,
-    count: np.uint64,
-    leaves: NDArray[np.uint32],
-    sums: Singles,
-    lanes: Lanes,
-    histogram: Singles,
-) -> None:
-    width = np.uint64(len(lanes))
-    for r in range(np.uint64(len(leaves))):
-        place = leaves[r] * count + (column[r] >> shift)
-        add_singles(histogram, place * width, sums, r * width, lanes)
+
+@summing
+def _measure(gradients: Floats, sizes: Floats) -> float:
+    """Returns their mean."""
+    total = 0.0
+    for r in range(np.uint64(len(sizes))):
+        size = abs(gradients[r, 0])
+        for k in range(1, gradients.shape[1]):
+            size += abs(gradients[r, k])
+        sizes[r], total = size, total + size
+    return total / len(sizes)
 
 
 @vectorised
