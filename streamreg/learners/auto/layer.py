@@ -80,6 +80,7 @@ class Row(Struct):
     overall: float = 1.0  # and of the stream's
     key_unit: float = 1.0  # the first, but no more than the size of a small key's labels
     own_unit: float  # and of this record's, as far as the base can tell
+    blend_unit: float = 1.0  # in which the blends measure its error
     tier: int
     zeros: float  # their share of the labels
     low: float = -math.inf  # of the labels that were learned

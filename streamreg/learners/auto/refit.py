@@ -17,6 +17,7 @@ import numpy as np
 from streamreg.compiled import Floats, Ints, Saved, Struct
 from streamreg.compiled.threads import in_background
 from streamreg.learners.auto import boosting
+from streamreg.learners.auto.binning import bin_columns
 from streamreg.learners.auto.layers.history import LEVELS
 from streamreg.learners.auto.layers.tree_inputs import head_columns
 from streamreg.learners.auto.likelihood import WILDEST, Likelihood
@@ -81,7 +82,10 @@ class Forests(Struct):
         )
 
     def drop_label(self) -> None:
-        self.columns, self.thresholds = self.columns[: self.on_base], self.thresholds[: self.on_base]
+        self.columns, self.thresholds = (
+            self.columns[: self.on_base],
+            self.thresholds[: self.on_base],
+        )
         self.leaves, self.gains[1] = self.leaves[: self.on_base << self.columns.shape[1]], 0.0
 
 
@@ -110,7 +114,7 @@ def fit_forests(
     """One forest on what the base gets wrong, and one on the label, which is offered to others."""
     order = np.random.RandomState(len(inputs)).permutation(len(inputs))
     labels, units, base = *outcomes[order, :2].T.copy(), outcomes[order, 2:]
-    binned, start, unit = boosting.bin_columns(inputs, order), 0.0, 1.0
+    binned, start, unit = bin_columns(inputs, order), 0.0, 1.0
     usable = np.ones(inputs.shape[1], bool)
     if not _is_ordered(inputs, outcomes[:, 0]):
         usable[head_columns("history", "changes", "residual")] = False

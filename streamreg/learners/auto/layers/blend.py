@@ -27,7 +27,6 @@ class Mix(Struct):
     weights: Saved[Floats]  # experts × tiers
     answers: Saved[Floats]  # those that answer: their mean over a few delays
     steepness: Saved[Floats]  # the running variance of the gradients
-    log_units: Saved[Floats]  # the running mean of the keys'
     priors: Floats  # as the weights
     first: int  # of its experts
 
@@ -72,21 +71,21 @@ class Mix(Struct):
     @kernel
     def learn(self, row: Row) -> None:
         """The more labels have come since the prediction, the less this one says of now."""
-        tier, active, unit = row.tier, row.active(), self._unit(row)
+        tier, active, per_unit = row.tier, row.active(), 1 / row.blend_unit
         weights, experts = self.weights[:, tier], row.experts[self.first :]
         scores, errors, gradients = scratch(active), scratch(active), scratch(len(weights))
         means = scratch(active)
         self.mix(row, self.weights, 0.0, scores)
         row.likelihood.expect(scores, means)
         for k in range(active):
-            errors[k] = (row.likelihood.outcome(row.label, k) - means[k]) / unit
+            errors[k] = (row.likelihood.outcome(row.label, k) - means[k]) * per_unit
         steepest, variance, total, before = 0.0, 0.0, 0.0, self.steepness[tier]
         for e in range(len(weights)):
             gradient, shift = 0.0, 0.0  # of all classes' scores, which changes nothing
             for k in range(active if row.likelihood.has_classes else 0):
                 shift += means[k] * (experts[e, k] - scores[k])
             for k in range(active):
-                gap = (experts[e, k] - scores[k] - shift) / unit
+                gap = (experts[e, k] - scores[k] - shift) * per_unit
                 gradient += (errors[k] - SOLITARY * row.likelihood.curvature(means[k]) * gap) * gap
             # A wild expert can only lose its weight, so it must not slow the others.
             gradients[e], square = gradient, min(gradient**2, 1e200 if gradient > 0 else before + 1)
@@ -101,25 +100,20 @@ class Mix(Struct):
         self.steepness[tier] = (1 - share) * before + min(new, before / 4 + 1)
         rate = RATE / math.sqrt((before + new) * math.sqrt(1 + row.delay))
         for e in range(len(weights)):
-            weights[e] *= math.exp(min(max(rate * gradients[e], -30.0), MOST_STEP))
+            weights[e] *= _growth(min(max(rate * gradients[e], -30.0), MOST_STEP))
             total += weights[e]
+        kept, pace = (1 - share) / total, 1 / (1 + min(DELAYS * row.delay, row.count / 4))
         for e in range(len(weights)):
-            weights[e] = (1 - share) * weights[e] / total + share * self.priors[e, tier]
-        pace = 1 / (1 + min(DELAYS * row.delay, row.count / 4))
-        for e in range(len(weights)):
-            for t in range(TIERS) if row.delay else range(tier, tier + 1):
+            weights[e] = kept * weights[e] + share * self.priors[e, tier]
+        for t in range(TIERS) if row.delay else range(tier, tier + 1):
+            for e in range(len(weights)):
                 self.answers[e, t] += pace * (self.weights[e, t] - self.answers[e, t])
 
-    @inlined
-    def _unit(self, row: Row) -> float:
-        """Between the key's own, in which all keys count alike, and the usual one of its tier."""
-        if not row.likelihood.is_number:
-            return 1.0
-        own = min(row.key_unit, row.own_unit) if row.tier else row.key_unit
-        usual = self.log_units[row.tier] or math.log(own)
-        gap = math.log(own) - usual
-        self.log_units[row.tier] = usual + max(1 / (row.count + 1), UNIT_RATE) * gap
-        return own * max(math.exp(-gap / 2), 1 / MOST_UNITS)
+
+@inlined
+def _growth(step: float) -> float:
+    """Nearly eˣ, as (1 + x/32)³², in a fraction of the time."""
+    return ((((1 + step / 32) ** 2) ** 2) ** 2) ** 4
 
 
 class Blend(Layer):
@@ -137,14 +131,8 @@ class Blend(Layer):
                 own = priors[layer.first - self.base :][: layer.EXPERTS]
                 own[:] = layer.PRIOR * (1 if layer.IN_OWN_SCALE else own)
         weights[:] = priors = priors / priors.sum(axis=0)
-        self.mix = Mix(
-            weights=weights,
-            answers=priors.copy(),
-            priors=priors,
-            first=self.base,
-            steepness=np.zeros(TIERS),
-            log_units=np.zeros(TIERS),
-        )
+        learned = {"weights": weights, "answers": priors.copy(), "steepness": np.zeros(TIERS)}
+        self.mix = Mix(priors=priors, first=self.base, **learned)
 
     @inlined
     def predict(self, row: Row) -> None:
@@ -165,9 +153,29 @@ class BaseBlend(Blend):
 
     IN_OWN_SCALE = True
 
+    log_units: Saved[Floats]  # the running mean of the keys', by tier
+
+    def __init__(self, stack: Below) -> None:
+        super().__init__(stack)
+        self.log_units = np.zeros(TIERS)
+
     @inlined
     def judge(self, row: Row) -> None:
         row.error = row.label - row.experts[self.first, 0]
+
+    @inlined
+    def learn(self, row: Row) -> None:
+        """It is the first blend to learn, and finds the unit for all.
+
+        That is between the key's own, in which all keys count alike, and its tier's usual one.
+        """
+        if row.likelihood.is_number:
+            own = min(row.key_unit, row.own_unit) if row.tier else row.key_unit
+            usual = self.log_units[row.tier] or math.log(own)
+            gap = math.log(own) - usual
+            self.log_units[row.tier] = usual + max(1 / (row.count + 1), UNIT_RATE) * gap
+            row.blend_unit = own * max(math.exp(-gap / 2), 1 / MOST_UNITS)
+        self.mix.learn(row)
 
 
 class FinalBlend(Blend):

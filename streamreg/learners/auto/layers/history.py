@@ -116,10 +116,16 @@ class History(Layer):
 
 
 @inlined
+def within(time: float, period: float) -> float:
+    """As `%`, which takes ten times as long."""
+    return time - np.floor(time / period) * period
+
+
+@inlined
 def _season(row: Row, n: int) -> int:
     """The hash of the key's half hour of the day or of the week, or of its week of the year."""
     period, slot = (DAY, 1800.0) if n == 0 else (7 * DAY, 1800.0) if n == 1 else (YEAR, 7 * DAY)
-    return combine(row.identity, int(row.time % period / slot) * SEASONS + n)
+    return combine(row.identity, int(within(row.time, period) / slot) * SEASONS + n)
 
 
 @inlined

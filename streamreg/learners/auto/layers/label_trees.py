@@ -14,7 +14,7 @@ RATE = 0.1
 
 
 class LabelTrees(Sleeper):
-    EXPERTS, PRIOR, TRIAL = 3, Trees.PRIOR, Trees.TRIAL
+    EXPERTS, PRIOR, TRIAL = 3, Trees.PRIOR, 1 << 12
     KEY = record_type("last", "slow")  # these stay 0, unless the label is a number
 
     trees: Trees

@@ -154,7 +154,7 @@ class Network(Sleeper):
         inputs = self.rows[row.place, :length], self.values[row.place, :length]
         self.perceptron.backward(errors)
         self.perceptron.teach(self.embeddings.rows, *inputs, effects)
-        if row.count % SAMPLED == 0 and square > 1e-12:
+        if int(row.count) % SAMPLED == 0 and square > 1e-12:
             rate = max(SAMPLED / (self.count + SAMPLED), SAMPLED * EFFECT_RATE)
             for j in range(len(self.effects)):
                 self.effects[j] *= 1 - rate

@@ -62,7 +62,7 @@ class RandomEffects(Layer):
         self.encoding.claim()
         self.cautious.learn(row)
         self.bold.learn(row)
-        if self.encoding.count > row.first_own and row.count % SAMPLED == 0:
+        if self.encoding.count > row.first_own and int(row.count) % SAMPLED == 0:
             self._measure(row)
 
     def variance(self, place: int) -> Floats:

@@ -12,7 +12,7 @@ from streamreg import hashing
 from streamreg.compiled import Floats, Ints, Record, Saved, inlined, kernel
 from streamreg.compiled.records import placed, record_type, width
 from streamreg.learners.auto.layer import BLOCK, Below, Job, Layer, Owner, Row, shrunk
-from streamreg.learners.auto.layers.history import DAY, HOUR, YEAR, History
+from streamreg.learners.auto.layers.history import DAY, HOUR, YEAR, History, within
 from streamreg.learners.auto.layers.tally import Tally
 from streamreg.learners.base import Kind
 from streamreg.learners.common.table import Table, combine
@@ -158,5 +158,5 @@ class TargetEncoding(Layer):
 def calendar(time: float, n: int) -> float:
     """The hour of the day, the day of the week from Monday, or the month, with fractions."""
     if n == 0:
-        return time % DAY / HOUR
-    return (time // DAY + 3) % 7 if n == 1 else time % YEAR / YEAR * 12
+        return within(time, DAY) / HOUR
+    return within(np.floor(time / DAY) + 3, 7.0) if n == 1 else within(time, YEAR) / YEAR * 12
