@@ -41,7 +41,6 @@ class Schedule(Struct):
     columns: Saved[int]
     scores: Saved[int]
     has_label: Saved[bool] = True  # whether it includes a forest on the label
-    label_from: Saved[float]  # when fits do again
 
     def __init__(self, columns: int, scores: int) -> None:
         self.window = min(MOST_ROWS, MOST_CELLS // columns, MOST_SCORES // scores)
@@ -54,7 +53,6 @@ class Schedule(Struct):
 
     def begin_fit(self, count: float, shape: tuple[int, ...], scores: int) -> None:
         (self.rows, self.columns), self.scores = shape, scores
-        self.has_label = count >= self.label_from
         self.adoption = count + math.ceil(min((LAG + AGEING * count) * count, self.window))
         wait = min((GROWTH + 2 * AGEING * count) * count, LONGEST_WAIT * self.window)
         self.start = count + math.ceil(wait)

@@ -59,7 +59,7 @@ class LabelTrees(Sleeper):
 
     def rouse(self, count: float) -> None:
         super().rouse(count)
-        self.trees.schedule.label_from = 0.0
+        self.trees.label_from = 0.0
 
     @inlined
     def _mean(self, row: Row, k: int) -> float:

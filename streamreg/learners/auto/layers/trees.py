@@ -27,6 +27,7 @@ class Trees(Sleeper):
 
     forests: Saved[Forests]
     schedule: Saved[Schedule]
+    label_from: Saved[float]  # the count from which a fit includes the forest on the label
     # The window for the next fit. An outcome is the label, its unit and the base's scores.
     inputs: Saved[Floats]
     outcomes: Saved[Floats]
@@ -167,6 +168,8 @@ class Trees(Sleeper):
             latest = slice(max(self.recorded - schedule.window, 0), self.recorded)
             self.inputs, self.outcomes = self.inputs[latest], self.outcomes[latest]
             self.recorded = len(self.inputs)
+            # If the base leaves nothing to be found, trees on the label could at best repeat it.
+            schedule.has_label = count >= self.label_from and not self.is_asleep
             schedule.begin_fit(count, self.inputs.shape, self.tally.scores)
             self.fit = self._start_fit()
         self._plan()
@@ -191,7 +194,7 @@ class Trees(Sleeper):
         self._plan()
 
     def do_without_label(self, until: float) -> None:
-        self.schedule.label_from = until
+        self.label_from = until
         self.forests.drop_label()
         self._adopt(self.forests)
 
