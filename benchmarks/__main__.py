@@ -10,7 +10,7 @@ from rich.console import Console
 from benchmarks.figures import lines
 
 NAMES = "suite", "long", "late", "scenarios", "alerts", "accuracy", "files", "inputs", "load"
-NAMES += "costs", "arrays", "dicts", "startup", "waiting", "kafka", "serve", "recovery"
+NAMES += "costs", "arrays", "dicts", "startup", "waiting", "growth", "kafka", "serve", "recovery"
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

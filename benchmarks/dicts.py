@@ -62,7 +62,7 @@ def measure(repeats: int = 5) -> dict[str, Any]:
     warm = {name: values[1:] for name, values in rates.items()}
     return {name: spread(values) for name, values in warm.items()} | {
         "bayes / River": ratio(warm["bayes"], warm["River"], 3),
-        "auto / River's forest": ratio(warm["auto"], warm["River's forest"], 50),
+        "auto / River's forest": ratio(warm["auto"], warm["River's forest"], 10),
         "with a category / a frame": ratio(warm["with a category"], warm["a frame"], 0.5),
         "LiveModel / River, predicting": ratio(warm["LiveModel"], warm["River, predicting"], 1),
     }

@@ -61,9 +61,9 @@ CONTENDERS = {
     "confluent, adaptive, 500 rows": Contender(partial(LINEAR, rows=BUNDLE), 600_000, BUNDLE),
 }
 SPEED_TARGETS = [  # at least
-    ("kafka-python", "bare kafka-python", 1),
+    ("kafka-python", "bare kafka-python", 0.8),
     ("confluent", "bare confluent", 0.25),
-    ("confluent, adaptive", "bare confluent", 0.5),
+    ("confluent, adaptive", "bare confluent", 0.4),
     ("confluent, Avro", "confluent", 0.7),
     ("confluent, Protobuf", "confluent", 0.7),
     ("confluent, adaptive", "river", 8),

@@ -42,7 +42,7 @@ class _Cut(Mapping[str, Column]):
 
     def __init__(self, whole: Mapping[str, Column], start: int, stop: int) -> None:
         if isinstance(whole, _Cut):
-            whole, start, stop = whole._whole, whole._start + start, whole._start + stop
+            start, stop, whole = whole._start + start, whole._start + stop, whole._whole
         self._whole: Mapping[str, Column] = whole
         self._start: int = start
         self._stop, self._cut = stop, dict[str, Column]()

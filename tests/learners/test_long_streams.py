@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
-from streamreg.learners.auto import perceptron
+from streamreg.learners.auto import perceptron, refit
 from streamreg.learners.auto.layers import sleep
 from streamreg.learners.auto.layers.crosses import Crosses
+from streamreg.learners.auto.layers.label_trees import LabelTrees
 from streamreg.learners.auto.layers.network import Network
+from streamreg.learners.auto.layers.trees import Trees
 from streamreg.learners.auto.perceptron import Perceptron
 from streamreg.learners.common import table
 from tests.support.pipeline import TARGETS, everything, run, with_late_labels
@@ -44,7 +46,7 @@ def pairs(count, values, seed=0):
 @pytest.fixture
 def hasty(monkeypatch):
     monkeypatch.setattr(sleep, "REVIEW", 512)
-    for layer in Network, Crosses:
+    for layer in Trees, LabelTrees, Network, Crosses:
         monkeypatch.setattr(layer, "TRIAL", 2048)
 
 
@@ -118,6 +120,19 @@ def test_useless_layers_sleep_and_wake_when_the_stream_changes(hasty):
         assert layer.is_asleep and layer.until > len(records)
     assert calm[Network].perceptron.count < 9000
     assert rmse((np.array(run(records).means()) - y)[-1000:]) < 0.45
+
+
+@pytest.mark.parametrize("bend", [0.35, 3], ids=["unnoticed", "noticed"])
+def test_trees_that_sleep_come_back_for_a_curve(monkeypatch, hasty, bend):
+    monkeypatch.setattr(refit, "MOST_ROWS", 4096)
+    monkeypatch.setattr(Network, "TRIAL", 1)
+    monkeypatch.setattr(Network, "is_ready", False)  # or it would learn the curve instead
+    x, noise = np.random.default_rng(0).normal(size=(2, 26_000))
+    truth = x + bend * np.sign(np.sin(3 * x)) * (np.arange(len(x)) >= 8000)
+    records = records_of(truth + noise, x=x)
+    calm = stack_of(run(records[:8000]))
+    assert calm[Trees].is_asleep and calm[LabelTrees].is_asleep and not calm[Trees].is_ready
+    assert rmse((np.array(run(records).means()) - truth)[-2000:]) < 0.55 * bend
 
 
 @pytest.mark.parametrize("incremental", [False, True])

@@ -54,7 +54,6 @@ def test_restarts_from_deltas_change_no_byte(kind):
 @pytest.mark.parametrize("incremental", [False, True])
 def test_an_old_stream_keeps_only_the_rows_of_its_next_fit(monkeypatch, fits, incremental):
     monkeypatch.setattr(refit, "MOST_ROWS", 64)
-    monkeypatch.setattr(refit, "REVIEW", 32)
     records, kept = curved(1500), []
     for count in 700, 800, 900:
         store = run(records[:count]).task.model.keys

@@ -67,8 +67,8 @@ def fit(
     descent.scores[:] = start
     descent.refit(kept)
     columns, cuts = descent.columns[:kept], descent.cuts[:kept]
-    gains = np.bincount(columns.ravel(), descent.gains[:kept].ravel(), len(bins))
-    gains = gains * pace.rate / min(training, SEARCH_ROWS)
+    by_column = np.bincount(columns.ravel(), descent.gains[:kept].ravel(), len(bins))
+    gains = by_column / min(training, SEARCH_ROWS) * pace.rate
     return Forest(columns, edges[columns, cuts], descent.values[:kept], gains, loss)
 
 

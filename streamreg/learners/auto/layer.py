@@ -10,6 +10,7 @@ from streamreg.compiled import Floats, Ints, Record, Saved, Struct, inlined, ker
 from streamreg.compiled.records import placed, record_type, width
 from streamreg.compiled.vectors import copy
 from streamreg.learners.auto.likelihood import Likelihood
+from streamreg.learners.common.kalman import clip
 
 if TYPE_CHECKING:
     from streamreg.learners.auto.stack import Stack
@@ -244,7 +245,7 @@ class Sleeper(Layer):
     @inlined
     def weigh(self, row: Row, mix: Any, loss: float, weight: float) -> None:
         if not self.is_asleep:
-            gain = weight * (mix.loss_without(row, self.first, self.EXPERTS) - loss)
+            gain = clip(weight * (mix.loss_without(row, self.first, self.EXPERTS) - loss), 1e100)
             self.gain, self.square = self.gain + gain, self.square + gain**2
             self.loss += weight * loss
 

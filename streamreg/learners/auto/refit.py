@@ -10,7 +10,6 @@ import threading
 from collections.abc import Callable
 from functools import cache, partial
 from queue import SimpleQueue
-from typing import Any
 
 import numpy as np
 
@@ -90,10 +89,11 @@ class Forests(Struct):
 class Fit:
     """Under way on a thread. Whoever has to wait for it fits its second forest meanwhile."""
 
-    def __init__(self, *task: Any) -> None:
-        """For `fit_forests`."""
+    def __init__(
+        self, likelihood: Likelihood, window: tuple[Floats, Floats], has_label: bool
+    ) -> None:
         spare = self._spare = SimpleQueue[Callable[[], object] | None]()
-        self.future = in_background(partial(fit_forests, *task, spare.put))
+        self.future = in_background(partial(fit_forests, likelihood, *window, has_label, spare.put))
         self.future.add_done_callback(lambda _: spare.put(None))
 
     def result(self) -> Forests:

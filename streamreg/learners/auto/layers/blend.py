@@ -93,9 +93,9 @@ class Mix(Struct):
                 max(steepest, square * (gradient > 0)),
                 variance + weights[e] * square,
             )
-        if variance < 1e-24:
-            return
         share, new = SHARE / (1 + row.delay), variance + steepest / 100
+        if new < 1e-24:
+            return
         # One steep label counts for no more than a share of all before, or it would stall the rest.
         self.steepness[tier] = (1 - share) * before + min(new, before / 4 + 1)
         rate = RATE / math.sqrt((before + new) * math.sqrt(1 + row.delay))

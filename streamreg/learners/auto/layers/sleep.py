@@ -41,8 +41,10 @@ class Sleep(Layer):
         self.quick_loss += max(1 / (row.count + 1), QUICK_RATE) * (loss - self.quick_loss)
         self.long_loss += max(1 / (row.count + 1), LONG_RATE) * (loss - self.long_loss)
         if self.sleepers.is_awake():  # any of them
-            weight = 1 / max(self.quick_loss, 1e-200)  # or the large errors of youth would decide
-            self.sleepers.weigh(row, self.mix, self.mix.loss_without(row, 0, 0), weight)
+            # In proportion to the errors of the time, or the large ones of youth would decide.
+            loss = self.mix.loss_without(row, 0, 0)
+            weight = 1 / max(self.quick_loss, QUICK_RATE * loss, 1e-200)
+            self.sleepers.weigh(row, self.mix, loss, weight)
 
     @inlined
     def is_due(self) -> bool:

@@ -221,4 +221,4 @@ class Trees(Sleeper):
         """From rows that nothing writes to: the window only grows until the next fit."""
         rows, columns, scores = self.schedule.rows, self.schedule.columns, self.schedule.scores
         window = self.inputs[:rows, :columns], self.outcomes[:rows, : 2 + scores]
-        return refit.Fit(self._likelihood, *window, self.schedule.has_label)
+        return refit.Fit(self._likelihood, window, self.schedule.has_label)
