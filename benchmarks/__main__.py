@@ -9,7 +9,18 @@ from rich.console import Console
 
 from benchmarks.figures import lines
 
-NAMES = "suite", "long", "late", "scenarios", "alerts", "accuracy", "files", "inputs", "load"
+NAMES = (
+    "suite",
+    "long",
+    "forecasts",
+    "late",
+    "scenarios",
+    "alerts",
+    "accuracy",
+    "files",
+    "inputs",
+    "load",
+)
 NAMES += "costs", "arrays", "dicts", "startup", "waiting", "growth", "kafka", "serve", "recovery"
 
 if __name__ == "__main__":

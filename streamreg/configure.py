@@ -20,6 +20,8 @@ def configure(prior: Any = None, **options: Any) -> Settings:
     implied = {"id": KEY} if options.get("envelope") == "debezium" else {}
     if options.get("label_on_expiry") is not None:
         implied["time"] = TIMESTAMP
+    if options.get("horizon") is not None:
+        implied["quantiles"] = "0.1,0.5,0.9"
     settings = Settings.of(**options | {n: options.get(n) or implied[n] for n in implied})
     if prior is not None:
         prior = prior if isinstance(prior, Prior) else read_prior(prior, len(settings.target))

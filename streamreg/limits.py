@@ -13,3 +13,4 @@ LIVE_MODEL_BYTES = 800 << 20
 CLASSES = 500
 PREDICTIONS_OF_AN_ID = 8  # that wait for its label: the first, and the latest
 QUANTILES = 100  # in a prediction
+HORIZON = 2016  # a week, in steps of five minutes

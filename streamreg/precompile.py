@@ -50,6 +50,7 @@ def jobs() -> Iterator[Options]:
     yield {"target": "amount", "model": "lms", "features": ["user"]}  # a crowded category
     yield {"target": "rare_count", "target_type": "count"}
     yield {"target": "is_large", "label_on_expiry": "false", "expire_after": "1h"} | _JOINED
+    yield {"target": "amount", "key": "shop", "time": "at", "horizon": 3}
     yield {"target": "amount", "basis": ["poly:x:2"]}
 
 

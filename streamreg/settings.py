@@ -137,6 +137,10 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
     quantiles: Annotated[
         Levels | None, LearnerOption("P,Q", "Also predict these quantiles, such as 0.1,0.5,0.9.")
     ] = None
+    horizon: Annotated[
+        int | None,
+        LearnerOption("N", "Forecast each key's next N steps of --time.", (1, limits.HORIZON)),
+    ] = None
     alpha: Annotated[
         float | None, LearnerOption("X", "bayes: the prior's precision. [learned]", _POSITIVE)
     ] = None
@@ -185,6 +189,10 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
             raise SettingsError("--label-on-expiry needs --id and one --target, and no --delay")
         if self.target_type == "time" and (self.target[1:] or not self.time):
             raise SettingsError("--target-type time needs one --target, and --time to count from")
+        if self.horizon and (self.target[1:] or not self.time):
+            raise SettingsError("--horizon needs one --target, and --time to find the steps in")
+        if self.horizon and self.target_type not in (None, "number", "count"):
+            raise SettingsError(f"--horizon forecasts a number or a count, not {self.target_type}")
         if self.delay_seconds and not self.time:
             raise SettingsError(f"--delay {self.delay} needs --time; a plain number counts rows")
 
@@ -242,12 +250,12 @@ class Runtime(_Options, frozen=True, kw_only=True, omit_defaults=True):
     def over(self, saved: "Runtime") -> "Runtime":
         return Runtime.of(**msgspec.to_builtins(saved) | msgspec.to_builtins(self))
 
-    def horizon(self, settings: Settings) -> float:
+    def patience(self, settings: Settings) -> float:
         """Seconds of event time that a record waits for its other half: by default, at least."""
         return duration("expire_after", self.value("expire_after")) if settings.time else math.inf
 
     def require_usable(self, settings: Settings) -> None:
-        if self.expire_after and not (settings.id and settings.time and self.horizon(settings)):
+        if self.expire_after and not (settings.id and settings.time and self.patience(settings)):
             raise SettingsError("--expire-after needs --id, --time and a duration above zero")
         if settings.label_on_expiry is not None and not self.expire_after:
             raise SettingsError("--label-on-expiry needs --expire-after, such as 30m")

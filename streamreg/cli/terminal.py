@@ -121,7 +121,21 @@ def summary_lines(summary: Mapping[str, Any]) -> list[str]:
         targets = summary["target"].split(",")
         for target in targets:
             lines += _score_lines(summary, target, several=len(targets) > 1)
+    lines += _lead_lines(summary.get("forecasts", {}).get("by_lead", {}))
     return lines + [f"open alert: {alert['message']}" for alert in summary.get("alerts", ())]
+
+
+def _lead_lines(by_lead: Mapping[str, Any]) -> list[str]:
+    """Of the first lead, the middle one and the last."""
+    leads, lines = [lead for lead, scores in by_lead.items() if scores["samples"]], []
+    for lead in dict.fromkeys(leads[:1] + leads[(len(leads) - 1) // 2 :][:1] + leads[-1:]):
+        ours, naive = by_lead[lead], by_lead[lead]["seasonal_naive"]
+        scores = ", ".join(
+            f"{label} {number(ours[name])} (seasonal naive {number(naive[name])})"
+            for name, label in (("mae", "MAE"), ("quantile_loss", "quantile loss"))
+        )
+        lines.append(f"at lead {lead}: {scores}, intervals cover {percent(ours['coverage'])}")
+    return lines
 
 
 def _field_lines(kinds: Mapping[str, str]) -> list[str]:

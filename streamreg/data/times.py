@@ -128,6 +128,10 @@ class Clock:
         """
         return seconds + (self._offsets(seconds, is_local=False) if self.zone else offsets)
 
+    def universal(self, local: Floats, offsets: Floats | float = 0.0) -> Floats:
+        """The inverse of `local`."""
+        return local - (self._offsets(local, is_local=True) if self.zone else offsets)
+
     def local_one(self, seconds: float, offset: float = 0.0) -> float:
         return seconds + (self._offset(seconds, is_local=False) if self.zone else offset)
 

@@ -25,7 +25,7 @@ from streamreg.features.tallies import (
     Tallies,
     is_value,
 )
-from streamreg.learners.base import LEARN, NEW_INDICATORS, NEW_NUMBERS, SOURCE_SHIFT
+from streamreg.learners.base import LEARN, NEW_INDICATORS, NEW_NUMBERS, PLAN, SOURCE_SHIFT
 
 _PLAN = np.dtype([("code", np.int64), ("field", np.int64), ("is_plain", np.int64)])
 
@@ -83,7 +83,7 @@ class Encoder(Struct):
             self.unseen[i, NEW_NUMBERS] = self.unseen[i, NEW_INDICATORS] = 0.0
             self._tokens_placed = 0
             if not self._is_all_plain:
-                grows = self._place_others(codes, numbers, i) and flags & LEARN != 0
+                grows = self._place_others(codes, numbers, i) and flags & (LEARN | PLAN) != 0
             fill(self.tokens[i, self._tokens_placed :], 0)
             if self.intercept:
                 phi[0] = 1.0
@@ -91,7 +91,7 @@ class Encoder(Struct):
                 bases.evaluate(terms, x, phi, 0.0 if self.totals.shape[1] else math.nan)
             if grows:
                 return i
-            if flags & LEARN:
+            if flags & (LEARN | PLAN):
                 self._count_plain(numbers, self.totals[self.slots[i]])
                 self._count_others(numbers, self.totals[self.slots[i]])
         return len(self.flags)

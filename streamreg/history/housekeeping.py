@@ -19,6 +19,7 @@ log = logging.getLogger("streamreg.jobs")
 # A field that each of a job's messages has, by topic. Its other topics hold chunks.
 _FIELDS = {"predictions": "version", "weights": "version", "rejected": "reason"}
 _FIELDS |= {"status": "summary", "alerts": "state", "scored": "tail_probability"}
+_FIELDS |= {"forecasts": "forecasts"}
 
 
 def jobs(broker: Broker) -> list[dict[str, Any]]:

@@ -21,7 +21,13 @@ from streamreg.pipeline.task import Task
 from streamreg.runtime import commit_log
 from streamreg.runtime.commit_log import Commit
 from streamreg.runtime.model_topic import has_own_weights, merged_weights
-from streamreg.runtime.outputs import alerts_of, predictions_of, rejections_of, weights_line
+from streamreg.runtime.outputs import (
+    alerts_of,
+    forecast_line,
+    predictions_of,
+    rejections_of,
+    weights_line,
+)
 from streamreg.runtime.past import CommittedInput, Difference, Past, Rerun, Unverifiable
 from streamreg.runtime.topics import Topics, count_tasks
 from streamreg.state.file import read_state
@@ -39,6 +45,7 @@ class Verdict:
     predictions: int = 0
     rejections: int = 0
     weights: int = 0
+    forecasts: int = 0
     alerts: int = 0
     revision: int = 0
     expired: int = 0  # outputs that retention has removed, and so are not checked
@@ -53,6 +60,8 @@ class Verdict:
             f" {self.predictions:,} predictions, {self.rejections:,} rejections"
             f" and {self.weights:,} weights messages, from {self.records:,} records"
         ]
+        if self.forecasts:
+            lines.append(f"and so were {self.forecasts:,} forecasts")
         if self.revision:
             lines.append(
                 f"through revision {self.revision}, which was learned again from its input"
@@ -92,6 +101,7 @@ def verify(
         verdict.predictions += verifier.predictions.confirmed
         verdict.rejections += verifier.rejections.confirmed
         verdict.weights += verifier.weights.confirmed
+        verdict.forecasts += verifier.forecasts.confirmed
         verdict.alerts += verifier.alerts.confirmed
         verdict.revision = max(verdict.revision, verifier.revision)
         verdict.expired += sum(output.expired for output in verifier.outputs)
@@ -127,11 +137,13 @@ class TaskVerifier:
             topics.weights,
             topics.alerts,
             topics.scored,
+            topics.forecasts,
         )
         made = topics.existing(broker, among=published)
         self._is_scored = topics.scored in made
         self.outputs = [OutputCursor(broker, Partition(t, number), t in made) for t in published]
-        self.predictions, self.rejections, self.weights, self.alerts, self.scored = self.outputs
+        self.predictions, self.rejections, self.weights, self.alerts = self.outputs[:4]
+        self.scored, self.forecasts = self.outputs[4:]
         self._store, self._given = DiskStore(), DiskStore()
         self._log_partition = Partition(topics.commits, number)
         self._name = f"{topics.commits}[{number}]"
@@ -267,7 +279,10 @@ class TaskVerifier:
         self.records += batch.size
 
     def _check_weights(self, commit: Commit) -> None:
-        weights = []
+        weights, forecasts = [], self._rerun.task.model.forecasts(commit.published)
+        self.forecasts.expect(
+            [forecast_line(one, commit.room) for one in forecasts], exact=self._is_exact
+        )
         if has_own_weights(self._rerun.task.model, self._log_partition.number, len(self._peers)):
             weights = [self._rerun.task.model.weights(key) for key in commit.published]
         elif commit.published:

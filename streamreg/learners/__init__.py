@@ -38,6 +38,8 @@ def chosen(settings: Settings, family: str = "number") -> "type[Learner]":
     """The learner that the settings name, for this family of target."""
     if (model := settings.model or DEFAULT) != DEFAULT:
         return named("ols" if settings.l2 == 0 else model)  # where Φ lacks rank, ridge's limit
+    if settings.horizon:
+        return pkgutil.resolve_name(f"{__name__}.forecast.learner:Forecast")
     if family == "undecided":
         return pkgutil.resolve_name(f"{__name__}.base:Untaught")
     found = "auto.several:AutoSeveral" if settings.target[1:] else _AUTO.get(family, MODELS[model])

@@ -25,7 +25,8 @@ from streamreg.settings import Settings
 
 # AGAIN comes with LEARN, on all but the last of several predictions that one label answers. Each is
 # learned, and only that last one enters the label in any history.
-PREDICT, LEARN, AGAIN = 1, 2, 4
+# PLAN is on a stream's record that has no label, under --horizon: its fields are kept for its step.
+PREDICT, LEARN, AGAIN, PLAN = 1, 2, 4, 8
 NEW_NUMBERS, NEW_INDICATORS = range(2)  # the columns of `Events.unseen`
 
 SOURCE_SHIFT = 52  # in `Sparse.hashes`, the bits from here on are the feature of the cell's field
@@ -55,6 +56,7 @@ class Sparse(NamedTuple):
     hashes: Ints  # events × the most cells of any: those of its categories and words, then zeros
     keys: Ints
     times: Floats  # local seconds, or NaN
+    moments: Floats  # the same in UTC
     lags: Floats  # each target a day before, then each a week before, as known when predicted
 
 
@@ -107,6 +109,7 @@ class Learner(ABC):
     hashed: ClassVar[bool] = False
     # Whether it is also given a feature for each field of categories, and the words of any text.
     summarises: ClassVar[bool] = False
+    live_memory: ClassVar[float] = 1  # for its keys' models, as a multiple of the usual limit
     refines: ClassVar[bool] = False  # whether `refine` improves on one pass
 
     def __init__(self, settings: Settings, features: Sequence[Feature], classes: int = 0) -> None:
@@ -159,6 +162,14 @@ class Learner(ABC):
     def complaint(self, shared: Shared) -> str | None:
         """What the user should hear, if the settings have not suited the stream."""
         return None
+
+    def warning(self, shared: Shared) -> str | None:
+        """The same, of something that may be as they intend."""
+        return None
+
+    def scores(self, shared: Shared) -> dict[str, Any]:
+        """For the summary: those of any predictions that it has made of its own accord."""
+        return {}
 
     def rows(self, events: Events) -> Floats:
         """Each event's features in one row, as `refine` takes them."""

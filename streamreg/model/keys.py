@@ -51,7 +51,7 @@ class Keys:
 
     @property
     def capacity(self) -> int:
-        return max(1, min(self._most, limits.LIVE_MODEL_BYTES // self._slot_bytes))
+        return max(1, min(self._most, self._most_bytes // self._slot_bytes))
 
     @property
     def live_bytes(self) -> int:
@@ -168,7 +168,7 @@ class Keys:
         narrow, growth = self.learner, (learner.width / max(self.learner.width, 1)) ** 2
         self._copied_bytes += self.live_bytes
         is_wasteful = self._copied_bytes > 3 * self.live_bytes + _ROUND_TRIP_BYTES * len(self._keys)
-        if is_wasteful or self.live_bytes * growth > limits.LIVE_MODEL_BYTES:
+        if is_wasteful or self.live_bytes * growth > self._most_bytes:
             self._write(np.flatnonzero(self._unsaved))
             self._start_empty()
         self.learner, self._fields = learner, fields
@@ -178,6 +178,10 @@ class Keys:
         self._describe_blank()
         added = self._blank["/totals"].shape[1] - self.totals.shape[1]
         self.totals = np.pad(self.totals, ((0, 0), (0, added), (0, 0)))
+
+    @property
+    def _most_bytes(self) -> int:
+        return int(self.learner.live_memory * limits.LIVE_MODEL_BYTES)
 
     def _describe_blank(self) -> None:
         learner = self.learner

@@ -4,7 +4,7 @@ Predicting never writes. A batch and a single record are read by one schema and 
 they give the same bits.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -116,6 +116,14 @@ class Model:
 
     def weights(self, key: int = UNKEYED) -> dict[str, Any]:
         return weights.message(self, key)
+
+    def forecasts(self, keys: Iterable[int]) -> list[dict[str, Any]]:
+        """Under --horizon, the next steps of each of these series that has any."""
+        if not self.settings.horizon:
+            return []
+        from streamreg.model import forecasts  # only such a job loads its learner
+
+        return [found for key in keys if (found := forecasts.message(self, key))]
 
     def importance(self) -> dict[str, float]:
         """Each field's share of the spread of the predictions, if the learner knows it."""

@@ -92,6 +92,9 @@ class Single:
         self._flags, self._slots = samples.flags.data, slots.data
         self._keys = span.history.keys.data
         self._times: Any = span.history.times.data
+        self._moments: Any = (
+            span.events.sparse.moments if span.events.sparse else np.zeros(1)
+        ).data
         self._numbers, self._cells = block.numbers.data, block.heads["cells"].data
         self._names: list[Any] | None = None  # of the last record, if its codes are still in place
 
@@ -122,9 +125,9 @@ class Single:
 
     def _reserve(self, cells: int) -> None:
         if cells > len(self._numbers):
-            roles = self._slots[0], self._keys[0], self._times[0]
+            roles = self._slots[0], self._keys[0], self._times[0], self._moments[0]
             self._bind(2 * cells)
-            self._slots[0], self._keys[0], self._times[0] = roles
+            self._slots[0], self._keys[0], self._times[0], self._moments[0] = roles
         self._cells[0] = cells
 
     def _read_cells(self, record: Record) -> bool:
@@ -156,6 +159,7 @@ class Single:
                 self._bind(len(self._numbers))
             self._slots[0], self._keys[0] = slot, key
         self._times[0] = self._schema.clock.local_one(time, offset) if time == time else time
+        self._moments[0] = time
         return True
 
 

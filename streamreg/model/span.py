@@ -13,7 +13,7 @@ from streamreg.compiled import Flags, Ints, direct
 from streamreg.features.block import UNKEYED
 from streamreg.features.encoder import Encoder
 from streamreg.features.history import LOSS, History
-from streamreg.learners.base import AGAIN, LEARN, PREDICT, Events, Sparse
+from streamreg.learners.base import AGAIN, LEARN, PLAN, PREDICT, Events, Sparse
 from streamreg.model.samples import Samples
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def _run_until_growth(model: "Model", samples: Samples, tokens: int) -> int:
         span.cut(flags[:size])
         span.step()
     grower = samples.span(row, row + 1)
-    grower = grower._replace(flags=grower.flags & np.uint8(LEARN | AGAIN))
+    grower = grower._replace(flags=grower.flags & np.uint8(LEARN | AGAIN | PLAN))
     model.vocabulary.grow(grower.block)
     model.widen()
     _run_until_growth(model, grower, tokens)
@@ -101,7 +101,8 @@ class Span:
             rules=samples.baseline,
             issued_lags=np.full((size, 2 * learner.targets * learner.hashed), np.nan),
         )
-        sparse = Sparse(encoder.tokens, history.keys, history.times, history.issued_lags)
+        moments = block.heads["time"].copy()
+        sparse = Sparse(encoder.tokens, history.keys, times, moments, history.issued_lags)
         self.events = Events(
             *(encoder.phi, history.targets, slots, samples.flags, samples.origins, samples.out),
             encoder.unseen,
@@ -145,14 +146,15 @@ class Span:
 
     def _credit_keys(self) -> None:
         keys, target, samples = self._model.keys, self._model.target, self.samples
-        slots = self.events.slots[learned := samples.where(LEARN)]
+        changed, learned = samples.where(LEARN | PLAN), samples.where(LEARN)
 
         def literals(rows: Ints) -> list[str]:
-            spellings = samples.block.heads["key_spelling"][learned][rows]
+            spellings = samples.block.heads["key_spelling"][changed][rows]
             found = samples.block.spellings.find(spellings)
             return [found[spelling] for spelling in spellings.tolist()]
 
-        keys.learned(slots, literals)
+        keys.learned(self.events.slots[changed], literals)
         issued = keys.learner.split(samples.out[samples.origins[learned]])
         scores = target.score(issued, self.events.targets[learned])
-        np.add.at(keys.tallies[:, LOSS], slots, scores[target.measures.index(target.loss)].mean(1))
+        losses = scores[target.measures.index(target.loss)].mean(1)
+        np.add.at(keys.tallies[:, LOSS], self.events.slots[learned], losses)

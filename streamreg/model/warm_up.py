@@ -42,7 +42,7 @@ def declared_type(settings: Settings) -> type[Target] | None:
         return targets.BY_NAME[name]
     if settings.model not in (None, learners.DEFAULT):
         return targets.BY_NAME[learners.named(settings.model).family]
-    return targets.Number if len(settings.target) > 1 else None
+    return targets.Number if settings.target[1:] or settings.horizon else None
 
 
 def _may_widen(kind: type[Target]) -> bool:
@@ -102,7 +102,7 @@ class WarmUp:
             self.declared = self.declared or type(self._model.target)
 
     def run(self, samples: Samples) -> None:
-        due = TRIAL - self._model.vocabulary.tallies.samples
+        due = self._trial_left
         if due > 0 and len(learned := np.flatnonzero(samples.flags & LEARN)) >= due:
             self._run(samples.span(0, cut := int(learned[due - 1]) + 1), keep=True)
             if self._drop_stray_fields():
@@ -158,6 +158,7 @@ class WarmUp:
         """A --model of numbers also predicts times, if the first label is one."""
         model = self._model
         is_open = self.declared is targets.Number and not model.settings.target_type
+        is_open &= not model.settings.horizon
         return is_open and not (self.labels or model.vocabulary.tallies.samples)
 
     def _follow_first(self, kinds: Ints) -> tuple[int, type[Target] | None]:
@@ -169,8 +170,14 @@ class WarmUp:
         return (1, targets.Time) if is_time else (len(kinds), None)
 
     @property
+    def _trial_left(self) -> int:
+        """A forecast has none: to begin again would lose the fields that were sent ahead."""
+        model = self._model
+        return 0 if model.settings.horizon else TRIAL - model.vocabulary.tallies.samples
+
+    @property
     def _is_young(self) -> bool:
-        return self._model.vocabulary.tallies.samples < TRIAL or self.type_may_change
+        return self._trial_left > 0 or self.type_may_change
 
     def _run(self, samples: Samples, keep: bool) -> None:
         span.run(self._model, samples)

@@ -27,9 +27,9 @@ log = logging.getLogger(__name__)
 PREDICTIONS, REJECTED = "predictions.jsonl", "rejected.jsonl"
 WEIGHTS, HISTORY = "weights.jsonl", "history.jsonl"
 SUMMARY, STATE = "summary.json", "state"
-ALERTS, SCORED = "alerts.jsonl", "scored.jsonl"
+ALERTS, SCORED, FORECASTS = "alerts.jsonl", "scored.jsonl", "forecasts.jsonl"
 STREAMS = (PREDICTIONS, REJECTED, WEIGHTS, HISTORY, ALERTS)
-_FILES = (*STREAMS, SCORED, STATE, SUMMARY)
+_FILES = (*STREAMS, SCORED, FORECASTS, STATE, SUMMARY)
 _PART, _MANY_RECORDS = "folder", 10_000
 _UNFINISHED, _SUCCEEDED = "unfinished-", "unfinished-done"
 _INPUT = "input"  # in an unfinished run's folder: the path of the file that it reads
@@ -59,7 +59,8 @@ class Folder:
     ) -> None:
         """If the task's `state` came from this folder, its streams are continued."""
         self.out, self._task = out, task
-        self._streams = (*streams, SCORED) if task.runtime.scored else streams
+        asked = {SCORED: task.runtime.scored, FORECASTS: task.settings.horizon}
+        self._streams = (*streams, *filter(asked.get, asked))
         out.mkdir(parents=True, exist_ok=True)
         _replace_results(out)
         own = {(run / STATE).resolve(): run for run in (out, *_unfinished(out))}
@@ -98,10 +99,6 @@ class Folder:
         self._write(REJECTED, b"".join(lines))
         self.append(ALERTS, results.alerts)
         self._write(SCORED, b"".join(line + b"\n" for line in results.scored))
-
-    def report(self, weights: Iterable[Mapping[str, Any]], progress: Mapping[str, Any]) -> None:
-        self.append(WEIGHTS, weights)
-        self.append(HISTORY, [progress])
 
     def append(self, name: str, values: Iterable[Mapping[str, Any]]) -> None:
         if name in self._streams:

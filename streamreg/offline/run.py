@@ -126,8 +126,9 @@ class Run:
                     self._take(intake[done - first : due - first], writer)
                     if task.counts["records"] == due:
                         keys = task.model.keys.take_unpublished(_KEYS_AT_A_TIME)
-                        weights = [task.model.weights(key) for key in keys]
-                        writer.call(self.folder.report, weights, task.progress())
+                        writer.call(
+                            self._write, self._report(keys) | {folder.HISTORY: [task.progress()]}
+                        )
                 if self._progress:
                     self._progress(self._new("records"), self._bookmark.share_read)
                 if time.monotonic() >= self._checkpoint_due and not self._stop.is_set():
@@ -235,9 +236,23 @@ class Run:
     def _publish(self, figures: dict[int, dict[str, float]]) -> bool:
         """The weights of some keys that have changed. False if there are none."""
         keys = self.task.model.keys.take_unpublished(_LAST_KEYS_AT_A_TIME)
-        messages = (self.task.model.weights(key) | figures.get(key, {}) for key in keys)
-        self.folder.append(folder.WEIGHTS, messages)
+        report = self._report(keys)
+        for key, weights in zip(keys, report[folder.WEIGHTS], strict=True):
+            weights |= figures.get(key, {})
+        self._write(report)
         return bool(keys)
+
+    def _report(self, keys: list[int]) -> dict[str, list[dict[str, Any]]]:
+        """By file."""
+        model = self.task.model
+        return {
+            folder.WEIGHTS: [*map(model.weights, keys)],
+            folder.FORECASTS: model.forecasts(keys),
+        }
+
+    def _write(self, report: dict[str, list[dict[str, Any]]]) -> None:
+        for name, messages in report.items():
+            self.folder.append(name, messages)
 
     def _new(self, count: str) -> int:
         return self.task.counts[count] - self._before[count]

@@ -21,7 +21,8 @@ class FirstLabels:
         self._pairs, self._is_judged = np.zeros((0, 2)), False
 
     def add(self, scored: Scored, model: Model) -> None:
-        is_said = model.settings.target_type or model.settings.target[1:]
+        settings = model.settings
+        is_said = settings.target_type or settings.target[1:] or settings.horizon
         if (room := _LABELS - len(self._pairs)) and type(model.target) is Number and not is_said:
             self._pairs = np.r_[self._pairs, np.c_[scored.labels[:room, 0], scored.times[:room]]]
 

@@ -60,7 +60,8 @@ class Metrics:
 
     def add(self, samples: Samples, model: Model) -> Scored | None:
         target, before, cohorts = model.target, self.learned, np.empty(samples.size, np.uint8)
-        shares_nothing = bool(model.settings.model and not model.keys.shared)
+        settings = model.settings
+        shares_nothing = bool(settings.horizon or (settings.model and not model.keys.shared))
         self.cohorts.assign(samples.block.heads, samples.flags, shares_nothing, cohorts)
         if not len(cohorts := cohorts[: self.learned - before]):
             return None
@@ -128,7 +129,7 @@ class Metrics:
             scores["first"] = apart(OURS_AT_FIRST)
         if model.settings.time:
             scores["same_time_share"] = self.same_time_share
-        return scores
+        return scores | model.learner.scores(model.keys.shared)
 
     @property
     def same_time_share(self) -> float:

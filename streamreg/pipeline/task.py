@@ -16,7 +16,7 @@ from streamreg import migrate
 from streamreg.data.batch import Batch
 from streamreg.errors import InputError, SettingsError, StateError
 from streamreg.features.schema import Intake
-from streamreg.learners.base import PREDICT
+from streamreg.learners.base import PLAN, PREDICT
 from streamreg.model import labelling, saving
 from streamreg.model.model import Model
 from streamreg.model.samples import Samples
@@ -105,6 +105,8 @@ class Task:
             review = Monitor.next_review(results.records_before + start) - results.records_before
             stop, new_type = labelling.check(model, intake, start, review)
             samples, rejected, overturns = self._pair(intake, slice(start, stop))
+            if model.settings.horizon:
+                samples.flags[samples.flags == PREDICT] |= PLAN
             model.run(samples)
             if self.join:
                 self.join.keep(samples, intake)
@@ -260,8 +262,8 @@ class Task:
 
     def _outlook(self, join: Join) -> dict[str, float]:
         """What the scores leave out, and the wait if late labels have made it longer."""
-        counts, wait = join.counts(), join.horizon(self.runtime)
-        has_grown = wait > self.runtime.horizon(self.settings)
+        counts, wait = join.counts(), join.patience(self.runtime)
+        has_grown = wait > self.runtime.patience(self.settings)
         lost = int(counts["replaced"] + counts["expired"] * (self.settings.label_on_expiry is None))
         share = {"unscored_share": lost / max(lost + self.metrics.learned, 1)}
         return share | ({"wait_seconds": wait} if has_grown else {})
@@ -328,6 +330,8 @@ class Task:
             yield from self.model.vocabulary.warnings()
             if complaint := self._complaint:
                 yield "learner", complaint
+        if warning := self.model.learner.warning(self.model.keys.shared):
+            yield "labels", warning
         counts = self.metrics.label_counts(self.model)
         has_expired = self.join and 0 in counts.values() and self.join.index.counts["expired"]
         least = 1 if at_end else LABELS_OF_ONE_CLASS // (10 if has_expired else 1)

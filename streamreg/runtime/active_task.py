@@ -14,6 +14,7 @@ from streamreg.formats.framing import Schemas
 from streamreg.formats.messages import Decoding
 from streamreg.message import Message, Outgoing, Partition
 from streamreg.pipeline.results import tell_alerts
+from streamreg.pipeline.task import Task
 from streamreg.runtime import commit_log, handover, outputs, snapshots
 from streamreg.runtime.changelog import Changelog, JournalEntry
 from streamreg.runtime.commit_log import Commit, Origin, Rebuilt
@@ -75,9 +76,7 @@ class ActiveTask:
             self._begin_after_migration()
         elif self.changelog.has_new_options:
             self._noted["options"] = task.settings, task.runtime
-        if task.runtime.scored:
-            self._broker.create(self._topics.scored, self._tasks)
-            self._room = self._topics.room(self._broker, self._tasks, scored=True)
+        self._make_topics(task)
         self._job.schemas.remember(self.changelog.schemas)
         self.meter.start(task)
         log.info("task %d starts at record %d", self._number, task.counts["records"] + 1)
@@ -271,6 +270,7 @@ class ActiveTask:
         task = past.task
         alerts = task.succeed(self.changelog.task, request.revision)
         self.changelog.replace(task, past.seen)
+        self._make_topics(task)
         self._publications.start_over()
         self.changelog.lineage.base = past.base
         self._queued += self._to(self._topics.alerts, outputs.alerts_of(alerts))
@@ -281,6 +281,17 @@ class ActiveTask:
         self.meter.start(task)
         log.info("task %d goes on as revision %d", self._number, request.revision)
         tell_alerts(alerts, log)
+
+    def _make_topics(self, task: Task) -> None:
+        """Those that only some options need."""
+        needs = {
+            self._topics.scored: task.runtime.scored,
+            self._topics.forecasts: task.settings.horizon,
+        }
+        if asked := list(filter(needs.get, needs)):
+            for topic in asked:
+                self._broker.create(topic, self._tasks)
+            self._room = self._topics.room(self._broker, self._tasks, asked)
 
     def _own(self, topic: str) -> Partition:
         return Partition(topic, self._number)

@@ -98,6 +98,10 @@ class Job:
     def require_usable(self, settings: Settings) -> None:
         if self.labels and not settings.id:
             raise SettingsError("--labels needs --id, the field that joins a label to its features")
+        if settings.horizon and self.partitioned and not settings.key:
+            raise SettingsError(
+                "--horizon needs --key under --partitioned: one series has one task"
+            )
         if settings.delay:
             raise SettingsError("--delay is for backtests: start from a replay without it")
 

@@ -23,7 +23,7 @@ from streamreg.pipeline.task import Task
 from streamreg.runtime.changelog import Changelog
 from streamreg.runtime.chunks import ChunkAssembler, ChunkWriter, decompress
 from streamreg.runtime.copartition import CopartitionCheck
-from streamreg.runtime.outputs import weights_messages
+from streamreg.runtime.outputs import forecast_messages, weights_messages
 from streamreg.runtime.topics import Heartbeat, TopicReader, Topics, count_tasks
 
 _BYTES_PER_SECOND = 1 << 20
@@ -101,6 +101,7 @@ class ModelPublisher:
     ) -> None:
         self.pending, self._number, self._room = True, number, room
         self._weights = Partition(topics.weights, number) if weighs else None
+        self._forecasts = Partition(topics.forecasts, number)
         self._writer = ChunkWriter(Partition(topics.models, number), room)
         self._models_per_second, self._models_per_flush = 1, _FLUSH_SECONDS
         self._due = self._latest = 0.0  # the next goes out between these times,
@@ -144,6 +145,7 @@ class ModelPublisher:
             messages += weights_messages(
                 [*map(task.model.weights, keys)], self._weights, self._room
             )
+        messages += forecast_messages(task.model.forecasts(keys), self._forecasts, self._room)
         size = _size(messages)
         seconds = max(size / _BYTES_PER_SECOND, (time.monotonic() - began) / _SHARE_OF_TIME)
         self._models_per_second = max(1, int(len(keys) / seconds))

@@ -48,9 +48,22 @@ def packed_messages(
 def weights_messages(
     weights: Sequence[dict[str, Any]], partition: Partition, room: int
 ) -> list[Outgoing]:
-    names = (name_of(one.get("key")) for one in weights)
-    keys = (None if name is None else name.encode() for name in names)
-    return addressed(partition, (weights_line(one, room) for one in weights), keys)
+    return addressed(partition, (weights_line(one, room) for one in weights), _keys(weights))
+
+
+def forecast_messages(
+    forecasts: Sequence[dict[str, Any]], partition: Partition, room: int
+) -> list[Outgoing]:
+    return addressed(partition, (forecast_line(one, room) for one in forecasts), _keys(forecasts))
+
+
+def forecast_line(forecast: dict[str, Any], room: int) -> bytes:
+    """The message, less its furthest steps if they can't fit. It then counts them as `omitted`."""
+    steps = kept = forecast["forecasts"]
+    while len(line := json_line(forecast)) > value_bytes(room) and kept:
+        kept = kept[: len(kept) * 7 // 8]
+        forecast = forecast | {"forecasts": kept, "omitted": len(steps) - len(kept)}
+    return line
 
 
 def weights_line(weights: dict[str, Any], room: int = MESSAGE_BYTES) -> bytes:
@@ -77,6 +90,11 @@ def addressed(
     fields = zip(topic, values, keys, number, repeat(None), repeat(()), strict=False)
     # Outgoing(...) would run Python code for each one.
     return list(map(tuple.__new__, repeat(Outgoing), fields))
+
+
+def _keys(messages: Iterable[dict[str, Any]]) -> Iterator[bytes | None]:
+    names = (name_of(one.get("key")) for one in messages)
+    return (None if name is None else name.encode() for name in names)
 
 
 def _joined(lines: list[bytes], room: int) -> Iterator[bytes]:

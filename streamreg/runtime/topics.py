@@ -10,6 +10,7 @@ from streamreg.message import Message, Partition
 from streamreg.runtime import retention
 
 _COMPACTED = ("models", "claims", "snapshots", "state")
+_ON_DEMAND = ("scored", "forecasts")
 _POLL_SECONDS = 0.1
 _POLL_MESSAGES = 2000
 _LEAST_ROOM = 16_000
@@ -25,6 +26,7 @@ class Topics(NamedTuple):
     status: str
     alerts: str
     scored: str  # made when --scored first needs it
+    forecasts: str  # and this one when --horizon does
     commits: str
     snapshots: str
     rebuilds: str  # of two partitions, whatever the tasks
@@ -36,14 +38,14 @@ class Topics(NamedTuple):
     def of(cls, name: str) -> "Topics":
         return cls(*(f"{name}.{suffix}" for suffix in cls._fields))
 
-    def used(self, tasks: int, *, scored: bool = False) -> dict[str, str]:
+    def used(self, tasks: int, asked: Collection[str] = ()) -> dict[str, str]:
         """By suffix. A worker asks about no others, since it may have no permission on them."""
-        is_used = {"claims": tasks > 1, "scored": scored}
+        is_used = {"claims": tasks > 1} | {s: getattr(self, s) in asked for s in _ON_DEMAND}
         return {suffix: t for suffix, t in self._asdict().items() if is_used.get(suffix, True)}
 
     def existing(self, broker: Broker, among: Collection[str]) -> dict[str, int]:
         """With their partitions. One that a job may lack is left out if it is forbidden."""
-        optional = {self.claims, self.scored}.intersection(among)
+        optional = {self.claims, self.scored, self.forecasts}.intersection(among)
         found = dict(broker.describe(set(among) - optional))
         for topic in optional:
             with suppress(Forbidden):
@@ -63,9 +65,9 @@ class Topics(NamedTuple):
             ms = retention.at_first(broker, sources, self.predictions) if is_new_log else None
             broker.create(topic, wanted, compacted=suffix in _COMPACTED, retention_ms=ms)
 
-    def room(self, broker: Broker, tasks: int, *, scored: bool = False) -> int:
+    def room(self, broker: Broker, tasks: int, asked: Collection[str] = ()) -> int:
         """The most bytes that a message may have in all that are used."""
-        for topic in (used := self.used(tasks, scored=scored).values()):
+        for topic in (used := self.used(tasks, asked).values()):
             if broker.message_bytes([topic]) < _LEAST_ROOM:
                 raise BrokerError(f"raise the max.message.bytes of {topic} to 16,384 or more")
         return broker.message_bytes(used)

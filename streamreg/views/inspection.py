@@ -46,7 +46,7 @@ def settings_line(found: Mapping[str, Any]) -> str:
         else:
             words += [
                 flag(name),
-                ",".join(value) if isinstance(value, tuple | list) else str(value),
+                ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value),
             ]
     return f"settings: {shlex.join(words)}"
 

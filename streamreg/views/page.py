@@ -13,7 +13,7 @@ import msgspec
 from plotly.offline import get_plotlyjs
 
 from streamreg.pipeline.warnings import one_class
-from streamreg.views.figures import classes, fields, samples, scores, tables, weights
+from streamreg.views.figures import classes, fields, forecasts, samples, scores, tables, weights
 from streamreg.views.figures.shapes import shape
 from streamreg.views.figures.style import PALETTE
 from streamreg.views.layout import ModelView, Page, RunView, Section, present, sentence
@@ -56,7 +56,14 @@ def _run(run: Run) -> RunView:
     panels += [plot(alone, target) for target in others for plot in (scores.error, scores.honesty)]
     shown = present(panels)
     confused = Section("", present([classes.confusions(run), classes.mistakes(run)]), size="wide")
-    sections = [alerts, keeping_up, Section("", shown[:2]), Section("", shown[2:], size="third")]
+    leads = Section("", forecasts.by_lead(run) if "forecasts" in run.summary else [], size="third")
+    sections = [
+        alerts,
+        keeping_up,
+        leads,
+        Section("", shown[:2]),
+        Section("", shown[2:], size="third"),
+    ]
     sections += [confused, lists]
     models = [_model(run, fitted) for fitted in run.models]
     notice = run.notice or sentence(one_class(run.summary))
@@ -68,6 +75,9 @@ def _model(run: Run, fitted: FittedModel) -> ModelView:
         hint = [tables.nearest_key(fitted.nearest)] if fitted.nearest else []
         note = f"No such model has been published: {fitted.key}"
         return ModelView(fitted.key, [Section("", hint, note)])
+    if run.settings and run.settings.horizon:
+        panels = present([forecasts.fan(run, fitted), fields.importance(fitted)])
+        return ModelView(fitted.key, _full([Section("", panels, size="wide")]))
     own = samples.predictions(run, run.samples_of(fitted.key)) if fitted.key else None
     shared, whole = fitted.shared_features(), shape(run, fitted)
     sections = [

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from streamreg.learners.auto import perceptron, refit
+from streamreg.learners.auto import refit
 from streamreg.learners.auto.layers import sleep
 from streamreg.learners.auto.layers.crosses import Crosses
 from streamreg.learners.auto.layers.label_trees import LabelTrees
 from streamreg.learners.auto.layers.network import Network
 from streamreg.learners.auto.layers.trees import Trees
-from streamreg.learners.auto.perceptron import Perceptron
-from streamreg.learners.common import table
+from streamreg.learners.common import perceptron, table
+from streamreg.learners.common.perceptron import Perceptron
 from tests.support.pipeline import TARGETS, everything, run, with_late_labels
 
 

@@ -82,7 +82,7 @@ class Model:
         """No unseen features, no categories and no times."""
         salts = np.broadcast_to(keys, count).astype(np.int64) * 0x1E3779B97F4A7C15
         times, lags = np.full(count, np.nan), np.full((count, 2 * self.learner.targets), np.nan)
-        sparse = Sparse(np.zeros((count, 0), np.int64), salts, times, lags)
+        sparse = Sparse(np.zeros((count, 0), np.int64), salts, times, times, lags)
         return np.zeros((count, 2)), sparse if self.learner.hashed else None
 
     def _learner(self, width):

@@ -74,7 +74,7 @@ class Index(Struct):
     clock: Saved[Floats]  # a ring of recent event times
     times_seen: Saved[int]
     witnesses: Saved[int]  # records in a row by whose times the oldest entry is overdue
-    horizon: Saved[float]  # the wait that the labels' delays have called for
+    patience: Saved[float]  # the wait that the labels' delays have called for
     overturned: Saved[float] = math.nan  # the label that was last replaced by another
 
     def __init__(self, targets: int) -> None:
@@ -265,32 +265,32 @@ class Index(Struct):
             self.witnesses += 1
 
     @kernel
-    def is_oldest_due(self, now: float, horizon: float) -> bool:
-        """Whether most recent records are past its horizon.
+    def is_oldest_due(self, now: float, patience: float) -> bool:
+        """Whether most recent records are past its patience.
 
         Wrong dates come in bursts, so a leap in time needs witnesses: as many records as are
         waiting, for each year that it leaps.
         """
         if math.isnan(now):
             return False
-        overdue = self._overdue(now, horizon) if self.size else 0.0
+        overdue = self._overdue(now, patience) if self.size else 0.0
         if overdue <= 0:
             self.witnesses = 0
             return False
         return self.witnesses >= min(self.size * overdue / YEAR, _MOST_WITNESSES)
 
     @inlined
-    def _overdue(self, now: float, horizon: float) -> float:
-        """How long the oldest entry is past its horizon, or 0 unless most recent records agree."""
+    def _overdue(self, now: float, patience: float) -> float:
+        """How long the oldest entry is past its patience, or 0 unless most recent records agree."""
         entry = self.entries[self.oldest]
         if math.isnan(entry.stamp):
             entry.stamp = now
-        if entry.stamp > now + horizon:  # from the future: send it back, lest it shield the others
+        if entry.stamp > now + patience:  # from the future: send it back, lest it shield the others
             holds = entry.holds
             self.leave(self.oldest)
             self.enter(holds)
             self.spooled_words += entry.words
-        due = entry.stamp + horizon
+        due = entry.stamp + patience
         if now <= due:
             return 0.0
         past = 0

@@ -67,10 +67,10 @@ class Join:
         counts["expired"] += ended
         return {"waiting": self.size - labels - ended, **counts, "labels_waiting": labels}
 
-    def horizon(self, runtime: Runtime) -> float:
+    def patience(self, runtime: Runtime) -> float:
         """Seconds of event time that a record now waits for its other half."""
-        least = runtime.horizon(self.settings)
-        return least if runtime.expire_after else max(least, self.index.horizon)
+        least = runtime.patience(self.settings)
+        return least if runtime.expire_after else max(least, self.index.patience)
 
     def waiting_records(self) -> list[int]:
         """Their numbers in the stream."""
@@ -84,7 +84,7 @@ class Join:
         due = self.size if by_time else min(self.size, limits.PREDICTIONS_OF_AN_ID * block.size)
         pairing = self._pairing(block, 2 * block.size + due)
         pairing.status, pairing.ids = intake.status[run], intake.ids[run]
-        pairing.horizon, pairing.most = self.horizon(runtime), most
+        pairing.patience, pairing.most = self.patience(runtime), most
         pairing.follows_delays = not runtime.expire_after
         self._first_tick = self.index.ticks
         if not self.rows and intake.changes is not None and intake.changes["kind"][run].any():

@@ -49,7 +49,7 @@ _MOST_PREDICTIONS = limits.PREDICTIONS_OF_AN_ID
 
 class Pairing(Struct):
     index: Index
-    horizon: float  # seconds that an entry may wait
+    patience: float  # seconds that an entry may wait
     follows_delays: bool  # whether that grows with the delays of the labels
     most: int  # entries
     block: Block
@@ -90,7 +90,7 @@ class Pairing(Struct):
             else:
                 self._predict_by_id(i, entry, holds, fate, signature, are_rows)
             now = self._now(i)
-            while index.is_oldest_due(now, self.horizon):
+            while index.is_oldest_due(now, self.patience):
                 # A label that found no features may be of a record that expired and was forgotten.
                 is_label = index.entries[index.oldest].holds == LABEL
                 if is_label and counts.expired and index.departures > REMEMBERED:
@@ -145,7 +145,7 @@ class Pairing(Struct):
             if status & UNUSABLE:
                 self.rejected[i] = True
             elif labelled and holds == FEATURES:
-                if head.time > index.entries[entry].stamp + self.horizon:
+                if head.time > index.entries[entry].stamp + self.patience:
                     counts.labels_too_late += 1
                 else:
                     index.entries[entry].holds = BOTH
@@ -153,7 +153,7 @@ class Pairing(Struct):
                     counts.labels_joined += 1
             elif labelled and (holds == BOTH or (holds == LABEL and not featured)):
                 self._count_again(entry, i)
-                if not head.time > index.entries[entry].stamp + self.horizon:
+                if not head.time > index.entries[entry].stamp + self.patience:
                     self._relabel(entry, i)
             elif labelled and fate != NONE:
                 self._count_late(~entry, i)
@@ -164,7 +164,7 @@ class Pairing(Struct):
             else:
                 self._predict_until_expiry(i, entry, holds, fate)
             now = self._now(i)
-            while index.is_oldest_due(now, self.horizon) or index.size > self.most:
+            while index.is_oldest_due(now, self.patience) or index.size > self.most:
                 entry = index.oldest
                 holds = index.entries[entry].holds
                 if holds == LABEL:
@@ -263,8 +263,8 @@ class Pairing(Struct):
         called_for = _PATIENCE * (
             np.fmax(self.block.heads[i].time, self.index.latest_time()) - since
         )
-        if self.follows_delays and called_for > self.horizon:
-            self.index.horizon = self.horizon = min(called_for, 2 * self.horizon)
+        if self.follows_delays and called_for > self.patience:
+            self.index.patience = self.patience = min(called_for, 2 * self.patience)
 
     @inlined
     def _is_a_request(self, i: int, featured: bool, holds: int) -> bool:

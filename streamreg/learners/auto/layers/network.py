@@ -12,14 +12,14 @@ import numpy as np
 from streamreg.compiled import Floats, Ints, Saved, inlined, kernel
 from streamreg.compiled.simd import scratch
 from streamreg.compiled.vectors import dot
-from streamreg.learners.auto import perceptron
 from streamreg.learners.auto.layer import BLOCK, SPAN_MARGIN, Below, Owner, Row, Sleeper
 from streamreg.learners.auto.layers.autoregression import Autoregression
 from streamreg.learners.auto.layers.line import Line
 from streamreg.learners.auto.layers.target_encoding import TargetEncoding, input_owners
-from streamreg.learners.auto.perceptron import Perceptron
 from streamreg.learners.base import SOURCE_SHIFT, Kind
+from streamreg.learners.common import perceptron
 from streamreg.learners.common.kalman import clip
+from streamreg.learners.common.perceptron import Perceptron
 from streamreg.learners.common.table import Table, combine
 
 SIGHTINGS = 2  # of a token, before it is worth an embedding

@@ -1,0 +1,1 @@
+"""Trains the network that every forecast starts from: python -m pretraining"""

@@ -1,0 +1,1 @@
+"""`auto` under --horizon: the next steps of each series. Start at `forecaster.py`."""
