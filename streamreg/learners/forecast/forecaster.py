@@ -135,13 +135,14 @@ class Forecaster(Struct):
         shift, gain = self._affine(effects.effect + effects.carried * effects.explains)
         mean, floor = network.outputs[net.MEAN], self._floor()
         centre, unit = shift + gain * (rules.base + rules.unit * mean), gain * rules.unit * widening
-        out[MEAN], out[STD] = max(centre, floor), unit * network.std()
         for n in range(len(backtest.levels)):
             score = backtest.score(near, n)
             if n > 2:  # calibration must not make them cross
                 score = max(score, backtest.score(near, n - 1))
             out[BOUNDS + n] = max(centre + unit * (network.quantile(score) - mean), floor)
             out[BOUNDS + n] = max(out[BOUNDS + n], out[BOUNDS + n - 1] if n > 2 else floor)
+        centre += backtest.bias(near) * (out[BOUNDS + 1] - out[BOUNDS]) / widening
+        out[MEAN], out[STD] = max(centre, floor), unit * network.std()
         out[BOUNDS], out[BOUNDS + 1] = min(out[BOUNDS], out[MEAN]), max(out[BOUNDS + 1], out[MEAN])
 
     @inlined
