@@ -130,16 +130,16 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
     ] = ()
     intercept: Annotated[bool, Option(None, "Fit an intercept. [yes]")] = True
 
+    horizon: Annotated[
+        int | None,
+        LearnerOption("N", "Forecast each key's next N steps of --time.", (1, limits.HORIZON)),
+    ] = None
     level: Annotated[
         float | None,
         LearnerOption("P", "The share of outcomes that intervals cover.", (0.01, 0.9999), 0.9),
     ] = None
     quantiles: Annotated[
         Levels | None, LearnerOption("P,Q", "Also predict these quantiles, such as 0.1,0.5,0.9.")
-    ] = None
-    horizon: Annotated[
-        int | None,
-        LearnerOption("N", "Forecast each key's next N steps of --time.", (1, limits.HORIZON)),
     ] = None
     alpha: Annotated[
         float | None, LearnerOption("X", "bayes: the prior's precision. [learned]", _POSITIVE)

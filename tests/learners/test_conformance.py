@@ -238,7 +238,12 @@ def test_published_uncertainty_is_positive_definite(name, options):
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize(
-    "option", [n for n, (_, o) in declared(Settings).items() if isinstance(o, LearnerOption)]
+    "option",  # --horizon chooses another learner, which has tests of its own
+    [
+        n
+        for n, (_, o) in declared(Settings).items()
+        if isinstance(o, LearnerOption) and n != "horizon"
+    ],
 )
 def test_an_option_has_an_effect_or_is_refused(name, option):
     width = 40 if option == "hash_bits" else 3  # enough features to collide

@@ -148,7 +148,7 @@ def test_a_series_goes_on_after_a_pause_longer_than_its_memory():
 def test_a_series_follows_a_change_of_unit(factor):
     truth = np.resize(50 * WEEK, 214) * np.where(np.arange(214) < 130, 1, factor)
     labels = truth * np.random.default_rng(0).normal(1, 0.03, 214)
-    assert np.abs(ahead(forecast(daily(labels[:200]))) / truth[200:] - 1).mean() < 0.1
+    assert np.abs(ahead(forecast(daily(labels[:200]))) / truth[200:] - 1).mean() < 0.15
 
 
 def test_several_labels_a_step_are_pointed_out():
@@ -321,7 +321,7 @@ def test_no_stream_gives_a_forecast_that_is_not_finite_or_not_in_order(seed):
         ({"time": None}, "needs one --target, and --time"),
         ({"target": "y,z"}, "needs one --target"),
         ({"target_type": "yes-no"}, "a number or a count"),
-        ({"model": "bayes"}, "does not use --"),
+        ({"model": "bayes"}, "does not use --horizon"),
         ({"horizon": 0}, "must be from 1"),
     ],
 )

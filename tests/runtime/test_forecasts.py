@@ -108,7 +108,7 @@ def test_the_report_shows_a_series_on_the_calendar_and_the_scores_by_lead(folder
 
 def test_inspect_shows_the_options_and_the_scores_by_lead(folder):
     shown = streamreg("inspect", folder).stdout.decode()
-    assert "--quantiles 0.1,0.5,0.9 --horizon 7" in shown and "at lead 7: MAE" in shown
+    assert "--horizon 7 --quantiles 0.1,0.5,0.9" in shown and "at lead 7: MAE" in shown
 
 
 def test_tasks_scores_by_lead_are_pooled_by_their_samples():

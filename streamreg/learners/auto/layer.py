@@ -10,7 +10,6 @@ from streamreg.compiled import Floats, Ints, Record, Saved, Struct, inlined, ker
 from streamreg.compiled.records import placed, record_type, width
 from streamreg.compiled.vectors import copy
 from streamreg.learners.auto.likelihood import Likelihood
-from streamreg.learners.common.kalman import clip
 
 if TYPE_CHECKING:
     from streamreg.learners.auto.stack import Stack
@@ -243,11 +242,11 @@ class Sleeper(Layer):
             copy(row.experts[self.first + n], row.experts[self.base, : row.active()])
 
     @inlined
-    def weigh(self, row: Row, mix: Any, loss: float, weight: float) -> None:
+    def weigh(self, row: Row, mix: Any, loss: float) -> None:
         if not self.is_asleep:
-            gain = clip(weight * (mix.loss_without(row, self.first, self.EXPERTS) - loss), 1e100)
+            gain = mix.loss_without(row, self.first, self.EXPERTS) - loss
             self.gain, self.square = self.gain + gain, self.square + gain**2
-            self.loss += weight * loss
+            self.loss += loss
 
 
 class NumberLayer(Layer):

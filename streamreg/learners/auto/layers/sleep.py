@@ -41,10 +41,7 @@ class Sleep(Layer):
         self.quick_loss += max(1 / (row.count + 1), QUICK_RATE) * (loss - self.quick_loss)
         self.long_loss += max(1 / (row.count + 1), LONG_RATE) * (loss - self.long_loss)
         if self.sleepers.is_awake():  # any of them
-            # In proportion to the errors of the time, or the large ones of youth would decide.
-            loss = self.mix.loss_without(row, 0, 0)
-            weight = 1 / max(self.quick_loss, QUICK_RATE * loss, 1e-200)
-            self.sleepers.weigh(row, self.mix, loss, weight)
+            self.sleepers.weigh(row, self.mix, self.mix.loss_without(row, 0, 0))
 
     @inlined
     def is_due(self) -> bool:
@@ -63,7 +60,8 @@ class Sleep(Layer):
         awake = [layer for layer in self.sleepers if not layer.is_asleep]
         needed = [layer.leans_on for layer in awake]
         tried = (layer for layer in awake if count >= layer.until and layer not in needed)
-        kept = KEPT
+        # Less while the errors are falling, or the large ones of its youth would decide.
+        kept = min(KEPT, 2 * self.quick_loss / (self.long_loss or 1.0))
         if self.quick_loss > DRIFT * self.long_loss:
             for layer in self.sleepers:
                 layer.rouse(count)
