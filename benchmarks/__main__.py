@@ -21,7 +21,18 @@ NAMES = (
     "inputs",
     "load",
 )
-NAMES += "costs", "arrays", "dicts", "startup", "waiting", "growth", "kafka", "serve", "recovery"
+NAMES += (
+    "costs",
+    "arrays",
+    "dicts",
+    "startup",
+    "waiting",
+    "growth",
+    "horizon",
+    "kafka",
+    "serve",
+    "recovery",
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -93,6 +93,16 @@ def test_a_daily_pattern_stays_with_the_clocks_when_they_change(start, zone):
     assert {p["lead"] for p in result.predictions} == {1}
 
 
+@pytest.mark.parametrize("start", ["2024-01-20", "2024-08-20"])
+def test_days_stay_at_local_midnight_when_the_clocks_change(start):
+    times = pd.date_range(start, periods=150, freq="D", tz=ZoneInfo("Europe/Paris"))
+    records = [{"t": t.timestamp(), "y": WEEK[t.weekday()]} for t in times]
+    for known in 60, 100:
+        result = forecast(records[:known], 28, timezone="Europe/Paris")
+        assert pd.to_datetime(ahead(result, "time")).tolist() == times[known:][:28].tolist()
+        np.testing.assert_allclose(ahead(result), WEEK[times[known:][:28].weekday], rtol=0.02)
+
+
 def spoilt(records, how):
     random = np.random.default_rng(1)
     middle, last = len(records) // 2, len(records) - 60
@@ -109,6 +119,13 @@ def spoilt(records, how):
         ]
     if how == "newest first":
         return records[::-1]
+    if how == "a backfill":
+        older = [r | {"t": day(n // 6 - 994)} for n, r in enumerate(records[:600])]
+        return records[:last] + older + records[last:]
+    if how in ("a wrong month", "two wrong years"):
+        count, shift = (6, 31) if how == "a wrong month" else (12, 365)
+        wrong = [r | {"t": day(n // 6 + shift)} for n, r in enumerate(records)]
+        return records[:last] + wrong[last : last + count] + records[last + count :]
     if how == "a late start":
         return [r for n, r in enumerate(records) if r["k"] != "s3" or n > len(records) - 6 * 30]
     if how == "jitter":
@@ -127,6 +144,7 @@ def spoilt(records, how):
     [
         *("gaps", "an outage", "duplicates", "late labels", "newest first", "a late start"),
         *("jitter", "a wrong year", "an early date", "a wild label"),
+        *("a backfill", "a wrong month", "two wrong years"),
     ],
 )
 def test_an_untidy_stream_is_forecast_nearly_as_well(how):

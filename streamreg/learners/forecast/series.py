@@ -25,9 +25,10 @@ HEAD = record_type(
 )
 WIDTH = width(HEAD) + width(SPACING)
 RAW, ADJUSTED = range(2)  # the labels as they came, and without the effects of the fields
-NONE, WILD_DATE, WILD_VALUE = range(3)  # why a label is suspect
+NONE, FAR_AHEAD, FAR_BEHIND, WILD_VALUE = range(4)  # why a label is suspect
 PLACES, BLOCK_SECONDS, LEAST_STEP = 768, 30 * MINUTE, 16 * MINUTE
 SUM, KNOWN, STEPS, BLOCKS = range(4)  # after the recent places: the open block, and then the others
+STRAYS = 3  # labels that may all have a wrong date
 WILD, TRUSTED, FAR = 10.0, 8, 64  # ranges beyond its range; after so many labels; steps from it
 
 
@@ -77,7 +78,8 @@ class Series(Struct):
     def admit(self, time: float, moment: float, label: float, usual_step: float) -> int:
         """Find the label's place, and return its age there: −1 if it has none.
 
-        One that is far from all the others may have a wrong date, and waits for another near it.
+        A date may be wrong. So one far ahead waits for a second near it, and a few that the labels
+        since have left far ahead are dropped.
         """
         head, spacing = self.head(), self.spacing()
         if not head.count:
@@ -94,18 +96,21 @@ class Series(Struct):
             self._regrid(step, min(int(head.size), recent))
         head.previous, lead = time, self.lead(time) if head.count and spacing.step else 0
         far = max(2 * self.horizon, FAR)
-        if lead > far or -lead >= head.size + far:
-            if head.suspect != WILD_DATE or abs(time - head.suspect_time) > far * spacing.step:
-                head.suspect, head.suspect_time, head.suspect_label = WILD_DATE, time, label
-                return -1
-            self._go_to(time, moment, lead if lead > 0 else 1 << 40)
-            self._put(-self.lead(head.suspect_time), head.suspect_label)
+        doubt = FAR_AHEAD if lead > far else FAR_BEHIND * self._has_few_newer(-lead)
+        is_again = doubt == head.suspect and abs(time - head.suspect_time) <= far * spacing.step
+        if doubt and not is_again:
+            head.suspect, head.suspect_time, head.suspect_label = doubt, time, label
+            return -1
+        if doubt == FAR_BEHIND:
+            self._go_back(time, moment, -lead)
         elif lead > 0:
             self._go_to(time, moment, lead)
         elif lead == 0 and moment > head.moment:  # as in the hour that the clocks repeat
             head.time, head.moment = time, moment
+        if doubt or head.suspect == FAR_BEHIND:  # which was then only late
+            self._put(-self.lead(head.suspect_time), head.suspect_label)
         head.count += 1
-        head.suspect *= head.suspect != WILD_DATE
+        head.suspect *= head.suspect == WILD_VALUE
         return -self.lead(time) if spacing.step else 0
 
     @kernel
@@ -155,6 +160,23 @@ class Series(Struct):
         # Towards the labels, since a clock may drift.
         head.grid = time if steps >= most else grid + (time - grid) / 8
         head.time, head.moment, head.lead = time, moment, head.lead + steps
+
+    @inlined
+    def _has_few_newer(self, age: int) -> bool:
+        newer = 0
+        for label in self.labels[RAW, : min(age, self.recent()) if age > TRUSTED else 0]:
+            newer += not math.isnan(label)
+        return age > TRUSTED and newer <= STRAYS
+
+    @kernel
+    def _go_back(self, time: float, moment: float, steps: int) -> None:
+        head = self.head()
+        size = max(min(int(head.size), self.recent()) - steps, 0)
+        for labels in self.labels:
+            for age in range(len(labels)):
+                labels[age] = labels[age + steps] if age < size else math.nan
+        head.size, head.is_tested = max(size, 1), 0
+        head.time, head.moment, head.grid = time, moment, time
 
     @kernel
     def _regrid(self, earlier: float, size: int) -> None:
