@@ -158,6 +158,9 @@ class Schema:
             reading.doubts[KEY] = _NO_KEY
         keys = self._read_keys(batch, heads, reading)
         heads["time"], heads["utc_offset"] = self._read_times(batch, reading)
+        if to_join and settings.horizon:
+            reason = f"the record has no {settings.time!r}, which --horizon needs to find its step"
+            blame(reading.faults, np.isnan(heads["time"]), reason)
         moments, presumed = heads["time"], np.zeros(batch.size, bool)
         if batch.timestamps is not None:
             moments = np.where(np.isnan(moments), batch.timestamps, moments)

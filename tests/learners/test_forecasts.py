@@ -169,6 +169,16 @@ def test_a_series_follows_a_change_of_unit(factor):
     assert np.abs(ahead(forecast(daily(labels[:200]))) / truth[200:] - 1).mean() < 0.15
 
 
+def test_a_record_without_a_time_is_rejected_unless_it_is_the_label_of_an_id():
+    result = forecast([*daily(WEEK), {"y": 1}, {"t": None, "x": 2}])
+    assert result.summary["learned"] == 7 and [*result.reasons] == [7, 8]
+    assert "has no 't'" in result.reasons[7]
+    records = [({"id": n, "t": day(n), "x": 1}, {"id": n, "y": WEEK[n % 7]}) for n in range(35)]
+    result = forecast([record for pair in records for record in pair], 7, id="id")
+    assert not result.rejected
+    np.testing.assert_allclose(ahead(result), WEEK, rtol=0.05)
+
+
 def test_several_labels_a_step_are_pointed_out():
     records, _ = shops(30)
     result = forecast([{"t": r["t"], "y": r["y"]} for r in records])

@@ -84,10 +84,10 @@ class Forecaster(Struct):
             if flags & PREDICT:
                 self._forecast(time, events.out[i])
                 events.out[i, LEAD] = self._lead(time, moment)
-            if flags & PLAN and not math.isnan(time):
+            if flags & PLAN:
                 head = self.series.head()
                 self.effects.plan(time, step, head.time if head.count else -math.inf)
-            if flags & (LEARN | AGAIN) == LEARN and not math.isnan(time):
+            if flags & (LEARN | AGAIN) == LEARN:
                 self._learn(time, moment, events.targets[i, 0])
                 if self.effects.table.is_tight():
                     return i + 1
