@@ -10,6 +10,7 @@ from statistics import NormalDist
 import numpy as np
 
 from streamreg.compiled import Floats, Saved, Struct, inlined, kernel
+from streamreg.learners.common.calibration import ABSOLUTE_TO_STD
 from streamreg.learners.common.kalman import clip
 from streamreg.learners.common.scaler import RESOLUTION
 
@@ -17,7 +18,6 @@ from streamreg.learners.common.scaler import RESOLUTION
 MEAN, NAIVE, NAIVE_ERROR, BOUNDS = range(4)
 # The sums for each lead: ours, and then the same for seasonal naive.
 COUNT, SQUARES, ABSOLUTES, PINBALL, COVERED, MEASURES = range(6)
-ABSOLUTE_TO_STD = math.sqrt(math.pi / 2)
 RANGES = 12  # of leads that are calibrated together: 1, 2 to 3, 4 to 7, and so on
 NEAR_FLOOR, MOST_BIAS, MOST_WIDTHS = 0.1, 0.2, 50.0  # of the interval's width
 PRIOR_FORECASTS, PATIENCE, MOST_SHIFT = 150.0, 3.0, 1.0

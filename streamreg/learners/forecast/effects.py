@@ -16,6 +16,7 @@ from streamreg.compiled.vectors import fill
 from streamreg.learners.base import Kind
 from streamreg.learners.common.kalman import clip
 from streamreg.learners.common.table import Table, combine
+from streamreg.learners.forecast.steps import DAY
 
 MOST_FIELDS = 32
 # A number is taken as it is, by its log, by its square, and by whether it is missing.
@@ -70,7 +71,7 @@ class Effects(Struct):
         for j in range(len(self.x)):
             self.x[j] = phi[1 + j] if len(phi) else math.nan
             if self.kinds[j] == Kind.TIME:
-                self.x[j] -= time / 86400
+                self.x[j] -= time / DAY
             if math.isnan(self.x[j]) and place >= 0:
                 self.x[j] = self.plans[1 + j, place]
 

@@ -13,11 +13,12 @@ from streamreg.compiled import Floats, Saved, Struct, inlined, kernel
 from streamreg.compiled.simd import scratch
 from streamreg.compiled.vectors import copy
 from streamreg.learners.base import AGAIN, LEARN, PLAN, PREDICT
+from streamreg.learners.common.calibration import ABSOLUTE_TO_STD
 from streamreg.learners.common.kalman import clip
 from streamreg.learners.common.table import combine
 from streamreg.learners.forecast import backtest as kept
 from streamreg.learners.forecast import network as net
-from streamreg.learners.forecast.backtest import ABSOLUTE_TO_STD, Backtest
+from streamreg.learners.forecast.backtest import Backtest
 from streamreg.learners.forecast.effects import Effects
 from streamreg.learners.forecast.network import Network
 from streamreg.learners.forecast.rules import Rules
@@ -204,7 +205,7 @@ class Forecaster(Struct):
                 effects.predict()
         shift, gain = self._affine(effects.effect + effects.carried)
         if head.count and series.spacing().step:
-            self._teach(time, lead, label, (label - shift) / gain)
+            self._teach(lead, label, (label - shift) / gain)
         step, before = series.spacing().step, head.lead
         age = series.admit(time, moment, label, self.usual_step)
         if age < 0:
@@ -248,7 +249,7 @@ class Forecaster(Struct):
             effects.learn(error if error < 1 else 1 + math.log(error), noise * (1 + 8 / head.count))
 
     @kernel
-    def _teach(self, time: float, lead: int, raw: float, adjusted: float) -> None:
+    def _teach(self, lead: int, raw: float, adjusted: float) -> None:
         """The network, on a label that is not yet in the series and on one that is."""
         head, step, rules = self.series.head(), self.series.spacing().step, self.rules
         for turn in range(2):

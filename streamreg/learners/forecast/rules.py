@@ -11,7 +11,7 @@ import numpy as np
 
 from streamreg.compiled import Floats, Struct, inlined, kernel, summing, vectorised
 from streamreg.compiled.simd import scratch
-from streamreg.compiled.vectors import fill
+from streamreg.compiled.vectors import clear, fill
 from streamreg.learners.common.kalman import clip
 from streamreg.learners.common.scaler import RESOLUTION
 from streamreg.learners.forecast.window import Window
@@ -48,7 +48,7 @@ class Rules(Struct):
         self.inputs, self.lanes = np.zeros(INPUTS), np.zeros((RULES, LANES + 8))
         self.valid, self.errors = np.zeros((2, RULES))
         self.weights = np.zeros(LANES)
-        self.spare = np.zeros((4, LANES + 8))
+        self.spare = np.zeros((3, LANES + 8))
 
     @vectorised
     def describe(self, window: Window, origin: int, lead: int, guessed_unit: float) -> None:
@@ -149,7 +149,7 @@ class Rules(Struct):
                 errors[n] = error + (prior - error) * min((PRIOR_LANES / (weight + 1)) ** 2, 1.0)
                 errors[n] = max(errors[n], 0.01 * spread, RESOLUTION)
                 least = min(least, errors[n])
-        _clear(base)
+        clear(base)
         for n in range(RULES):
             if self.valid[n] >= 0:
                 weight = (least / errors[n]) ** 6
@@ -206,12 +206,6 @@ class Rules(Struct):
 def _squash(x: float) -> float:
     """Nearly x while that is small, and never beyond ±6."""
     return 6 * x / (6 + abs(x))
-
-
-@vectorised
-def _clear(lanes: Floats) -> None:
-    for j in range(LANES + 8):
-        lanes[j] = 0.0
 
 
 @vectorised
