@@ -4,7 +4,8 @@ import time
 from contextlib import closing
 
 import pytest
-from kafka import KafkaAdminClient, TopicPartition
+from kafka import KafkaAdminClient, TopicPartition, errors
+from kafka.cluster import ClusterMetadata
 
 from streamreg.brokers import connect
 from streamreg.brokers.protocol import Unavailable
@@ -57,3 +58,40 @@ def test_kafka_python_retries_a_transactions_requests_without_a_long_sleep(kafka
         broker.create(topic)
         with writing(broker, topic) as writer:
             assert writer._producer._producer._sender.config["retry_backoff_ms"] <= 5
+
+
+def test_a_member_whose_first_metadata_fails_is_still_assigned_its_task(kafka, topic, monkeypatch):
+    notes, fetch, failed = [None], ClusterMetadata._do_refresh_metadata, []
+
+    async def fail_once(cluster, node):
+        if cluster._topics and not failed:
+            failed.append(node)
+            cluster.request_update()
+            await cluster._manager._net.sleep(0.3)  # so that the client's own loop waits for this
+            raise errors.KafkaConnectionError("lost")
+        await fetch(cluster, node)
+
+    with closing(connect(kafka, client="kafka-python")) as broker:
+        broker.create(topic)
+        monkeypatch.setattr(ClusterMetadata, "_do_refresh_metadata", fail_once)
+        with closing(broker._client.member(topic, topic, lambda t, _: notes.append(t))) as member:
+            eventually(lambda: member.poll(0.1) or notes[-1] == {0})
+    assert failed
+
+
+def test_a_member_whose_heartbeats_end_in_an_error_takes_them_up_again(kafka, topic):
+    async def fail_once():
+        del coordinator._do_heartbeat
+        raise RuntimeError("of the client's own")
+
+    properties = {"session.timeout.ms": "1000", "heartbeat.interval.ms": "100"}
+    with closing(connect(kafka, client="kafka-python", properties=properties)) as broker:
+        broker.create(topic)
+        notes = [None]
+        with closing(broker._client.member(topic, topic, lambda t, _: notes.append(t))) as member:
+            eventually(lambda: member.poll(0.1) or notes[-1] == {0})
+            (coordinator := member._consumer._coordinator)._do_heartbeat = fail_once
+            with pytest.raises(Unavailable):
+                eventually(lambda: member.poll(0.1))
+            last = coordinator.heartbeat.last_receive
+            eventually(lambda: member.poll(0.1) or coordinator.heartbeat.last_receive > last)

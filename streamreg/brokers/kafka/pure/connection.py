@@ -98,6 +98,7 @@ class _Manager(KafkaConnectionManager):
         self._last_failure: Exception | None = None
         # The clients take this setting, but never pass it on.
         self.cluster.config["allow_auto_create_topics"] = False
+        self.cluster._refresh_loop = partial(self._keep_refreshing, self.cluster._refresh_loop)
 
     def bootstrap(self, timeout_ms: float | None = None, refresh: bool = True) -> None:
         """Raise the cause, not a bare time-out, and leave no thread behind."""
@@ -118,6 +119,15 @@ class _Manager(KafkaConnectionManager):
         """Fetch metadata now. Left alone, the client does so 0.1 s after it has started."""
         with suppress(errors.KafkaError):  # it goes on trying by itself
             self.run(self.cluster.refresh_metadata)
+
+    async def _keep_refreshing(self, loop: Callable[[], Any]) -> None:
+        """The client's loop ends for good if it waits for another's refresh, and that fails."""
+        while not self.cluster.closed:
+            try:
+                await loop()
+            except errors.KafkaError:
+                if not self.bootstrapped:
+                    raise
 
     def get_connection(self, *args: Any, **options: Any) -> Any:
         if self.bootstrapped:

@@ -90,11 +90,13 @@ class PureMember:
         self._consumer._manager.refresh()  # a leader without metadata would assign nothing
 
     def poll(self, timeout: float) -> None:
+        coordinator = self._consumer._coordinator
+        # Only a join starts heartbeats that an error has ended. And no poll would finish a join
+        # that new metadata set off, if that outlasted the poll before.
+        if coordinator.rejoining or coordinator._heartbeat_loop_future is None:
+            coordinator.request_rejoin()
         with self._errors(f"join the group {self._group!r}"):
             self._consumer.poll(1000 * timeout)
-        # If new metadata set off a join that outlasted this poll, no later poll would finish it.
-        if self._consumer._coordinator.rejoining:
-            self._consumer._coordinator.request_rejoin()
 
     def close(self) -> None:
         with suppress(errors.KafkaError):
