@@ -14,6 +14,8 @@ NAMES = (
     "long",
     "forecasts",
     "late",
+    "fraud",
+    "entities",
     "scenarios",
     "alerts",
     "accuracy",

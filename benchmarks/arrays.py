@@ -90,6 +90,7 @@ def _ours(case: Case, x: Floats, y: Floats) -> tuple[float, Floats]:
         origins=np.arange(len(x)),
         out=np.full((len(x), learner.out_width), np.nan),
         unseen=np.zeros((len(x), 2)),
+        weights=np.ones(len(x)),
     )
     models, shared = learner.blank(1), learner.blank_shared()
     start = time.thread_time()

@@ -29,20 +29,22 @@ def measure(names: Iterable[str] = ()) -> dict[str, dict[str, float]]:
     for name in names or index:
         about, path = index[name], LONG / f"{name}.csv.gz"
         rows = pl.read_csv(path, infer_schema_length=None)
-        said, seconds = _replay(path, about)
-        results[name] = peers[name] | {"ours": _error(said, rows, about), "seconds": seconds}
+        said, seconds = replayed(path, about)
+        results[name] = peers[name] | {"ours": error(said, rows, about), "seconds": seconds}
         if not about["key"]:  # the tasks share nothing, so each is a replay of its own rows
             partitions = np.random.default_rng(0).integers(PARTITIONS, size=len(rows))
             for partition in range(PARTITIONS):
                 own = partitions == partition
-                said[own] = _replay(rows.filter(own), about)[0]
-            results[name]["split"] = _error(said, rows, about)
+                said[own] = replayed(rows.filter(own), about)[0]
+            results[name]["split"] = error(said, rows, about)
     return results
 
 
-def _replay(source: Path | pl.DataFrame, about: dict[str, Any]) -> tuple[np.ndarray, float]:
+def replayed(
+    source: Path | pl.DataFrame, about: dict[str, Any], **options: Any
+) -> tuple[np.ndarray, float]:
     """Each row's prediction, and the CPU time."""
-    options = {option: about[option] or None for option in ("time", "key", "categorical")}
+    options |= {option: about[option] or None for option in ("time", "key", "categorical")}
     field = "probability" if about["task"] == "yes_no" else "mean"
     with tempfile.TemporaryDirectory() as folder:
         start = time.process_time()
@@ -53,7 +55,7 @@ def _replay(source: Path | pl.DataFrame, about: dict[str, Any]) -> tuple[np.ndar
     return said[field].to_numpy(writable=True), seconds
 
 
-def _error(said: np.ndarray, rows: pl.DataFrame, about: dict[str, Any]) -> float:
+def error(said: np.ndarray, rows: pl.DataFrame, about: dict[str, Any]) -> float:
     y, said = rows["y"].cast(float).to_numpy()[len(rows) // 2 :], said[len(rows) // 2 :]
     if about["task"] == "yes_no":
         return float(-np.log(np.where(y == 1, said, 1 - said).clip(1e-6)).mean())

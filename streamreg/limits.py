@@ -14,3 +14,5 @@ CLASSES = 500
 PREDICTIONS_OF_AN_ID = 8  # that wait for its label: the first, and the latest
 QUANTILES = 100  # in a prediction
 HORIZON = 2016  # a week, in steps of five minutes
+WEIGHT = 1e15  # of a sample
+ENTITIES = 8  # fields that --entity names

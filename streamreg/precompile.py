@@ -51,6 +51,12 @@ def jobs() -> Iterator[Options]:
     yield {"target": "rare_count", "target_type": "count"}
     yield {"target": "is_large", "label_on_expiry": "false", "expire_after": "1h"} | _JOINED
     yield {"target": "amount", "key": "shop", "time": "at", "horizon": 3}
+    yield {
+        "target": "is_large",
+        "entity": ["user"],
+        "numeric": ["x"],
+        "weight": "rare_count",
+    } | _JOINED
     yield {"target": "amount", "basis": ["poly:x:2"]}
 
 

@@ -108,6 +108,9 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
     label_on_expiry: Annotated[
         str | None, Option("VALUE", "The label of a record whose own never comes, such as false.")
     ] = None
+    entity: Annotated[
+        Fields, Option(FIELDS, "A card, user or device whose recent activity tells something.")
+    ] = ()
     skip: Annotated[
         Fields, Option("FROM..TO", "Learn nothing from this stretch of time. Repeats.")
     ] = ()
@@ -133,6 +136,10 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
     horizon: Annotated[
         int | None,
         LearnerOption("N", "Forecast each key's next N steps of --time.", (1, limits.HORIZON)),
+    ] = None
+    weight: Annotated[
+        str | None,
+        LearnerOption("FIELD", "How much a sample counts. Also a feature, if --numeric names it."),
     ] = None
     level: Annotated[
         float | None,
@@ -181,6 +188,7 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
         roles += [(role, field) for role in ("id", "key", "time") if (field := getattr(self, role))]
         roles += [(role, f) for role in ("features", "ignore") for f in set(getattr(self, role))]
         _require_named_once(roles)
+        self._require_own_fields()
         _require_named_once([(kind, f) for kind in DECLARATIONS for f in set(getattr(self, kind))])
         require_clock(self.time_format, self.timezone)
         if self.envelope not in (None, *ENVELOPES):
@@ -196,10 +204,26 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
         if self.delay_seconds and not self.time:
             raise SettingsError(f"--delay {self.delay} needs --time; a plain number counts rows")
 
+    def _require_own_fields(self) -> None:
+        """An entity may also be the key, and the weight a feature."""
+        taken = [("target", field) for field in self.target]
+        taken += [(role, f) for role in ("id", "time", "weight") if (f := getattr(self, role))]
+        entities = [("entity", field) for field in set(self.entity)]
+        _require_named_once(taken + entities)
+        _require_named_once([("key", self.key or "?"), ("weight", self.weight or "")])
+        _require_named_once(entities + [("numeric", field) for field in set(self.numeric)])
+        _require_named_once(entities + [("text", field) for field in set(self.text)])
+        if len(entities) > limits.ENTITIES or not all(self.entity):
+            raise SettingsError(f"--entity names up to {limits.ENTITIES} fields")
+        if self.entity and self.horizon:
+            raise SettingsError("--horizon takes no --entity: a forecast is made before any record")
+
     @property
     def roles(self) -> Mapping[str, str]:
         """The fields that are not features, each with the option that names it."""
         named = {self.id: "id", self.key: "key", self.time: "time"}
+        if self.weight not in (*self.numeric, *self.features):
+            named[self.weight] = "weight"
         return dict.fromkeys(self.target, "target") | {f: r for f, r in named.items() if f}
 
     @property

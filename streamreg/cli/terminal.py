@@ -125,6 +125,19 @@ def summary_lines(summary: Mapping[str, Any]) -> list[str]:
     return lines + [f"open alert: {alert['message']}" for alert in summary.get("alerts", ())]
 
 
+def _ranking_lines(summary: Mapping[str, Any]) -> list[str]:
+    """With the threshold at which precision and recall are best together."""
+    if summary.get("auc") is None:
+        return []
+    line = f"AUC {summary['auc']:.4g}, average precision {summary['average_precision']:.4g}"
+    rows = [(name, row) for name, row in summary["by_threshold"].items() if row["precision"]]
+    if not rows:
+        return [line]
+    threshold, row = min(rows, key=lambda pair: 1 / pair[1]["precision"] + 1 / pair[1]["recall"])
+    found = f"precision {percent(row['precision'])}, recall {percent(row['recall'])}"
+    return [f"{line}; from a probability of {threshold}: {found}"]
+
+
 def _lead_lines(by_lead: Mapping[str, Any]) -> list[str]:
     """Of the first lead, the middle one and the last."""
     leads, lines = [lead for lead, scores in by_lead.items() if scores["samples"]], []
@@ -141,7 +154,7 @@ def _lead_lines(by_lead: Mapping[str, Any]) -> list[str]:
 def _field_lines(kinds: Mapping[str, str]) -> list[str]:
     by_kind = defaultdict(list)
     for name, kind in kinds.items():
-        by_kind["categories" if kind == "category" else f"{kind}s"].append(name)
+        by_kind[f"{kind[:-1]}ies" if kind.endswith("y") else f"{kind}s"].append(name)
     return [
         f"{kind}: {', '.join(names[:_FIELDS_SHOWN])}"
         + (f" and {len(names) - _FIELDS_SHOWN} more" if names[_FIELDS_SHOWN:] else "")
@@ -179,5 +192,6 @@ def _score_lines(summary: Mapping[str, Any], target: str, several: bool) -> list
     return [
         f"{summary['model']} on {target}: {', '.join(scores)}",
         f"naive is the best simple rule: by {loss}, {rule}",
+        *_ranking_lines(summary),
         *others,
     ]

@@ -20,7 +20,9 @@ from streamreg.model.samples import Samples
 from streamreg.settings import Settings, declared
 
 TARGET = "<target>"  # no feature's name, so that a feature may be called y
-_OF_STREAMS = "target", "id", "key", "delay", "envelope", "label_on_expiry", "skip", "horizon"
+_OF_STREAMS = (
+    *("target", "id", "key", "entity", "delay", "envelope", "label_on_expiry", "skip", "horizon"),
+)
 
 
 class Online:

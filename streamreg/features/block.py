@@ -29,6 +29,7 @@ HEAD = np.dtype(
         ("label_code", np.int64),
         ("time", np.float64),
         ("record", np.int64),  # its number in the stream
+        ("weight", np.float64),
     ]
 )
 UNKEYED = 1  # the key of every record, when there is no --key
@@ -124,7 +125,7 @@ class Block(Struct):
     def blank(cls, rows: int, targets: int, cells: int = 0) -> "Block":
         """Rows that hold nothing, and room for some cells."""
         heads = np.zeros(rows, HEAD)
-        heads["key"], heads["time"] = UNKEYED, np.nan
+        heads["key"], heads["time"], heads["weight"] = UNKEYED, np.nan, 1.0
         room = np.zeros(cells, np.int64), np.zeros(cells)
         return cls(heads, np.zeros((rows, targets)), *room, Spellings())
 

@@ -92,8 +92,9 @@ class Encoder(Struct):
             if grows:
                 return i
             if flags & (LEARN | PLAN):
-                self._count_plain(numbers, self.totals[self.slots[i]])
-                self._count_others(numbers, self.totals[self.slots[i]])
+                totals, weight = self.totals[self.slots[i]], self.block.heads[i].weight
+                self._count_plain(numbers, totals, weight)
+                self._count_others(numbers, totals, weight)
         return len(self.flags)
 
     @inlined
@@ -108,10 +109,10 @@ class Encoder(Struct):
             self._cells, self._is_all_plain = len(codes), True
             fill(self._cell_of, -1)
             for c, planned in enumerate(self._plan[: len(codes)]):
-                if planned.is_plain:
-                    self._cell_of[planned.field] = c
-                else:
+                if not planned.is_plain:
                     self._is_all_plain = False
+                elif self._cell_of[planned.field] < 0:  # a record may state its own activity
+                    self._cell_of[planned.field] = c
 
     @inlined
     def _has_feature(self, place: int) -> bool:
@@ -130,7 +131,7 @@ class Encoder(Struct):
                 x[f] = 0.0
             elif math.isnan(x[f]) and len(totals):
                 is_calendar = field.feature == UNDER_BASIS and field.declared
-                x[f] = math.nan if is_calendar else totals[f, 0] / max(totals[f, 1], 1.0)
+                x[f] = math.nan if is_calendar else totals[f, 0] / (totals[f, 1] or 1.0)
 
     @kernel
     def _place_others(self, codes: Ints, numbers: Floats, i: int) -> bool:
@@ -169,14 +170,14 @@ class Encoder(Struct):
                 phi[feature] = 1.0
 
     @inlined
-    def _count_plain(self, numbers: Floats, totals: Floats) -> None:
+    def _count_plain(self, numbers: Floats, totals: Floats, weight: float) -> None:
         tallies, fields, cell_of = self.tallies, self.tallies.fields, self._cell_of
         for f in range(uintp(len(cell_of))):
             c = uintp(cell_of[f])
             if cell_of[f] >= 0 and not math.isnan(numbers[c]):
                 if len(totals):
-                    totals[f, 0] += numbers[c]
-                    totals[f, 1] += 1.0
+                    totals[f, 0] += weight * numbers[c]
+                    totals[f, 1] += weight
                 field = fields[f]
                 if field.unlike_counts and field.numbers >= ID_SAMPLES:  # all else is settled
                     field.numbers += 1
@@ -184,7 +185,7 @@ class Encoder(Struct):
                     tallies.count_number(field, self._plan[c].code, numbers[c])
 
     @inlined
-    def _count_others(self, numbers: Floats, totals: Floats) -> None:
+    def _count_others(self, numbers: Floats, totals: Floats, weight: float) -> None:
         tallies, passed_over = self.tallies, 0
         for c in range(0 if self._is_all_plain else len(numbers)):
             planned, number = self._plan[c], numbers[c]
@@ -194,8 +195,8 @@ class Encoder(Struct):
             if place >= 0:
                 tallies.count(tallies.fields[place], code, number)
                 if code & KIND == TIME and len(totals) and self._has_feature(place):
-                    totals[place, 0] += number
-                    totals[place, 1] += 1.0
+                    totals[place, 0] += weight * number
+                    totals[place, 1] += weight
             elif code & KIND != UNKNOWN and code != passed_over:
                 tallies.sight(code & ~KIND)
                 passed_over = code

@@ -8,16 +8,16 @@ import math
 
 import numpy as np
 
-from streamreg.compiled import Flags, Floats, Ints, Struct, inlined, kernel
+from streamreg.compiled import Flags, Floats, Ints, Records, Struct, inlined, kernel
 from streamreg.compiled.vectors import copy, fill
 from streamreg.learners.base import AGAIN, LEARN, PREDICT
 from streamreg.learners.common.table import WORTH, Table, combine
 
 RULES = "mean", "last label", "a day ago", "a week ago"
 MEAN, LAST, DAY_AGO, WEEK_AGO = range(len(RULES))
-# A key's tally: its samples, their losses, the sum of each target, its last of each, and at the end
-# how many of the samples shared their label with a later one.
-VERSION, LOSS, SUMS, SHARED = 0, 1, 2, -1
+# A key's tally: its samples, their losses, the weighted sum of each target, its last of each, and
+# at the end what the weight in those sums is short of the samples: some share their label.
+VERSION, LOSS, SUMS, SHORT = 0, 1, 2, -1
 # A row of the table of lags is for one minute of the week. It has the latest such minute that had
 # labels, their count, the minute before that, and then both minutes' means of each target.
 MINUTE, COUNT, EARLIER, MEANS = range(WORTH, WORTH + 4)
@@ -44,6 +44,7 @@ class History(Struct):
     keys: Ints
     times: Floats  # local
     targets: Floats
+    heads: Records
     # What it fills: for each prediction, and for each event as of its prediction.
     versions: Ints
     rules: Floats
@@ -58,17 +59,18 @@ class History(Struct):
             if flags & PREDICT:
                 self.versions[i] = tally[VERSION]
                 fill(rules, math.nan)
-                labels = tally[VERSION] - tally[SHARED]
-                for k in range(count if labels else 0):
+                labels = tally[VERSION] - tally[SHORT]
+                for k in range(count if labels > 0 else 0):
                     rules[MEAN * count + k] = tally[SUMS + k] / labels
                     rules[LAST * count + k] = tally[SUMS + count + k]
             if flags & LEARN:
                 tally[VERSION] += 1
             if flags & AGAIN:
-                tally[SHARED] += 1
+                tally[SHORT] += 1
             elif flags & LEARN:
+                tally[SHORT] += 1 - self.heads[i].weight
                 for k, y in enumerate(targets[i]):
-                    tally[SUMS + k] += y
+                    tally[SUMS + k] += self.heads[i].weight * y
                     tally[SUMS + count + k] = y
 
     @kernel

@@ -27,7 +27,7 @@ from streamreg.data.batch import (
 from streamreg.data.column import Column, name_of
 from streamreg.data.times import Clock
 from streamreg.errors import InputError, SettingsError
-from streamreg.features import bases, changes, stand_ins
+from streamreg.features import bases, changes, sample_weights, stand_ins
 from streamreg.features.block import HEAD, UNKEYED, Block, Cells, Spellings
 from streamreg.features.fields import Field, Reading, blame, covers, natural_order, read_times
 from streamreg.settings import DECLARATIONS, KEY, Settings
@@ -71,6 +71,7 @@ class Intake:
     keys: pl.Series | None  # as JSON
     doubts: dict[str, str]  # by field: how it was read, where the user may have meant otherwise
     moments: Floats  # the event time, or else the broker's
+    weights: Floats  # NaN where a record gives none
     changes: Records | None  # to a table's rows
     unavailable: dict[str, Bools]  # by field: the records that left it out as unchanged
 
@@ -87,6 +88,7 @@ class Intake:
             None if self.keys is None else self.keys[rows],
             self.doubts,
             self.moments[rows],
+            self.weights[rows],
             None if self.changes is None else self.changes[rows],
             {name: lacks[rows] for name, lacks in self.unavailable.items()},
         )
@@ -124,7 +126,7 @@ class Schema:
     def named_fields(self) -> dict[str, str]:
         """Each field that an option names, with that option."""
         named = dict.fromkeys(self.basis_fields, "basis")
-        for option in (*DECLARATIONS, "ignore", "features"):
+        for option in (*DECLARATIONS, "ignore", "features", "entity"):
             named |= dict.fromkeys(getattr(self.settings, option), option)
         return {**self._roles} | {k: v for k, v in named.items() if k not in self._roles}
 
@@ -146,7 +148,8 @@ class Schema:
         for name in sorted(batch.columns, key=natural_order):
             if field := self.field(name):
                 field.read(batch.columns[name], reading)
-                if field.declared != "time" and not featured.all():  # a label may carry the time
+                # A label may carry the time, and the key even if that is also an entity.
+                if field.declared != "time" and name not in self._roles and not featured.all():
                     featured |= batch.columns[name].has_value
         heads = np.zeros(batch.size, HEAD)
         ids = self._read_names(batch, settings.id, faults)
@@ -158,6 +161,10 @@ class Schema:
             reading.doubts[KEY] = _NO_KEY
         keys = self._read_keys(batch, heads, reading)
         heads["time"], heads["utc_offset"] = self._read_times(batch, reading)
+        weights, heads["weight"] = np.broadcast_to(np.nan, batch.size), 1.0
+        if settings.weight:
+            weights = sample_weights.read(batch, settings.weight, faults)
+            heads["weight"] = np.nan_to_num(weights, nan=1.0)
         if to_join and settings.horizon:
             reason = f"the record has no {settings.time!r}, which --horizon needs to find its step"
             blame(reading.faults, np.isnan(heads["time"]), reason)
@@ -199,9 +206,8 @@ class Schema:
         status[list(reading.faults)] |= BAD_FEATURES
         block = _as_block(reading, heads, labels)
         faults = reading.faults | faults
-        return Intake(
-            batch, block, status, ids, faults, keys, reading.doubts, moments, changed, unavailable
-        )
+        found = keys, reading.doubts, moments, weights, changed, unavailable
+        return Intake(batch, block, status, ids, faults, *found)
 
     def read_roles(self, record: Record) -> tuple[int, float, float]:
         """One record's key, time and offset. Raises where `read` would find a fault."""
@@ -223,13 +229,20 @@ class Schema:
     def holds_named(self, name: str) -> bool:
         """Whether a role or `--features` names something inside this field."""
         return any(
-            field.startswith(f"{name}.") for field in (*self._roles, *self.settings.features)
+            field.startswith(f"{name}.")
+            for field in (*self._roles, *self.settings.features, *self.settings.entity)
         )
+
+    def learns_each(self, entity: str, hashed: bool) -> bool:
+        """Whether an entity is also a category. Only a `hashed` learner has room for many."""
+        return self._is_feature(entity) and (hashed or self._declared(entity) == "category")
 
     def _field(self, name: str) -> Field | None:
         """None if it is no feature."""
         if name in self.basis_fields:
             return self.basis_fields[name]
+        if name in self.settings.entity:
+            return Field(name, "category")
         return (
             Field(name, self._declared(name), clock=self.clock, finds_text=self._finds_text)
             if self._is_feature(name)
@@ -238,7 +251,7 @@ class Schema:
 
     def _wants(self, name: str) -> int:
         """Whether a decoder must read this field, or something inside it."""
-        if name in self._roles or name in self.basis_fields:
+        if name in (*self._roles, *self.basis_fields, self.settings.weight, *self.settings.entity):
             return ONE_VALUE
         return self._is_feature(name) or self.holds_named(name) or name in changes.FIELDS
 
@@ -280,7 +293,7 @@ class Schema:
         batch, unavailable = stand_ins.unavailable(batch, rows)
         columns = dict(batch.columns)
         for name, column in columns.items():
-            is_read = self.field(name) or self._roles.get(name) in ("target", "time")
+            is_read = self.field(name) or self._roles.get(name) in ("target", "time", "weight")
             if is_read and self._declared(name) not in ("category", "text"):
                 columns[name] = stand_ins.finite(column, rows)
                 if stand_ins.holds_decimals(column, rows):

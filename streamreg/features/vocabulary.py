@@ -1,7 +1,7 @@
 """The fields and the values that a model has features for. It grows only as samples are learned."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ class Vocabulary:
         self.terms: list[int] = header.get("terms", [])  # the feature of each of the schema's
         self.values: Ints = arrays.get("values", np.zeros((0, 2), np.int64))  # hash, feature
         self._reserved: dict[str, int] = header.get("reserved", {})  # of the prior, without a field
+        self.derived: Collection[str] = ()  # fields that no record has, since the model adds them
         self._names = {feature.name for feature in self.features}
         codes = np.array([field_code(name) for name in self.fields], np.int64)
         hashes, places = np.r_[np.c_[codes, np.arange(len(codes))], self.values].T.copy()
@@ -73,7 +74,8 @@ class Vocabulary:
             usual = "text" if words > 4 * texts else max(counts, key=counts.__getitem__)
             field = self._schema.field(name)
             kinds[name] = (field and field.declared) or usual
-        return kinds
+        kinds |= dict.fromkeys(self._schema.settings.entity, "entity")
+        return {name: kind for name, kind in kinds.items() if name not in self.derived}
 
     def having(self, count: str) -> list[str]:
         """The fields whose tally of this name is not 0."""
@@ -138,7 +140,8 @@ class Vocabulary:
 
     def _where(self, chosen: np.ndarray, applies: bool) -> Iterator[tuple[str, Record]]:
         fields: Records = self.tallies.fields
-        return ((self.fields[f], fields[f]) for f in np.flatnonzero(chosen & applies).tolist())
+        found = ((self.fields[f], fields[f]) for f in np.flatnonzero(chosen & applies).tolist())
+        return (pair for pair in found if pair[0] not in self.derived)
 
     def _place(self, code: int) -> int:
         return hashing.get(self.tallies.known, code & ~KIND)
@@ -197,9 +200,9 @@ class Vocabulary:
         elif other:
             self._row(field)["other"] = self._add_indicator(f"{field}=(other)")
         else:
-            self._row(field)["feature"] = self._add_feature(
-                field, Kind.TIME if is_time and self._summarises else Kind.NUMBER
-            )
+            kind = Kind.TIME if is_time else Kind.ACTIVITY if field in self.derived else Kind.NUMBER
+            kind = kind if self._summarises else Kind.NUMBER
+            self._row(field)["feature"] = self._add_feature(field, kind)
 
     def _add_value(self, field: str, hashed: int, value: str | None, shown: bool = False) -> None:
         if value is None or (len(value) > _SHOWN_LENGTH and not shown):

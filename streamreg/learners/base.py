@@ -34,7 +34,7 @@ SOURCE_SHIFT = 52  # in `Sparse.hashes`, the bits from here on are the feature o
 Arrays = dict[str, Floats]
 Shared = Any  # arrays by name, unless the learner says how to save it
 Outputs = Mapping[str, Any]  # by name: arrays of samples × targets, but for the quantiles
-Rows = tuple[Floats, Floats, Ints, Flags, Floats]  # phi, targets, slots, flags, out
+Rows = tuple[Floats, Floats, Floats, Ints, Flags, Floats]  # see `unpacked`
 
 
 class Kind(IntEnum):
@@ -43,6 +43,7 @@ class Kind(IntEnum):
     INDICATOR = 2  # 1 for one value of a category, else 0
     CATEGORY = 3  # for a learner that summarises: the hash of the field's value, or NaN
     TIME = 4  # for such a learner: days since 1970
+    ACTIVITY = 5  # for such a learner: a number that says what an entity has been doing
 
 
 class Feature(NamedTuple):
@@ -76,7 +77,16 @@ class Events(NamedTuple):
     # Σφ² over the features that learning the row would add. Their weights are still the prior's,
     # so they widen a prediction and do not move it.
     unseen: Floats
+    weights: Floats  # how much each sample counts: above 0, and read only on LEARN
     sparse: Sparse | None = None
+
+
+class Learned(NamedTuple):
+    """Samples for another pass."""
+
+    phi: Floats  # as `Learner.rows` gives them
+    targets: Floats
+    weights: Floats
 
 
 @dataclass(frozen=True)
@@ -110,6 +120,8 @@ class Learner(ABC):
     # Whether it is also given a feature for each field of categories, and the words of any text.
     summarises: ClassVar[bool] = False
     live_memory: ClassVar[float] = 1  # for its keys' models, as a multiple of the usual limit
+    # Whether a sample's weight is a count of samples, rather than relative to the usual weight.
+    counts_weights: ClassVar[bool] = True
     refines: ClassVar[bool] = False  # whether `refine` improves on one pass
 
     def __init__(self, settings: Settings, features: Sequence[Feature], classes: int = 0) -> None:
@@ -127,6 +139,11 @@ class Learner(ABC):
     @property
     def merges(self) -> bool:
         """Whether models of separate partitions can be added up by `absorb`."""
+        return False
+
+    @property
+    def needs_copies(self) -> bool:
+        """Whether a weight of 2 equals a sample twice only if the sample is learned twice."""
         return False
 
     @abstractmethod
@@ -176,7 +193,7 @@ class Learner(ABC):
         return events.phi
 
     def refine(
-        self, models: Arrays, shared: Shared, slot: int, phi: Floats, targets: Floats, passes: int
+        self, models: Arrays, shared: Shared, slot: int, learned: Learned, passes: int
     ) -> dict[str, float]:
         """Replace a model by `passes` passes over all the rows it has learned; return figures."""
         return {}
@@ -233,7 +250,7 @@ class Untaught(Learner):
 
 def unpacked(events: Events) -> Rows:
     """Events without their origins, as a plain tuple, which numba takes faster than a named one."""
-    return events.phi, events.targets, events.slots, events.flags, events.out
+    return events.phi, events.targets, events.weights, events.slots, events.flags, events.out
 
 
 def overlay(blank: Arrays, narrow: Arrays) -> Arrays:

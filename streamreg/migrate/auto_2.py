@@ -54,7 +54,7 @@ _ARRAYS = {
     "moments": "Wide.moments",
     "wide": "Wide.weights",
     "effects": "RandomEffects.squares",
-    **{name: f"Trees.{name}" for name in ("inputs", "outcomes")},
+    "inputs": "Trees.inputs",
     **{f"forests.{n}": f"Trees.forests.{n}" for n in ("columns", "thresholds", "leaves")},
     **{f"forests.{n}": f"Trees.forests.{n}" for n in ("fill", "gains")},
     **{f"plain.{n}": f"Line.filters.{n}" for n in ("columns", "runs", "m", "p")},
@@ -109,6 +109,7 @@ def _shared(old: Arrays, auto: Auto) -> Arrays:
             _each(f"{blend}.mix", "weights answers"), np.tile(weights[:, None], TIERS)
         )
         new[f"{blend}.mix.steepness"] = np.full(TIERS, old[name][-1])
+    new["Trees.outcomes"] = np.insert(old["outcomes"], 2, 1.0, axis=1)  # each row's weight
     rows = old["values"]  # the trees knew a token by its place
     new["TargetEncoding.table.rows"] = np.insert(rows, _SERIAL, np.arange(len(rows)), axis=1)
     new["TargetEncoding.serials"] = np.array(len(rows) - 1.0)

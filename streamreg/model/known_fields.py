@@ -43,7 +43,7 @@ class KnownFields:
             name
             for name, value in flatten(rest, self._schema.wants).items()
             if value is not None and (field := self._schema.field(name))
-            if not self._knows(field, value)
+            if not (name in self._schema.settings.entity or self._knows(field, value))
         ]
 
     def _knows(self, field: Field, value: object) -> bool:

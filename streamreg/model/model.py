@@ -11,15 +11,18 @@ import msgspec
 import numpy as np
 
 from streamreg import learners, limits, migrate, targets
-from streamreg.compiled import Floats
+from streamreg.compiled import Bools, Floats
 from streamreg.data.batch import Batch, Record
 from streamreg.errors import InputError
 from streamreg.features import history
+from streamreg.features.activity import Activity
 from streamreg.features.bases import Terms
 from streamreg.features.block import UNKEYED, Block
+from streamreg.features.entities import ASKS, MOVES, TEACHES
+from streamreg.features.sample_weights import UsualWeight
 from streamreg.features.schema import BAD_FEATURES, HAS_TARGET, UNUSABLE, Schema
 from streamreg.features.vocabulary import Saved, Vocabulary
-from streamreg.learners.base import LEARN, PREDICT, Learner
+from streamreg.learners.base import AGAIN, LEARN, PREDICT, Learner
 from streamreg.model import explanation, labelling, saving, weights
 from streamreg.model.keys import Keys
 from streamreg.model.samples import Samples
@@ -30,7 +33,7 @@ from streamreg.settings import Settings
 from streamreg.state import serialization
 from streamreg.state.serialization import Store
 from streamreg.targets import Target
-from streamreg.targets.labels import kind_of
+from streamreg.targets.labels import MOMENT, kind_of
 
 
 class Model:
@@ -49,13 +52,16 @@ class Model:
         self.on_learning: Callable[[Span], None] | None = None
         self._store, self._max_keys = store, max_keys
         self._single: Single | None = None
+        self.activity = None
+        if settings.entity:
+            self.activity = Activity(self.schema, learners.chosen(settings).hashed)
         kind = targets.BY_NAME.get(header.get("type", "")) or self.warm_up.declared
         self.begin(
             (kind or targets.Undecided)(settings, header.get("classes", [])),
             header.get("generation", generation),
             (header["vocabulary"], arrays) if header else None,
         )
-        saving.restore(self, arrays)
+        saving.restore(self, header, arrays)
 
     @classmethod
     def open(cls, store: Store, max_keys: int = limits.LIVE_KEYS) -> "Model":
@@ -80,8 +86,21 @@ class Model:
         flags = np.where(intake.status & HAS_TARGET, PREDICT | LEARN, PREDICT)
         return Samples.of(intake.block, flags, self.learner.out_width)
 
+    def observe(self, samples: Samples, moves: Bools | bool) -> Samples:
+        """With the activity of their entities, which those that are predicted may also move."""
+        if not self.activity:
+            return samples
+        heads, asks = samples.block.heads, samples.flags & PREDICT != 0
+        teaches = (samples.flags & (LEARN | AGAIN) == LEARN) & (heads["weight"] > 0)
+        teaches &= ~np.isnan(samples.block.labels[:, 0]) & (kind_of(heads["label_code"]) != MOMENT)
+        actions = asks * ASKS | (asks & moves) * MOVES | teaches * TEACHES
+        block = self.activity.extend(samples.block, actions.astype(np.uint8), samples.origins)
+        return samples._replace(block=block)
+
     def run(self, samples: Samples) -> None:
         """Predict and learn in order, filling in each prediction."""
+        if self.settings.weight:
+            samples.flags[samples.block.heads["weight"] == 0] &= PREDICT
         self.warm_up.run(samples)
 
     def predict(self, record: Record) -> dict[str, Any]:
@@ -148,6 +167,8 @@ class Model:
         kind, schema = learners.chosen(self.settings, target.family), self.schema
         self.target, self.vocabulary = target, Vocabulary(schema, kind, saved)
         known, self.lags = self.vocabulary, history.blank_lags(len(self.settings.target))
+        self.usual_weight = UsualWeight()
+        known.derived = self.activity.names if self.activity else ()
         self.terms = Terms.of(schema.terms, known.terms, known.fields) if schema.terms else None
         self.keys = Keys(
             self._as_wide(kind), len(known.fields), self._store, self._max_keys, generation
@@ -192,7 +213,8 @@ class Model:
         for batch in Batch(len(records), {}).flattening(records, self.schema.wants):
             columns = {n: c for n, c in batch.columns.items() if n not in self.settings.target}
             blocks.append(self.read(Batch(batch.size, columns, faults=batch.faults)).block)
-        return Samples.of(Block.joined(blocks), PREDICT, self.learner.out_width)
+        samples = Samples.of(Block.joined(blocks), PREDICT, self.learner.out_width)
+        return self.observe(samples, moves=False)
 
 
 class RecordError(InputError):

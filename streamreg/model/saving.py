@@ -32,10 +32,13 @@ def unpack(store: Mapping[str, bytes]) -> tuple[dict[str, Any], Arrays]:
     return header, arrays
 
 
-def restore(model: "Model", arrays: Arrays) -> None:
+def restore(model: "Model", header: Mapping[str, Any], arrays: Arrays) -> None:
     if shared := within(arrays, "shared"):
         model.keys.shared = model.learner.restored_shared(shared)
     model.lags.load(within(arrays, "lags"))
+    model.usual_weight.load(within(arrays, "usual_weight"))
+    if model.activity and header:
+        model.activity.load(header["followed"], within(arrays, "activity"))
 
 
 def discard(store: Store) -> None:
@@ -89,6 +92,7 @@ def _shared(model: "Model", to_learn: bool, writer: DeltaWriter | None) -> dict[
     header = {"settings": model.settings, "type": model.target.name, "vocabulary": known}
     header |= {"generation": model.keys.generation, "classes": model.target.classes}
     header |= {"revision": model.revision} if model.revision else {}
+    header |= {"followed": model.activity.followed} if model.activity else {}
     if not writer:
         return {PART: serialization.pack(header, arrays)}
     text = msgspec.json.encode(header.pop("vocabulary"))
@@ -101,4 +105,8 @@ def _arrays(model: "Model", to_learn: bool) -> Arrays:
     shared = model.learner.saved_shared(model.keys.shared, to_learn)
     lags = model.lags.state() if to_learn or model.learner.summarises else {}
     named = {f"shared.{name}": shared[name] for name in sorted(shared)}
+    if model.settings.weight and to_learn:
+        named |= {f"usual_weight.{n}": array for n, array in model.usual_weight.state().items()}
+    if model.activity:
+        named |= {f"activity.{name}": array for name, array in model.activity.state().items()}
     return named | {f"lags.{name}": array for name, array in lags.items()}

@@ -47,14 +47,14 @@ class Single:
     def __init__(self, model: "Model") -> None:
         self._model, self._schema, settings = model, model.schema, model.settings
         self._shape = lru_cache(_MOST_SHAPES)(self._shape_of)
-        self._has_roles = bool(settings.id or settings.key or settings.time)
+        self._has_roles = bool(settings.id or settings.key or settings.time or settings.weight)
         self._bind(_FIRST_CELLS)
 
     def run(self, record: Record, labels: Sequence[float] = ()) -> bool:
         """Fill `out` and `versions`, and say so. To learn, the model must have no keys."""
         if self._totals is not self._model.keys.totals:  # each growth and each move renews them
             self._bind(len(self._numbers))
-        if self._has_roles and not self._read_roles(record):
+        if self._has_roles and not self._read_roles(record, bool(labels)):
             return False
         names = [*record]
         if names != self._names and not self._take_shape(names):
@@ -104,6 +104,7 @@ class Single:
         own = sorted(zip(names, spelt, strict=True), key=lambda pair: natural_order(pair[1]))
         fields = [(name, field) for name, text in own if (field := self._schema.field(text))]
         is_plain = all(field.declared in (None, "number") for _, field in fields)
+        is_plain &= not self._model.activity
         is_plain &= len(fields) > 1 and not any(map(self._schema.holds_named, spelt))
         return _Shape(
             fields,
@@ -140,14 +141,19 @@ class Single:
             return False
         if self._schema.reads_words:
             cells.sort(key=lambda cell: cell[0] & KIND == WORD)
-        self._reserve(len(cells))
+        activity = self._model.activity
+        self._reserve(len(cells) + (len(activity.codes) if activity else 0))
         if cells:
             block = self._block
             block.codes[: len(cells)], block.numbers[: len(cells)] = zip(*cells, strict=True)
+        if activity:
+            activity.append(self._block.codes, self._block.numbers, len(cells), self._moments[0])
         self._names = None
         return True
 
-    def _read_roles(self, record: Record) -> bool:
+    def _read_roles(self, record: Record, learns: bool) -> bool:
+        if learns and self._model.settings.weight:
+            return False
         try:
             key, time, offset = self._schema.read_roles(record)
         except InputError:

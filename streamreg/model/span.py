@@ -14,6 +14,7 @@ from streamreg.features.block import UNKEYED
 from streamreg.features.encoder import Encoder
 from streamreg.features.history import LOSS, History
 from streamreg.learners.base import AGAIN, LEARN, PLAN, PREDICT, Events, Sparse
+from streamreg.learners.exact.copies import as_copies
 from streamreg.model.samples import Samples
 
 if TYPE_CHECKING:
@@ -97,6 +98,7 @@ class Span:
             keys=block.heads["key"].copy(),
             times=times,
             targets=model.target.encode(block.labels, block.heads),
+            heads=block.heads,
             versions=samples.versions,
             rules=samples.baseline,
             issued_lags=np.full((size, 2 * learner.targets * learner.hashed), np.nan),
@@ -106,6 +108,7 @@ class Span:
         self.events = Events(
             *(encoder.phi, history.targets, slots, samples.flags, samples.origins, samples.out),
             encoder.unseen,
+            block.heads["weight"].copy(),
             sparse if learner.hashed else None,
         )
         self.encode = self._bind(partial(Encoder.encode, encoder, model.terms))
@@ -129,7 +132,10 @@ class Span:
     def step(self) -> None:
         """Once the samples are encoded."""
         self.recall()
-        self._learner()
+        if self.learns and self._model.settings.weight:
+            self._learn_weighted()
+        else:
+            self._learner()
         if self.learns:
             model = self._model
             if model.settings.key:
@@ -143,6 +149,15 @@ class Span:
     def _learner(self) -> Callable[[], None]:
         keys = self._model.keys
         return self._bind(keys.learner.prepare(keys.models, keys.shared, self.events))
+
+    def _learn_weighted(self) -> None:
+        keys, events = self._model.keys, self.events
+        if not keys.learner.counts_weights:
+            self._model.usual_weight.divide(events.weights, events.flags)
+        copies, firsts = as_copies(events) if keys.learner.needs_copies else (events, None)
+        keys.learner.step(keys.models, keys.shared, copies)
+        if copies is not events:
+            events.out[:] = copies.out[firsts]
 
     def _credit_keys(self) -> None:
         keys, target, samples = self._model.keys, self._model.target, self.samples

@@ -12,7 +12,7 @@ from streamreg.compiled import Floats
 from streamreg.errors import SettingsError
 from streamreg.features.block import UNKEYED
 from streamreg.features.history import LOSS, VERSION
-from streamreg.learners.base import Kind, Weights
+from streamreg.learners.base import Feature, Kind, Weights
 from streamreg.model import saving
 from streamreg.model.samples import Samples
 from streamreg.model.span import Span
@@ -26,10 +26,15 @@ _MOST_COVARIANCE_CELLS = 64 * 64
 
 def named(model: "Model", key: int = UNKEYED) -> tuple[list[str], Weights]:
     keys, known, slot = model.keys, model.vocabulary, model.keys.slot(key)
-    names = [feature.name for feature in known.features]
+    names = [feature.name for feature in _weighted(model)]
     if not model.learner.hashed or model.learner.summarises:
         return names, model.learner.weights(keys.models, keys.shared, slot)
     return names + known.value_names, model.learner.weights_at(keys.shared, key, known.values[:, 0])
+
+
+def _weighted(model: "Model") -> list[Feature]:
+    """The weights of `auto` are those of its plain line."""
+    return [feature for feature in model.vocabulary.features if feature.kind != Kind.ACTIVITY]
 
 
 def versioned(model: "Model", version: Any) -> dict[str, Any]:
@@ -129,7 +134,7 @@ def _feature_means(model: "Model", slot: int, weights: Weights) -> dict[str, flo
     """What stands in for each missing number."""
     known = model.vocabulary
     if weights.typical is not None:
-        pairs = zip(known.features, weights.typical.tolist(), strict=True)
+        pairs = zip(_weighted(model), weights.typical.tolist(), strict=True)
         means = {feature.name: mean for feature, mean in pairs if feature.kind == Kind.NUMBER}
     else:
         totals = zip(known.fields, model.keys.totals[slot].tolist(), strict=False)

@@ -13,7 +13,8 @@ from streamreg.compiled import Floats, Ints
 from streamreg.configure import configure_job
 from streamreg.errors import InputError, SettingsError
 from streamreg.fork import require_polars_threads
-from streamreg.learners.base import LEARN
+from streamreg.learners.base import LEARN, Learned
+from streamreg.learners.exact.copies import as_copies
 from streamreg.model.model import Model
 from streamreg.model.span import Span
 from streamreg.offline import folder
@@ -64,15 +65,16 @@ def fit(
 
 class _LearnedRows:
     def __init__(self) -> None:
-        self._spans: list[tuple[Ints, Floats, Floats]] = []
+        self._spans: list[tuple[Ints, Floats, Floats, Floats]] = []
         self._bytes = self._generation = 0
 
     def add(self, model: Model, span: Span) -> None:
         if model.keys.generation != self._generation:  # it has begun again, from its first samples
             self._spans, self._generation = [], model.keys.generation
-        learned = span.events.flags >= LEARN
-        rows, keys = model.learner.rows(span.events)[learned], span.samples.block.heads["key"]
-        self._spans.append((keys[learned], rows, span.events.targets[learned]))
+        events, firsts = as_copies(span.events)
+        keys = np.repeat(span.samples.block.heads["key"], np.diff(firsts, append=len(events.flags)))
+        rows = model.learner.rows(events)[learned := events.flags >= LEARN]
+        self._spans.append((keys[learned], rows, events.targets[learned], events.weights[learned]))
         self._bytes += rows.nbytes
         if self._bytes > _MOST_BYTES:
             raise InputError(f"fit holds at most {_MOST_BYTES >> 30} GiB of rows: use replay")
@@ -81,12 +83,9 @@ class _LearnedRows:
         """Each key's figures."""
         if not self._bytes:
             return {}
-        all_keys, phis, all_targets = zip(*self._spans, strict=True)
-        keys, targets, width = (
-            np.concatenate(all_keys),
-            np.vstack(all_targets),
-            max(phi.shape[1] for phi in phis),
-        )
+        all_keys, phis, *rest = zip(*self._spans, strict=True)
+        keys, targets, weights = map(np.concatenate, (all_keys, *rest))
+        width = max(phi.shape[1] for phi in phis)
         phi = np.vstack([np.pad(narrow, ((0, 0), (0, width - narrow.shape[1]))) for narrow in phis])
         order = np.argsort(keys, kind="stable")
         figures = {}
@@ -96,5 +95,6 @@ class _LearnedRows:
             store, key = task.model.keys, int(keys[rows[0]])
             store.learned(np.array([slot := store.slot(key)]), lambda _: [])
             own = store.models, store.shared, slot
-            figures[key] = store.learner.refine(*own, phi[rows], targets[rows], passes)
+            learned = Learned(phi[rows], targets[rows], weights[rows])
+            figures[key] = store.learner.refine(*own, learned, passes)
         return figures

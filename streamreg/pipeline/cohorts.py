@@ -18,11 +18,13 @@ class Cohorts(Struct):
     learned: int
     warm_up_end: Saved[int]  # the number of the first record that is past it
     label_times: Saved[Ints]  # hashes of the event times of recent samples
+    sizes: Saved[Ints]  # how many samples have had each set of cohorts
     timed: Saved[int]  # predictions that had a time
     same_time: Saved[int]  # those of them that followed a label of that very time
 
     def __init__(self, learned: int) -> None:
         self.learned, self.label_times = learned, np.zeros(_TIMES, np.int64)
+        self.sizes = np.zeros(2 * FIRST, np.int64)
 
     @kernel
     def assign(self, heads: Records, flags: Flags, by_key: bool, cohorts: Flags) -> None:
@@ -39,6 +41,7 @@ class Cohorts(Struct):
             if own & LEARN:
                 is_early = heads[i].record < self.warm_up_end
                 cohorts[count] = WARM_UP if is_early else WORKING | FIRST * is_first
+                self.sizes[cohorts[count]] += 1
                 count, is_first = count + 1, not own & AGAIN
                 self.learned += 1
 

@@ -12,12 +12,13 @@ from streamreg.features.history import DAY_AGO, RULES
 from streamreg.learners.base import AGAIN, LEARN
 from streamreg.model.model import Model
 from streamreg.model.samples import Samples
+from streamreg.pipeline import ranking
 from streamreg.pipeline.cohorts import FIRST, WARM_UP, WORKING, Cohorts
 from streamreg.pipeline.latest import SEVERAL, Columns, Latest, blank
 from streamreg.targets import Outputs, Rules, Target
 
 # A measure has a row for the working model, one for each rule, and two more of ours. A row has,
-# for each target, a count and a total: over all samples, and then over the recent ones.
+# for each target, a count and a total, by weight: over all samples, and then over the recent ones.
 OURS, OURS_IN_WARM_UP, OURS_AT_FIRST = 0, 1 + len(RULES), 2 + len(RULES)
 COUNT, TOTAL, RECENT = range(3)
 BINS = 10
@@ -75,13 +76,16 @@ class Metrics:
         is_new = samples.flags[learned] & AGAIN == 0
         rules = Rules(samples.baseline[issued], self._rules(model), is_new, self.sums)
         by_rule, has_ids = target.score_rules(rules, labels), bool(model.settings.id)
+        counted = block.heads["weight"].copy(), cohorts
         for m, measure in enumerate(target.measures):
-            _add(self._sums(measure, model), m, ours, by_rule, cohorts, has_ids)
+            _add(self._sums(measure, model), m, ours, by_rule, *counted, has_ids)
         if "lower" in fields:
             covered = _covered(fields["lower"], fields["upper"], labels)[None]
-            _add(self._sums("coverage", model), 0, covered, by_rule[:0], cohorts, has_ids)
+            _add(self._sums("coverage", model), 0, covered, by_rule[:0], *counted, has_ids)
         if "probability" in fields:
-            _bin(self.sums["reliability"], fields["probability"].copy(), labels, cohorts)
+            judged = fields["probability"].copy(), labels, *counted
+            _bin(self.sums["reliability"], *judged)
+            ranking.add(self.sums, *judged)
         if target.has_classes:
             self._confuse(np.c_[labels, fields["class"]][cohorts & WORKING != 0])
         self._latest.add(block, labels, fields, self.learned, model)
@@ -102,7 +106,7 @@ class Metrics:
             sums = self._sums(measure, model)[1 : 1 + self._rules(model), :, COUNT]
             losses = means(measure)[1 : 1 + len(sums)] * (-1 if measure == "accuracy" else 1)
             # In a state that was migrated, the newer rules have not seen the same samples.
-            return 1 + np.where(sums >= np.maximum(0.9 * sums[0], 1), losses, np.inf).argmin(axis=0)
+            return 1 + np.where(sums > 0.9 * sums[0], losses, np.inf).argmin(axis=0)
 
         def shown(measure: str, whose: Ints | int = OURS, recent: bool = False) -> Any:
             values = means(measure, recent)[whose, np.arange(len(names))].tolist()
@@ -111,8 +115,8 @@ class Metrics:
         def by_target(values: list[Any]) -> Any:
             return dict(zip(names, values, strict=True)) if values[1:] else values[0]
 
-        def apart(whose: int) -> dict[str, Any]:
-            samples = int(self._sums(target.measures[0], model)[whose, 0, COUNT])
+        def apart(whose: int, cohorts: int) -> dict[str, Any]:
+            samples = int(self.cohorts.sizes[cohorts])
             return {"samples": samples} | {name: shown(name, whose) for name in measures}
 
         measures = [*target.measures, *["coverage"] * ("lower" in self._fields(model))]
@@ -120,13 +124,16 @@ class Metrics:
         recent = {loss: shown(loss, OURS, True), "baseline": shown(loss, best(loss), True)}
         if "coverage" in measures:
             recent["coverage"] = shown("coverage", OURS, True)
+        if "probability" in self._fields(model):
+            scores |= ranking.scores(self.sums)
         if counts := self.label_counts(model):
             scores["label_counts"] = counts
         baseline = {name: shown(name, best(name)) for name in target.measures}
         baseline["rule"] = by_target([RULES[rule - 1] for rule in best(target.measures[0])])
-        scores |= {"baseline": baseline, "recent": recent, "warm_up": apart(OURS_IN_WARM_UP)}
+        scores |= {"baseline": baseline, "recent": recent}
+        scores["warm_up"] = apart(OURS_IN_WARM_UP, WARM_UP)
         if model.settings.id:
-            scores["first"] = apart(OURS_AT_FIRST)
+            scores["first"] = apart(OURS_AT_FIRST, WORKING | FIRST)
         if model.settings.time:
             scores["same_time_share"] = self.same_time_share
         return scores | model.learner.scores(model.keys.shared)
@@ -203,34 +210,46 @@ def _covered(lower: Floats, upper: Floats, labels: Floats) -> Floats:
 
 
 @kernel
-def _add(sums: Floats, m: int, ours: Floats, rules: Floats, cohorts: Flags, has_ids: bool) -> None:
+def _add(
+    sums: Floats,
+    m: int,
+    ours: Floats,
+    rules: Floats,
+    weights: Floats,
+    cohorts: Flags,
+    has_ids: bool,
+) -> None:
     """The scores by measure m."""
-    _accumulate(sums[OURS], ours[m], cohorts, WORKING)
+    _accumulate(sums[OURS], ours[m], weights, cohorts, WORKING)
     for rule in range(len(rules)):
-        _accumulate(sums[1 + rule], rules[rule, m], cohorts, WORKING)
-    _accumulate(sums[OURS_IN_WARM_UP], ours[m], cohorts, WARM_UP)
+        _accumulate(sums[1 + rule], rules[rule, m], weights, cohorts, WORKING)
+    _accumulate(sums[OURS_IN_WARM_UP], ours[m], weights, cohorts, WARM_UP)
     if has_ids:
-        _accumulate(sums[OURS_AT_FIRST], ours[m], cohorts, FIRST)
+        _accumulate(sums[OURS_AT_FIRST], ours[m], weights, cohorts, FIRST)
 
 
 @kernel
-def _accumulate(sums: Floats, scores: Floats, cohorts: Flags, cohort: int) -> None:
+def _accumulate(sums: Floats, scores: Floats, weights: Floats, cohorts: Flags, cohort: int) -> None:
     """In order, so that batching changes no bit. A NaN is no score."""
     for k in range(len(sums)):
         own = sums[k]
         count, total, recent, recent_total = own[0], own[1], own[2], own[3]
         for i in range(len(scores)):
             if cohorts[i] & cohort and not np.isnan(scores[i, k]):
-                count, total = count + 1, total + scores[i, k]
-                recent = _RECENT_DECAY * recent + 1
-                recent_total = _RECENT_DECAY * recent_total + scores[i, k]
+                score = weights[i] * scores[i, k]
+                count, total = count + weights[i], total + score
+                recent = _RECENT_DECAY * recent + weights[i]
+                recent_total = _RECENT_DECAY * recent_total + score
         own[0], own[1], own[2], own[3] = count, total, recent, recent_total
 
 
 @kernel
-def _bin(reliability: Floats, probabilities: Floats, labels: Floats, cohorts: Flags) -> None:
-    for i in range(len(labels)):
+def _bin(
+    reliability: Floats, probabilities: Floats, labels: Floats, weights: Floats, cohorts: Flags
+) -> None:
+    for i, weight in enumerate(weights):
         if cohorts[i] & WORKING:
             p = probabilities[i, 0]
             row = reliability[min(int(p * BINS), BINS - 1)]
-            row[0], row[1], row[2] = row[0] + 1, row[1] + p, row[2] + labels[i, 0]
+            row[0], row[1] = row[0] + weight, row[1] + weight * p
+            row[2] += weight * labels[i, 0]

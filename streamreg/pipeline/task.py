@@ -15,7 +15,7 @@ import polars as pl
 from streamreg import migrate
 from streamreg.data.batch import Batch
 from streamreg.errors import InputError, SettingsError, StateError
-from streamreg.features.schema import Intake
+from streamreg.features.schema import SKIPPED, Intake
 from streamreg.learners.base import PLAN, PREDICT
 from streamreg.model import labelling, saving
 from streamreg.model.model import Model
@@ -36,6 +36,7 @@ from streamreg.pipeline.warnings import (
     Warnings,
     one_class,
     same_time,
+    weight_apart,
 )
 from streamreg.settings import Runtime, Settings
 from streamreg.state import serialization
@@ -45,12 +46,13 @@ from streamreg.targets import Target
 
 PART = "task"
 _MOST_ALERTS, _MOST_EARLIER, _SPARE_PREDICTIONS = 50, 32, 10_000
+_RUN_WITH_ACTIVITY = 1 << 13  # records, whose many cells then stay in the processor's cache
 # How waiting features were read and found, and waiting labels.
 _OF_FEATURES = (
     *("id", "key", "time", "time_format", "timezone", "delay", "label_on_expiry"),
-    *("features", "ignore", "numeric", "categorical", "text", "basis"),
+    *("features", "ignore", "numeric", "categorical", "text", "basis", "entity", "weight"),
 )
-_OF_LABELS = "id", "target"
+_OF_LABELS = "id", "target", "weight"
 
 
 class Task:
@@ -101,10 +103,12 @@ class Task:
         model, batch, start = self.model, intake.batch, 0
         results = Results(self.counts["records"], intake.moments)
         intake.block.heads["record"] = np.arange(batch.size) + (results.records_before + 1)
+        longest = _RUN_WITH_ACTIVITY if model.activity else batch.size
         while start < batch.size:  # once, but for a new class or type, or the alerts' review
             review = Monitor.next_review(results.records_before + start) - results.records_before
-            stop, new_type = labelling.check(model, intake, start, review)
-            samples, rejected, overturns = self._pair(intake, slice(start, stop))
+            stop, new_type = labelling.check(model, intake, start, min(review, start + longest))
+            paired, rejected, overturns = self._pair(intake, slice(start, stop))
+            samples = model.observe(paired, moves=intake.status[paired.rows] & SKIPPED == 0)
             if model.settings.horizon:
                 samples.flags[samples.flags == PREDICT] |= PLAN
             model.run(samples)
@@ -115,7 +119,7 @@ class Task:
             if new_type:
                 samples = self._change_type(new_type, samples)
             scored = self._score(samples, predictions, results)
-            alerts = self.monitor.observe(intake, start, fates, overturns, samples, scored, model)
+            alerts = self.monitor.observe(intake, start, fates, overturns, paired, scored, model)
             for row, alert in alerts:
                 results.add_alert(intake, row, alert, model.revision)
             if stop == review:
@@ -176,7 +180,7 @@ class Task:
         """Deliver the labels that `--delay` still holds, as the end of the input would."""
         results = Results(self.counts["records"], np.zeros(0))
         for samples in self.join.release() if self.join and self.settings.delay else ():
-            self.model.run(samples)
+            self.model.run(samples := self.model.observe(samples, moves=False))
             self._score(samples, [], results)
         return results
 
@@ -328,6 +332,8 @@ class Task:
         if self.warnings.are_due(at_end):
             yield from self.warnings.absences(() if at_end else self._awaited)
             yield from self.model.vocabulary.warnings()
+            if self.settings.roles.get(weight := self.settings.weight or "") == "weight":
+                yield from weight_apart(weight) if weight not in self.settings.ignore else ()
             if complaint := self._complaint:
                 yield "learner", complaint
         if warning := self.model.learner.warning(self.model.keys.shared):

@@ -10,7 +10,7 @@ from streamreg.features.fields import covers
 from streamreg.features.schema import Intake
 
 _PATIENCE = 100  # records, before a field's absence is worth a warning
-_ESSENTIAL = "target", "id", "key", "time", "basis", "features"
+_ESSENTIAL = "target", "id", "key", "time", "basis", "features", "entity", "weight"
 _MOST_NAMES = 10_000
 _SAME_TIME_SHARE = 0.05
 _TWINS = 0.8  # by difflib's ratio: "prize" and "price" are, "arr_delay" and "dep_delay" are not
@@ -40,6 +40,12 @@ def same_time(share: float) -> str | None:
         f"{share:.0%} of the predictions came after a label of their own time had been learned,"
         " which a forecast could not have seen: a replay with --delay 1s gives a forecast's scores"
     )
+
+
+def weight_apart(field: str) -> Iterator[tuple[object, str]]:
+    """An amount tells much, but a weight that was set by the label would give that away."""
+    advice = f"add --numeric {field} to predict from it too, or --ignore {field} to confirm"
+    yield "weight", f"{field!r} is the weight, and not a feature: {advice}"
 
 
 class Warnings:

@@ -102,6 +102,10 @@ class Job:
             raise SettingsError(
                 "--horizon needs --key under --partitioned: one series has one task"
             )
+        if self.partitioned and set(settings.entity) - {settings.key}:
+            raise SettingsError(
+                "--partitioned would split an --entity's records over tasks, unless it is the --key"
+            )
         if settings.delay:
             raise SettingsError("--delay is for backtests: start from a replay without it")
 

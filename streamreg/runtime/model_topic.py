@@ -5,6 +5,8 @@ weights go out about once a second, within a budget of traffic and of time.
 
 One sample moves thousands of a large model's numbers, and the next moves many of the same. So where
 samples are few, a publication waits a few seconds for enough of them, or for a pause in the input.
+The activity of entities is of use only while it is fresh. It goes out whether or not anything was
+learned, and waits for neither samples nor traffic, which stays in proportion to the input.
 """
 
 import time
@@ -28,7 +30,7 @@ from streamreg.runtime.topics import Heartbeat, TopicReader, Topics, count_tasks
 
 _BYTES_PER_SECOND = 1 << 20
 _BYTES_PER_SAMPLE, _LONGEST_WAIT_SECONDS = 1 << 10, 5.0
-_SHARE_OF_TIME = 0.05
+_SHARE_OF_TIME, _SHARE_FOR_ACTIVITY = 0.05, 0.2
 # A flush ignores the pace. Each commit takes this much of the time, but a second's worth of bytes.
 _FLUSH_SECONDS = 8
 
@@ -106,6 +108,7 @@ class ModelPublisher:
         self._models_per_second, self._models_per_flush = 1, _FLUSH_SECONDS
         self._due = self._latest = 0.0  # the next goes out between these times,
         self._enough = 0  # as soon as so many samples have been learned
+        self._moves = 0  # of the entities' activity, at the last one
         self._gone: Collection[str] | None = None
 
     def start_over(self, task: Task, gone: Collection[str]) -> None:
@@ -122,7 +125,8 @@ class ModelPublisher:
         self, task: Task, sequence: int, copartition: CopartitionCheck | None = None, *, flush: bool
     ) -> tuple[list[int], list[Outgoing]]:
         """The keys of the models that go out now, and their messages."""
-        if task.metrics.learned >= self._enough:
+        moves = task.model.activity.records if task.model.activity and task.metrics.learned else 0
+        if moves or task.metrics.learned >= self._enough:
             self._latest = 0.0
         if not self.is_due(flush=flush):
             return [], []
@@ -132,8 +136,9 @@ class ModelPublisher:
         self.pending = len(keys) == limit and task.settings.key is not None
         if copartition:
             keys = copartition.at_home(self._number, task.model, keys)
-        if not keys and self._gone is None:
+        if not keys and self._gone is None and moves == self._moves:
             return [], []
+        self._moves = moves
         messages, parts = [], task.publication(keys)
         if self._gone is not None:
             messages = [chunk for n in self._gone for chunk in self._writer.erase(f"part/{n}")]
@@ -147,10 +152,12 @@ class ModelPublisher:
             )
         messages += forecast_messages(task.model.forecasts(keys), self._forecasts, self._room)
         size = _size(messages)
-        seconds = max(size / _BYTES_PER_SECOND, (time.monotonic() - began) / _SHARE_OF_TIME)
+        spent = time.monotonic() - began
+        seconds = max(size / _BYTES_PER_SECOND, spent / _SHARE_OF_TIME)
         self._models_per_second = max(1, int(len(keys) / seconds))
         # A small first sample is followed at once by as many more as the second has room for.
-        self._due = began + (seconds if self.pending else max(1.0, seconds))
+        pause = min(seconds, spent / _SHARE_FOR_ACTIVITY) if moves else seconds
+        self._due = began + (pause if self.pending else max(1.0, pause))
         # Waiting saves what would be sent again: all that keys share, and perhaps a key.
         shared = _size(m for m in messages if (m.key or b"").startswith(b"part/delta-"))
         again = shared + (size - shared) // max(len(keys), 1)

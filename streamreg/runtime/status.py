@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from streamreg.pipeline import ranking
 from streamreg.pipeline.metrics import scored_samples
 from streamreg.pipeline.task import Task
 
@@ -120,6 +121,8 @@ def pooled(summaries: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     Of names, such as that of the baseline's rule, it has the one that holds for most samples.
     """
     together = _pool([(summary, scored_samples(summary)) for summary in summaries], power=1)
+    if tables := [(s["by_threshold"], scored_samples(s)) for s in summaries if "by_threshold" in s]:
+        together["by_threshold"] = ranking.pooled(tables)
     revision = max(summary.get("revision", 0) for summary in summaries)
     return together | ({"revision": revision} if revision else {})
 

@@ -40,6 +40,10 @@ _WAITING = {
     "waiting": "Records waiting for a label.",
     "labels_waiting": "Labels waiting for their features.",
 }
+_RANKING = {
+    "auc": "The area under the ROC curve, over all samples.",
+    "average_precision": "The area under the precision-recall curve, over all samples.",
+}
 _RECENT = {
     "mae": ("recent_mae", "Mean absolute error"),
     "log_loss": ("recent_log_loss", "Log loss"),
@@ -107,9 +111,9 @@ class _WorkerCollector(Collector):
                 counter = CounterMetricFamily(f"streamreg_{name}", text, labels=["name"])
                 counter.add_metric([self._name], summary[name])
                 yield counter
-        yield from (
-            self._gauge(n, text, summary[n]) for n, text in _WAITING.items() if n in summary
-        )
+        for name, text in (_WAITING | _RANKING).items():
+            if summary.get(name) is not None:
+                yield self._gauge(name, text, summary[name])
         if counts := summary.get("label_counts"):
             yield self._by("class", "labels_of_class", "Labels learned of each class.", counts)
         open_alerts = Counter(alert["kind"] for alert in summary.get("alerts", ()))

@@ -13,7 +13,16 @@ import msgspec
 from plotly.offline import get_plotlyjs
 
 from streamreg.pipeline.warnings import one_class
-from streamreg.views.figures import classes, fields, forecasts, samples, scores, tables, weights
+from streamreg.views.figures import (
+    classes,
+    fields,
+    forecasts,
+    ranking,
+    samples,
+    scores,
+    tables,
+    weights,
+)
 from streamreg.views.figures.shapes import shape
 from streamreg.views.figures.style import PALETTE
 from streamreg.views.layout import ModelView, Page, RunView, Section, present, sentence
@@ -64,7 +73,8 @@ def _run(run: Run) -> RunView:
         Section("", shown[:2]),
         Section("", shown[2:], size="third"),
     ]
-    sections += [confused, lists]
+    ranked = Section("", present([ranking.curve(alone), ranking.thresholds(run)]))
+    sections += [ranked, confused, lists]
     models = [_model(run, fitted) for fitted in run.models]
     notice = run.notice or sentence(one_class(run.summary))
     return RunView(run.name, about, notice, tables.tiles(run), _full(sections), run.keys, models)
@@ -99,7 +109,9 @@ def _comparison(runs: Sequence[Run]) -> list[Section]:
     sections = [Section("", present([tables.unranked(runs)]), size="wide")]
     for (target, _), group in alike.items():
         table = tables.comparison([run for run, _ in group], target)
-        plots = present([scores.error(group, target), scores.honesty(group, target)])
+        plots = present(
+            [scores.error(group, target), scores.honesty(group, target), ranking.curve(group)]
+        )
         sections += [Section("", [table], size="wide"), Section("", plots)]
     return _full(sections)
 

@@ -155,8 +155,10 @@ def test_a_state_of_format_2_has_the_whole_window_of_its_trees(name):
     stored = unpack(store["model"])[1]
     trees = Task(None, store).model.keys.shared[Trees]
     assert trees.recorded == len(stored["shared/inputs"]) > 60
-    for part in "inputs", "outcomes":
-        np.testing.assert_array_equal(trees.state()[part], stored[f"shared/{part}"])
+    inputs, outcomes = trees.state()["inputs"], trees.state()["outcomes"]
+    np.testing.assert_array_equal(inputs, stored["shared/inputs"])
+    np.testing.assert_array_equal(np.delete(outcomes, 2, axis=1), stored["shared/outcomes"])
+    assert (outcomes[:, 2] == 1).all()  # the weights
 
 
 @pytest.mark.parametrize("model", ["adaptive", "auto"])

@@ -22,9 +22,8 @@ def run_late(phi, y, delay):
     rows, place = order % count, np.argsort(order)
     flags = np.where(order < count, PREDICT, LEARN).astype(np.uint8)
     out = np.empty((2 * count, model.learner.out_width))
-    events = Events(
-        phi[rows], y[rows], np.zeros_like(rows), flags, place[rows], out, np.zeros((len(rows), 2))
-    )
+    rest = np.zeros((len(rows), 2)), np.ones(len(rows))
+    events = Events(phi[rows], y[rows], np.zeros_like(rows), flags, place[rows], out, *rest)
     model.learner.step(model.models, model.shared, events)
     return out[place[:count]]
 

@@ -37,6 +37,8 @@ def test_a_sample_of_rows_estimates_the_sums_of_all_without_bias():
 def test_a_step_in_one_of_many_columns_is_found_where_it_is(likelihood):
     inputs = np.random.default_rng(0).random((4000, 200))
     labels, binned = 1.0 * (inputs[:, 137] > 0.3), bin_columns(inputs, np.arange(4000))
-    forest = boosting.fit(binned, np.arange(200), likelihood, labels, np.zeros((4000, 1)))
+    forest = boosting.fit(
+        binned, likelihood, np.ones(4000), np.arange(200), labels, np.zeros((4000, 1))
+    )
     assert forest.gains[137] > 0.8 * forest.gains.sum() and forest.loss < 0.02
     assert forest.thresholds[forest.columns == 137][0] == pytest.approx(0.3, abs=0.01)

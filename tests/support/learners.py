@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamreg.learners import chosen, require_suited
-from streamreg.learners.base import LEARN, PREDICT, Events, Feature, Kind, Sparse
+from streamreg.learners.base import LEARN, PREDICT, Events, Feature, Kind, Learned, Sparse
 from streamreg.settings import Settings
 from streamreg.state import serialization
 
@@ -58,8 +58,8 @@ class Model:
     def refine(self, phi, labels, passes):
         phi = np.array(phi, float)
         phi = self.learner.rows(Events(phi, *[None] * 5, *self._rest(len(phi), 0)))
-        labels = np.array(labels, float)[:, None]
-        return self.learner.refine(self.models, self.shared, 0, phi, labels, passes)
+        learned = Learned(phi, np.array(labels, float)[:, None], np.ones(len(phi)))
+        return self.learner.refine(self.models, self.shared, 0, learned, passes)
 
     def widen(self, width):
         narrow, self.learner = self.learner, self._learner(width)
@@ -83,7 +83,7 @@ class Model:
         salts = np.broadcast_to(keys, count).astype(np.int64) * 0x1E3779B97F4A7C15
         times, lags = np.full(count, np.nan), np.full((count, 2 * self.learner.targets), np.nan)
         sparse = Sparse(np.zeros((count, 0), np.int64), salts, times, times, lags)
-        return np.zeros((count, 2)), sparse if self.learner.hashed else None
+        return np.zeros((count, 2)), np.ones(count), sparse if self.learner.hashed else None
 
     def _learner(self, width):
         named = features(width, self.settings.intercept, self.indicators)

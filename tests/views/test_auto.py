@@ -200,4 +200,4 @@ def test_pooled_tasks_name_the_rule_of_most_samples_and_ignore_one_without_label
     summary = pooled([json.loads((folder / "summary.json").read_text()) for folder in folders])
     assert summary["baseline"]["rule"] == "last label"
     assert sum(summary["label_counts"].values()) == 240
-    assert "RMSE" not in (scores := summary_lines(summary)[-2]) and "log loss" in scores
+    assert "RMSE" not in (scores := summary_lines(summary)[-3]) and "log loss" in scores

@@ -189,7 +189,7 @@ def test_the_folder_of_a_fit_has_its_scores_and_weights(tmp_path):
     fit(tmp_path / "run.jsonl", tmp_path / "fit", target="y", model="bpm")
     run = reported(tmp_path / "fit")["runs"][0]
     assert tiles(run)["Learned"] == "100" and latest_weights(run["models"][0])["b"] < 0
-    assert not panels(run)
+    assert [*panels(run)] == ["Precision and recall", "Precision and recall by threshold"]
 
 
 def test_size_and_memory_do_not_follow_the_folder(tmp_path):

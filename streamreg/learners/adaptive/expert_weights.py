@@ -45,7 +45,7 @@ def share_out(labels: float, losses: Floats, cohorts: Floats, shares: Floats) ->
 
 
 @inlined
-def charge(losses: Floats, cohorts: Floats, age: int, new: Floats) -> None:
+def charge(losses: Floats, cohorts: Floats, age: int, new: Floats, weight: float) -> None:
     """Add one label's losses to its key's, and to those of the key's age at the prediction."""
     if age == 0:  # only the pool had anything to say
         return
@@ -53,5 +53,5 @@ def charge(losses: Floats, cohorts: Floats, age: int, new: Floats) -> None:
     cohort[EXPERTS] += 1
     rate = max(1 / (cohort[EXPERTS] + COHORT_ROWS), COHORT_RATE)
     for k in range(EXPERTS):
-        losses[k] = DISCOUNT * losses[k] + new[k]
-        cohort[k] += rate * (new[k] - cohort[k])
+        losses[k] = DISCOUNT * losses[k] + weight * new[k]
+        cohort[k] += rate * (weight * new[k] - cohort[k])

@@ -66,9 +66,9 @@ _NO_KEYS = np.zeros(0)
 
 
 class Adaptive(Learner):
-    options = ("level", "quantiles")
+    options = ("level", "quantiles", "weight")
     outputs = OUTPUTS
-    takes_missing = True
+    takes_missing, counts_weights = True, False
 
     def __init__(self, settings: Settings, features: Sequence[Feature], classes: int = 0) -> None:
         super().__init__(settings, features, classes)
@@ -180,6 +180,7 @@ def _walk_alone(
                 write_quantiles(offsets, seen[slot, t], out, t, targets)
             if events.flags[i] & LEARN:
                 if note[FATE] != EXPLAINED and note[ROW_NOISE] > 0:
-                    score = calibrate(*own, note, y, note[FATE] == LEARNED, level)
-                    quantiles.learn(offsets, levels, score, own[0].count)
+                    weight = events.weights[i]
+                    score = calibrate(*own, note, y, note[FATE] == LEARNED, level, weight)
+                    quantiles.learn(offsets, levels, score, own[0].count, weight)
                 see_label(seen[slot, t], y)

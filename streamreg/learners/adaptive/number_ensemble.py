@@ -37,6 +37,7 @@ from streamreg.learners.common.kalman import (
     project,
     stack_rates,
     update,
+    weighed,
 )
 from streamreg.learners.common.noise import NOISE, OUTLIER, learn_spread, spread_at, tame, track
 from streamreg.learners.common.scaler import (
@@ -109,6 +110,7 @@ class Row(NamedTuple):
     leverage: float
     key_weight: float
     is_evidence: bool  # of a burst
+    sample_weight: float
 
 
 def note_width(filters: Floats) -> int:
@@ -210,7 +212,7 @@ def judge(
 def learn_filters(ensemble: Ensemble, slot: int, work: Work, row: Row) -> None:
     """m ← m + g·e/S in each filter, with g = Pz, e = y − mᵀz and S = zᵀPz + 1/weight."""
     m, p, z, gain = ensemble.m[slot], ensemble.p[slot], work.z, work.gain
-    weight, leverage = row.weight * row.key_weight, row.leverage
+    weight, leverage = row.weight * row.key_weight * row.sample_weight, row.leverage
     for k in range(len(p)):
         if k > 0:
             leverage = project(p[k], z, gain)
@@ -223,7 +225,8 @@ def learn_filters(ensemble: Ensemble, slot: int, work: Work, row: Row) -> None:
                 add_scaled(m[k, t], shrink * error, gain)
                 levels = ensemble.levels[slot, t]
                 for j in range(LEVELS if k == len(p) - 2 else 0):  # of the residual after learning
-                    levels[j] += LEVEL_RATES[j] * (shrink * error - levels[j])
+                    rate = weighed(row.sample_weight, LEVEL_RATES[j]) * LEVEL_RATES[j]
+                    levels[j] += rate * (shrink * error / row.sample_weight - levels[j])
             elif k == 0:
                 add_scaled(m[k, t], shrink * clip(work.errors[t], pull(ensemble, slot, t)), gain)
 
@@ -240,7 +243,7 @@ def pull(ensemble: Ensemble, slot: int, t: int) -> float:
 @inlined
 def glimpse(ensemble: Ensemble, slot: int, work: Work, row: Row) -> None:
     """At Huber's weight, which moves only what the steady filter is unsure of."""
-    weight = row.weight * row.key_weight
+    weight = row.weight * row.key_weight * row.sample_weight
     for t, error in enumerate(work.errors):
         weight = min(weight, pull(ensemble, slot, t) / max(abs(error), RESOLUTION))
     if weight:
@@ -265,6 +268,7 @@ def learn_stack(ensemble: Ensemble, slot: int, work: Work, t: int, note: Floats,
     leverage = STACK_PRIOR * project(p, u, gain)
     track(noise[STACK], error / math.sqrt(1 / weight + leverage))
     shrink = STACK_PRIOR * weight / (1 + weight * leverage)
+    shrink *= weighed(row.sample_weight, weight * leverage / (1 + weight * leverage))
     add_scaled(c, shrink * error / unit, gain)
     # A run of large errors opens the competition between the filters again.
     drift = min(STACK_DRIFT * max(ensemble.bursts[slot, t].surprise / 2, 1.0) ** 4, MOST_DRIFT)
@@ -372,7 +376,7 @@ def walk(
                 key_weight = weigh_key(ensemble, work, y, misfits, slots[i])
                 is_typical = key_weight == 1 and clocks[slots[i]] != ensemble.tallies[0, 0].clock
                 is_evidence &= is_typical or ensemble.bursts[0, 0].leader != bursts.MODEL
-            row = Row(row_weight, leverage, key_weight, is_evidence)
+            row = Row(row_weight, leverage, key_weight, is_evidence, events.weights[i])
             learn(ensemble, slot, work, phi, y, row, notes)
             if is_pool:
                 clocks[slots[i]] = ensemble.tallies[0, 0].clock

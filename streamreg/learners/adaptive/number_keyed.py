@@ -43,6 +43,7 @@ from streamreg.learners.common.calibration import (
     floor_of,
     see_label,
 )
+from streamreg.learners.common.kalman import weighed
 from streamreg.learners.common.noise import NOISE, track
 
 NEWCOMER = 2.0  # a new key's error variance over that of the keys that the pool knows
@@ -109,14 +110,14 @@ def pool_ratio(ratios: Records, shares: Floats, own_has_scale: bool) -> float:
 
 
 @inlined
-def learn_offset(keys: Keys, slot: int, t: int, error: float, pool: Floats) -> None:
+def learn_offset(keys: Keys, slot: int, t: int, error: float, pool: Floats, weight: float) -> None:
     """A running mean of the pool's errors on this key, damped for unusual rows."""
     ratios, rest = keys.ratios[slot, t], error - keys.offset[slot, t]
     unit = math.sqrt(pool[ROW_NOISE] + pool[DOUBT])
     track(ratios[POOLED], error / unit)
     track(ratios[MOVED], rest / unit)
-    weight = 1 / (1 + pool[LEVERAGE])
-    keys.offset[slot, t] += max(1 / (ratios[MOVED].count - 1), OFFSET_RATE) * weight * rest
+    rate, damping = max(1 / (ratios[MOVED].count - 1), OFFSET_RATE), 1 / (1 + pool[LEVERAGE])
+    keys.offset[slot, t] += weighed(weight, rate) * rate * damping * rest
 
 
 @inlined
@@ -166,19 +167,20 @@ def blend(
                 continue
             if pool[USUAL] > 0 and pool[FATE] != EXPLAINED:
                 error, variance = y - pool[RAW_MEAN], note[ROW_NOISE] + note[DOUBT]
+                weight = events.weights[i]
                 if note[ROW_NOISE] > 0:
                     # A key of another scale would drown the bias that the others share.
                     is_believed = pool[FATE] == LEARNED and note[USUAL] < ALIKE * pool[USUAL]
-                    score = calibrate(*group, note, y, is_believed, level)
-                    quantiles.learn(offsets[t, age], levels, score, group[0].count)
+                    score = calibrate(*group, note, y, is_believed, level, weight)
+                    quantiles.learn(offsets[t, age], levels, score, group[0].count, weight)
                 if pool[FATE] == LEARNED:
-                    learn_offset(keys, slot, t, error, pool)
+                    learn_offset(keys, slot, t, error, pool, weight)
                     rate = max(1 / (keys.labels[slot] + 1), ERROR_RATE)
                     rate = rate if age > 1 else (1.0, 0.7)[age]
                     keys.errors[slot, t] += rate * (abs(y - note[RAW_MEAN]) - keys.errors[slot, t])
                 experts[POOLED], experts[MOVED] = error, error - note[OFFSET]
                 experts[OWN] = y - own[RAW_MEAN]
                 squared_losses(experts, variance * max(corrections[t, age].excess, 1.0))
-                charge(keys.losses[slot, t], keys.cohorts[t], age, experts)
+                charge(keys.losses[slot, t], keys.cohorts[t], age, experts, weight)
             see_label(seen[t], y)
         keys.labels[slot] += events.flags[i] & (LEARN | AGAIN) == LEARN

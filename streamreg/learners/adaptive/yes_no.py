@@ -56,7 +56,8 @@ OFFSET_DRIFT = 1e-3
 class AdaptiveBpm(Learner):
     family = "yes-no"
     outputs = ("probability",)
-    takes_missing = True
+    options = ("weight",)
+    takes_missing, counts_weights = True, False
 
     def __init__(self, settings: Settings, features: Sequence[Feature], classes: int = 0) -> None:
         super().__init__(settings, features, classes)
@@ -141,16 +142,9 @@ def walk(ensemble: Ensemble, work: Work, clocks: Floats, forecasts: Flags, event
             if events.flags[i] & PREDICT:
                 out[0] = normal_cdf(margin)
         if events.flags[i] & LEARN:
-            sign = 2 * events.targets[i, 0] - 1
-            learn(
-                ensemble,
-                slot,
-                work,
-                phi,
-                sign,
-                weight,
-                events.out[notes_of(events, forecasts, i), 1:-1],
-            )
+            label = (2 * events.targets[i, 0] - 1) * events.weights[i]
+            note = events.out[notes_of(events, forecasts, i), 1:-1]
+            learn(ensemble, slot, work, phi, label, weight, note)
 
 
 @kernel
@@ -190,11 +184,12 @@ def walk_keyed(
                 out[0] = normal_cdf(dot(shares, margins))
         if events.flags[i] & LEARN:
             issued, sign = events.out[notes_of(events, forecasts, i)], 2 * events.targets[i, 0] - 1
-            learn(pool, 0, pool_work, phi, sign, pool_weight, issued[1:own])
-            learn(ensemble, slot, work, phi, sign, weight, issued[own:experts])
-            step, shrink = adf(sign, issued[experts + POOLED] + offset[0], 1 + offset[1])
+            label = sign * events.weights[i]
+            learn(pool, 0, pool_work, phi, label, pool_weight, issued[1:own])
+            learn(ensemble, slot, work, phi, label, weight, issued[own:experts])
+            step, shrink = adf(label, issued[experts + POOLED] + offset[0], offset[1], 1.0)
             offset[0] += step * offset[1]
             offset[1] += OFFSET_DRIFT * (1 - offset[1]) - shrink * offset[1] ** 2
             for k in range(EXPERTS):
                 shares[k] = -log_normal_cdf(sign * issued[experts + k])
-            charge(losses[slot], cohorts, age_of(issued[own]), shares)
+            charge(losses[slot], cohorts, age_of(issued[own]), shares, events.weights[i])

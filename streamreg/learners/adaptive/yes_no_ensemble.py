@@ -14,7 +14,16 @@ from streamreg.compiled.records import blank_records, records
 from streamreg.compiled.simd import dot_run
 from streamreg.compiled.vectors import add_scaled, dot
 from streamreg.learners.base import Arrays
-from streamreg.learners.common.kalman import DRIFT, PRIOR, clip, prior, project, stack_rates, update
+from streamreg.learners.common.kalman import (
+    DRIFT,
+    PRIOR,
+    clip,
+    prior,
+    project,
+    stack_rates,
+    update,
+    weighed,
+)
 from streamreg.learners.common.scaler import COLUMN, observe, standardise, unscale
 from streamreg.learners.probit import probit_correction
 
@@ -85,11 +94,13 @@ def posterior(arrays: Arrays, slot: int, numbers: Bools, filters: Floats) -> tup
 
 
 @inlined
-def adf(sign: float, mean: float, variance: float) -> tuple[float, float]:
-    """For a score ~ N(mean, variance) of known sign: m ← m + step·g and P ← P − shrink·ggᵀ."""
+def adf(label: float, mean: float, leverage: float, noise: float) -> tuple[float, float]:
+    """m ← m + step·g and P ← P − shrink·ggᵀ. The label is the sample's weight, with its sign."""
+    sign, variance = math.copysign(1.0, label), leverage + noise
     std = math.sqrt(variance)
     v, w = probit_correction(sign * mean / std)
-    return sign * v / std, w / variance
+    times = weighed(abs(label), w * leverage / variance)
+    return times * sign * v / std, times * w / variance
 
 
 @inlined
@@ -118,12 +129,18 @@ def forecast(ensemble: Ensemble, slot: int, work: Work, unseen: float, note: Flo
 
 @inlined
 def learn(
-    ensemble: Ensemble, slot: int, work: Work, phi: Floats, sign: float, weight: float, note: Floats
+    ensemble: Ensemble,
+    slot: int,
+    work: Work,
+    phi: Floats,
+    label: float,
+    weight: float,
+    note: Floats,
 ) -> None:
     """Learn a row that `look` has just seen. `note` is that of its prediction."""
     m, p = ensemble.m[slot], ensemble.p[slot]
     for k in range(len(p)):
-        step, shrink = adf(sign, dot_run(m[k, 0], work.z), work.leverages[k] + 1 / weight)
+        step, shrink = adf(label, dot_run(m[k, 0], work.z), work.leverages[k], 1 / weight)
         add_scaled(m[k, 0], step, work.gains[k])
         update(p[k], work.gains[k], shrink, work.filters[k])
     observe(
@@ -139,9 +156,9 @@ def learn(
 
     c, gain, inputs = ensemble.stack_m[slot], work.stack_gain, note[1:]
     leverage = STACK_PRIOR * project(ensemble.stack_p[slot], inputs, gain)
-    step, shrink = adf(sign, dot(c, inputs), leverage + 1 / weight)
+    step, shrink = adf(label, dot(c, inputs), leverage, 1 / weight)
     add_scaled(c, STACK_PRIOR * step, gain)
     # Drift keeps pace with information, or rare events would leave the stack to wander.
-    rates = stack_rates(STACK_DRIFT * shrink, max(ensemble.labels[slot] - note[0], 0.0))
+    rates = stack_rates(min(STACK_DRIFT * shrink, 0.5), max(ensemble.labels[slot] - note[0], 0.0))
     ensemble.labels[slot] += 1
     update(ensemble.stack_p[slot], gain, STACK_PRIOR * shrink, rates)

@@ -42,7 +42,12 @@ def depth_for(rows: int) -> int:
 
 
 def fit(
-    binned: Binned, usable: Ints, likelihood: Likelihood, labels: Floats, start: Floats
+    binned: Binned,
+    likelihood: Likelihood,
+    weights: Floats,
+    usable: Ints,
+    labels: Floats,
+    start: Floats,
 ) -> Forest:
     """Trees on the `usable` columns that improve the scores `start`. The rows are shuffled."""
     bins, edges, _ = binned
@@ -61,6 +66,7 @@ def fit(
     if likelihood.has_classes:
         mixes = random.normal(size=(most, SKETCH, start.shape[1]))
     descent = _Descent(likelihood, pace, bins, labels, start, most, depth)
+    descent.sample_weights = weights
     search = Search(bins, counts, usable, training, depth, pace.penalty)
     draws = mixes, random.random(most), random.random((most, depth, rivals))
     kept, loss = descent.grow(search, (0,) * (mixes.shape[1] + 1), *draws)
@@ -86,6 +92,7 @@ class _Descent(Struct):
     values: Floats  # and last, a tree of zeros
     weights: Floats  # of the latest one's leaves
     # Of the rows.
+    sample_weights: Floats
     leaves: Flags
     scores: Floats
     gradients: Floats
@@ -166,12 +173,13 @@ class _Descent(Struct):
             for k in range(width):
                 scores[r, k] += values[leaves[r], k]
             likelihood.expect(scores[r], gradients[r])
+            weight = self.sample_weights[r]
             if r >= np.uint64(training):
-                loss += likelihood.loss(labels[r], gradients[r])
+                loss += weight * likelihood.loss(labels[r], gradients[r])
             for k in range(width):
                 mean = gradients[r, k]
-                gradients[r, k] = likelihood.outcome(labels[r], k) - mean
-                curvatures[r, k] = likelihood.curvature(mean)
+                gradients[r, k] = weight * (likelihood.outcome(labels[r], k) - mean)
+                curvatures[r, k] = weight * likelihood.curvature(mean)
         return loss / max(len(labels) - training, 1)
 
 

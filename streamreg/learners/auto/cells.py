@@ -62,7 +62,7 @@ class Cells(Struct):
         row.likelihood.expect(self.scores[:active], errors)
         for k in range(active):
             spread = 1 / max(row.likelihood.curvature(errors[k]), 1e-6)  # as in IRLS
-            totals[k] = self.noise * spread + self.doubts[k]
+            totals[k] = self.noise * spread / row.weight + self.doubts[k]
             error = row.likelihood.outcome(row.label, k) - errors[k]
             errors[k] = clip(error * spread / self.unit, MOST_ERROR)
         for j in range(len(rows)):
@@ -81,7 +81,7 @@ class Cells(Struct):
             pair.effect += rate * (effect / active - pair.effect)
         self.count += 1
         if row.likelihood.is_number:
-            surprise = min(errors[0] ** 2 / totals[0], WILDEST) - 1
+            surprise = min(errors[0] ** 2 / (self.noise + self.doubts[0]), WILDEST) - 1
             self.noise = max(self.noise * (1 + rate * surprise), LEAST_NOISE)
 
     @inlined

@@ -10,6 +10,7 @@ import numpy as np
 
 from streamreg.compiled import Floats
 from streamreg.learners.auto.filters import Filters
+from streamreg.learners.auto.layers.activity import Activity
 from streamreg.learners.auto.layers.autoregression import Autoregression
 from streamreg.learners.auto.layers.crosses import Crosses
 from streamreg.learners.auto.layers.extrapolation import PRIOR, Extrapolation
@@ -39,10 +40,10 @@ def convert_shared(stack: Stack) -> None:
     effects, rows = stack[RandomEffects], stack[TargetEncoding].table.rows
     rows[:, [effects.cautious.first, effects.bold.first]] *= math.sqrt(slope)
     stack[Wide].weights[:, 0] *= math.sqrt(slope)
-    for kind in Network, Crosses:  # too unlike those of a number to be converted
+    for kind in stack.layers.keys() & {Activity, Network, Crosses}:  # too unlike those of a number
         stack[kind].load(kind(stack).state())
     trees = stack[Trees]
-    trees.outcomes[:, 1], trees.outcomes[:, 2] = math.sqrt(slope), _chance(trees.outcomes[:, 2])
+    trees.outcomes[:, 1], trees.outcomes[:, 3] = math.sqrt(slope), _chance(trees.outcomes[:, 3])
     trees.inputs[:, 0] = _chance(trees.inputs[:, 0])
     trees.begin_again(stack[Tally].count + 1)
 
@@ -63,7 +64,7 @@ def _convert_filters(stack: Stack, filters: Filters) -> None:
     filters.m[:] *= _slope(stack)
     filters.m[:, 0, 0] = mean
     filters.p[:] *= _slope(stack)
-    kinds = encoding.kinds[1 : len(encoding.inputs) - encoding.head + 1]
+    kinds = encoding.kinds[encoding.linear]
     is_encoded = np.r_[np.ones(encoding.head - 1, bool), kinds == Kind.CATEGORY]
     for n, j in enumerate(np.flatnonzero(is_encoded) + len(columns) - len(is_encoded)):
         is_key = encoding.keyed and not n  # which is not taken from the overall mean

@@ -81,8 +81,10 @@ class Correction(Struct):
         steps, shrinks = scratch(active), scratch(active)
         scores = self.scores[:active]
         row.likelihood.match(scores, self.variances, self.unit, row.label, steps, shrinks)
+        row.likelihood.weigh(row.weight, self.variances, steps, shrinks)
         for n in range(active):
-            steps[n], shrinks[n] = self.prior * clip(steps[n], WILDEST), self.prior * shrinks[n]
+            steps[n] = self.prior * clip(steps[n], WILDEST * row.weight)
+            shrinks[n] = self.prior * shrinks[n]
         # Weights that chased labels so late would always be a delay behind.
         kept, first, stride = 1 - self.drift / (1 + row.delay), self.first, uintp(self.stride)
         for j in range(uintp(len(rows))):

@@ -69,6 +69,7 @@ class Filters(Struct):
         for n in range(len(self.m)):
             fill(variances, weight * self.leverages[n])
             row.likelihood.match(self.scores[n, :active], variances, 1.0, row.label, steps, shrinks)
+            row.likelihood.weigh(row.weight, variances, steps, shrinks)
             shrink, gain = 0.0, self.gains[n]
             for k in range(active):
                 add_scaled(self.m[n, k], weight * steps[k], gain)

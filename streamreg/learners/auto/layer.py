@@ -10,6 +10,7 @@ from streamreg.compiled import Floats, Ints, Record, Saved, Struct, inlined, ker
 from streamreg.compiled.records import placed, record_type, width
 from streamreg.compiled.vectors import copy
 from streamreg.learners.auto.likelihood import Likelihood
+from streamreg.learners.base import Kind
 
 if TYPE_CHECKING:
     from streamreg.learners.auto.stack import Stack
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 Below: TypeAlias = "Stack"  # as a layer is built, the stack has just the layers below it
 
 BLOCK = 64  # rows that pass each stage together
+MOST_LINEAR = 64  # features that go to the filters, with their full covariance
 SPAN_MARGIN = 0.1  # of the labels' range, by which an expert may leave it
 TIERS = 6  # of keys by the size of their labels: the stream's, a quarter of that, and so on
 Owner = int | str  # a feature, or the role "key", "time" or "target" (its history)
@@ -29,9 +31,19 @@ class Job(NamedTuple):
     kinds: Ints  # of the features
     keyed: bool
     timed: bool
+    has_entities: bool
     scores: int  # one, or one for each class
     level: float  # of the intervals
     quantiles: tuple[float, ...]
+
+    @property
+    def own(self) -> Ints:
+        """The features that are a record's own: neither the intercept, nor activity."""
+        return np.flatnonzero(self.kinds != Kind.ACTIVITY)[1:]
+
+    @property
+    def linear(self) -> Ints:
+        return self.own[:MOST_LINEAR]
 
 
 class Place(NamedTuple):
@@ -51,6 +63,7 @@ class Row(Struct):
     has_label: bool
     is_again: bool  # whether its label also answers a later prediction, which enters it in history
     y: float  # the label as it came
+    weight: float  # of its sample, where the usual one is 1
     phi: Floats
     tokens: Ints  # its categories and words, and then zeros
     places: Ints  # in the table of tokens: of the bias, the key, the calendar and then those
@@ -163,7 +176,7 @@ class Layer(Struct):
         self._key, self._context = np.zeros((), self.KEY), np.zeros((), self.CONTEXT)
 
     @classmethod
-    def suits(cls, likelihood: Likelihood) -> bool:
+    def suits(cls, job: Job) -> bool:
         return True
 
     @classmethod
@@ -244,15 +257,15 @@ class Sleeper(Layer):
     @inlined
     def weigh(self, row: Row, mix: Any, loss: float) -> None:
         if not self.is_asleep:
-            gain = mix.loss_without(row, self.first, self.EXPERTS) - loss
+            gain = row.weight * (mix.loss_without(row, self.first, self.EXPERTS) - loss)
             self.gain, self.square = self.gain + gain, self.square + gain**2
-            self.loss += loss
+            self.loss += row.weight * loss
 
 
 class NumberLayer(Layer):
     @classmethod
-    def suits(cls, likelihood: Likelihood) -> bool:
-        return likelihood.is_number
+    def suits(cls, job: Job) -> bool:
+        return job.likelihood.is_number
 
 
 @inlined

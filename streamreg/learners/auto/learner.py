@@ -17,8 +17,9 @@ from streamreg.settings import Settings
 
 
 class Auto(Learner):
-    options: ClassVar[tuple[str, ...]] = ("level", "quantiles")
+    options: ClassVar[tuple[str, ...]] = ("level", "quantiles", "weight")
     takes_missing = hashed = summarises = True
+    counts_weights = False
     outputs: ClassVar[tuple[str, ...]] = ("mean", "std", "lower", "upper")
     likelihood: ClassVar[Likelihood] = Gaussian()
 
@@ -33,6 +34,7 @@ class Auto(Learner):
             kinds=np.array([feature.kind for feature in features], np.int64),
             keyed=bool(settings.key),
             timed=bool(settings.time),
+            has_entities=bool(settings.entity),
             scores=max(classes, 1),
             level=settings.value("level"),
             quantiles=self.quantiles,
@@ -112,14 +114,14 @@ class Auto(Learner):
 
 class AutoYesNo(Auto):
     family = "yes-no"
-    options = ("level",)
+    options = ("level", "weight")
     outputs = ("probability",)
     likelihood = Logistic()
 
 
 class AutoClasses(Auto):
     family = "classes"
-    options = ("level",)
+    options = ("level", "weight")
     outputs = ("class",)
     likelihood = Softmax()
 

@@ -7,7 +7,7 @@ import math
 from typing import ClassVar, TypeVar
 
 from streamreg.compiled import Floats, Struct, inlined, kernel
-from streamreg.learners.common.kalman import clip
+from streamreg.learners.common.kalman import clip, weighed
 
 SURE = 30.0  # no logit is larger
 WILDEST = 25.0  # nor any error, in units
@@ -64,6 +64,15 @@ class Likelihood(Struct):
         for k in range(self.scores(len(scores))):
             p, factor = steps[k], self.temper(variances[k])
             steps[k], shrinks[k] = factor * (self.outcome(y, k) - p), factor**2 * p * (1 - p)
+
+    @inlined
+    def weigh(self, weight: float, variances: Floats, steps: Floats, shrinks: Floats) -> None:
+        """Turn what `match` found into the update for a sample of this weight."""
+        for k in range(len(steps) if weight != 1 else 0):
+            # Where a label was thought unlikely, the loss bends more on the way than at the start.
+            bend = 0.0 if self.is_number or weight < 1 else abs(steps[k]) / 4
+            times = weighed(weight, max(shrinks[k], bend) * variances[k])
+            steps[k], shrinks[k] = times * steps[k], times * shrinks[k]
 
     def loss(self, y: float, means: Floats) -> float:
         raise NotImplementedError

@@ -63,6 +63,7 @@ class LogLinear(Struct):
     @inlined
     def learn_ratio(self, row: Row, ratio: float, noise: float, first: int) -> None:
         """From a label's ratio to the mean, whose variance is `noise`, as a gamma prior would."""
+        noise /= row.weight
         change = (noise + ratio * self.variance) / (noise + self.variance)
         information = ratio / change / noise
         shrink = information / (1 + information * self.variance)

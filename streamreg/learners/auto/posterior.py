@@ -102,8 +102,8 @@ def _line(stack: Stack) -> _Line:
     mean = (mean[:, None] * fold).sum(axis=2)
     variance = np.einsum("ij,kjl,il->ki", fold, covariance, fold)
     usual = np.r_[1.0, usual[head:]]
-    if len(usual) < len(stack.job.kinds):
-        rest, centres = stack[Wide].slopes(stack, len(usual))
+    if len(stack[Wide].beyond):
+        rest, centres = stack[Wide].slopes(stack)
         mean[:, 0] -= (rest * centres).sum(axis=1)
         mean, usual = np.hstack([mean, rest]), np.r_[usual, centres]
         variance = np.hstack([variance, np.full_like(rest, np.nan)])

@@ -111,7 +111,7 @@ def fit_forests(
 ) -> Forests:
     """One forest on what the base gets wrong, and one on the label, which is offered to others."""
     order = np.random.RandomState(len(inputs)).permutation(len(inputs))
-    labels, units, base = *outcomes[order, :2].T.copy(), outcomes[order, 2:]
+    labels, units, weights, base = *outcomes[order, :3].T.copy(), outcomes[order, 3:]
     binned, start, unit = bin_columns(inputs, order), 0.0, 1.0
     usable = np.ones(inputs.shape[1], bool)
     if not _is_ordered(inputs, outcomes[:, 0]):
@@ -126,9 +126,10 @@ def fit_forests(
         labels, base = (labels - start) / unit, np.zeros_like(base)
     elif not likelihood.has_classes:
         first[:] = start = math.log((labels.sum() + 1) / (len(labels) - labels.sum() + 1))
-    second = _once(partial(boosting.fit, binned, np.flatnonzero(direct), likelihood, labels, first))
+    fit = partial(boosting.fit, binned, likelihood, weights)
+    second = _once(partial(fit, np.flatnonzero(direct), labels, first))
     offer(second)
-    on_base = boosting.fit(binned, np.flatnonzero(usable), likelihood, residuals, base.copy())
+    on_base = fit(np.flatnonzero(usable), residuals, base.copy())
     on_label = second()
     # A leaf learns in units of its forest's own errors.
     noise = math.sqrt(max(on_label.loss, 1e-12)) if likelihood.is_number else 1.0

@@ -15,6 +15,7 @@ from streamreg.settings import Settings
 class AutoSeveral(Learner):
     options, outputs = Auto.options, Auto.outputs
     takes_missing = hashed = summarises = True
+    counts_weights = False
 
     def __init__(self, settings: Settings, features: Sequence[Feature], classes: int = 0) -> None:
         super().__init__(settings, features, classes)

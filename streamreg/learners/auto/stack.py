@@ -10,6 +10,7 @@ from streamreg.compiled import Floats, Ints, Struct, inlined, kernel
 from streamreg.compiled.records import as_matrix, placed, width
 from streamreg.compiled.struct import within
 from streamreg.learners.auto.layer import BLOCK, TIERS, Job, Layer, Place, Row
+from streamreg.learners.auto.layers.activity import Activity
 from streamreg.learners.auto.layers.autoregression import Autoregression
 from streamreg.learners.auto.layers.blend import BaseBlend, Blend, FinalBlend, LinearBlend
 from streamreg.learners.auto.layers.bursts import Bursts
@@ -47,7 +48,7 @@ from streamreg.learners.base import AGAIN, LEARN, PREDICT, Events
 # put each of their questions to all of those rows at once.
 BASE: list[type[Layer]] = [
     *(Tally, Frame, Scale, History, TargetEncoding, Changes),
-    *(Line, Autoregression, LinearBlend),
+    *(Line, Autoregression, Activity, LinearBlend),
     *(RandomEffects, Slopes, Wide, Ratios, Relative, Centroids, BaseBlend),
     *(Doubts, Bursts, Rushes, Outliers, Crowding, NewClasses, TreeInputs),
 ]
@@ -71,7 +72,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, job: Job, outputs: int) -> "Layout":
-        layers = [layer for layer in BASE + TOP if layer.suits(job.likelihood)]
+        layers = [layer for layer in BASE + TOP if layer.suits(job)]
         keys = [layer.blank_key(job) for layer in layers]
         *starts, end = map(
             Place,
@@ -209,6 +210,7 @@ class Stack(Struct):
         row.identity, row.time = sparse.keys[i], sparse.times[i]
         row.is_again, row.is_held = events.flags[i] & AGAIN != 0, False
         row.y = row.label = events.targets[i, 0]
+        row.weight = events.weights[i]
         row.context = row.issued = events.out[events.origins[i]]
         row.is_fresh = row.predicts or self._tally.is_stale(row)
         if row.is_fresh:

@@ -148,16 +148,17 @@ def calibrate(
     y: float,
     is_believed: bool,
     level: float,
+    weight: float,
 ) -> float:
     """Learn from a label. Returns its error in standard deviations."""
     u, v = _scales(labels, forecast)
     mean, std = _moments(c, labels, forecast, u, v)
     quantile.count += 1
-    steer(quantile, c, (y - mean) / std, level)
+    steer(quantile, c, (y - mean) / std, level, weight)
     _learn_scale(c, quantile.count, u, v, min(ABSOLUTE_TO_STD * abs(y - mean) / std, 8.0) - 1)
     if not is_believed:  # it was a miss all the same
         return (y - mean) / std
-    learn_bias(c, quantile.count, y - mean, math.sqrt(forecast[USUAL]), FAR)
+    learn_bias(c, quantile.count, weight * (y - mean), math.sqrt(forecast[USUAL]), FAR)
     square = min(((y - mean) / std) ** 2, EXCESS_GROWTH * max(c.excess, 1.0))
     c.excess += max(1 / (quantile.count + SCALE_START), SCALE_RATE) * (square - c.excess)
     return (y - mean) / std
@@ -179,9 +180,9 @@ def bias_rate(count: float) -> float:
 
 
 @inlined
-def steer(quantile: Record, c: Record, score: float, level: float) -> None:
+def steer(quantile: Record, c: Record, score: float, level: float, weight: float) -> None:
     """log q ← log q + step·(miss − (1 − level)), and the skew leans to the side that is missed."""
-    rate = max(QUANTILE_START / math.sqrt(quantile.count + 10), QUANTILE_RATE)
+    rate = weight * max(QUANTILE_START / math.sqrt(quantile.count + 10), QUANTILE_RATE)
     step, lean = min(rate / math.sqrt(level * (1 - level)), 0.5), math.exp(c.skew)
     above, below = score > quantile.value * lean, -score > quantile.value / lean
     value = quantile.value * math.exp(step * ((above or below) - (1 - level)))

@@ -30,6 +30,15 @@ def clip(x: float, limit: float) -> float:
 
 
 @inlined
+def weighed(weight: float, explained: float) -> float:
+    """How many of its own updates a sample of this weight comes to.
+
+    One update would take the share `explained` from the variance of the sample's score.
+    """
+    return weight / (1 + (weight - 1) * explained)
+
+
+@inlined
 def _band(p: Floats) -> int:
     """Rows of P to take at once: a large P must be read nearly in the order of its memory."""
     return 64 if len(p) <= 64 else 2

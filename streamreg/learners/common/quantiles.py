@@ -27,8 +27,8 @@ def write(offsets: Floats, mean: float, std: float, floor: float, out: Floats, s
 
 
 @inlined
-def learn(offsets: Floats, levels: Floats, score: float, count: float) -> None:
-    rate = max(QUANTILE_START / math.sqrt(count + 10), QUANTILE_RATE)
+def learn(offsets: Floats, levels: Floats, score: float, count: float, weight: float) -> None:
+    rate = weight * max(QUANTILE_START / math.sqrt(count + 10), QUANTILE_RATE)
     for n, level in enumerate(levels):
         step = min(rate / math.sqrt(level * (1 - level)), 1.0) * max(abs(offsets[n]) / 2, 1.0)
         offsets[n] += step * (level - (score < offsets[n]))

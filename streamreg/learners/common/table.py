@@ -21,7 +21,9 @@ class Table(Struct):
     rows: Floats
     size: int  # the rows in use
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, room: int = 1) -> None:
+        """`room` is its bound, as a multiple of the usual one."""
+        self._room = room
         self._hold(np.zeros((1, width)))
 
     def state(self) -> dict[str, np.ndarray]:
@@ -58,7 +60,7 @@ class Table(Struct):
 
     def _hold(self, rows: Floats) -> None:
         """With room to grow. If there are too many rows, the worthier half stays."""
-        most = max(_MOST_BYTES // rows[0].nbytes, 4 * HEADROOM)
+        most = max(self._room * _MOST_BYTES // rows[0].nbytes, 4 * HEADROOM)
         if len(rows) > most:
             ranked = np.argsort(rows[1:, WORTH], kind="stable") + 1  # of equals, the older go
             rows = rows[np.sort(np.r_[0, ranked[-most // 2 :]])]

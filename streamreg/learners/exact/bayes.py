@@ -25,11 +25,11 @@ from streamreg.learners.base import (
 from streamreg.learners.exact import factor
 from streamreg.learners.exact.evidence import log_evidence, maximise
 from streamreg.learners.exact.factor import predict
-from streamreg.learners.exact.posterior import learn, learn_fading
+from streamreg.learners.exact.posterior import fading, learn, learn_fading
 from streamreg.learners.exact.ridge import Ridge
 from streamreg.settings import Settings
 
-# A model's progress: samples learned, their faded total, when α and β are next estimated, and
+# A model's progress: samples learned, their faded weight, when α and β are next estimated, and
 # whether β is known.
 LEARNED, COUNT, DUE, SCALED = range(4)
 # The longest wait for an estimate, in samples per feature. One costs about 4 of those.
@@ -37,7 +37,7 @@ _LONGEST_WAIT = 128
 
 
 class Bayes(Ridge):
-    options = ("alpha", "beta", "half_life", "level", "prior", "quantiles")
+    options = ("alpha", "beta", "half_life", "level", "prior", "quantiles", "weight")
     outputs = ("mean", "std", "lower", "upper")
 
     def __init__(self, settings: Settings, features: Sequence[Feature], classes: int = 0) -> None:
@@ -47,6 +47,10 @@ class Bayes(Ridge):
         given = float(settings.alpha or 0), float(settings.beta or 0)
         self.given = None if all(given) else given
         self.keeps_data |= self.given is not None
+
+    @property
+    def needs_copies(self) -> bool:
+        return self.given is not None  # since α and β are estimated at fixed counts of samples
 
     def blank(self, slots: int) -> Arrays:
         progress = [0.0, 0.0, 2.0, bool(self.settings.beta)]
@@ -126,7 +130,7 @@ def _estimate(
     found, used = maximise(posterior, data, prior, beta, progress[COUNT], given, width)
     if found:
         ridge[0], progress[SCALED] = found, 1
-    wait = min(math.ceil(progress[COUNT]), _LONGEST_WAIT * max(used, 1))
+    wait = min(math.ceil(progress[COUNT]), progress[LEARNED], _LONGEST_WAIT * max(used, 1))
     progress[DUE] = progress[LEARNED] + wait
 
 
@@ -144,14 +148,14 @@ def _walk(
     rows: Rows,
     unseen: Floats,
 ) -> None:
-    phi, targets, slots, flags, out = rows
+    phi, targets, counts, slots, flags, out = rows
     width = phi.shape[1]
     x = scratch(width + targets.shape[1])
     for i in range(len(flags)):
         slot = slots[i]
         posterior, beta, progress = posteriors[slot], betas[slot], progresses[slot]
         if flags[i] & LEARN and retention == 1:
-            leverage = learn(posterior, data[slot], phi[i], targets[i], x)
+            leverage = learn(posterior, data[slot], phi[i], targets[i], counts[i], x)
         else:
             leverage = predict(posterior, phi[i], x)
         if flags[i] & PREDICT:
@@ -166,9 +170,10 @@ def _walk(
                 out[i, k + 3 * len(beta)] = mean + quantile * std
         if flags[i] & LEARN:
             if retention < 1:
-                ridge, t = ridges[slot], targets[i]
-                learn_fading(posterior, data[slot], prior, ridge, beta[0], retention, phi[i], t)
+                ridge, sample = ridges[slot], (phi[i], targets[i], counts[i])
+                learn_fading(posterior, data[slot], prior, ridge, beta[0], retention, *sample)
+            kept, weight = fading(retention, counts[i])
             progress[LEARNED] += 1
-            progress[COUNT] = retention * progress[COUNT] + 1
+            progress[COUNT] = kept * progress[COUNT] + weight
             if given is not None and progress[LEARNED] == progress[DUE]:
                 _estimate(posterior, data[slot], ridges[slot:], beta, progress, prior, given, width)

@@ -19,6 +19,7 @@ from streamreg.learners.base import (
     Arrays,
     Events,
     Feature,
+    Learned,
     Learner,
     Rows,
     Weights,
@@ -26,7 +27,7 @@ from streamreg.learners.base import (
 )
 from streamreg.learners.exact import factor
 from streamreg.learners.exact.factor import add_row, forget, predict
-from streamreg.learners.exact.posterior import prior_factor, rebuild, retention
+from streamreg.learners.exact.posterior import fading, prior_factor, rebuild, retention
 from streamreg.learners.exact.sites import (
     LABEL,
     MEASUREMENT,
@@ -46,7 +47,7 @@ _CONVERGED, _MOST_SWEEPS = 1e-3, 8
 
 
 class Bpm(Learner):
-    options = ("noise_variance", "window", "half_life", "prior")
+    options = ("noise_variance", "window", "half_life", "prior", "weight")
     family = "yes-no"
     outputs = ("probability",)
     refines = True
@@ -61,22 +62,27 @@ class Bpm(Learner):
         pivots = factor.pivots(self.width, 1)
         self.prior[pivots[self.prior[pivots] == 0]] = 1
 
+    @property
+    def needs_copies(self) -> bool:
+        return True
+
     def blank(self, slots: int) -> Arrays:
         models = {"posterior": np.tile(self.prior, (slots, 1))}
         if self.revises:
             models["settled"] = np.zeros((slots, len(self.prior)))
             models["sites"] = np.zeros((slots, self.window, self.width - LABEL))
             models["count"] = np.zeros(slots)
+        if self.window and self.settings.weight:
+            models["weights"] = np.zeros((slots, self.window))
         return models
 
     def prepare(self, models: Arrays, shared: Arrays, events: Events) -> partial[None]:
         rows = unpacked(events), events.unseen
         if self.revises:
             arrays = models["posterior"], models["settled"], models["sites"], models["count"]
-            base = np.empty_like(self.prior)
-            return partial(
-                _walk_revising, *arrays, self.prior, self.noise, self.retention, base, *rows
-            )
+            weights = models.get("weights", np.zeros((len(models["count"]), 0)))
+            rest = self.prior, self.noise, self.retention, np.empty_like(self.prior)
+            return partial(_walk_revising, *arrays, weights, *rest, *rows)
         return partial(_walk, models["posterior"], self.noise, *rows)
 
     def weights(self, models: Arrays, shared: Arrays, slot: int) -> Weights:
@@ -94,22 +100,24 @@ class Bpm(Learner):
         return wide
 
     def refine(
-        self, models: Arrays, shared: Arrays, slot: int, phi: Floats, targets: Floats, passes: int
+        self, models: Arrays, shared: Arrays, slot: int, learned: Learned, passes: int
     ) -> dict[str, float]:
+        phi, targets, weights = learned
         sites = np.column_stack([phi, targets, np.zeros((len(phi), 2))])
         posterior, x = models["posterior"][slot], np.empty(self.width + 1)
         posterior[:] = self.prior
         for _ in range(passes):
-            sweep(posterior, self.prior, sites, 0, self.noise, self.retention, x)
+            sweep(posterior, self.prior, sites, weights, 0, self.noise, self.retention, x)
         if self.revises:
             older = max(len(sites) - self.window, 0)
             models["settled"][slot], models["count"][slot] = 0, len(sites)
             add_sites(models["settled"][slot], sites[:older], x)
-            models["sites"][slot, np.arange(older, len(sites)) % max(self.window, 1)] = sites[
-                older:
-            ]
-        if self.settings.half_life:
-            return {}  # faded labels have no joint probability
+            places = np.arange(older, len(sites)) % max(self.window, 1)
+            models["sites"][slot, places] = sites[older:]
+            if "weights" in models:
+                models["weights"][slot, places] = weights[older:]
+        if self.settings.half_life or (weights != 1).any():
+            return {}  # parts of labels have no joint probability
         return {"log_evidence": log_evidence(posterior, self.prior, sites, self.noise, x)}
 
 
@@ -127,7 +135,7 @@ def _walk(
     rows: Rows,
     unseen: Floats,
 ) -> None:
-    phi, targets, slots, flags, out = rows
+    phi, targets, sample_weights, slots, flags, out = rows
     width = phi.shape[1]
     # A site waits for the next event, whose prediction can share its pass over the factor.
     x, site, precision, owner = scratch(width + 1), scratch(width + 1), 0.0, 0
@@ -142,8 +150,7 @@ def _walk(
         probability, precision, site[width] = match(x[-1], variance, noise, label)
         if flags[i] & PREDICT:
             out[i, 0] = _widened(probability, x[-1], variance + noise, unseen[i])
-        if not flags[i] & LEARN:
-            precision = 0.0
+        precision = precision * sample_weights[i] if flags[i] & LEARN else 0.0
     if precision:
         add_row(posteriors[owner], site, width, precision)
 
@@ -154,6 +161,7 @@ def _walk_revising(
     settleds: Floats,
     rings: Floats,
     counts: Floats,
+    weights: Floats,
     prior: Floats,
     noise: float,
     retention: float,
@@ -162,7 +170,7 @@ def _walk_revising(
     unseen: Floats,
 ) -> None:
     """The posterior is the prior, the settled sites, and a ring of sites that EP still revises."""
-    phi, targets, slots, flags, out = rows
+    phi, targets, sample_weights, slots, flags, out = rows
     width, window = phi.shape[1], rings.shape[1]
     x = scratch(width + 1)
     for i in range(len(flags)):
@@ -175,10 +183,13 @@ def _walk_revising(
             out[i, 0] = _widened(probability, x[-1], variance + noise, unseen[i])
         if not flags[i] & LEARN:
             continue
-        forget(settled, width, len(x), retention)
+        kept, weight = fading(retention, sample_weights[i])
+        forget(settled, width, len(x), kept)
         for n in range(window):
-            ring[n, PRECISION] *= retention
-        count = int(counts[slot])
+            ring[n, PRECISION] *= kept
+        count, precision = int(counts[slot]), weight * precision
+        if weights.shape[1]:
+            weights[slot, count % window] = sample_weights[i]
         counts[slot] += 1
         if window:
             site = ring[count % window]
@@ -192,5 +203,6 @@ def _walk_revising(
         copy(posterior, base)
         add_sites(posterior, sites, x)
         for _ in range(_MOST_SWEEPS if window else 0):
-            if sweep(posterior, base, sites, count + 1, noise, retention, x) < _CONVERGED:
+            moved = sweep(posterior, base, sites, weights[slot], count + 1, noise, retention, x)
+            if moved < _CONVERGED:
                 break

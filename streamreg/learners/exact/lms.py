@@ -30,7 +30,11 @@ _LEAST_SQUARES = 1e-200
 
 
 class Lms(Learner):
-    options = ("step", "decay")
+    options = ("step", "decay", "weight")
+
+    @property
+    def needs_copies(self) -> bool:
+        return True
 
     def blank(self, slots: int) -> Arrays:
         models = {"weights": np.zeros((slots, self.targets, self.width))}
@@ -68,6 +72,26 @@ def _descend(w: Floats, keep: float, scale: float, direction: Floats) -> None:
         w[j] = keep * w[j] + scale * direction[j]
 
 
+@inlined
+def _age(w: Floats, keep: float, times: float) -> float:
+    """Decay as all but one of so many steps would, and say by what factor."""
+    if times == 1 or keep == 1:
+        return 1.0
+    _descend(w, keep ** (times - 1), 0.0, w)
+    return keep ** (times - 1)
+
+
+@inlined
+def _repeated(rate: float, times: float) -> float:
+    """The steps that so many repeats come to, if each corrects this share of the error left.
+
+    So no weight overshoots (Karampatziakis and Langford, 2011).
+    """
+    if times == 1 or not 0 < rate < 1:
+        return min(times, 1.0) if rate else times
+    return -math.expm1(times * math.log1p(-rate)) / rate
+
+
 @vectorised
 def _walk_fixed(
     weights: Floats,
@@ -78,7 +102,7 @@ def _walk_fixed(
     rows: Rows,
 ) -> None:
     """A step that would diverge is cut to the one that fits its row. `steepest` has their ‖φ‖²."""
-    phi, targets, slots, flags, out = rows
+    phi, targets, sample_weights, slots, flags, out = rows
     for i in range(len(flags)):
         slot, x = np.uint64(slots[i]), phi[i]
         for k in range(weights.shape[1]):
@@ -87,14 +111,14 @@ def _walk_fixed(
             if flags[i] & PREDICT:
                 out[i, k] = mean
             if flags[i] & LEARN:
-                error, norm = targets[i, k] - mean, dot_run(x, x)
+                error, norm = targets[i, k] - mean * _age(w, keep, sample_weights[i]), dot_run(x, x)
                 largest[slot, k] = max(largest[slot, k], abs(targets[i, k]))
                 growth = step * norm - keep  # what the step multiplies this row's error by
                 if growth > 1 and abs(error) * growth > _DIVERGED * largest[slot, k]:
                     steepest[0] = max(steepest[0], norm)
                     _descend(w, keep, error / norm, x)
                 else:
-                    _descend(w, keep, step * error, x)
+                    _descend(w, keep, _repeated(step * norm, sample_weights[i]) * step * error, x)
 
 
 @vectorised
@@ -107,7 +131,7 @@ def _walk_normalised(
     rows: Rows,
 ) -> None:
     """With z the standardised row, the weights of z move by rate·error·z/‖z‖²."""
-    phi, targets, slots, flags, out = rows
+    phi, targets, sample_weights, slots, flags, out = rows
     width = phi.shape[1]
     direction, offset, intercept = scratch(width), scratch(width), scratch(width)
     for j in range(width):
@@ -135,9 +159,10 @@ def _walk_normalised(
         for j in range(width):  # as a whole vector, since one stored number would stall its loads
             direction[j] += lead * intercept[j]
         rate = _LEAST_RATE if norm < _LEAST_RATE**2 * count else min(1.0, math.sqrt(norm / count))
-        gain = rate / max(norm, 1.0)
+        gain = _repeated(rate, sample_weights[i]) * rate / max(norm, 1.0)
         for k in range(weights.shape[1]):
             w = weights[slot, k]
+            _age(w, keep, sample_weights[i])
             _descend(w, keep, gain * (targets[i, k] - dot_run(w, x)), direction)
 
 

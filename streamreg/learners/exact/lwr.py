@@ -28,19 +28,24 @@ _SAMPLES_PER_WEIGHT = 5
 
 
 class Lwr(Learner):
-    options = ("bandwidth", "window")
+    options = ("bandwidth", "window", "weight")
     outputs = ("mean", "support")
+
+    @property
+    def needs_copies(self) -> bool:
+        return True
 
     def blank(self, slots: int) -> Arrays:
         window = self.settings.window or DEFAULT_WINDOW
-        return {
+        weighted = {"weights": np.zeros((slots, window))} if self.settings.weight else {}
+        return weighted | {
             "phi": np.zeros((slots, window, self.width)),
             "targets": np.zeros((slots, window, self.targets)),
             "count": np.zeros(slots),
         }
 
     def step(self, models: Arrays, shared: Arrays, events: Events) -> None:
-        arrays = models["phi"], models["targets"], models["count"]
+        arrays = models["phi"], models["targets"], _sample_weights(models), models["count"]
         distances, nearness = np.empty((2, models["phi"].shape[1]))
         room = distances, nearness, self._blank_factor()
         _walk(*arrays, float(self.settings.bandwidth or 0), room, unpacked(events))
@@ -50,23 +55,30 @@ class Lwr(Learner):
         count = int(models["count"][slot])
         phi, targets = models["phi"][slot, :count], models["targets"][slot, :count]
         data, span = self._blank_factor(), np.zeros((self.width, self.width))
-        _fit(phi, targets, np.ones(len(phi)), span, data, np.empty(self.width))
+        weights = models["weights"][slot] if self.settings.weight else np.ones(len(phi))
+        _fit(phi, targets, weights, span, data, np.empty(self.width))
         return least_squares(data, span, self.targets)
 
     def _blank_factor(self) -> Floats:
         return np.zeros(factor.size(self.width, self.targets))
 
 
+def _sample_weights(models: Arrays) -> Floats:
+    """With no columns, if the job has none."""
+    return models.get("weights", np.zeros((len(models["count"]), 0)))
+
+
 @vectorised
 def _walk(
     windows: Floats,
     labels: Floats,
+    given: Floats,
     counts: Floats,
     bandwidth: float,
     room: tuple[Floats, Floats, Floats],
     rows: Rows,
 ) -> None:
-    phi, targets, slots, flags, out = rows
+    phi, targets, sample_weights, slots, flags, out = rows
     distances, nearness, data = room
     width, outputs = phi.shape[1], labels.shape[2]
     x, squares = scratch(width + outputs), scratch(width)
@@ -74,7 +86,7 @@ def _walk(
         slot, count = slots[i], int(counts[slots[i]])
         if flags[i] & PREDICT:
             samples, values, weights = windows[slot][:count], labels[slot][:count], nearness[:count]
-            support = _weigh(samples, phi[i], bandwidth, distances[:count], weights)
+            support = _weigh(samples, given[slot], phi[i], bandwidth, distances[:count], weights)
             mean = out[i][:outputs]
             fitted = support > _OUT_OF_REACH
             if fitted:
@@ -89,12 +101,15 @@ def _walk(
         if flags[i] & LEARN:
             copy(windows[slot, count % len(distances)], phi[i])
             copy(labels[slot, count % len(distances)], targets[i])
+            if given.shape[1]:
+                given[slot, count % len(distances)] = sample_weights[i]
             counts[slot] += 1
 
 
 @vectorised
 def _weigh(
     samples: Floats,
+    given: Floats,
     query: Floats,
     bandwidth: float,
     distances: Floats,
@@ -111,24 +126,25 @@ def _weigh(
             distance += ((samples[n, j] - query[j]) * (1.0 if bandwidth else units[j])) ** 2
         distances[n] = distance
     if bandwidth:
-        return _gaussian(distances, bandwidth**2, weights)
+        return _gaussian(distances, given, bandwidth**2, weights)
     # Start at a quarter of Scott's rule for a density, and stop at the window's own extent.
     square = len(samples) ** (-2 / (varying + 4)) / 16
     enough = _SAMPLES_PER_WEIGHT * (varying + 1)
     while True:
-        support = _gaussian(distances, square, weights)
+        support = _gaussian(distances, given, square, weights)
         if support >= enough or square > 4 * varying:
             return support
         square *= 2
 
 
 @vectorised
-def _gaussian(distances: Floats, square: float, weights: Floats) -> float:
+def _gaussian(distances: Floats, given: Floats, square: float, weights: Floats) -> float:
     nearest, total = math.inf, 0.0
     for n in range(len(distances)):
         nearest = min(nearest, distances[n])
     for n in range(len(distances)):
         weights[n] = math.exp((nearest - distances[n]) / (2 * square))
+        weights[n] *= given[n] if len(given) else 1.0
         total += weights[n]
     return total * math.exp(-nearest / (2 * square))
 

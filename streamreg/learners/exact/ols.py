@@ -10,12 +10,12 @@ from streamreg.compiled.simd import scratch
 from streamreg.learners.base import LEARN, PREDICT, Arrays, Events, Learner, Rows, Weights, unpacked
 from streamreg.learners.exact import factor
 from streamreg.learners.exact.factor import forget, load, predict
-from streamreg.learners.exact.posterior import retention
+from streamreg.learners.exact.posterior import fading, retention
 from streamreg.learners.exact.pseudoinverse import add_sample, determines, project, shortest
 
 
 class Ols(Learner):
-    options = ("half_life",)
+    options = ("half_life", "weight")
 
     @property
     def merges(self) -> bool:
@@ -67,7 +67,7 @@ def _walk(
     retention: float,
     rows: Rows,
 ) -> None:
-    phi, targets, slots, flags, out = rows
+    phi, targets, counts, slots, flags, out = rows
     width = phi.shape[1]
     x, projection = scratch(width + targets.shape[1]), scratch(width)
     for i in range(len(flags)):
@@ -80,9 +80,10 @@ def _walk(
                 # With no prior to bound it, the exact answer can lie beyond the floats.
                 out[i, k] = x[width + k] if math.isfinite(x[width + k]) else 0.0
         if flags[i] & LEARN:
-            if retention < 1:
-                forget(data, width, len(x), retention)
+            kept, weight = fading(retention, counts[i])
+            if kept < 1:
+                forget(data, width, len(x), kept)
                 for j in range(width):
-                    squares[j] *= retention
+                    squares[j] *= kept
             load(x, phi[i], targets[i])
-            add_sample(data, span, squares, x, 1.0)
+            add_sample(data, span, squares, x, weight)

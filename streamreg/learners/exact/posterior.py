@@ -3,11 +3,12 @@
 Data that are to fade, or to meet another prior, also keep a factor of their own.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from streamreg.compiled import Floats, kernel
+from streamreg.compiled import Floats, inlined, kernel
 from streamreg.compiled.simd import add_run, scratch
 from streamreg.compiled.vectors import clear, copy
 from streamreg.learners.base import Feature
@@ -45,6 +46,14 @@ def retention(settings: Settings) -> float:
     return 0.5 ** (1 / settings.half_life) if settings.half_life else 1.0
 
 
+@inlined
+def fading(retention: float, weight: float) -> tuple[float, float]:
+    """What earlier samples keep after so many copies of one, and what those copies then weigh."""
+    if retention == 1 or weight == 1:
+        return retention, weight
+    return retention**weight, math.expm1(weight * math.log(retention)) / (retention - 1)
+
+
 @kernel
 def rebuild(
     posterior: Floats,
@@ -69,7 +78,9 @@ def rebuild(
 
 
 @kernel
-def learn(posterior: Floats, data: Floats, phi: Floats, targets: Floats, answer: Floats) -> float:
+def learn(
+    posterior: Floats, data: Floats, phi: Floats, targets: Floats, weight: float, answer: Floats
+) -> float:
     """`predict` into `answer`, and `add_row` to the posterior, and to `data` unless it is empty.
 
     Each of the three waits on its own last pivot, so one loop takes little longer than any alone.
@@ -79,7 +90,7 @@ def learn(posterior: Floats, data: Floats, phi: Floats, targets: Floats, answer:
     load(x, phi, targets)
     load(raw, phi, targets)
     clear(answer[width:])
-    at, leverage, trust, raw_trust = 0, 0.0, (1.0, 1.0), (1.0, 1.0)
+    at, leverage, trust, raw_trust = 0, 0.0, (weight, 1 / weight), (weight, 1 / weight)
     for i in range(width):
         p = x[np.uint64(i)]
         if p != 0:
@@ -107,10 +118,12 @@ def learn_fading(
     retention: float,
     phi: Floats,
     targets: Floats,
+    weight: float,
 ) -> None:
     """Fading the data but not the prior is no change of low rank, so this factors afresh."""
     x = scratch(len(phi) + len(targets))
-    forget(data, len(phi), len(x), retention)
+    kept, weight = fading(retention, weight)
+    forget(data, len(phi), len(x), kept)
     load(x, phi, targets)
-    add_row(data, x, len(phi), 1.0)
+    add_row(data, x, len(phi), weight)
     rebuild(posterior, data, prior, ridge, beta, x, len(phi))

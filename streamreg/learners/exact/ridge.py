@@ -27,7 +27,7 @@ from streamreg.settings import Settings
 
 
 class Ridge(Learner):
-    options: ClassVar[tuple[str, ...]] = ("l2", "half_life")
+    options: ClassVar[tuple[str, ...]] = ("l2", "half_life", "weight")
 
     def __init__(self, settings: Settings, features: Sequence[Feature], classes: int = 0) -> None:
         super().__init__(settings, features, classes)
@@ -94,16 +94,17 @@ def _walk(
     retention: float,
     rows: Rows,
 ) -> None:
-    phi, targets, slots, flags, out = rows
+    phi, targets, counts, slots, flags, out = rows
     x = scratch(phi.shape[1] + targets.shape[1])
     for i in range(len(flags)):
         slot, learns = slots[i], flags[i] & LEARN
         posterior, ridge = posteriors[slot], ridges[slot]
         if learns and retention == 1:
-            learn(posterior, data[slot], phi[i], targets[i], x)
+            learn(posterior, data[slot], phi[i], targets[i], counts[i], x)
         else:
             predict(posterior, phi[i], x)
         if flags[i] & PREDICT:
             copy(out[i], x[phi.shape[1] :])
         if learns and retention < 1:
-            learn_fading(posterior, data[slot], prior, ridge, 1.0, retention, phi[i], targets[i])
+            sample = phi[i], targets[i], counts[i]
+            learn_fading(posterior, data[slot], prior, ridge, 1.0, retention, *sample)

@@ -7,8 +7,9 @@ posterior is a weighted least-squares factor, and positive definite whatever the
 import math
 
 from streamreg.compiled import Floats, kernel
-from streamreg.compiled.vectors import copy
+from streamreg.compiled.vectors import copy, total_of
 from streamreg.learners.exact.factor import add_residuals, add_row, eliminate, fold, pivot, predict
+from streamreg.learners.exact.posterior import fading
 from streamreg.learners.probit import both_cdfs, log_normal_cdf, probit_moments
 
 # A site is a row of φ and then these.
@@ -69,21 +70,27 @@ def sweep(
     posterior: Floats,
     base: Floats,
     sites: Floats,
+    weights: Floats,
     oldest: int,
     noise: float,
     retention: float,
     x: Floats,
 ) -> float:
-    """One pass over a ring of sites. Returns the most that one moved its wᵀφ, in deviations."""
-    moved = 0.0
+    """One pass over a ring of sites. Returns the most that one moved its wᵀφ, in deviations.
+
+    `weights` are those of the sites' samples, or empty if all are 1.
+    """
+    moved, age = 0.0, total_of(weights[: len(sites)]) if len(weights) else 1.0 * len(sites)
     for n in range(len(sites)):
-        site = sites[(oldest + n) % len(sites)]
+        place = (oldest + n) % len(sites)
+        site, weight = sites[place], weights[place] if len(weights) else 1.0
+        age -= weight
         mean, variance, share = _cavity(posterior, site, x)
         if not (LEAST_SHARE < share <= 1 and variance > 0):
             continue
         before, old_precision, old_measurement = x[-1], site[PRECISION], site[MEASUREMENT]
         _, precision, measurement = match(mean, variance, noise, site[LABEL])
-        precision *= retention ** (len(sites) - 1.0 - n)
+        precision *= retention ** max(age, 0.0) * fading(retention, weight)[1]
         # Adding before removing keeps the factor as far from singular as it can be.
         measure(posterior, site[:LABEL], precision, measurement, x)
         measure(posterior, site[:LABEL], -old_precision, old_measurement, x)

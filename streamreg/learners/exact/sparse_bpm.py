@@ -18,11 +18,13 @@ from streamreg.learners.base import (
     Arrays,
     Events,
     Feature,
+    Learned,
     Learner,
     Rows,
     Weights,
     unpacked,
 )
+from streamreg.learners.common.kalman import weighed
 from streamreg.learners.probit import normal_cdf, probit_moments
 from streamreg.settings import Settings
 
@@ -30,7 +32,7 @@ MEAN, GAINED = 0, 1
 
 
 class SparseBpm(Learner):
-    options = ("noise_variance", "hash_bits")
+    options = ("noise_variance", "hash_bits", "weight")
     family = "yes-no"
     outputs = ("probability",)
     hashed = True
@@ -41,6 +43,10 @@ class SparseBpm(Learner):
         self.noise = float(settings.value("noise_variance"))
         self.buckets = 2 ** settings.value("hash_bits")
         self.hashes = np.array([hashing.hash_name(feature.name) for feature in features], np.int64)
+
+    @property
+    def needs_copies(self) -> bool:
+        return True
 
     def blank(self, slots: int) -> Arrays:
         return {}
@@ -81,13 +87,14 @@ class SparseBpm(Learner):
         return shared
 
     def refine(
-        self, models: Arrays, shared: Arrays, slot: int, phi: Floats, targets: Floats, passes: int
+        self, models: Arrays, shared: Arrays, slot: int, learned: Learned, passes: int
     ) -> dict[str, float]:
         """A bucket that collides with another key's is left with this key's labels alone."""
+        phi = learned.phi
         shared["table"][self._buckets(phi[:, ::2][phi[:, 1::2] != 0])] = 0
         sites = np.zeros((len(phi), phi.shape[1] // 2, 2))
         for _ in range(passes):
-            _sweep(shared["table"], sites, self.noise, *_room(phi), phi, targets)
+            _sweep(shared["table"], sites, self.noise, *_room(phi), *learned)
         return {}
 
     def _buckets(self, hashes: Floats) -> Ints:
@@ -140,17 +147,20 @@ def _learn(
     variance: float,
     noise: float,
     label: float,
+    times: float,
 ) -> None:
     """mⱼ += ±φⱼσⱼ²·v/s and σⱼ² *= 1 − φⱼ²σⱼ²·w/s², where s² = variance + noise."""
     sign, spread = 2 * label - 1, math.sqrt(variance + noise)
     z = sign * mean / spread
     v, gap, left = probit_moments(z, normal_cdf(z))
+    further = weighed(times, v * gap * variance / (variance + noise))
     for j in range(len(buckets)):
         weight = table[buckets[j]]
         pull = values[j] / (1 + weight[GAINED])
         own = values[j] * pull
-        weight[MEAN] += sign * pull * v / spread
-        weight[GAINED] += values[j] ** 2 * v * gap / (noise + max(variance - own, 0.0) + left * own)
+        gained = values[j] ** 2 * v * gap / (noise + max(variance - own, 0.0) + left * own)
+        weight[MEAN] += further * sign * pull * v / spread
+        weight[GAINED] += further * gained
 
 
 @kernel
@@ -163,14 +173,14 @@ def _walk(
     rows: Rows,
     unseen: Floats,
 ) -> None:
-    phi, targets, _, flags, out = rows
+    phi, targets, sample_weights, _, flags, out = rows
     for i in range(len(flags)):
         used = buckets[: _gather(phi[i], len(table), buckets, values, seen)]
         mean, variance = _marginal(table, used, values)
         if flags[i] & PREDICT:
             out[i, 0] = normal_cdf(mean / math.sqrt(variance + unseen[i, NEW_NUMBERS] + noise))
         if flags[i] & LEARN:
-            _learn(table, used, values, mean, variance, noise, targets[i, 0])
+            _learn(table, used, values, mean, variance, noise, targets[i, 0], sample_weights[i])
 
 
 @kernel
@@ -183,6 +193,7 @@ def _sweep(
     seen: Ints,
     phi: Floats,
     targets: Floats,
+    sample_weights: Floats,
 ) -> None:
     """One pass of EP. A site is what its row added to a weight's precision·mean and precision."""
     for i in range(len(phi)):
@@ -194,7 +205,7 @@ def _sweep(
             weight[MEAN] = shift / (1 + weight[GAINED])
             site[MEAN], site[GAINED] = -shift, -weight[GAINED]
         mean, variance = _marginal(table, used, values)
-        _learn(table, used, values, mean, variance, noise, targets[i, 0])
+        _learn(table, used, values, mean, variance, noise, targets[i, 0], sample_weights[i])
         for j in range(len(used)):
             weight, site = table[used[j]], sites[i, j]
             site[MEAN] += weight[MEAN] * (1 + weight[GAINED])

@@ -50,7 +50,7 @@ class Join:
 
     def __init__(self, settings: Settings, out_width: int) -> None:
         self.settings, self.out_width = settings, out_width
-        self.index, self.spool = Index(len(settings.target)), Spool()
+        self.index, self.spool = Index(len(settings.target) + bool(settings.weight)), Spool()
         self.rows: Rows | None = None  # from the first change to a table's row
         self.reissues = 0  # how often every prediction has been replaced
         self._spellings, self._distinct_spellings = Spellings(), 0
@@ -84,6 +84,8 @@ class Join:
         due = self.size if by_time else min(self.size, limits.PREDICTIONS_OF_AN_ID * block.size)
         pairing = self._pairing(block, 2 * block.size + due)
         pairing.status, pairing.ids = intake.status[run], intake.ids[run]
+        if settings.weight:
+            pairing.given = np.c_[block.labels, intake.weights[run]]
         pairing.patience, pairing.most = self.patience(runtime), most
         pairing.follows_delays = not runtime.expire_after
         self._first_tick = self.index.ticks
@@ -191,12 +193,13 @@ class Join:
         return Pairing(
             index=self.index,
             block=block,
+            given=block.labels,
             status=np.zeros(0, np.uint8),
             ids=np.zeros(0, np.int64),
             rejected=np.zeros(block.size, bool),
             overturns=np.zeros(block.size, np.int64),
             samples=np.zeros(room, SAMPLE),
-            labels=np.zeros((room, block.labels.shape[1])),
+            labels=np.zeros((room, self.index.labels.shape[1])),
         )
 
     def _drop_untimed(self, made: Records, times: Floats) -> None:
@@ -213,7 +216,12 @@ class Join:
         rows = made["place"].copy()
         block, earlier = self._with_spooled(pairing.block, rows, made["words"])
         block = block[rows]
-        block.labels, block.heads["label_code"] = pairing.labels[: len(made)], made["label_code"]
+        labels, block.heads["label_code"] = pairing.labels[: len(made)], made["label_code"]
+        if self.settings.weight:  # a label's own comes before that of its features
+            labels, weights = labels[:, :-1].copy(), labels[:, -1]
+            is_given = (made["flags"] & LEARN != 0) & ~np.isnan(weights)
+            block.heads["weight"][is_given] = weights[is_given]
+        block.labels = labels
         if self.settings.time:
             self._drop_untimed(made, block.heads["time"])
         samples = Samples.of(block, made["flags"], self.out_width)

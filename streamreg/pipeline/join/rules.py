@@ -53,6 +53,7 @@ class Pairing(Struct):
     follows_delays: bool  # whether that grows with the delays of the labels
     most: int  # entries
     block: Block
+    given: Floats  # each record's labels, and under --weight then its weight or NaN
     status: Flags
     ids: Ints
     # What it makes.
@@ -78,7 +79,7 @@ class Pairing(Struct):
                 self.rejected[i] = True
             elif labelled and holds == FEATURES:
                 self._see_delay(i, index.entries[entry].stamp)
-                self._answer(entry, i, self.block.heads[i].label_code, self.block.labels[i])
+                self._answer(entry, i, self.block.heads[i].label_code, self.given[i])
                 self._depart(self.ids[i], PAIRED)
                 counts.labels_joined += 1
             elif labelled and fate != NONE and not (fate == WHOLE and featured):
@@ -186,7 +187,7 @@ class Pairing(Struct):
             index.counts.labels_joined += 1
         if holds >= LABEL and not labelled:  # it takes over the label that has come
             self.block.heads[i].label_code, labelled = index.entries[entry].label_code, True
-            copy(self.block.labels[i], index.labels[entry])
+            copy(self.given[i], index.labels[entry])
         if self.ids[i]:
             self._wait(
                 BOTH if labelled else FEATURES, i, entry if holds in (FEATURES, BOTH) else NONE
@@ -328,7 +329,7 @@ class Pairing(Struct):
 
     @inlined
     def _label_as_record(self, i: int) -> None:
-        self._label(self.block.heads[i].label_code, self.block.labels[i])
+        self._label(self.block.heads[i].label_code, self.given[i])
 
     @inlined
     def _label_as_entry(self, place: int) -> None:
@@ -355,7 +356,7 @@ class Pairing(Struct):
     @inlined
     def _relabel(self, place: int, i: int) -> None:
         self.index.entries[place].label_code = self.block.heads[i].label_code
-        copy(self.index.labels[place], self.block.labels[i])
+        copy(self.index.labels[place], self.given[i])
 
     @kernel
     def _depart(self, identity: int, fate: int) -> int:
@@ -375,7 +376,7 @@ class Pairing(Struct):
         corrects = self._see_another_label(place, i)
         self._count_second(corrects)
         if corrects:
-            index.set_departed_label(place, self.block.heads[i].label_code, self.block.labels[i])
+            index.set_departed_label(place, self.block.heads[i].label_code, self.given[i])
 
     @kernel
     def _see_another_label(self, place: int, i: int) -> bool:

@@ -71,6 +71,7 @@ def _curves(run: Run, fitted: FittedModel) -> Iterator[Curve]:
     places = np.unique(np.linspace(0, len(run.records) - 1, count).astype(int))
     key = {model.settings.key: fitted.key} if model.settings.key else {}
     records, kinds = [run.records[place] | key for place in places], model.vocabulary.kinds()
+    kinds |= dict.fromkeys(model.vocabulary.derived, "number")
     for name in _shares(fitted):
         if grid_of := {"number": _numbers, "category": _commonest}.get(kinds.get(name, "")):
             grid = grid_of([record[name] for record in run.records if name in record])

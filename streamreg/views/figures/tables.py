@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from streamreg.history.compare import Comparison
 from streamreg.pipeline.warnings import one_class
+from streamreg.views.figures import ranking
 from streamreg.views.history import FAIR_SAMPLES, Alert
 from streamreg.views.layout import Panel, Table, TableColumn, Tile, number, percent, sentence
 from streamreg.views.run import Run, score
@@ -26,9 +27,13 @@ def tiles(run: Run) -> list[Tile]:
             else (spell(ours), f"naive {spell(naive)}{named}")
         )
         found.append(Tile(title + suffix, *shown))
-    if (
-        "coverage" in summary and not run.is_classifier
-    ):  # an interval of 0/1 labels is mostly 0 to 1
+    if summary.get("auc") is not None:
+        rare = ranking.share_of_true(run)
+        found.append(Tile("AUC", number(summary["auc"]), "naive 0.5"))
+        found.append(
+            Tile("Average precision", number(summary["average_precision"]), f"naive {number(rare)}")
+        )
+    if "coverage" in summary and not run.is_classifier:  # that of 0/1 labels is mostly 0 to 1
         promised = f"promised {run.level * 100:g}%" if run.level else ""
         covered = percent(score(summary, target, "coverage"))
         found.append(Tile("Coverage" + suffix, covered, promised))
@@ -50,6 +55,7 @@ def comparison(runs: Sequence[Run], target: str) -> Panel:
     ranked = sorted(runs, key=lambda run: score(run.summary, target, main) or 0)
     titles = ["Learned", *scores.values(), f"Naive {scores[main]}"]
     titles += [] if first.is_classifier else ["Coverage"]
+    ranks = {"auc": "AUC", "average_precision": "Average precision"} if first.binary else {}
     rows = []
     for run in ranked:
         summary = run.summary
@@ -57,13 +63,12 @@ def comparison(runs: Sequence[Run], target: str) -> Panel:
         row = [run.name, summary["model"], f"{summary['learned']:,}", number(loss)]
         row += [percent(second) if run.is_classifier else number(second)]
         row += [number(score(summary, target, "baseline", main))]
-        rows.append(
-            row + ([] if run.is_classifier else [percent(score(summary, target, "coverage"))])
-        )
+        row += [] if run.is_classifier else [percent(score(summary, target, "coverage"))]
+        rows.append(row + [number(summary.get(name)) for name in ranks])
     columns = [
         TableColumn("Run"),
         TableColumn("Model"),
-        *(TableColumn(title, "number") for title in titles),
+        *(TableColumn(title, "number") for title in (*titles, *ranks.values())),
     ]
     unequal = len({run.summary["learned"] for run in runs}) > 1
     note = "They learned different numbers of samples, so compare with care." if unequal else ""

@@ -87,6 +87,7 @@ class Mix(Struct):
             for k in range(active):
                 gap = (experts[e, k] - scores[k] - shift) * per_unit
                 gradient += (errors[k] - SOLITARY * row.likelihood.curvature(means[k]) * gap) * gap
+            gradient *= row.weight
             # A wild expert can only lose its weight, so it must not slow the others.
             gradients[e], square = gradient, min(gradient**2, 1e200 if gradient > 0 else before + 1)
             steepest, variance = (

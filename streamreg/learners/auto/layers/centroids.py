@@ -9,10 +9,8 @@ import math
 import numpy as np
 
 from streamreg.compiled import Floats, Ints, Saved, kernel
-from streamreg.learners.auto.layer import Below, Layer, Row
+from streamreg.learners.auto.layer import MOST_LINEAR, Below, Job, Layer, Row
 from streamreg.learners.auto.layers.line import Line
-from streamreg.learners.auto.layers.target_encoding import MOST_LINEAR
-from streamreg.learners.auto.likelihood import Likelihood
 from streamreg.learners.base import Kind
 
 MEAN_RATE, VARIANCE_RATE = 0.01, 0.002
@@ -39,8 +37,8 @@ class Centroids(Layer):
         self.labels = np.zeros(stack.job.scores)
 
     @classmethod
-    def suits(cls, likelihood: Likelihood) -> bool:
-        return likelihood.has_classes
+    def suits(cls, job: Job) -> bool:
+        return job.likelihood.has_classes
 
     @kernel
     def predict(self, row: Row) -> None:

@@ -67,7 +67,7 @@ class Doubts(NumberLayer):
         if encoding.keyed and not self.tally.key(row).count:
             variance = self.line_variance + filters.m[0, 0, 1] ** 2
         for n in range(encoding.head, len(filters.x)):
-            j = n - encoding.head + 1
+            j = encoding.linear[n - encoding.head]
             is_new = encoding.kinds[j] == Kind.CATEGORY and not encoding.places[j]
             if is_new or math.isnan(filters.x[n]):
                 variance += filters.m[0, 0, n] ** 2

@@ -67,7 +67,7 @@ class Interval(NumberLayer):
         weight = min(EVENTS * (1 - row.zeros), 1.0)  # rare events take longer to show a bias
         kept, before = 1 - weight * c.bias_rate(group.count), group.bias
         unit = max(_unit(row), row.zeros * row.unit)  # a key that has had only zeros seems small
-        c.learn_bias(group, group.count, weight * error / row.scale, unit, GROWTH)
+        c.learn_bias(group, group.count, weight * row.weight * error / row.scale, unit, GROWTH)
         group.doubt = kept**2 * group.doubt + (1 - weight) * (group.bias - before) ** 2
         self._learn_ends(row)
         c.see_label(self.seen, row.y)
@@ -85,11 +85,11 @@ class Interval(NumberLayer):
         group = self.groups[number]
         error = row.y - max(row.origin + row.scale * self._mean(row, group), c.floor_of(self.seen))
         score, group.count = error / (abs(row.scale) * row.std), group.count + 1
-        c.steer(group, group, score, self.level)
-        quantiles.learn(self.offsets[number], self.levels, score, group.count)
+        c.steer(group, group, score, self.level, row.weight)
+        quantiles.learn(self.offsets[number], self.levels, score, group.count, row.weight)
         if row.delay and not math.isnan(row.issued[LOWER]):
             is_missed = not row.issued[LOWER] <= row.y <= row.issued[UPPER]
-            step = (is_missed - (1 - self.level)) / (row.usual_delay + SLACK_ROWS)
+            step = row.weight * (is_missed - (1 - self.level)) / (row.usual_delay + SLACK_ROWS)
             self.slack = min(max(self.slack + step, 0.0), MOST_SLACK)
         return error
 

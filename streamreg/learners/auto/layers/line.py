@@ -54,6 +54,7 @@ class Line(Layer):
             error, filters = row.label - row.steady, self.filters
             curvature = row.likelihood.curvature(row.steady)
             weight = filters.weight / max(abs(error) / (row.pull * row.unit * curvature**0.5), 1.0)
+            weight *= row.weight
             gain = weight / (1 + weight * curvature * filters.leverages[0])
             filters.nudge(0, gain * error, gain * curvature)
             filters.observe()

@@ -112,7 +112,7 @@ class Network(Sleeper):
             row.likelihood.expect(self.scores[: len(errors)], errors)
             for k in range(len(errors)):
                 error = errors[k] - row.likelihood.outcome(row.label, k)
-                errors[k] = clip(error / unit, MOST_ERROR)
+                errors[k] = clip(row.weight * error / unit, MOST_ERROR)
             self._teach(row, errors)
         self.count += 1
         gap, rate = row.label - self.mean, max(1 / self.count, MOMENT_RATE)

@@ -1,9 +1,8 @@
 """A class's first label gives it a score. It teaches nothing else, as it had no score to mend."""
 
 from streamreg.compiled import inlined
-from streamreg.learners.auto.layer import Below, Layer, Row
+from streamreg.learners.auto.layer import Below, Job, Layer, Row
 from streamreg.learners.auto.layers.tally import Tally
-from streamreg.learners.auto.likelihood import Likelihood
 
 
 class NewClasses(Layer):
@@ -14,8 +13,8 @@ class NewClasses(Layer):
         self.tally = stack[Tally]
 
     @classmethod
-    def suits(cls, likelihood: Likelihood) -> bool:
-        return likelihood.has_classes
+    def suits(cls, job: Job) -> bool:
+        return job.likelihood.has_classes
 
     @inlined
     def judge(self, row: Row) -> None:

@@ -8,8 +8,7 @@ import math
 from streamreg.compiled import Floats, Saved, inlined, kernel
 from streamreg.compiled.simd import scratch
 from streamreg.compiled.vectors import clear
-from streamreg.learners.auto.layer import Below, Layer, Row
-from streamreg.learners.auto.likelihood import Likelihood
+from streamreg.learners.auto.layer import Below, Job, Layer, Row
 from streamreg.learners.common.kalman import clip
 
 RATE, PRIOR = 5e-4, 100.0
@@ -25,8 +24,8 @@ class Probabilities(Layer):
         self._classes_start = stack.layout.end.context
 
     @classmethod
-    def suits(cls, likelihood: Likelihood) -> bool:
-        return not likelihood.is_number
+    def suits(cls, job: Job) -> bool:
+        return not job.likelihood.is_number
 
     @kernel
     def predict(self, row: Row) -> None:
@@ -51,8 +50,8 @@ class Probabilities(Layer):
         for k, score in enumerate(scores):
             slope += (row.likelihood.outcome(row.label, k) - means[k]) * score
             first, second = first + means[k] * score, second + means[k] * score**2
-        self.evidence += second - first**2 - RATE * self.evidence
-        step = clip(slope / (self.evidence + PRIOR), 0.05)
+        self.evidence += row.weight * (second - first**2) - RATE * self.evidence
+        step = clip(row.weight * slope / (self.evidence + PRIOR), 0.05)
         self.sharpness = min(max(self.sharpness + step, -0.5), 1.0)
 
 

@@ -121,6 +121,7 @@ class Ratios(NumberLayer):
 
     @inlined
     def _learn_chance(self, row: Row, weight: float, first: int) -> None:
+        weight *= row.weight
         curvature = weight * self.chance * (1 - self.chance)
         damping = 1 + curvature * self.chances.variance
         step = weight * ((row.y != 0) - self.chance) / damping

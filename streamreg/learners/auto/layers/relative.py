@@ -47,6 +47,7 @@ class Relative(NumberLayer):
             self.encoding.claim()
             variance = self.noise + self.model.variance
             error = clip(row.label / self.size - self.model.log_mean, OUTLIER * variance**0.5)
-            self.model.learn(row, error / variance, 1 / variance, 0.0, 1)
+            weighted = self.noise / row.weight + self.model.variance
+            self.model.learn(row, error / weighted, 1 / weighted, 0.0, 1)
             surprise = error**2 / variance - 1
             self.noise = max(self.noise * (1 + NOISE_RATE * surprise), LEAST_NOISE)

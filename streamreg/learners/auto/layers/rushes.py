@@ -10,9 +10,8 @@ import numpy as np
 
 from streamreg.compiled import Floats, Saved, inlined, kernel
 from streamreg.compiled.simd import scratch
-from streamreg.learners.auto.layer import Below, Layer, Row
+from streamreg.learners.auto.layer import Below, Job, Layer, Row
 from streamreg.learners.auto.layers.tally import Tally
-from streamreg.learners.auto.likelihood import Likelihood
 from streamreg.learners.common import bursts
 from streamreg.learners.common.kalman import clip
 
@@ -34,8 +33,8 @@ class Rushes(Layer):
         self.evidence, self.tally = np.zeros(2), stack[Tally]
 
     @classmethod
-    def suits(cls, likelihood: Likelihood) -> bool:
-        return not (likelihood.is_number or likelihood.has_classes)
+    def suits(cls, job: Job) -> bool:
+        return not (job.likelihood.is_number or job.likelihood.has_classes)
 
     @inlined
     def predict(self, row: Row) -> None:

@@ -24,9 +24,8 @@ FACTOR = record_type("mean", "variance")  # and for a number, one of these for e
 OF_CHANCE, OF_SIZE, OF_SPREAD, OF_RELATIVE, _END = (
     width(VALUE) + EFFECTS + n * width(FACTOR) for n in range(5)
 )
-MOST_LINEAR = 64  # features that go to the filters, with their full covariance
 CALENDAR = 3  # the hour, the weekday and the month
-MOST_TOKENS = 1024
+MOST_TOKENS, KEPT_MEANS = 1024, 8
 PRIOR_ROWS = 5.0  # that the overall mean counts for, in a value's
 MEAN_RATE = 5e-4
 _BIAS, _OF_KEY, _OF_CALENDAR, _OF_LAST_CLASS = 1, 2, 3, 8  # salts
@@ -34,15 +33,19 @@ _BIAS, _OF_KEY, _OF_CALENDAR, _OF_LAST_CLASS = 1, 2, 3, 8  # salts
 
 def input_owners(job: Job) -> list[Owner]:
     """Of the inputs of a line: the intercept, the key, the calendar, and the first features."""
-    features = range(1, min(len(job.kinds), MOST_LINEAR + 1))
-    return [0, *["key"] * job.keyed, *["time"] * (CALENDAR * job.timed), *features]
+    return [0, *["key"] * job.keyed, *["time"] * (CALENDAR * job.timed), *job.linear.tolist()]
 
 
 class TargetEncoding(Layer):
+    # Of the first categories, as they were when the row was predicted. Labels that came since,
+    # such as those of the same card's other payments, would tell what no prediction can know.
+    CONTEXT = record_type(("means", KEPT_MEANS))
+
     table: Saved[Table]
     serials: Saved[float]
     kinds: Ints
     categories: Ints  # the features that are
+    linear: Ints  # and those that are inputs
     keyed: bool
     timed: bool
     head: int  # the inputs before the features'
@@ -55,6 +58,7 @@ class TargetEncoding(Layer):
     rows: Ints  # in the table
     found: Ints  # those of each row of a block
     places: Ints  # the same for each feature that is a category
+    means: Floats  # and its value's mean
     inputs: Floats
 
     def __init__(self, stack: Below) -> None:
@@ -64,9 +68,10 @@ class TargetEncoding(Layer):
         self.table = Table(_END if job.likelihood.is_number else effects_end)
         self._value, self.found = np.zeros((), VALUE), np.zeros((BLOCK, MOST_TOKENS + 8), np.int64)
         self.kinds, self.categories = job.kinds, np.flatnonzero(job.kinds == Kind.CATEGORY)
-        self.keyed, self.timed = job.keyed, job.timed
+        self.linear, self.keyed, self.timed = job.linear, job.keyed, job.timed
         self.head = 1 + job.keyed + CALENDAR * job.timed
         self.hashes, self.rows = np.zeros((2, MOST_TOKENS + 8), np.int64)
+        self.means = np.zeros(len(job.kinds))
         self.places, self.inputs = np.zeros_like(job.kinds), np.ones(len(input_owners(job)))
 
     @inlined
@@ -87,8 +92,14 @@ class TargetEncoding(Layer):
     @kernel
     def predict(self, row: Row) -> None:
         self._find_tokens(row)
-        for j in self.categories:
+        kept = self.context(row).means
+        for n, j in enumerate(self.categories):
             self.places[j] = 0 if math.isnan(row.phi[j]) else self.table.find(int(row.phi[j]))
+            self.means[j] = self.mean(self.places[j])
+            if n < KEPT_MEANS and row.is_fresh:
+                kept[n] = self.means[j]
+            elif n < KEPT_MEANS and kept[n]:  # or the feature is newer than the prediction
+                self.means[j] = kept[n]
         x, likelihood = self.inputs, row.likelihood
         centre = likelihood.link(self.tally.mean)
         if self.keyed:
@@ -96,11 +107,11 @@ class TargetEncoding(Layer):
         for n in range(1 + self.keyed, self.head):
             is_dated = not math.isnan(row.time)
             x[n] = likelihood.link(self.mean(self.rows[n])) - centre if is_dated else math.nan
-        for j in range(1, len(x) - self.head + 1):
+        for n, j in enumerate(self.linear):
             if self.kinds[j] == Kind.CATEGORY:
-                x[self.head + j - 1] = likelihood.link(self.mean(self.places[j])) - centre
+                x[self.head + n] = likelihood.link(self.means[j]) - centre
             else:
-                x[self.head + j - 1] = self.number(row, j)
+                x[self.head + n] = self.number(row, j)
 
     @kernel
     def claim(self) -> None:

@@ -106,7 +106,7 @@ class TreeInputs(Layer):
             column, place = self.columns[j], encoding.places[j]
             if encoding.kinds[j] == Kind.CATEGORY:
                 # The mean number of a class means little, but trees can tell values apart by it.
-                inputs[column] = encoding.mean(place)
+                inputs[column] = encoding.means[j]
                 inputs[column + 1] = encoding.value(place).count / (row.count + 1)
                 inputs[column + 2] = encoding.value(place).serial or math.nan
             else:

@@ -28,7 +28,7 @@ class Trees(Sleeper):
     forests: Saved[Forests]
     schedule: Saved[Schedule]
     label_from: Saved[float]  # the count from which a fit includes the forest on the label
-    # The window for the next fit. An outcome is the label, its unit and the base's scores.
+    # The window for the next fit. An outcome is the label, its unit and weight, and the base.
     inputs: Saved[Floats]
     outcomes: Saved[Floats]
     recorded: Saved[int]
@@ -50,7 +50,7 @@ class Trees(Sleeper):
         self.forest = Correction(self._scores, drift=LEAF_DRIFT)
         self.prior = self._likelihood.pick(number=0.1, yes_no=0.3, classes=2.0)
         columns = int(self.source.columns[-1])
-        self.inputs, self.outcomes = np.zeros((0, columns)), np.zeros((0, 2 + self._scores))
+        self.inputs, self.outcomes = np.zeros((0, columns)), np.zeros((0, 3 + self._scores))
         self.by_column, self.schedule = np.zeros((columns, BLOCK)), Schedule(columns, self._scores)
         self.fit: refit.Fit | None = None
         self._adopt(Forests(self._scores))
@@ -135,8 +135,8 @@ class Trees(Sleeper):
             self.forest.learn(row)
         if row.count >= self.schedule.recording_from:
             outcome = self.outcomes[self.recorded]
-            outcome[0], outcome[1] = row.label, row.unit
-            copy(outcome[2:], row.experts[self.base, : row.active()])
+            outcome[0], outcome[1], outcome[2] = row.label, row.unit, row.weight
+            copy(outcome[3:], row.experts[self.base, : row.active()])
             copy(self.inputs[self.recorded], self.source.matrix[row.place])
             self.recorded += 1
 
@@ -220,5 +220,5 @@ class Trees(Sleeper):
     def _start_fit(self) -> refit.Fit:
         """From rows that nothing writes to: the window only grows until the next fit."""
         rows, columns, scores = self.schedule.rows, self.schedule.columns, self.schedule.scores
-        window = self.inputs[:rows, :columns], self.outcomes[:rows, : 2 + scores]
+        window = self.inputs[:rows, :columns], self.outcomes[:rows, : 3 + scores]
         return refit.Fit(self._likelihood, window, self.schedule.has_label)

@@ -8,10 +8,9 @@ import numpy as np
 from streamreg.compiled import Floats, Ints, Records, Saved, kernel
 from streamreg.compiled.records import record_type
 from streamreg.learners.auto.correction import Correction
-from streamreg.learners.auto.layer import Below, Layer, Owner, Row
+from streamreg.learners.auto.layer import MOST_LINEAR, Below, Layer, Owner, Row
 from streamreg.learners.auto.layers.scale import Scale
 from streamreg.learners.auto.layers.tally import Tally
-from streamreg.learners.auto.layers.target_encoding import MOST_LINEAR
 from streamreg.learners.base import Kind
 from streamreg.learners.common.kalman import clip
 from streamreg.learners.common.scaler import WILD
@@ -28,12 +27,14 @@ class Wide(Layer):
     correction: Correction
     kinds: Ints
     features: Ints
+    beyond: Ints  # those that the filters lack
     z: Floats
 
     def __init__(self, stack: Below) -> None:
         super().__init__(stack)
         job = stack.job
-        width = len(job.kinds) * (len(job.kinds) > MOST_LINEAR + 1)
+        self.beyond = job.own[MOST_LINEAR:]
+        width = len(job.kinds) * (len(self.beyond) > 0)
         self.moments, self.weights = np.zeros(width, MOMENTS), np.zeros((width, 2 * job.scores))
         prior = job.likelihood.pick(number=0.05, yes_no=0.1, classes=0.1)
         self.correction = Correction(job.scores, prior=prior, drift=DRIFT)
@@ -42,7 +43,7 @@ class Wide(Layer):
     @kernel
     def predict(self, row: Row) -> None:
         z, phi = self.z, row.phi
-        for j in range(MOST_LINEAR + 1, len(z)):
+        for j in self.beyond:
             own, z[j] = self.moments[j], 0.0
             is_number = self.kinds[j] != Kind.CATEGORY and not math.isnan(phi[j])
             if is_number and own.variance > 0 and own.count > 2:
@@ -53,7 +54,7 @@ class Wide(Layer):
     @kernel
     def learn(self, row: Row) -> None:
         self.correction.learn(row)
-        for j in range(MOST_LINEAR + 1, len(self.z)):
+        for j in self.beyond:
             own = self.moments[j]
             gap = row.phi[j] - own.mean
             if not math.isnan(gap):
@@ -63,12 +64,12 @@ class Wide(Layer):
                 own.count, own.mean = own.count + 1, own.mean + rate * gap
                 own.variance = (1 - rate) * (own.variance + rate * gap**2)
 
-    def slopes(self, stack: Below, first: int) -> tuple[Floats, Floats]:
-        """Of the features from `first` on, by score and in the user's units; and their centres."""
-        variances = self.moments["variance"][first:]
+    def slopes(self, stack: Below) -> tuple[Floats, Floats]:
+        """By score and in the user's units; and their centres."""
+        variances = self.moments["variance"][self.beyond]
         stretch = _unit(stack) / np.sqrt(np.where(variances > 0, variances, np.inf))
-        means = self.weights[first:, ::2].T[: stack[Tally].scores]
-        return means * stretch, self.moments["mean"][first:]
+        means = self.weights[self.beyond, ::2].T[: stack[Tally].scores]
+        return means * stretch, self.moments["mean"][self.beyond]
 
     def importance(self, stack: Below) -> Iterator[tuple[Owner, float]]:
         means = _unit(stack) * self.weights[:, ::2][:, : stack[Tally].scores]
