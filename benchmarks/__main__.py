@@ -16,6 +16,7 @@ NAMES = (
     "late",
     "fraud",
     "entities",
+    "decisions",
     "scenarios",
     "alerts",
     "accuracy",

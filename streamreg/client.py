@@ -14,7 +14,7 @@ import numpy as np
 
 from streamreg.brokers import connect
 from streamreg.data.batch import Record
-from streamreg.errors import StateError, StreamregError
+from streamreg.errors import SettingsError, StateError, StreamregError
 from streamreg.fork import require_polars_threads
 from streamreg.model import saving
 from streamreg.model.keys import key_score, part_name
@@ -22,6 +22,7 @@ from streamreg.model.known_fields import KnownFields
 from streamreg.model.model import Model
 from streamreg.runtime.model_topic import ModelFollower
 from streamreg.settings import TIMESTAMP, Settings
+from streamreg.targets import Target
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +77,19 @@ class LiveModel:
         self._require_own_process()
         with self._lock:
             return self._task_of(record).predict(self._as_of_now(record))
+
+    def decide(self, record: Record) -> dict[str, Any]:
+        """For a job that decides: the `action` to take, its `propensity`, and the `ranking`.
+
+        The job learns from it once the record is in its input with those two, and has a reward.
+        """
+        if not self.settings.decides:
+            raise SettingsError(f"{self.name!r} makes no decisions: it was run without --actions")
+        return self.predict(record)
+
+    @property
+    def target(self) -> Target:
+        return self._tasks[min(self._tasks)].target
 
     def unknown_fields(self, record: Record) -> list[str]:
         """Those that the model has not learned from, or not with such a kind of value."""

@@ -22,6 +22,8 @@ def configure(prior: Any = None, **options: Any) -> Settings:
         implied["time"] = TIMESTAMP
     if options.get("horizon") is not None:
         implied["quantiles"] = "0.1,0.5,0.9"
+    if options.get("actions") or options.get("action"):
+        implied |= {"action": "action", "propensity": "propensity"}
     settings = Settings.of(**options | {n: options.get(n) or implied[n] for n in implied})
     if prior is not None:
         prior = prior if isinstance(prior, Prior) else read_prior(prior, len(settings.target))

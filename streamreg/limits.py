@@ -16,3 +16,4 @@ QUANTILES = 100  # in a prediction
 HORIZON = 2016  # a week, in steps of five minutes
 WEIGHT = 1e15  # of a sample
 ENTITIES = 8  # fields that --entity names
+CANDIDATES = 5000  # of a decision

@@ -57,6 +57,7 @@ def jobs() -> Iterator[Options]:
         "numeric": ["x"],
         "weight": "rare_count",
     } | _JOINED
+    yield {"target": "amount", "action": "shop", "id": "id", "time": "at"}
     yield {"target": "amount", "basis": ["poly:x:2"]}
 
 

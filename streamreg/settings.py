@@ -22,6 +22,7 @@ DECLARATIONS = {"numeric": "number", "categorical": "category", "text": "text"}
 # What --time-format may say that numbers count: the seconds in one, and the day of zero.
 TIME_UNITS = {"seconds": (1, 0), "milliseconds": (0.001, 0), "days": (86400, 0)}
 TIME_UNITS["excel"] = 86400, -25569
+_ROLES = "id", "key", "time", "actions", "action", "propensity"
 ENVELOPES = "debezium", "connect"
 KEY, TIMESTAMP, HEADER = "_key", "_timestamp", "_header."  # a message's own, as fields
 
@@ -137,6 +138,16 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
         int | None,
         LearnerOption("N", "Forecast each key's next N steps of --time.", (1, limits.HORIZON)),
     ] = None
+    actions: Annotated[
+        str | None,
+        LearnerOption("FIELD", "Decide among this list of candidates. The target is the reward."),
+    ] = None
+    action: Annotated[
+        str | None, LearnerOption("FIELD", "The action that was already taken, in a log. [action]")
+    ] = None
+    propensity: Annotated[
+        str | None, LearnerOption("FIELD", "The chance that it had. [propensity]")
+    ] = None
     weight: Annotated[
         str | None,
         LearnerOption("FIELD", "How much a sample counts. Also a feature, if --numeric names it."),
@@ -185,7 +196,7 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
             raise SettingsError("--target must name the field to predict")
         super().__post_init__()
         roles = [("target", field) for field in self.target]
-        roles += [(role, field) for role in ("id", "key", "time") if (field := getattr(self, role))]
+        roles += [(role, field) for role in _ROLES if (field := getattr(self, role))]
         roles += [(role, f) for role in ("features", "ignore") for f in set(getattr(self, role))]
         _require_named_once(roles)
         self._require_own_fields()
@@ -201,13 +212,19 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
             raise SettingsError("--horizon needs one --target, and --time to find the steps in")
         if self.horizon and self.target_type not in (None, "number", "count"):
             raise SettingsError(f"--horizon forecasts a number or a count, not {self.target_type}")
+        if self.propensity and not self.decides:
+            raise SettingsError("--propensity needs --action or --actions")
+        if self.decides and (self.target[1:] or self.target_type in ("classes", "time")):
+            raise SettingsError("a decision has one reward, which is a number or yes/no")
         if self.delay_seconds and not self.time:
             raise SettingsError(f"--delay {self.delay} needs --time; a plain number counts rows")
 
     def _require_own_fields(self) -> None:
         """An entity may also be the key, and the weight a feature."""
         taken = [("target", field) for field in self.target]
-        taken += [(role, f) for role in ("id", "time", "weight") if (f := getattr(self, role))]
+        taken += [
+            (role, f) for role in ("id", "time", "actions", "weight") if (f := getattr(self, role))
+        ]
         entities = [("entity", field) for field in set(self.entity)]
         _require_named_once(taken + entities)
         _require_named_once([("key", self.key or "?"), ("weight", self.weight or "")])
@@ -221,10 +238,14 @@ class Settings(_Options, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def roles(self) -> Mapping[str, str]:
         """The fields that are not features, each with the option that names it."""
-        named = {self.id: "id", self.key: "key", self.time: "time"}
+        named = {getattr(self, role): role for role in _ROLES}
         if self.weight not in (*self.numeric, *self.features):
             named[self.weight] = "weight"
         return dict.fromkeys(self.target, "target") | {f: r for f, r in named.items() if f}
+
+    @property
+    def decides(self) -> bool:
+        return bool(self.actions or self.action)
 
     @property
     def delay_rows(self) -> int:

@@ -1,16 +1,13 @@
 """`streamreg serve`, over real HTTP."""
 
-import http.client
-import json
 import threading
-from contextlib import closing, contextmanager
+from contextlib import closing
 from unittest import mock
 
 import jsonschema
 import openapi_spec_validator
 import pytest
 
-from streamreg import LiveModel
 from streamreg.brokers import connect
 from streamreg.brokers.protocol import Unavailable
 from streamreg.configure import configure
@@ -18,8 +15,8 @@ from streamreg.errors import SettingsError
 from streamreg.runtime.model_topic import ModelFollower
 from streamreg.service import api, server
 from tests.support.broker_tools import eventually
-from tests.support.kafka_server import free_addresses
 from tests.support.pipeline import curved, features_of
+from tests.support.service import ask, is_up, serving
 from tests.support.workers import published, put, work
 
 RECORDS, TOKEN = curved(320), "sixteen-characters"
@@ -35,39 +32,10 @@ def address(tmp_path_factory):
     return address
 
 
-@contextmanager
-def serving(address, probe="/health", **options):
-    listen, stop = free_addresses(1)[0], threading.Event()
-    arguments = (lambda timeout: LiveModel("w", address, timeout=timeout)), listen, stop
-    (thread := threading.Thread(target=server.serve, args=arguments, kwargs=options)).start()
-    try:
-        eventually(lambda: is_up(listen, probe))
-        yield listen
-    finally:
-        stop.set()
-        thread.join()
-
-
-def is_up(listen, probe="/health"):
-    try:
-        return ask(listen, probe)[0] == 200
-    except ConnectionError:
-        return False
-
-
 @pytest.fixture(scope="module")
 def listen(address):
     with serving(address) as listen:
         yield listen
-
-
-def ask(listen, path, body=None, **headers):
-    body = json.dumps(body) if isinstance(body, dict | list) else body
-    with closing(http.client.HTTPConnection(listen, timeout=120)) as http_:
-        http_.request("GET" if body is None else "POST", path, body, headers)
-        content = (response := http_.getresponse()).read().decode()
-    is_json = response.headers["Content-Type"] == "application/json"
-    return response.status, json.loads(content) if is_json else content
 
 
 def test_it_gives_the_workers_own_answers(address, listen):

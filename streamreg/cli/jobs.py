@@ -113,11 +113,17 @@ def serve(
     no_token: Annotated[
         bool, typer.Option("--no-token", help="Let anyone ask, beyond this machine too.")
     ] = False,
+    record: Annotated[
+        bool,
+        typer.Option(
+            "--record", help="Write decisions, requests with an id and labels to the input."
+        ),
+    ] = False,
     json_logs: JsonLogs = False,
     *,
     broker: Values,
 ) -> None:
-    """Answer POST /predict and /explain over HTTP.
+    """Answer POST /predict, /explain and /decide over HTTP.
 
     \b
     Example:
@@ -125,13 +131,18 @@ def serve(
       curl localhost:8080/predict -d '{"km": 3.2}'
     """
     from streamreg.client import LiveModel
+    from streamreg.service.recorder import Recorder
     from streamreg.service.server import read_token, serve
 
     def connect(timeout: float) -> LiveModel:
         return LiveModel(name, timeout=timeout, **broker)
 
-    with working(json_logs) as stop:
-        serve(connect, listen, stop, token=read_token(token_file), is_open=no_token)
+    with working(json_logs) as stop, ExitStack() as stack:
+        token, recorder = read_token(token_file), None
+        if record:
+            topics = stack.enter_context(connected(broker))
+            recorder = stack.enter_context(closing(Recorder(topics, name)))
+        serve(connect, listen, stop, token=token, is_open=no_token, recorder=recorder)
 
 
 @with_options(broker=BROKER)

@@ -31,7 +31,7 @@ _COUNTS = {
     "labels_expired": "labels without features",
 }
 SCORES = {"log_loss": "log loss", "accuracy": "accuracy", "rmse": "RMSE", "mae": "MAE"}
-_FIELDS_SHOWN, _NOTABLE_SHARE = 12, 0.01
+_FIELDS_SHOWN, _ACTIONS_SHOWN, _NOTABLE_SHARE = 12, 5, 0.01
 _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
@@ -115,7 +115,9 @@ def summary_lines(summary: Mapping[str, Any]) -> list[str]:
     lines = [f"{summary['records']:,} records: {counts}", *_field_lines(summary["fields"])]
     if (share := summary.get("unscored_share", 0)) >= _NOTABLE_SHARE:
         lines.append(f"{percent(share)} of the predictions were never scored")
-    if sum(map(bool, summary.get("label_counts", {}).values())) == 1:
+    if "policy_value" in summary:
+        lines += _decision_lines(summary)
+    elif sum(map(bool, summary.get("label_counts", {}).values())) == 1:
         lines.append(f"{summary['model']} on {summary['target']}: no scores, with only one class")
     elif summary["learned"]:
         targets = summary["target"].split(",")
@@ -123,6 +125,22 @@ def summary_lines(summary: Mapping[str, Any]) -> list[str]:
             lines += _score_lines(summary, target, several=len(targets) > 1)
     lines += _lead_lines(summary.get("forecasts", {}).get("by_lead", {}))
     return lines + [f"open alert: {alert['message']}" for alert in summary.get("alerts", ())]
+
+
+def _decision_lines(summary: Mapping[str, Any]) -> list[str]:
+    value, taken = summary["policy_value"], max(sum(summary["actions"].values()), 1)
+    commonest = sorted(summary["actions"].items(), key=lambda pair: -pair[1])[:_ACTIONS_SHOWN]
+    shares = ", ".join(f"{name} {percent(count / taken)}" for name, count in commonest)
+    lines = [f"commonest actions: {shares}"] * bool(commonest)
+    if not summary["learned"]:
+        return lines
+    lines.append(f"mean {summary['target']} of the actions taken: {number(summary['mean_reward'])}")
+    if value["estimate"] is None:
+        return [*lines, f"no policy value, since {value.get('reason')}"]
+    estimate, lower, upper, logged = (
+        number(value[n]) for n in ("estimate", "lower", "upper", "logged")
+    )
+    return [*lines, f"policy value {estimate} (from {lower} to {upper}), against {logged} logged"]
 
 
 def _ranking_lines(summary: Mapping[str, Any]) -> list[str]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import repeat
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -24,8 +25,9 @@ _BYTES = bytes | bytearray | memoryview
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x1f\x7f]")
 
 Record = Mapping[Any, Any]
-Wanted = Callable[[str], int]  # whether a field, or anything inside it, is of use; or ONE_VALUE
+Wanted = Callable[[str], int]  # whether a field, or anything inside it, is of use; or else:
 ONE_VALUE = 2  # the field is of use, as a target or a key is, and cannot have several values
+WHOLE = 3  # it is of use as it stands, and so becomes its own JSON
 NESTED = dict | list | Mapping | tuple | set | frozenset | np.ndarray
 
 
@@ -197,6 +199,8 @@ def _flatten_into(
                 value = scalar(value)
             elif (use := wanted(name)) == ONE_VALUE:
                 value = _only_value(name, value)
+            elif use == WHOLE:
+                value = _as_json(name, value)
             elif use:
                 _flatten_into(flat, name + ".", value, depth + 1, wanted)
                 continue
@@ -207,6 +211,18 @@ def _flatten_into(
         if len(flat) == limits.FIELDS:
             raise InputError(f"the record has more than {limits.FIELDS} fields")
         flat[name] = Item(value) if is_list and type(value) is str else value
+
+
+def _as_json(name: str, nested: Any) -> str:
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray | Mapping):
+            return dict(value) if isinstance(value, Mapping) else list(value)
+        return scalar(value)
+
+    try:
+        return msgspec.json.encode(nested, enc_hook=plain, order="deterministic").decode()
+    except (TypeError, ValueError, RecursionError):
+        raise InputError(f"{name!r} cannot be written as JSON") from None
 
 
 def _only_value(name: str, nested: Any) -> Any:

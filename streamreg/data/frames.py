@@ -59,7 +59,7 @@ def _unnested(series: dict[str, Any], wanted: Wanted) -> dict[str, Any]:
 
 def _members(name: str, series: Any, wanted: Wanted) -> Iterator[tuple[str, Any]]:
     is_struct = isinstance(series.dtype, pl.Struct) and series.dtype.fields
-    if not is_struct or wanted(name) in (False, ONE_VALUE):
+    if not is_struct or not 0 < wanted(name) < ONE_VALUE:
         yield name, series
         return
     for member in series.struct.unnest():

@@ -1,6 +1,6 @@
 """What the estimators share: a model made from their parameters, and the ways into it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -22,10 +22,28 @@ from streamreg.settings import Settings, declared
 TARGET = "<target>"  # no feature's name, so that a feature may be called y
 _OF_STREAMS = (
     *("target", "id", "key", "entity", "delay", "envelope", "label_on_expiry", "skip", "horizon"),
+    *("actions", "action", "propensity"),
 )
 
 
-class Online:
+def refuse_options_of_streams(options: Mapping[str, Any]) -> None:
+    for name in options.keys() & _OF_STREAMS:
+        raise SettingsError(f"an estimator has no option {name!r}: that is for streams")
+
+
+class Pickled:
+    """A copy carries the versioned state, and none of the objects that hold it."""
+
+    _model: Model
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_model": saving.whole(self._model)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _model=Model.open(dict(state["_model"])))
+
+
+class Online(Pickled):
     """The parameters are the command line's model options, with underscores."""
 
     _family: ClassVar[str]
@@ -33,8 +51,7 @@ class Online:
     def __init__(self, model: str = learners.DEFAULT, **options: Any) -> None:
         # River's `clone` reads the parameters back under these names.
         self.model, self.options = model, options
-        for name in options.keys() & _OF_STREAMS:
-            raise SettingsError(f"an estimator has no option {name!r}: that is for streams")
+        refuse_options_of_streams(options)
         if options.get("target_type") == "time":
             raise SettingsError("an estimator learns no times: give it the seconds until each")
         self._begin([TARGET])
@@ -122,15 +139,11 @@ class Online:
 
         return {n: shaped(v) for n, v in model.target.fields(model.learner.split(out)).items()}
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy carries the versioned state, and none of the objects that hold it."""
-        return self.__dict__ | {"_model": saving.whole(self._model)}
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_single" in state:  # format 1 kept each option as an attribute
             given = {n: state[n] for n in declared(Settings) if state.get(n) is not None}
             state = {"model": given.pop("model"), "options": given, "_model": state["_single"]}
-        self.__dict__.update(state, _model=Model.open(dict(state["_model"])))
+        super().__setstate__(state)
 
 
 def like(X: Any, values: np.ndarray) -> Any:

@@ -8,12 +8,23 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from streamreg.compiled import Flags, Floats, Ints, kernel
+from streamreg.compiled import Bools, Flags, Floats, Ints, kernel
 from streamreg.compiled.struct import within
-from streamreg.compiled.vectors import copy
-from streamreg.features.block import CATEGORY, KIND, NUMBER, UNKNOWN, Block, Spellings, field_code
-from streamreg.features.entities import ASKS, DAY, HOUR, LABELS, SPANS, Entities
+from streamreg.features.block import (
+    CATEGORY,
+    HEAD,
+    KIND,
+    NUMBER,
+    UNKNOWN,
+    Block,
+    Spellings,
+    field_code,
+)
+from streamreg.features.entities import ASKS, DAY, HOUR, LABELS, MOVES, SPANS, TEACHES, Entities
+from streamreg.features.extension import extended
 from streamreg.features.schema import Schema
+from streamreg.learners.base import AGAIN, LEARN, PREDICT
+from streamreg.targets.labels import MOMENT, kind_of
 
 _SPANS = "10 minutes", "hour", "day", "30 days"
 
@@ -52,16 +63,17 @@ class Activity:
             own.load(within(arrays, str(n)))
         self._name_cells()
 
-    def extend(self, block: Block, actions: Flags, origins: Ints) -> Block:
-        """With cells for each row that ASKS. Any other has those of its origin."""
+    def extend(self, block: Block, flags: Flags, moves: Bools | bool, origins: Ints) -> Block:
+        """With cells for each sample that is predicted. Any other has those of its origin."""
+        asks, teaches = flags & PREDICT != 0, flags & (LEARN | AGAIN) == LEARN
+        teaches &= (block.heads["weight"] > 0) & ~np.isnan(block.labels[:, 0])
+        teaches &= kind_of(block.heads["label_code"]) != MOMENT
+        actions = (asks * ASKS | (asks & moves) * MOVES | teaches * TEACHES).astype(np.uint8)
         descriptions = np.hstack([self._describe(name, block, actions) for name in self._entities])
-        room = int(block.heads["cells"].sum()) + np.count_nonzero(actions & ASKS) * len(self.codes)
-        cells = np.empty(room, np.int64), np.empty(room)
-        wide = Block(block.heads.copy(), block.labels, *cells, block.spellings + self._spellings)
-        codes, numbers = _extend(
-            block, actions, origins, self._hidden, self.codes, descriptions, wide
-        )
-        wide.codes, wide.numbers = wide.codes[:codes], wide.numbers[:numbers]
+        heads = np.zeros(block.size, HEAD)
+        added = Block.of_matrix(heads, block.labels, self.codes, descriptions, self._spellings)
+        wide = extended(block, added, asks, origins)
+        _hide(wide.codes, self._hidden)
         return wide
 
     def append(self, codes: Ints, numbers: Floats, cells: int, time: float) -> None:
@@ -118,40 +130,3 @@ def _hide(codes: Ints, hidden: Ints) -> None:
     for code in hidden:
         for c in range(len(codes)):
             codes[c] = code | UNKNOWN if codes[c] & ~KIND == code else codes[c]
-
-
-@kernel
-def _extend(
-    block: Block,
-    actions: Flags,
-    origins: Ints,
-    hidden: Ints,
-    added: Ints,
-    descriptions: Floats,
-    wide: Block,
-) -> tuple[int, int]:
-    """Rows that shared their codes still do. Returns how many codes and numbers there are."""
-    code_end, end, latest = 0, 0, -1  # the last is the latest row that was described
-    for i, head in enumerate(wide.heads):
-        if origins[i] != i:
-            origin = wide.heads[origins[i]]
-            head.first, head.first_code, head.cells = origin.first, origin.first_code, origin.cells
-            continue
-        (codes, numbers), is_described = block.row(i), actions[i] & ASKS != 0
-        head.first, head.cells = end, len(codes) + is_described * len(added)
-        before = block.heads[max(latest, 0)]
-        is_alike = before.first_code == head.first_code and before.cells == len(codes)
-        if is_described and latest >= 0 and is_alike:
-            head.first_code = wide.heads[latest].first_code
-        else:
-            head.first_code, code_end = code_end, code_end + head.cells
-            for c in range(head.cells):
-                code = codes[c] if c < len(codes) else added[c - len(codes)]
-                wide.codes[head.first_code + c] = code
-            _hide(wide.codes[head.first_code : code_end], hidden)
-        copy(wide.numbers[end:], numbers)
-        if is_described:
-            copy(wide.numbers[end + len(codes) :], descriptions[i])
-            latest = i
-        end += head.cells
-    return code_end, end

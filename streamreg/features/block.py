@@ -15,7 +15,8 @@ import polars as pl
 from streamreg import hashing
 from streamreg.compiled import Floats, Ints, Records, Struct, inlined
 
-# A TIME is in days, or in seconds under a basis. UNKNOWN is a word such as NA.
+# A TIME is in days, or in seconds under a basis. UNKNOWN is a word such as NA. The kinds
+# after these are of a decision's candidates.
 NUMBER, TIME, CATEGORY, UNKNOWN, WORD = (kind << 60 for kind in range(5))
 KIND = 7 << 60
 HEAD = np.dtype(
@@ -30,6 +31,8 @@ HEAD = np.dtype(
         ("time", np.float64),
         ("record", np.int64),  # its number in the stream
         ("weight", np.float64),
+        ("action", np.float64),  # that was logged, as a hash, or 0
+        ("propensity", np.float64),
     ]
 )
 UNKEYED = 1  # the key of every record, when there is no --key
@@ -89,7 +92,8 @@ class Cells(NamedTuple):
 
     def hashes(self) -> Ints:
         """Of the fields, and of the categories and words."""
-        worded = self.numbers[self.codes & KIND >= CATEGORY].astype(np.int64)
+        kinds = self.codes & KIND
+        worded = self.numbers[(kinds >= CATEGORY) & (kinds <= WORD)].astype(np.int64)
         return np.concatenate([_distinct(self.codes) & ~KIND, _distinct(worded)])
 
 

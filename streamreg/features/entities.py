@@ -11,6 +11,7 @@ import numpy as np
 
 from streamreg import hashing
 from streamreg.compiled import Flags, Floats, Ints, Record, Records, Saved, Struct, inlined, kernel
+from streamreg.compiled.prefetch import prefetch
 from streamreg.compiled.records import placed, width
 from streamreg.compiled.simd import scratch
 from streamreg.compiled.vectors import fill
@@ -19,7 +20,7 @@ from streamreg.learners.common.kalman import clip
 from streamreg.learners.common.table import Table
 
 SPANS = 600.0, 3600.0, 86400.0, 30 * 86400.0  # in seconds, or without a clock in records
-HOUR, DAY = 1, 2  # among those
+HOUR, DAY, OWN = 1, 2, len(SPANS)  # among those, and past them
 ASKS, MOVES, TEACHES = 1, 2, 4  # what a sample does
 LABELS = 3.0  # in an entity's quick mean of them. Its slow one is over the longest span
 MOST_NUMBERS, MOST_CATEGORIES, ROOM = 16, 8, 4
@@ -40,6 +41,7 @@ _STEP, _STEP_BITS, _FINGERPRINTS = 300.0, 20, 4095
 FIELD = np.dtype([(name, np.int64) for name in ("code", "start", "column", "count", "negatives")])
 _MEMORY, _FIELD_MEMORY = 500.0, 10_000.0
 _LARGEST, _NEVER = 1e30, 365 * 86400.0
+_RECENT = 16  # records, that tell the stream's time
 _SETTLED = 32  # numbers, that show whether a field is an amount
 
 
@@ -47,7 +49,7 @@ class Entities(Struct):
     table: Saved[Table]
     fields: Saved[Records]  # that it follows
     ticks: Saved[float]  # records that have moved it
-    now: Saved[float]
+    times: Saved[Floats]  # of the latest of those, in a ring
     labels: Saved[float]
     mean: Saved[float]  # of those. An entity's own means are kept less this
     code: int  # of its own field
@@ -63,7 +65,7 @@ class Entities(Struct):
     def __init__(self, code: int, timed: bool) -> None:
         self.code, self.timed, self.fields = code, timed, np.zeros(0, FIELD)
         self._pace, self._usual, self._recent = (np.zeros((), t) for t in (PACE, USUAL, RECENT))
-        self.table = Table(width(PACE), ROOM)
+        self.table, self.times = Table(width(PACE), ROOM), np.full(_RECENT, -np.inf)
         self.follow([])
 
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
@@ -90,6 +92,7 @@ class Entities(Struct):
     def walk(self, block: Block, actions: Flags, start: int, out: Floats) -> int:
         """To the end, or until a field is `wanted` or the table is tight. Says where that is."""
         for i in range(start, len(actions)):
+            self._expect(block, min(i + 2, len(actions) - 1), min(i + 4, len(actions) - 1))
             codes, numbers = block.row(i)
             if actions[i] & ASKS:
                 self.see(codes, numbers, block.heads[i].time, actions[i] & MOVES != 0, out[i])
@@ -115,11 +118,11 @@ class Entities(Struct):
                 return
         time = self._time(time)
         if moves:
-            self.ticks, self.now = self.ticks + 1, time
+            self.times[int(self.ticks) % _RECENT], self.ticks = time, self.ticks + 1
         if not identity:
             return
         row = self.table.rows[self.table.claim(identity) if moves else self.table.find(identity)]
-        kept = scratch(len(SPANS))
+        kept = scratch(2 * len(SPANS))
         self._see_pace(placed(self._pace, row, 0), time, moves, kept, out)
         for c, number in enumerate(numbers):
             if places[c] >= 0:
@@ -134,8 +137,26 @@ class Entities(Struct):
             self._decay(field, row, kept, out)
 
     @inlined
+    def _expect(self, block: Block, near: int, far: int) -> None:
+        """Have the memory of later rows fetched."""
+        codes, numbers = block.row(far)
+        hashing.expect(self.table.index, self._identity(codes, numbers))
+        codes, numbers = block.row(near)
+        prefetch((self.table.rows,), self.table.find(self._identity(codes, numbers)))
+
+    @inlined
     def _time(self, given: float) -> float:
-        return self.ticks if not self.timed else self.now if math.isnan(given) else given
+        return self.ticks if not self.timed else self._now() if math.isnan(given) else given
+
+    @kernel
+    def _now(self) -> float:
+        """The newest of the latest times, unless it is a day past all the others."""
+        newest, second = -math.inf, -math.inf
+        for time in self.times:
+            newest, second = max(newest, time), max(second, min(newest, time))
+        if newest == -math.inf:
+            return 0.0
+        return second if newest - SPANS[DAY] > second > -math.inf else newest
 
     @inlined
     def _identity(self, codes: Ints, numbers: Floats) -> int:
@@ -164,18 +185,23 @@ class Entities(Struct):
 
     @inlined
     def _see_pace(self, pace: Record, time: float, moves: bool, kept: Floats, out: Floats) -> None:
-        """Time may run either way, so that one wrong date does not stop an entity's clock."""
+        """For each span, `kept` gets the share that is left of the past, and then of this record.
+
+        A late record fades itself. But a wrong date ahead must not stop an entity's clock.
+        """
         gap = min(abs(time - pace.time), _NEVER) if pace.tick else _NEVER
+        is_late = pace.tick > 0 and time < pace.time and pace.time <= self._now()
         for n in range(len(SPANS)):
-            kept[n] = math.exp(-gap / SPANS[n]) if gap < 30 * SPANS[n] else 0.0
+            faded = math.exp(-gap / SPANS[n]) if gap < 30 * SPANS[n] else 0.0
+            kept[n], kept[OWN + n] = (1.0, faded) if is_late else (faded, 1.0)
             count = kept[n] * pace.counts[n]
             out[n] = _log1p(count)
             if moves:
-                pace.counts[n] = count + 1
+                pace.counts[n] = count + kept[OWN + n]
         out[len(SPANS)] = _log1p(gap)
         out[len(SPANS) + 1], out[len(SPANS) + 2] = pace.quick, pace.slow
         if moves:
-            pace.tick, pace.time = self.ticks, time
+            pace.tick, pace.time = self.ticks, pace.time if is_late else time
 
     @inlined
     def _decay(self, field: Record, row: Floats, kept: Floats, out: Floats) -> None:
@@ -194,8 +220,9 @@ def _log1p(x: float) -> float:
 
 
 @inlined
-def _signed_log(x: float) -> float:
-    return math.copysign(_log1p(abs(x)), x)
+def _stretched(x: float) -> float:
+    """Its log is that of 1 + |x|, with the sign of x."""
+    return 1 + x if x >= 0 else 1 / (1 - x)
 
 
 @inlined
@@ -204,12 +231,13 @@ def _see_number(
 ) -> None:
     """The log of its ratio to the entity's mean, or near 0 their gap; and an amount's sums."""
     hour, day = kept[HOUR] * usual.hour, kept[DAY] * usual.day
-    out[0] = _signed_log(number) - _signed_log(usual.mean) if usual.count else 0.0
+    out[0] = math.log(_stretched(number) / _stretched(usual.mean)) if usual.count else 0.0
     if field.count >= _SETTLED and 10 * field.negatives < field.count:
         out[1], out[2] = _log1p(hour), _log1p(day)
     if moves:
         number = clip(number, _LARGEST)
-        usual.hour, usual.day = hour + max(number, 0.0), day + max(number, 0.0)
+        usual.hour = hour + kept[OWN + HOUR] * max(number, 0.0)
+        usual.day = day + kept[OWN + DAY] * max(number, 0.0)
         usual.count = min(usual.count + 1, _MEMORY)
         usual.mean += (number - usual.mean) / usual.count
         field.count, field.negatives = field.count + 1, field.negatives + (number < 0)
@@ -233,4 +261,4 @@ def _see_value(
         entry = fingerprint << _STEP_BITS | step if is_new else int(values[place])
         for n in range(place, 0, -1):
             values[n] = values[n - 1]
-        values[0], recent.novelties = entry, novelties + is_new
+        values[0], recent.novelties = entry, novelties + kept[OWN + DAY] * is_new

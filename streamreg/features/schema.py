@@ -20,6 +20,7 @@ from streamreg.data.batch import (
     ONE_VALUE,
     REPEAT,
     TOMBSTONE,
+    WHOLE,
     Batch,
     Record,
     field_of,
@@ -27,7 +28,7 @@ from streamreg.data.batch import (
 from streamreg.data.column import Column, name_of
 from streamreg.data.times import Clock
 from streamreg.errors import InputError, SettingsError
-from streamreg.features import bases, changes, sample_weights, stand_ins
+from streamreg.features import bases, candidates, changes, sample_weights, stand_ins
 from streamreg.features.block import HEAD, UNKEYED, Block, Cells, Spellings
 from streamreg.features.fields import Field, Reading, blame, covers, natural_order, read_times
 from streamreg.settings import DECLARATIONS, KEY, Settings
@@ -72,6 +73,7 @@ class Intake:
     doubts: dict[str, str]  # by field: how it was read, where the user may have meant otherwise
     moments: Floats  # the event time, or else the broker's
     weights: Floats  # NaN where a record gives none
+    offers: list[candidates.Offer | None]  # empty, unless the job decides
     changes: Records | None  # to a table's rows
     unavailable: dict[str, Bools]  # by field: the records that left it out as unchanged
 
@@ -89,6 +91,7 @@ class Intake:
             self.doubts,
             self.moments[rows],
             self.weights[rows],
+            self.offers[rows],
             None if self.changes is None else self.changes[rows],
             {name: lacks[rows] for name, lacks in self.unavailable.items()},
         )
@@ -133,6 +136,11 @@ class Schema:
     def expected_fields(self) -> dict[str, str]:
         """Those that some record should have. A click may lack its target, and a table a key."""
         implied = self.settings.target if self.settings.label_on_expiry is not None else ()
+        if self.settings.decides:
+            implied += tuple(name for name in ("action", "propensity") if name in self._roles)
+            implied = (
+                implied if self.settings.actions else tuple({*implied} - {self.settings.action})
+            )
         if self.settings.envelope == "debezium" and self.settings.id == KEY:
             implied += (KEY,)
         return {name: option for name, option in self.named_fields().items() if name not in implied}
@@ -165,6 +173,10 @@ class Schema:
         if settings.weight:
             weights = sample_weights.read(batch, settings.weight, faults)
             heads["weight"] = np.nan_to_num(weights, nan=1.0)
+        offers: list[candidates.Offer | None] = []
+        if settings.decides:
+            offers, is_decision = candidates.read(batch, settings, heads, reading.faults)
+            featured |= is_decision
         if to_join and settings.horizon:
             reason = f"the record has no {settings.time!r}, which --horizon needs to find its step"
             blame(reading.faults, np.isnan(heads["time"]), reason)
@@ -181,6 +193,9 @@ class Schema:
         # Features that can wait have a blank for want of a label. Of others, the model will judge.
         kinds[(kinds == BLANK) & featured & (ids != 0)] = NONE
         heads["label_code"], labelled = kinds, (kinds != NONE) & (kinds < BLANK) & ~presumed
+        if settings.decides:  # as a fault of features, since a waiting decision has its action
+            reason = f"a reward needs its {settings.action!r}, or the id of an earlier decision"
+            blame(reading.faults, labelled & (heads["action"] == 0), reason)
         status = np.zeros(batch.size, np.uint8)
         if batch.roles is not None:
             alone = batch.roles == LABEL
@@ -206,7 +221,7 @@ class Schema:
         status[list(reading.faults)] |= BAD_FEATURES
         block = _as_block(reading, heads, labels)
         faults = reading.faults | faults
-        found = keys, reading.doubts, moments, weights, changed, unavailable
+        found = keys, reading.doubts, moments, weights, offers, changed, unavailable
         return Intake(batch, block, status, ids, faults, *found)
 
     def read_roles(self, record: Record) -> tuple[int, float, float]:
@@ -251,6 +266,8 @@ class Schema:
 
     def _wants(self, name: str) -> int:
         """Whether a decoder must read this field, or something inside it."""
+        if name == self.settings.actions:
+            return WHOLE
         if name in (*self._roles, *self.basis_fields, self.settings.weight, *self.settings.entity):
             return ONE_VALUE
         return self._is_feature(name) or self.holds_named(name) or name in changes.FIELDS

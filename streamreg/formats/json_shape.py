@@ -190,7 +190,7 @@ def _form_of(containers: Sequence[Any], prefix: str, wanted: Wanted) -> Form:
             continue  # msgspec refuses names that JSON must escape
         if not wanted(name):
             members.append((step, name, "unread"))
-        elif wanted(name) != ONE_VALUE and set(map(type, given)) in ({dict}, {list}):
+        elif wanted(name) < ONE_VALUE and set(map(type, given)) in ({dict}, {list}):
             members.append((step, name, _form_of(given, f"{name}.", wanted)))
         else:
             members.append(

@@ -87,7 +87,7 @@ class Input(ABC):
         return tables.as_json(
             batch,
             lambda name: (
-                is_verbatim or expected.wanted(name) == ONE_VALUE or covers(expected.verbatim, name)
+                is_verbatim or expected.wanted(name) >= ONE_VALUE or covers(expected.verbatim, name)
             ),
         )
 

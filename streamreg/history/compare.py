@@ -55,7 +55,8 @@ class Losses:
                     own = (scored.records > before) & (scored.records <= before + len(known))
                     places[own] = known[scored.records[own] - before - 1]
             losses = dict(zip(scored.measures, scored.ours[:, :, 0], strict=True))
-            self._frames.append(pl.DataFrame({"place": places} | losses).filter(places != 0))
+            columns = {"place": places, "weight": scored.weights} | losses
+            self._frames.append(pl.DataFrame(columns).filter(places != 0))
         while (
             sum(map(len, self._frames)) - len(self._frames[0] if self._frames else ())
             > _MOST_SAMPLES
@@ -63,7 +64,7 @@ class Losses:
             self._frames.popleft()
 
     def frame(self) -> pl.DataFrame:
-        blank = pl.DataFrame(schema={"place": pl.UInt64})
+        blank = pl.DataFrame(schema={"place": pl.UInt64, "weight": pl.Float64})
         return pl.concat([blank, *self._frames], how="diagonal")
 
 
@@ -78,9 +79,9 @@ def compare(models: Sequence[Sequence[Losses]], most: int) -> Comparison:
         f.filter(is_shared).tail(most // len(frames[0]) + 1)["place"] for f in frames[0]
     )
     is_chosen = pl.col("place").is_in((latest := latest.tail(most)).implode())
-    means = [
-        pl.concat(tasks, how="diagonal").filter(is_chosen).drop("place").mean() for tasks in frames
-    ]
+    losses, weight = pl.exclude("place", "weight"), pl.col("weight")
+    mean = (losses * weight).mean() / (losses.is_not_null() * weight).sum() * losses.count()
+    means = [pl.concat(tasks, how="diagonal").filter(is_chosen).select(mean) for tasks in frames]
     rows = [mean.row(0, named=True) if mean.width else {} for mean in means]
     shared = [name for name in rows[0] if all(row.get(name) is not None for row in rows)]
     scores = [_scores({name: row[name] for name in shared}) for row in rows]

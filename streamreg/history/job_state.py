@@ -83,7 +83,7 @@ class TaskState:
 
     def what_is_left(self, settings: Settings, runtime: Runtime) -> Base:
         """All the input that the topics still have, up to where the task is."""
-        labels, ids = self._label_topics(), self._mark.topic_ids
+        labels, ids = self.label_topics(), self._mark.topic_ids
         now = self._broker.describe({partition.topic for partition in self.positions})
         same = {name for name, topic in now.items() if ids.get(name, topic.id) == topic.id}
         places = sorted(
@@ -106,7 +106,7 @@ class TaskState:
 
         return list(filter(is_left, self.snapshots))
 
-    def _label_topics(self) -> tuple[str, ...]:
+    def label_topics(self) -> tuple[str, ...]:
         """A state of format 2 leaves them to its commits."""
         if self._labels is not None or not self.settings.id:
             return self._labels or ()

@@ -38,6 +38,8 @@ def chosen(settings: Settings, family: str = "number") -> "type[Learner]":
     """The learner that the settings name, for this family of target."""
     if (model := settings.model or DEFAULT) != DEFAULT:
         return named("ols" if settings.l2 == 0 else model)  # where Φ lacks rank, ridge's limit
+    if settings.decides:
+        return pkgutil.resolve_name(f"{__name__}.bandit.learner:Bandit")
     if settings.horizon:
         return pkgutil.resolve_name(f"{__name__}.forecast.learner:Forecast")
     if family == "undecided":
@@ -55,6 +57,7 @@ def require_suited(settings: Settings, family: str) -> None:
     for name, (_, option) in declared(Settings).items():
         given = isinstance(option, LearnerOption) and getattr(settings, name) is not None
         if given and name not in learner.options:
-            raise SettingsError(f"--model {model} does not use {flag(name)}")
+            whose = "a job that decides" if "actions" in learner.options else f"--model {model}"
+            raise SettingsError(f"{whose} does not use {flag(name)}")
     if learner.family != "number" and len(settings.target) > 1:
         raise SettingsError(f"--model {model} takes one --target")

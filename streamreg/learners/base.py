@@ -31,6 +31,9 @@ NEW_NUMBERS, NEW_INDICATORS = range(2)  # the columns of `Events.unseen`
 
 SOURCE_SHIFT = 52  # in `Sparse.hashes`, the bits from here on are the feature of the cell's field
 
+# The kinds of a candidate's cells, in the high bits of their codes: its id, a number and a token.
+OF_CANDIDATE = 5 << 60, 6 << 60, 7 << 60
+
 Arrays = dict[str, Floats]
 Shared = Any  # arrays by name, unless the learner says how to save it
 Outputs = Mapping[str, Any]  # by name: arrays of samples × targets, but for the quantiles
@@ -61,6 +64,15 @@ class Sparse(NamedTuple):
     lags: Floats  # each target a day before, then each a week before, as known when predicted
 
 
+class Offers(NamedTuple):
+    """Each event's candidates, as a run of cells, for a learner that decides."""
+
+    rows: Ints  # events × (its first code, its first number, how many, and the seed of its draw)
+    logged: Floats  # events × (the action that was taken or else 0, and its propensity or NaN)
+    codes: Ints
+    numbers: Floats
+
+
 class Events(NamedTuple):
     """Rows for a kernel to walk in order. Every array is C-contiguous, with a row per event.
 
@@ -79,6 +91,15 @@ class Events(NamedTuple):
     unseen: Floats
     weights: Floats  # how much each sample counts: above 0, and read only on LEARN
     sparse: Sparse | None = None
+    offers: Offers | None = None
+
+    def take(self, rows: "slice | Ints") -> "Events":
+        """Those events, with their origins as they were."""
+        arrays: list[Any] = [array[rows] for array in self[:-2]]
+        sparse = self.sparse and Sparse._make(array[rows] for array in self.sparse)
+        if offers := self.offers:
+            offers = offers._replace(rows=offers.rows[rows], logged=offers.logged[rows])
+        return Events(*arrays)._replace(sparse=sparse, offers=offers)
 
 
 class Learned(NamedTuple):

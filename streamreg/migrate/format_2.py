@@ -66,8 +66,8 @@ def _large_arrays(store: Store, checksum: int, parts: int) -> Arrays:
 def _heads(words: np.ndarray) -> np.ndarray:
     """A head had: its first cell and its last, key, spelling, label's code, time and record."""
     rows = words.reshape(-1, 7)
-    cells, weights = rows[:, 1] - rows[:, 0], np.ones(len(rows)).view(np.int64)
-    return np.c_[rows[:, 0], rows[:, 0], cells, rows[:, 2:], weights].view(HEAD).ravel()
+    cells, rest = rows[:, 1] - rows[:, 0], np.tile([1.0, 0, 0], (len(rows), 1)).view(np.int64)
+    return np.c_[rows[:, 0], rows[:, 0], cells, rows[:, 2:], rest].view(HEAD).ravel()
 
 
 def _scores(task: Header, old: Arrays, family: str) -> Arrays:

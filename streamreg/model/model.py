@@ -4,7 +4,7 @@ Predicting never writes. A batch and a single record are read by one schema and 
 they give the same bits.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -14,16 +14,18 @@ from streamreg import learners, limits, migrate, targets
 from streamreg.compiled import Bools, Floats
 from streamreg.data.batch import Batch, Record
 from streamreg.errors import InputError
-from streamreg.features import history
+from streamreg.features import candidates, history
 from streamreg.features.activity import Activity
 from streamreg.features.bases import Terms
 from streamreg.features.block import UNKEYED, Block
-from streamreg.features.entities import ASKS, MOVES, TEACHES
+from streamreg.features.candidates import Offer
+from streamreg.features.extension import extended
 from streamreg.features.sample_weights import UsualWeight
-from streamreg.features.schema import BAD_FEATURES, HAS_TARGET, UNUSABLE, Schema
+from streamreg.features.schema import BAD_FEATURES, HAS_TARGET, UNUSABLE, Intake, Schema
 from streamreg.features.vocabulary import Saved, Vocabulary
-from streamreg.learners.base import AGAIN, LEARN, PREDICT, Learner
-from streamreg.model import explanation, labelling, saving, weights
+from streamreg.learners.base import LEARN, PREDICT, Learner
+from streamreg.model import decisions, explanation, labelling, saving, weights
+from streamreg.model.decisions import Decisions
 from streamreg.model.keys import Keys
 from streamreg.model.samples import Samples
 from streamreg.model.single import Single
@@ -33,7 +35,7 @@ from streamreg.settings import Settings
 from streamreg.state import serialization
 from streamreg.state.serialization import Store
 from streamreg.targets import Target
-from streamreg.targets.labels import MOMENT, kind_of
+from streamreg.targets.labels import kind_of
 
 
 class Model:
@@ -55,6 +57,9 @@ class Model:
         self.activity = None
         if settings.entity:
             self.activity = Activity(self.schema, learners.chosen(settings).hashed)
+        self.decisions = (
+            Decisions(settings, header.get("actions", ())) if settings.decides else None
+        )
         kind = targets.BY_NAME.get(header.get("type", "")) or self.warm_up.declared
         self.begin(
             (kind or targets.Undecided)(settings, header.get("classes", [])),
@@ -79,22 +84,23 @@ class Model:
 
     def read(self, batch: Batch) -> Samples:
         """The batch as samples, for a caller who would rather hear of a bad record than lose it."""
-        intake = self.schema.read(batch)
-        labelling.check(self, intake, 0, batch.size)
-        if len(bad := np.flatnonzero(intake.status & (UNUSABLE | BAD_FEATURES))):
-            raise RecordError(intake.faults[row := int(bad[0])], row)
+        intake = self._checked(batch)
         flags = np.where(intake.status & HAS_TARGET, PREDICT | LEARN, PREDICT)
         return Samples.of(intake.block, flags, self.learner.out_width)
 
-    def observe(self, samples: Samples, moves: Bools | bool) -> Samples:
-        """With the activity of their entities, which those that are predicted may also move."""
-        if not self.activity:
-            return samples
-        heads, asks = samples.block.heads, samples.flags & PREDICT != 0
-        teaches = (samples.flags & (LEARN | AGAIN) == LEARN) & (heads["weight"] > 0)
-        teaches &= ~np.isnan(samples.block.labels[:, 0]) & (kind_of(heads["label_code"]) != MOMENT)
-        actions = asks * ASKS | (asks & moves) * MOVES | teaches * TEACHES
-        block = self.activity.extend(samples.block, actions.astype(np.uint8), samples.origins)
+    def observe(
+        self, samples: Samples, moves: Bools | bool, offers: Sequence[Offer | None] = ()
+    ) -> Samples:
+        """With the activity of their entities, which they may also move, and their candidates.
+
+        `offers` are those of the records of their batch.
+        """
+        block, flags, origins = samples.block, samples.flags, samples.origins
+        if self.activity:
+            block = self.activity.extend(block, flags, moves, origins)
+        if offers:
+            added = candidates.as_block(offers)[samples.rows]
+            block = extended(block, added, flags & PREDICT != 0, origins)
         return samples._replace(block=block)
 
     def run(self, samples: Samples) -> None:
@@ -105,6 +111,8 @@ class Model:
 
     def predict(self, record: Record) -> dict[str, Any]:
         """The fields of a prediction, with its `version`."""
+        if self.decisions:
+            return decisions.of_record(self, record)
         out, version = self._predict(record)
         stamp = weights.versioned(self, int(version))
         if self.settings.target[1:] or self.target.has_classes or self.settings.quantiles:
@@ -124,14 +132,16 @@ class Model:
         """For a model without keys. `labels` are as its learner takes them."""
         if kind_of(code) not in self.target.takes:
             raise InputError(self.target.refusal(labels))
-        if not (self.warm_up.is_over and (self._single or self._bind_single()).run(record, labels)):
-            samples = self._read_records([record])
+        if not (self.warm_up.is_over and (self._single or self.single).run(record, labels)):
+            samples = self.read_records([record])
             labelling.give(self, samples, np.array([labels]), np.array([code]))
             self.run(samples)
 
     def explain(self, record: Record) -> dict[str, Any]:
         """Each field's contribution. With the base, they add up to the prediction or its score."""
-        return explanation.explain(self, self._read_records([record]).block)
+        if self.decisions:
+            return explanation.explain(self, decisions.to_explain(self, record))
+        return explanation.explain(self, self.read_records([record]).block)
 
     def weights(self, key: int = UNKEYED) -> dict[str, Any]:
         return weights.message(self, key)
@@ -150,7 +160,7 @@ class Model:
 
     def draw(self, records: Sequence[Record], random: np.random.Generator) -> Floats:
         """wᵀφ, records × targets, under one draw of w. The records have one key."""
-        return weights.draw(self, self._read_records(records), random)
+        return weights.draw(self, self.read_records(records), random)
 
     def key_of(self, record: Record) -> int:
         return self._roles_of(record)[0]
@@ -161,6 +171,21 @@ class Model:
         self.schema, self._single = Schema(self.settings), None
 
     # For the stages of this package.
+
+    @property
+    def single(self) -> Single:
+        self._single = self._single or Single(self)
+        return self._single
+
+    def read_records(self, records: Sequence[Record]) -> Samples:
+        """As questions. Any target that they hold is left out."""
+        block = Block.joined([intake.block for intake in self.take_in(records)])
+        return self.observe(Samples.of(block, PREDICT, self.learner.out_width), moves=False)
+
+    def take_in(self, records: Sequence[Record]) -> Iterator[Intake]:
+        for batch in Batch(len(records), {}).flattening(records, self.schema.wants):
+            columns = {n: c for n, c in batch.columns.items() if n not in self.settings.target}
+            yield self._checked(Batch(batch.size, columns, faults=batch.faults))
 
     def begin(self, target: Target, generation: int, saved: Saved | None = None) -> None:
         """With blank weights for this type of target, and the vocabulary that was saved, if any."""
@@ -188,11 +213,19 @@ class Model:
         classes = len(self.target.classes) * self.target.has_classes
         return kind(self.settings, self.vocabulary.features, classes)
 
+    def _checked(self, batch: Batch) -> Intake:
+        intake = self.schema.read(batch)
+        if self.decisions:
+            self.decisions.complete(intake, learns=False)
+        labelling.check(self, intake, 0, batch.size)
+        if len(bad := np.flatnonzero(intake.status & (UNUSABLE | BAD_FEATURES))):
+            raise RecordError(intake.faults[row := int(bad[0])], row)
+        return intake
+
     def _predict(self, record: Record) -> tuple[Sequence[float], int]:
-        single = self._single or self._bind_single()
-        if single.run(record):
+        if (single := self._single or self.single).run(record):
             return single.out, single.versions[0]
-        self.run(samples := self._read_records([record]))
+        self.run(samples := self.read_records([record]))
         return samples.out[0].tolist(), samples.versions[0]
 
     def _roles_of(self, record: Record) -> tuple[int, float]:
@@ -200,21 +233,8 @@ class Model:
         try:
             return self.schema.read_roles(record)[:2]
         except InputError:  # a batch names the fault, or finds that there is none
-            (head,) = self._read_records([record]).block.heads
+            (head,) = self.read_records([record]).block.heads
             return int(head["key"]), float(head["time"])
-
-    def _bind_single(self) -> Single:
-        self._single = Single(self)
-        return self._single
-
-    def _read_records(self, records: Sequence[Record]) -> Samples:
-        """Any target that the records hold is left out."""
-        blocks = []
-        for batch in Batch(len(records), {}).flattening(records, self.schema.wants):
-            columns = {n: c for n, c in batch.columns.items() if n not in self.settings.target}
-            blocks.append(self.read(Batch(batch.size, columns, faults=batch.faults)).block)
-        samples = Samples.of(Block.joined(blocks), PREDICT, self.learner.out_width)
-        return self.observe(samples, moves=False)
 
 
 class RecordError(InputError):

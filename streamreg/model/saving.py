@@ -93,6 +93,7 @@ def _shared(model: "Model", to_learn: bool, writer: DeltaWriter | None) -> dict[
     header |= {"generation": model.keys.generation, "classes": model.target.classes}
     header |= {"revision": model.revision} if model.revision else {}
     header |= {"followed": model.activity.followed} if model.activity else {}
+    header |= {"actions": model.decisions.saved()} if model.decisions else {}
     if not writer:
         return {PART: serialization.pack(header, arrays)}
     text = msgspec.json.encode(header.pop("vocabulary"))

@@ -18,6 +18,7 @@ from streamreg.data.batch import SCALARS, Record, flatten
 from streamreg.data.column import Item
 from streamreg.errors import InputError
 from streamreg.features.block import KIND, STRANGER, UNKEYED, WORD, Block, field_code
+from streamreg.features.candidates import Offer
 from streamreg.features.fields import Field, natural_order
 from streamreg.learners.base import LEARN, PREDICT
 from streamreg.model.samples import Samples
@@ -42,12 +43,14 @@ class _Shape(NamedTuple):
 
 class Single:
     _values: Any
+    _offer: tuple[Offer, int, int]
     _write: Callable[..., None]
 
     def __init__(self, model: "Model") -> None:
         self._model, self._schema, settings = model, model.schema, model.settings
         self._shape = lru_cache(_MOST_SHAPES)(self._shape_of)
         self._has_roles = bool(settings.id or settings.key or settings.time or settings.weight)
+        self._room = 0  # for the cells of candidates
         self._bind(_FIRST_CELLS)
 
     def run(self, record: Record, labels: Sequence[float] = ()) -> bool:
@@ -75,12 +78,33 @@ class Single:
             return False
         if labels:
             self._write_labels(*labels)
+        if self._room:
+            self._place_offer()
         span.step()
         return True
 
+    def decide(
+        self, record: Record, offer: Offer, seed: int, action: int = 0, labels: Sequence[float] = ()
+    ) -> Floats | None:
+        """As `run`, with an action that was taken or else 0. Returns the candidates' numbers."""
+        if (cells := len(offer.codes)) > self._room:
+            self._room = 2 * cells
+            self._bind(len(self._numbers))
+        self._offer = offer, seed, action
+        return self._block.numbers[-self._room :][:cells] if self.run(record, labels) else None
+
+    def _place_offer(self) -> None:
+        """At the end of the block, past the room for the record's own cells."""
+        offers, (offer, seed, action) = self._span.events.offers, self._offer
+        assert offers
+        start = len(self._numbers)
+        stop = start + len(offer.codes)
+        offers.codes[start:stop], offers.numbers[start:stop] = offer.codes, offer.numbers
+        offers.rows[0], offers.logged[0, 0] = (start, start, stop - start, seed), action
+
     def _bind(self, cells: int) -> None:
         model, learner = self._model, self._model.learner
-        block = Block.blank(1, learner.targets, cells)
+        block = Block.blank(1, learner.targets, cells + self._room)
         block.heads["cells"] = cells
         slots = np.full(1, 0 if model.settings.key else model.keys.slot(UNKEYED))
         samples = Samples.of(block, PREDICT, learner.out_width)
@@ -95,7 +119,7 @@ class Single:
         self._moments: Any = (
             span.events.sparse.moments if span.events.sparse else np.zeros(1)
         ).data
-        self._numbers, self._cells = block.numbers.data, block.heads["cells"].data
+        self._numbers, self._cells = block.numbers[:cells].data, block.heads["cells"].data
         self._names: list[Any] | None = None  # of the last record, if its codes are still in place
 
     def _shape_of(self, names: tuple[Any, ...]) -> _Shape:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamreg.compiled import Flags, Ints, direct
-from streamreg.features.block import UNKEYED
+from streamreg.features import candidates
+from streamreg.features.block import UNKEYED, Block
 from streamreg.features.encoder import Encoder
 from streamreg.features.history import LOSS, History
 from streamreg.learners.base import AGAIN, LEARN, PLAN, PREDICT, Events, Sparse
@@ -26,7 +27,8 @@ _LEAST_SPAN = 16
 
 def run(model: "Model", samples: Samples) -> None:
     """A feature exists from the sample that earns it, so spans end wherever the model grows."""
-    start, rows, tokens = 0, samples.size, samples.block.most_tokens * model.learner.hashed
+    start, rows = 0, samples.size
+    tokens = _own(model, samples.block).most_tokens * model.learner.hashed
     while start < samples.size:
         most = max(_SPAN_CELLS // max(model.learner.width + tokens, 1), 1)
         if model.settings.key:
@@ -53,10 +55,15 @@ def _run_until_growth(model: "Model", samples: Samples, tokens: int) -> int:
         span.step()
     grower = samples.span(row, row + 1)
     grower = grower._replace(flags=grower.flags & np.uint8(LEARN | AGAIN | PLAN))
-    model.vocabulary.grow(grower.block)
+    model.vocabulary.grow(_own(model, grower.block))
     model.widen()
     _run_until_growth(model, grower, tokens)
     return row + 1
+
+
+def _own(model: "Model", block: Block) -> Block:
+    """The cells that are the records' own."""
+    return candidates.without_candidates(block) if model.settings.decides else block
 
 
 class Span:
@@ -75,7 +82,7 @@ class Span:
         self.encoder = encoder = Encoder(
             learner.width,
             tallies=model.vocabulary.tallies,
-            block=block,
+            block=block if reused else _own(model, block),
             flags=samples.flags,
             slots=slots,
             totals=model.keys.totals,
@@ -110,6 +117,7 @@ class Span:
             encoder.unseen,
             block.heads["weight"].copy(),
             sparse if learner.hashed else None,
+            candidates.offers_in(block, encoder.block) if settings.decides else None,
         )
         self.encode = self._bind(partial(Encoder.encode, encoder, model.terms))
         self._advance_tallies = self._bind(partial(History.advance_tallies, history))
@@ -117,12 +125,9 @@ class Span:
 
     def cut(self, flags: Flags) -> None:
         """Keep as many of the samples as there are flags, with those."""
-        size, sparse = len(flags), self.events.sparse
-        self.samples = self.samples.span(0, size)._replace(flags=flags)
+        self.samples = self.samples.span(0, len(flags))._replace(flags=flags)
         self.history.flags, self.learns = flags, flags.max() >= LEARN
-        arrays: list[Any] = [array[:size] for array in self.events[:-1]]
-        sparse = sparse and Sparse._make(array[:size] for array in sparse)
-        self.events = Events(*arrays)._replace(flags=flags, sparse=sparse)
+        self.events = self.events.take(slice(len(flags)))._replace(flags=flags)
 
     def recall(self) -> None:
         self._advance_tallies()

@@ -36,9 +36,11 @@ Reissue = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
 def declared_type(settings: Settings) -> type[Target] | None:
     """None where the labels are to show it."""
-    if name := settings.target_type:
-        if name not in targets.DECLARABLE:
-            raise SettingsError(f"no --target-type {name!r}{suggestion(name, targets.DECLARABLE)}")
+    if (name := settings.target_type) and name not in targets.DECLARABLE:
+        raise SettingsError(f"no --target-type {name!r}{suggestion(name, targets.DECLARABLE)}")
+    if settings.decides:
+        return targets.Reward
+    if name:
         return targets.BY_NAME[name]
     if settings.model not in (None, learners.DEFAULT):
         return targets.BY_NAME[learners.named(settings.model).family]
@@ -171,9 +173,9 @@ class WarmUp:
 
     @property
     def _trial_left(self) -> int:
-        """A forecast has none: to begin again would lose the fields that were sent ahead."""
-        model = self._model
-        return 0 if model.settings.horizon else TRIAL - model.vocabulary.tallies.samples
+        """To begin again would lose a forecast's plans, and draw a decision's action anew."""
+        settings, samples = self._model.settings, self._model.vocabulary.tallies.samples
+        return 0 if settings.horizon or settings.decides else TRIAL - samples
 
     @property
     def _is_young(self) -> bool:

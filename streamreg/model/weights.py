@@ -33,8 +33,9 @@ def named(model: "Model", key: int = UNKEYED) -> tuple[list[str], Weights]:
 
 
 def _weighted(model: "Model") -> list[Feature]:
-    """The weights of `auto` are those of its plain line."""
-    return [feature for feature in model.vocabulary.features if feature.kind != Kind.ACTIVITY]
+    """The weights of `auto` are those of its plain line. A policy has only its mean reward."""
+    features = model.vocabulary.features[: 1 if model.decisions else None]
+    return [feature for feature in features if feature.kind != Kind.ACTIVITY]
 
 
 def versioned(model: "Model", version: Any) -> dict[str, Any]:

@@ -39,7 +39,7 @@ def _written(seconds: float, offset: int) -> str:
 
 def _newest_first(block: Block, time: str | None) -> Iterator[Example]:
     cells = block.cells()
-    cells = cells.where(cells.codes & KIND != WORD)
+    cells = cells.where(cells.codes & KIND < WORD)
     spelt = block.spellings.find(cells.hashes())
     for row, seconds in reversed(list(enumerate(block.heads["time"].tolist()))):
         found, own = defaultdict[str, list[Any]](list), cells.where(cells.rows == row)

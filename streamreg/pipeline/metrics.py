@@ -36,6 +36,7 @@ class Scored(NamedTuple):
     measures: tuple[str, ...]
     ours: Floats  # measures × samples × targets
     rules: Floats  # the same for each simple rule
+    weights: Floats
 
 
 class Metrics:
@@ -90,7 +91,7 @@ class Metrics:
             self._confuse(np.c_[labels, fields["class"]][cohorts & WORKING != 0])
         self._latest.add(block, labels, fields, self.learned, model)
         records, times = block.heads["record"], block.heads["time"]
-        return Scored(records, times, labels, outputs, target.measures, ours, by_rule)
+        return Scored(records, times, labels, outputs, target.measures, ours, by_rule, counted[0])
 
     def summary(self, model: Model) -> dict[str, Any]:
         """The baseline is the rule that is best by each measure, in hindsight."""
@@ -132,6 +133,8 @@ class Metrics:
         baseline["rule"] = by_target([RULES[rule - 1] for rule in best(target.measures[0])])
         scores |= {"baseline": baseline, "recent": recent}
         scores["warm_up"] = apart(OURS_IN_WARM_UP, WARM_UP)
+        if model.settings.weight:
+            scores["weight"] = float(self._sums(loss, model)[OURS, 0, COUNT])
         if model.settings.id:
             scores["first"] = apart(OURS_AT_FIRST, WORKING | FIRST)
         if model.settings.time:
@@ -203,6 +206,10 @@ class Metrics:
 def scored_samples(summary: Mapping[str, Any]) -> int:
     """How many a summary's headline is of. One of an earlier release has no warm-up."""
     return summary["learned"] - summary.get("warm_up", {}).get("samples", 0)
+
+
+def scored_weight(summary: Mapping[str, Any]) -> float:
+    return summary.get("weight", scored_samples(summary))
 
 
 def _covered(lower: Floats, upper: Floats, labels: Floats) -> Floats:

@@ -43,8 +43,8 @@ def scores(sums: dict[str, Floats]) -> dict[str, Any]:
     }
 
 
-def pooled(tables: Sequence[tuple[Table, int]]) -> Table:
-    """Of several tasks, each with its number of samples."""
+def pooled(tables: Sequence[tuple[Table, float]]) -> Table:
+    """Of several tasks, each with the weight of its samples."""
     reached = np.zeros((len(THRESHOLDS), 2))
     for table, samples in tables:
         flagged, precision = np.array(

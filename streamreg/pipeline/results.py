@@ -13,13 +13,14 @@ from streamreg.data.batch import DELETE, TOMBSTONE, Batch
 from streamreg.data.times import as_datetimes, spelt
 from streamreg.features.schema import HAS_TARGET, SKIPPED, Intake
 from streamreg.learners.base import PREDICT
+from streamreg.model import decisions
 from streamreg.model.model import Model
 from streamreg.model.samples import Samples
 from streamreg.pipeline.alerts.watch import LABELLED, PLAIN, REJECTED, UNWATCHED
 from streamreg.pipeline.alerts.wording import Alert
 from streamreg.pipeline.metrics import Scored
 
-_ALREADY_JSON = "id", "key"
+_ALREADY_JSON = "id", "key", "action", "ranking"
 _TIMES = "time", "expected_time"
 
 
@@ -34,7 +35,7 @@ class Results:
     records_before: int
     moments: Floats  # of the records
     # A row per prediction, in pieces that may have other fields. `id` and `key` hold integers, or
-    # JSON as text.
+    # JSON as text, as `action` and `ranking` do.
     predictions: list[pl.DataFrame] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
@@ -61,6 +62,9 @@ class Results:
             columns["row"] = batch.row_numbers(rows, self.records_before)
         else:
             columns |= batch.places[rows].to_dict()
+        if model.decisions:
+            offers = [offer for row in rows.tolist() if (offer := intake.offers[row])]
+            columns |= decisions.columns(offers, samples.out[predicted], samples.block[predicted])
         columns["version"] = samples.versions[predicted]
         if model.revision:
             columns["revision"] = np.full(len(rows), model.revision)

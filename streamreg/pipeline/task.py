@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from streamreg import migrate
+from streamreg.compiled.struct import within
 from streamreg.data.batch import Batch
 from streamreg.errors import InputError, SettingsError, StateError
 from streamreg.features.schema import SKIPPED, Intake
@@ -28,6 +29,7 @@ from streamreg.pipeline.hints import FirstLabels
 from streamreg.pipeline.join.join import Join, Paired, at_once
 from streamreg.pipeline.join.segments import Segments
 from streamreg.pipeline.metrics import Metrics, Scored
+from streamreg.pipeline.policy_value import PolicyValue
 from streamreg.pipeline.results import Results, as_lines
 from streamreg.pipeline.scoring import Scorer
 from streamreg.pipeline.warnings import (
@@ -46,13 +48,14 @@ from streamreg.targets import Target
 
 PART = "task"
 _MOST_ALERTS, _MOST_EARLIER, _SPARE_PREDICTIONS = 50, 32, 10_000
-_RUN_WITH_ACTIVITY = 1 << 13  # records, whose many cells then stay in the processor's cache
+_WIDE_RUN = 1 << 13  # records, whose added cells then stay in the processor's cache
 # How waiting features were read and found, and waiting labels.
 _OF_FEATURES = (
     *("id", "key", "time", "time_format", "timezone", "delay", "label_on_expiry"),
     *("features", "ignore", "numeric", "categorical", "text", "basis", "entity", "weight"),
+    *("actions", "action", "propensity"),
 )
-_OF_LABELS = "id", "target", "weight"
+_OF_LABELS = "id", "target", "weight", "actions", "action"
 
 
 class Task:
@@ -77,6 +80,8 @@ class Task:
         nothing = dict.fromkeys(("records", "predicted", "rejected", "tombstones"), 0)
         self.counts: dict[str, int] = header.get("counts", nothing)
         self.metrics = Metrics(header.get("learned", 0), arrays)
+        self.policy = PolicyValue(header.get("actions", {}))
+        self.policy.load(within(arrays, "policy"))
         self.warnings = Warnings(*header.get("warnings", (self.model.schema.expected_fields(), 0)))
         self._open_join(restore=True)
         self._saved, self._published = DeltaWriter(), saving.publisher()
@@ -103,12 +108,15 @@ class Task:
         model, batch, start = self.model, intake.batch, 0
         results = Results(self.counts["records"], intake.moments)
         intake.block.heads["record"] = np.arange(batch.size) + (results.records_before + 1)
-        longest = _RUN_WITH_ACTIVITY if model.activity else batch.size
+        longest = _WIDE_RUN if model.activity or model.decisions else batch.size
+        if model.decisions:
+            model.decisions.complete(intake, learns=True)
         while start < batch.size:  # once, but for a new class or type, or the alerts' review
             review = Monitor.next_review(results.records_before + start) - results.records_before
             stop, new_type = labelling.check(model, intake, start, min(review, start + longest))
             paired, rejected, overturns = self._pair(intake, slice(start, stop))
-            samples = model.observe(paired, moves=intake.status[paired.rows] & SKIPPED == 0)
+            moves = intake.status[paired.rows] & SKIPPED == 0
+            samples = model.observe(paired, moves, intake.offers)
             if model.settings.horizon:
                 samples.flags[samples.flags == PREDICT] |= PLAN
             model.run(samples)
@@ -227,7 +235,11 @@ class Task:
             "earlier": self._earlier,
         }
         unpublished = {"unpublished": np.array([*self.model.keys.unpublished], np.int64)}
-        changed = {PART: serialization.pack(header, self.metrics.saved() | unpublished)}
+        arrays = self.metrics.saved() | unpublished
+        if self.model.decisions:
+            header["actions"] = self.policy.actions
+            arrays |= {f"policy.{name}": array for name, array in self.policy.state().items()}
+        changed = {PART: serialization.pack(header, arrays)}
         changed[monitor.PART] = self.monitor.pack()
         if self._scorer:
             self._scorer.keep_only(self.join.waiting_records() if self.join else ())
@@ -248,6 +260,8 @@ class Task:
         about: dict[str, Any] = {"model": self.model.name, "target": ",".join(self.settings.target)}
         about |= {"revision": self.model.revision} if self.model.revision else {}
         rest = {"alerts": self.monitor.open[:_MOST_ALERTS], "fields": self.model.vocabulary.kinds()}
+        if self.model.decisions:
+            rest = self.policy.summary(self.settings.value("level")) | rest
         return about | counts | self.metrics.summary(self.model) | rest
 
     def progress(self) -> dict[str, Any]:
@@ -296,6 +310,8 @@ class Task:
         if scored := self.metrics.add(samples, self.model):
             results.scores.append(scored)
             self._first_labels.add(scored, self.model)
+        if self.model.decisions:
+            self.policy.observe(samples, [a for piece in predictions for a in piece["action"]])
         if scorer := self._scorer:
             numbers = samples.block.heads["record"][samples.where(PREDICT)].tolist()
             scorer.keep(numbers, b"".join(map(as_lines, predictions)).split(b"\n")[:-1])
@@ -308,6 +324,8 @@ class Task:
         """With the model and the type that were left to their defaults."""
         target = self.model.target
         kind = target.family if target.is_provisional else target.name
+        if self.model.decisions:
+            kind = self.settings.target_type or "number"
         return msgspec.structs.replace(self.settings, model=self.model.name, target_type=kind)
 
     def _had(self, settings: Settings) -> bool:

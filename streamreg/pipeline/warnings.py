@@ -10,7 +10,8 @@ from streamreg.features.fields import covers
 from streamreg.features.schema import Intake
 
 _PATIENCE = 100  # records, before a field's absence is worth a warning
-_ESSENTIAL = "target", "id", "key", "time", "basis", "features", "entity", "weight"
+_ESSENTIAL: tuple[str, ...] = "target", "id", "key", "time", "basis", "features", "entity", "weight"
+_ESSENTIAL += "actions", "action", "propensity"
 _MOST_NAMES = 10_000
 _SAME_TIME_SHARE = 0.05
 _TWINS = 0.8  # by difflib's ratio: "prize" and "price" are, "arr_delay" and "dep_delay" are not

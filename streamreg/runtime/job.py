@@ -7,6 +7,7 @@ from pathlib import Path
 from streamreg.brokers.protocol import Broker, Topic
 from streamreg.brokers.topics import check_name, existing
 from streamreg.errors import InputError, SettingsError, StateError
+from streamreg.features.block import UNKEYED
 from streamreg.message import Partition
 from streamreg.pipeline.task import Task
 from streamreg.runtime.registry import SchemaSource
@@ -93,6 +94,8 @@ class Job:
         task = Task(self.settings, store, self.runtime)
         self.require_usable(task.settings)
         task.model.keys.mark_unpublished(sorted(task.model.keys.saved()))  # readers have seen none
+        if task.settings.decides:  # no reward can come before a decision
+            task.model.keys.mark_unpublished([UNKEYED])
         return task
 
     def require_usable(self, settings: Settings) -> None:

@@ -20,6 +20,7 @@ class Mark(msgspec.Struct):
     sequence: int = 0  # of the next commit
     offset: int = 0  # that commit's, or an earlier one
     topic_ids: dict[str, str] = {}  # of the input
+    decided: int = 0  # the offset of its first prediction or an earlier one, if the job decides
 
 
 class Base(msgspec.Struct):

@@ -17,9 +17,10 @@ from streamreg.pipeline.results import Results
 from streamreg.pipeline.task import Task
 from streamreg.runtime import changelog, leftovers, lineage
 from streamreg.runtime.commit_log import Commit, OffsetRange, read_commits
+from streamreg.runtime.decided import Decided
 from streamreg.runtime.input import payload_bytes
 from streamreg.runtime.lineage import Base, Mark, Stretches
-from streamreg.runtime.topics import Cursor, Heartbeat
+from streamreg.runtime.topics import Cursor, Heartbeat, Topics
 from streamreg.settings import Runtime, Settings
 from streamreg.state.serialization import Store
 
@@ -126,6 +127,7 @@ class Rerun:
         on_batch: Callable[[Batch, Results], object],
     ) -> None:
         self.task, self.source, self.schemas, self._on_batch = task, source, schemas, on_batch
+        self.decided: Decided | None = None
         self._labels: tuple[str, ...] = ()
         self._pending: list[Message] = []
         self._pending_bytes = 0
@@ -159,7 +161,10 @@ class Rerun:
         messages, self._pending, self._pending_bytes = self._pending, [], 0
         decoding = Decoding.of(self.task.model.schema)
         for batch in decode(messages, self._labels, decoding, self.schemas) if messages else ():
-            self._on_batch(batch, self.task.process(batch))
+            intake = self.task.read(batch)
+            if self.decided:
+                self.decided.recall(intake)
+            self._on_batch(batch, self.task.take(intake))
 
 
 class Past:
@@ -202,6 +207,28 @@ class Past:
         """As `advance`, with a pause after each full batch."""
         source = CommittedInput(broker, self.mark.topic_ids)
         rerun = Rerun(self.task, source, self.schemas, partial(self._note, heartbeat))
+        if not self.task.settings.decides:
+            yield from self._walk(broker, log, until, heartbeat, rerun)
+            return
+        predictions = Partition(Topics.of(log.topic.rpartition(".")[0]).predictions, log.number)
+        with closing(Decided(broker, predictions, self.mark.decided)) as rerun.decided:
+            yield from self._walk(broker, log, until, heartbeat, rerun)
+            if rerun.decided.has_lost and self.base.kind != "left":
+                raise Unverifiable(
+                    f"retention has left too little: {predictions.topic} has lost decisions,"
+                    " without which their rewards say nothing"
+                )
+            self.mark.decided = rerun.decided.position
+
+    def _walk(
+        self,
+        broker: Broker,
+        log: Partition,
+        until: int | None,
+        heartbeat: Heartbeat | None,
+        rerun: Rerun,
+    ) -> Generator[None, None, None]:
+        source = rerun.source
         if self._left:
             rerun.follow(Commit(self.mark.sequence, "", labels=self.base.labels), None)
             yield from (None for messages in self._leftovers(broker) if rerun.add(messages))

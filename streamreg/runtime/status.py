@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from streamreg.pipeline import ranking
-from streamreg.pipeline.metrics import scored_samples
+from streamreg.pipeline.metrics import scored_weight
 from streamreg.pipeline.task import Task
 
 log = logging.getLogger("streamreg.worker")
@@ -120,14 +120,16 @@ def pooled(summaries: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
     Of names, such as that of the baseline's rule, it has the one that holds for most samples.
     """
-    together = _pool([(summary, scored_samples(summary)) for summary in summaries], power=1)
-    if tables := [(s["by_threshold"], scored_samples(s)) for s in summaries if "by_threshold" in s]:
+    together = _pool([(summary, scored_weight(summary)) for summary in summaries], power=1)
+    if tables := [(s["by_threshold"], scored_weight(s)) for s in summaries if "by_threshold" in s]:
         together["by_threshold"] = ranking.pooled(tables)
+    if "weight" in together:
+        together["weight"] = sum(map(scored_weight, summaries))
     revision = max(summary.get("revision", 0) for summary in summaries)
     return together | ({"revision": revision} if revision else {})
 
 
-def _pool(weighted: Sequence[tuple[Any, int]], power: int) -> Any:
+def _pool(weighted: Sequence[tuple[Any, float]], power: int) -> Any:
     known = [(value, weight) for value, weight in weighted if value is not None]
     first = known[0][0] if known else None
     if isinstance(first, Mapping):
@@ -143,7 +145,7 @@ def _pool(weighted: Sequence[tuple[Any, int]], power: int) -> Any:
     if isinstance(first, str):
         samples = Counter[str]()
         for value, weight in known:
-            samples[value] += weight
+            samples[value] += weight  # type: ignore[assignment]
         return samples.most_common(1)[0][0]
     if isinstance(first, int):
         return sum(value for value, _ in known)

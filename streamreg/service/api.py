@@ -6,6 +6,7 @@ import json
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
 from functools import lru_cache, partial
 from http import HTTPStatus
 from importlib import metadata, resources
@@ -24,14 +25,18 @@ from starlette.routing import Route
 
 from streamreg import limits
 from streamreg.client import LiveModel
-from streamreg.errors import InputError
+from streamreg.data.batch import field_of
+from streamreg.errors import InputError, StreamregError
 from streamreg.formats import json_records
+from streamreg.service.recorder import Entry, Recorder
 
-Answer = Callable[[LiveModel, dict[str, Any]], dict[str, Any]]
+Answer = Callable[[dict[str, Any]], Entry]
 
 MOST_BYTES = 8 * limits.RECORD_BYTES
-MOST_RECORDS = {"/predict": 10_000, "/explain": 100}
-_AT_ONCE = {"/predict": 16, "/explain": 0}  # more go to a thread, so as to hold up no one else
+MOST_RECORDS = {"/predict": 10_000, "/explain": 100, "/decide": 1000, "/label": 10_000}
+# More go to a thread, so as to hold up no one else.
+_AT_ONCE = {"/predict": 16, "/explain": 0, "/decide": 4, "/label": 16}
+_WRITE_SECONDS = 5.0
 _IN_TOUCH_SECONDS = 15
 _MOST_UNKNOWN = 20
 _NO_MODEL = "there is no model yet: it is being loaded, or the job has had no label"
@@ -41,6 +46,7 @@ _RETRY = {"Retry-After": "1"}
 class Api(Collector):
     def __init__(self, token: str | None, answers_to: Callable[[str], bool]) -> None:
         self.model: LiveModel | None = None  # until there is one that is ready to answer
+        self.recorder: Recorder | None = None
         self._token = token and f"Bearer {token}".encode()
         self._answers_to = lru_cache(maxsize=64)(answers_to)
         self._requests, self._records = Counter[tuple[str, int]](), Counter[str]()
@@ -49,7 +55,9 @@ class Api(Collector):
         self._registry.register(self)
         prometheus.ProcessCollector(registry=self._registry)
         routes = [
-            Route("/predict", self._posted("/predict", self._prediction), methods=["POST"]),
+            Route("/predict", self._posted("/predict", self._asked), methods=["POST"]),
+            Route("/decide", self._posted("/decide", self._decision), methods=["POST"]),
+            Route("/label", self._posted("/label", self._label), methods=["POST"]),
             Route("/explain", self._posted("/explain", self._explanation), methods=["POST"]),
             Route("/health", self._health),
             Route("/live", _live),
@@ -99,14 +107,19 @@ class Api(Collector):
             try:
                 self._admit(request)
                 asked, began = _parsed(await _body(request), path), time.perf_counter()
-                if not self.model:
-                    raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, _NO_MODEL, _RETRY)
-                count = len(asked) if isinstance(asked, list) else 1
-                work = partial(_answered, answer, self.model, asked)
-                answers = work() if count <= _AT_ONCE[path] else await run_in_threadpool(work)
+                count, work = (
+                    len(asked) if isinstance(asked, list) else 1,
+                    partial(_all, answer, asked),
+                )
+                entries = work() if count <= _AT_ONCE[path] else await run_in_threadpool(work)
+                if self.recorder:
+                    await _written(self.recorder.send(entries))
+                if path != "/label" and not all(entry.answer.keys() - {"id"} for entry in entries):
+                    raise _no_model()
                 self._records[path] += count
                 self._seconds[path] += time.perf_counter() - began
-                return _json(answers)
+                answers = [entry.answer for entry in entries]
+                return _json(answers if isinstance(asked, list) else answers[0])
             except HTTPException as refusal:
                 status = int(refusal.status_code)
                 raise
@@ -115,7 +128,26 @@ class Api(Collector):
 
         return respond
 
-    def _prediction(self, model: LiveModel, record: dict[str, Any]) -> dict[str, Any]:
+    def _asked(self, record: dict[str, Any]) -> Entry:
+        """Before there is a model, a request is still recorded: its label will teach the first."""
+        if self.recorder and (self.model or not self.recorder.settings.decides):
+            return self.recorder.ask(record, self._prediction)
+        return Entry(self._prediction(record))
+
+    def _decision(self, record: dict[str, Any]) -> Entry:
+        if self.model and not self.model.settings.decides:
+            raise HTTPException(HTTPStatus.CONFLICT, "the job has no --actions: ask /predict")
+        return self._asked(record) if self.model else Entry({})
+
+    def _label(self, record: dict[str, Any]) -> Entry:
+        if not self.recorder:
+            raise HTTPException(HTTPStatus.CONFLICT, "only `serve --record` takes labels")
+        return self.recorder.label(record, self.model.target if self.model else None)
+
+    def _prediction(self, record: dict[str, Any]) -> dict[str, Any]:
+        """Empty while there is no model."""
+        if not (model := self.model):
+            return {}
         answer = model.predict(record)
         answer["model_age"] = round(model.age, 3)
         if unknown := model.unknown_fields(record):
@@ -123,9 +155,14 @@ class Api(Collector):
             self._unknown += 1
         return answer
 
-    def _explanation(self, model: LiveModel, record: dict[str, Any]) -> dict[str, Any]:
+    def _explanation(self, record: dict[str, Any]) -> Entry:
+        if not (model := self.model):
+            raise _no_model()
         with model.held():
-            return self._prediction(model, record) | {"contributions": model.explain(record)}
+            answer = self._prediction(record)
+            if (field := model.settings.action) and field_of(record, field) is None:
+                record = record | {field: answer["action"]}
+            return Entry(answer | {"contributions": model.explain(record)})
 
     async def _health(self, request: Request) -> Response:
         """It passes during an outage, since the last model still answers. Probes need no token."""
@@ -192,17 +229,33 @@ def _parsed(body: bytes, path: str) -> Any:
     return asked
 
 
-def _answered(answer: Answer, model: LiveModel, asked: Any) -> Any:
-    answers: list[dict[str, Any]] = []
+def _no_model() -> HTTPException:
+    return HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, _NO_MODEL, _RETRY)
+
+
+async def _written(futures: list[Future[None]]) -> None:
+    """A caller who is not answered must not act. So what has yet to be sent is given up."""
+    if all(future.done() and not future.exception() for future in futures):
+        return
+    try:
+        await asyncio.wait_for(asyncio.gather(*map(asyncio.wrap_future, futures)), _WRITE_SECONDS)
+    except (TimeoutError, asyncio.CancelledError, StreamregError) as error:
+        cause = str(error) or "the broker has not answered"
+        reason = f"it was not recorded, so send it again with the same id: {cause}"
+        raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, reason, _RETRY) from None
+
+
+def _all(answer: Answer, asked: Any) -> list[Entry]:
+    answers: list[Entry] = []
     try:
         for record in asked if isinstance(asked, list) else [asked]:
             if not isinstance(record, dict):
                 raise InputError("the record is not a JSON object")
-            answers.append(answer(model, record))
+            answers.append(answer(record))
     except InputError as error:
         place = f"at index {len(answers)}, " if isinstance(asked, list) else ""
         raise HTTPException(422, f"{place}{error}") from None
-    return answers if isinstance(asked, list) else answers[0]
+    return answers
 
 
 async def _refusal(request: Request, refusal: Any) -> Response:

@@ -16,6 +16,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from streamreg.client import LiveModel, NoModelYet
 from streamreg.errors import InputError, SettingsError
 from streamreg.service.api import Api
+from streamreg.service.recorder import Recorder
 from streamreg.views.connections import IDLE_SECONDS
 from streamreg.views.http_server import Listener
 
@@ -50,6 +51,7 @@ def serve(
     *,
     token: str | None = None,
     is_open: bool = False,
+    recorder: Recorder | None = None,
 ) -> None:
     """Until `stop` is set. `connect` is given the seconds that it may wait for a first model."""
     listener = Listener(address, _MOST_CONNECTIONS)
@@ -60,6 +62,7 @@ def serve(
                 " --token-file, or else say --no-token"
             )
         api = Api(token, listener.answers_to)
+        api.recorder = recorder
         with running(api.application, listener, stop):  # at once, since probes must be answered
             if model := _first_model(connect, stop):
                 _compile(afterwards.enter_context(model))
@@ -123,6 +126,7 @@ def _first_model(connect: Callable[[float], LiveModel], stop: threading.Event) -
 def _compile(model: LiveModel) -> None:
     """Now, so that no request waits for it."""
     record = {model.settings.key: "any"} if model.settings.key else {}
+    record |= {model.settings.actions: "any"} if model.settings.actions else {}
     for call in model.predict, model.explain:
         with suppress(InputError):
             call(record)

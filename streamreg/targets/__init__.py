@@ -7,10 +7,21 @@ from streamreg.targets.base import Outputs, Rules, Target
 from streamreg.targets.classes import Classes
 from streamreg.targets.labels import KINDS, NONE
 from streamreg.targets.number import Count, Number
+from streamreg.targets.reward import Reward
 from streamreg.targets.time import Time
 from streamreg.targets.yes_no import YesNo, ZeroOne
 
-__all__ = ["Classes", "Number", "Outputs", "Rules", "Target", "Time", "Undecided", "YesNo"]
+__all__ = [
+    "Classes",
+    "Number",
+    "Outputs",
+    "Reward",
+    "Rules",
+    "Target",
+    "Time",
+    "Undecided",
+    "YesNo",
+]
 
 
 class Undecided(Number):
@@ -31,7 +42,7 @@ class Undecided(Number):
 
 # In order of preference, where the labels fit several equally well.
 TYPES: tuple[type[Target], ...] = Undecided, ZeroOne, Number, YesNo, Time, Classes, Count
-BY_NAME = {kind.name: kind for kind in TYPES}
+BY_NAME: dict[str, type[Target]] = {kind.name: kind for kind in TYPES} | {Reward.name: Reward}
 DECLARABLE = [kind.name for kind in TYPES if not kind.is_provisional]
 SETTLED = 1000  # labels, after which a type changes only to a wider one, that all of them fit
 WIDER: dict[type[Target], type[Target]] = {ZeroOne: Number, YesNo: Classes}

@@ -40,7 +40,8 @@ _WAITING = {
     "waiting": "Records waiting for a label.",
     "labels_waiting": "Labels waiting for their features.",
 }
-_RANKING = {
+_OVERALL = {
+    "mean_reward": "Of the actions taken.",
     "auc": "The area under the ROC curve, over all samples.",
     "average_precision": "The area under the precision-recall curve, over all samples.",
 }
@@ -111,9 +112,12 @@ class _WorkerCollector(Collector):
                 counter = CounterMetricFamily(f"streamreg_{name}", text, labels=["name"])
                 counter.add_metric([self._name], summary[name])
                 yield counter
-        for name, text in (_WAITING | _RANKING).items():
+        for name, text in (_WAITING | _OVERALL).items():
             if summary.get(name) is not None:
                 yield self._gauge(name, text, summary[name])
+        if value := summary.get("policy_value"):
+            figures = {name: value[name] for name in ("estimate", "lower", "upper", "logged")}
+            yield self._by("figure", "policy_value", "The model's own mean reward.", figures)
         if counts := summary.get("label_counts"):
             yield self._by("class", "labels_of_class", "Labels learned of each class.", counts)
         open_alerts = Counter(alert["kind"] for alert in summary.get("alerts", ()))

@@ -15,6 +15,7 @@ from plotly.offline import get_plotlyjs
 from streamreg.pipeline.warnings import one_class
 from streamreg.views.figures import (
     classes,
+    decisions,
     fields,
     forecasts,
     ranking,
@@ -43,7 +44,7 @@ def _run(run: Run) -> RunView:
     lists = Section("", present(listed), size="wide")
     if not run.summaries:
         return RunView(run.name, "", run.notice or "Nothing has been reported.", (), _full([lists]))
-    about = f"Predicting {', '.join(run.targets)}"
+    about = f"{'Deciding for' if run.decides else 'Predicting'} {', '.join(run.targets)}"
     if run.summary["model"]:
         about += f" with the {run.summary['model']} model"
     if run.settings and run.settings.key:
@@ -57,6 +58,11 @@ def _run(run: Run) -> RunView:
         return RunView(
             run.name, about, notice, tables.tiles(run), _full([alerts, keeping_up, lists])
         )
+    if run.decides:
+        shares = present(fields.importance(fitted) for fitted in run.models[:1] if fitted.weights)
+        chosen = Section("", present(decisions.panels(run)))
+        parts = _full([alerts, keeping_up, chosen, Section("", shares, size="wide"), lists])
+        return RunView(run.name, about, run.notice, tables.tiles(run), parts)
     first, *others = run.targets[:_MOST_TARGETS]
     alone = scores.alone(run)
     panels = [scores.error(alone, first), samples.predictions(run, run.samples)]

@@ -81,6 +81,10 @@ class Run:
         return "log_loss" in self.summary
 
     @property
+    def decides(self) -> bool:
+        return "policy_value" in self.summary
+
+    @property
     def binary(self) -> bool:
         return self.is_classifier and not self.confusions
 

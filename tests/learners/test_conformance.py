@@ -238,11 +238,12 @@ def test_published_uncertainty_is_positive_definite(name, options):
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize(
-    "option",  # --horizon and --weight need a whole task, and have tests of their own
+    "option",  # those left out need a whole task, and have tests of their own
     [
         n
         for n, (_, o) in declared(Settings).items()
-        if isinstance(o, LearnerOption) and n not in ("horizon", "weight")
+        if isinstance(o, LearnerOption)
+        and n not in ("horizon", "weight", "actions", "action", "propensity")
     ],
 )
 def test_an_option_has_an_effect_or_is_refused(name, option):

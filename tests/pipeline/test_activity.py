@@ -142,6 +142,16 @@ def test_a_wrong_date_a_skip_and_a_rejected_record_leave_a_card_as_it_should_be(
     assert list(result.reasons) == [30]
 
 
+def test_a_late_record_fades_itself_and_leaves_the_clocks_alone(seen):
+    times = [*(START + 20 * np.arange(10)).tolist(), START - 3600, START - 86400, None]
+    records = [{"t": t, "card": "a", "y": n % 3 / 2} for n, t in enumerate(times)]
+    run(records, model="bayes", **CARDS)
+    count = seen["predicted"][13]["records of this card in the last hour"]
+    assert math.expm1(count) == pytest.approx(
+        np.exp((np.array(times[:12]) - times[9]) / 3600).sum()
+    )
+
+
 def test_the_longest_idle_entities_make_room(monkeypatch, seen):
     monkeypatch.setattr(entities, "ROOM", 0)
     cards = ["regular" if n % 1000 == 0 else n for n in range(30_001)] + [1]

@@ -1,5 +1,7 @@
 """--weight, against repeated samples, closed forms and scikit-learn."""
 
+import math
+
 import numpy as np
 import pytest
 from sklearn import metrics
@@ -8,6 +10,7 @@ from streamreg import fit
 from streamreg.configure import configure
 from streamreg.errors import SettingsError
 from streamreg.estimators import Regressor
+from streamreg.runtime.status import pooled
 from tests.support.learners import is_binary
 from tests.support.pipeline import (
     everything,
@@ -110,11 +113,43 @@ def test_a_model_learns_the_weighted_mean_in_any_unit(model, low, high, key):
     assert shares[0] == shares[1] == pytest.approx(0.75, abs=0.04)
 
 
-def test_one_wild_weight_does_not_silence_the_samples_after_it():
+@pytest.mark.parametrize("place", [0, 1, 1000])
+def test_one_wild_weight_does_not_silence_the_samples_after_it(place):
     records = linear(3000)
     records[1500:] = [record | {"y": record["y"] - 4 * record["a"]} for record in records[1500:]]
-    result = run(weighted(records, [1] * 1000 + [1e15] + [1] * 1999), weight="w")
+    result = run(weighted(records, [1] * place + [1e15] + [1] * (2999 - place)), weight="w")
     assert np.abs(np.subtract(result.means(), [r["y"] for r in records]))[-300:].mean() < 0.2
+
+
+@pytest.mark.parametrize("model", ["auto", "adaptive-bpm", "bpm"])
+def test_weights_that_balance_a_rare_class_cost_little_and_raise_no_alert(model):
+    random = np.random.default_rng(0)
+    x = random.normal(size=40_000)
+    y = random.random(len(x)) < 1 / (1 + np.exp(5.5 - x))
+    records = [
+        {"x": a, "y": b, "w": 1 + 149 * b} for a, b in zip(x.tolist(), y.tolist(), strict=True)
+    ]
+    result, given = (
+        run(records, 10_000, model=model, weight="w"),
+        {"sample_weight": 1 + 149 * y[20_000:]},
+    )
+    ideal = 1 / (1 + np.exp(5.5 - math.log(150) - x))
+    ours, best = (
+        metrics.log_loss(y[20_000:], p[20_000:], **given) for p in (answers(result), ideal)
+    )
+    assert ours < best + 0.03 and not result.summary["alerts"]
+
+
+def test_several_tasks_are_pooled_by_their_weights():
+    parts = [
+        weighted(linear(count, seed), [weight] * count)
+        for count, seed, weight in [(90, 0, 1), (30, 1, 50)]
+    ]
+    each = [run(records, model="lms", weight="w").summary for records in parts]
+    assert pooled(each)["weight"] == 89 + 29 * 50
+    assert pooled(each)["mae"] == pytest.approx(
+        np.average([s["mae"] for s in each], weights=[89, 1450])
+    )
 
 
 def test_a_missing_weight_is_1_and_a_bad_one_rejects_its_record():

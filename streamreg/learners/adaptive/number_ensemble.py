@@ -217,7 +217,8 @@ def learn_filters(ensemble: Ensemble, slot: int, work: Work, row: Row) -> None:
         if k > 0:
             leverage = project(p[k], z, gain)
         shrink = weight / (1 + weight * leverage)
-        rates, ages = work.filters[k], row.key_weight == 1  # a misfit does not age the pool
+        # A misfit does not age the pool.
+        rates, ages = work.filters[k], (row.key_weight == 1) * min(row.sample_weight, 1.0)
         update(p[k], gain, shrink, (rates[PRIOR], ages * rates[LEVEL_DRIFT], ages * rates[DRIFT]))
         for t, label in enumerate(work.labels):
             if not math.isnan(label):

@@ -16,6 +16,7 @@ from streamreg.compiled.vectors import add_scaled, dot
 from streamreg.learners.base import Arrays
 from streamreg.learners.common.kalman import (
     DRIFT,
+    LEVEL_DRIFT,
     PRIOR,
     clip,
     prior,
@@ -142,7 +143,9 @@ def learn(
     for k in range(len(p)):
         step, shrink = adf(label, dot_run(m[k, 0], work.z), work.leverages[k], 1 / weight)
         add_scaled(m[k, 0], step, work.gains[k])
-        update(p[k], work.gains[k], shrink, work.filters[k])
+        rates, pace = work.filters[k], min(abs(label), 1.0)
+        drifts = pace * rates[LEVEL_DRIFT], pace * rates[DRIFT]
+        update(p[k], work.gains[k], shrink, (rates[PRIOR], *drifts))
     observe(
         ensemble.columns[slot],
         ensemble.runs[slot],

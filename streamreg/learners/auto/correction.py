@@ -86,11 +86,12 @@ class Correction(Struct):
             steps[n] = self.prior * clip(steps[n], WILDEST * row.weight)
             shrinks[n] = self.prior * shrinks[n]
         # Weights that chased labels so late would always be a delay behind.
-        kept, first, stride = 1 - self.drift / (1 + row.delay), self.first, uintp(self.stride)
+        drift = self.drift * min(row.weight, 1.0)
+        kept, first, stride = 1 - drift / (1 + row.delay), self.first, uintp(self.stride)
         for j in range(uintp(len(rows))):
             pairs, x = weights[uintp(rows[j])], values[j]
             if self.is_of_tokens and row.delay:  # only its own labels count as its delay
-                kept = 1 - self.drift / (1 + row.delay * pairs[WORTH] / (row.count + 1))
+                kept = 1 - drift / (1 + row.delay * pairs[WORTH] / (row.count + 1))
             for k in range(uintp(active)):
                 at = uintp(first) + k * stride
                 left = 1 - pairs[at + uintp(1)]

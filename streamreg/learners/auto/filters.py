@@ -64,7 +64,9 @@ class Filters(Struct):
     @kernel
     def learn(self, row: Row) -> None:
         active, weight = row.active(), self.weight
-        pace = 1 / (1 + row.usual_delay)  # or a filter would always be a delay behind
+        pace = min(row.weight, 1.0) / (
+            1 + row.usual_delay
+        )  # or a filter would always be a delay behind
         variances, steps, shrinks = scratch(active), scratch(active), scratch(active)
         for n in range(len(self.m)):
             fill(variances, weight * self.leverages[n])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamreg.learners.base import LEARN, Events, Sparse
+from streamreg.learners.base import LEARN, Events
 
 MOST_COPIES = 10  # a larger weight, or a fraction, is learned in one longer step
 
@@ -18,10 +18,5 @@ def as_copies(events: Events) -> tuple[Events, np.ndarray]:
     rows = np.repeat(np.arange(len(counts)), counts)
     flags = np.full(len(rows), LEARN, np.uint8)
     flags[firsts] = events.flags
-    copied = Events(*(array[rows] for array in events[:-1]))  # type: ignore[arg-type]
-    return copied._replace(
-        flags=flags,
-        origins=firsts[copied.origins],
-        weights=(weights / counts)[rows],
-        sparse=events.sparse and Sparse._make(array[rows] for array in events.sparse),
-    ), firsts
+    copied = events.take(rows)._replace(flags=flags, weights=(weights / counts)[rows])
+    return copied._replace(origins=firsts[copied.origins]), firsts

@@ -98,7 +98,9 @@ def _seen(samples: Samples, scored: Scored | None, model: Model) -> Seen:
     seen = Seen(block=samples.block, flags=samples.flags)
     seen.kind = IS_CATEGORY if target.has_classes else IS_NUMBER
     seen.labels, seen.ours, seen.rules = nothing[0, 0], nothing[0], nothing
+    seen.weights = np.zeros(0)
     if scored:
+        seen.weights = scored.weights
         watched = [target.measures.index(measure) for measure in target.watched]
         seen.labels = np.ascontiguousarray(scored.labels)
         seen.ours, seen.rules = scored.ours[watched], scored.rules.take(watched, axis=1)

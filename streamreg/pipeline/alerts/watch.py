@@ -61,6 +61,7 @@ class Seen(Struct):
     kind: int  # of the labels, as fields
     ours: Floats  # two measures × samples × targets. The gauge of errors reads the first
     rules: Floats  # the same for each
+    weights: Floats
     # The next of each to be watched.
     record: int
     sample: int
@@ -172,9 +173,9 @@ class Watch(Struct):
             panel.kinds[t, row], panel.values[t, row] = seen.kind, seen.labels[n, t]
             self.window[t, row] = ours[0, n, t]
             for m in range(2):
-                losses[t, 0, m, 0] += ours[m, n, t]
+                losses[t, 0, m, 0] += seen.weights[n] * ours[m, n, t]
                 for rule in range(uintp(len(rules))):
-                    losses[t, 0, m, rule + uintp(1)] += rules[rule, m, n, t]
+                    losses[t, 0, m, rule + uintp(1)] += seen.weights[n] * rules[rule, m, n, t]
         panel.row += 1
         if panel.row == WINDOW:
             self._close_labels(1 + len(seen.rules))

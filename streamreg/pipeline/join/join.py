@@ -50,7 +50,9 @@ class Join:
 
     def __init__(self, settings: Settings, out_width: int) -> None:
         self.settings, self.out_width = settings, out_width
-        self.index, self.spool = Index(len(settings.target) + bool(settings.weight)), Spool()
+        # A field of the head, for which a label's own value comes before that of its features.
+        self._carried = "weight" if settings.weight else "action" if settings.decides else None
+        self.index, self.spool = Index(len(settings.target) + bool(self._carried)), Spool()
         self.rows: Rows | None = None  # from the first change to a table's row
         self.reissues = 0  # how often every prediction has been replaced
         self._spellings, self._distinct_spellings = Spellings(), 0
@@ -84,8 +86,9 @@ class Join:
         due = self.size if by_time else min(self.size, limits.PREDICTIONS_OF_AN_ID * block.size)
         pairing = self._pairing(block, 2 * block.size + due)
         pairing.status, pairing.ids = intake.status[run], intake.ids[run]
-        if settings.weight:
-            pairing.given = np.c_[block.labels, intake.weights[run]]
+        if self._carried:
+            actions = np.where(block.heads["action"] > 0, block.heads["action"], np.nan)
+            pairing.given = np.c_[block.labels, intake.weights[run] if settings.weight else actions]
         pairing.patience, pairing.most = self.patience(runtime), most
         pairing.follows_delays = not runtime.expire_after
         self._first_tick = self.index.ticks
@@ -194,6 +197,7 @@ class Join:
             index=self.index,
             block=block,
             given=block.labels,
+            decides=self.settings.decides,
             status=np.zeros(0, np.uint8),
             ids=np.zeros(0, np.int64),
             rejected=np.zeros(block.size, bool),
@@ -217,10 +221,12 @@ class Join:
         block, earlier = self._with_spooled(pairing.block, rows, made["words"])
         block = block[rows]
         labels, block.heads["label_code"] = pairing.labels[: len(made)], made["label_code"]
-        if self.settings.weight:  # a label's own comes before that of its features
-            labels, weights = labels[:, :-1].copy(), labels[:, -1]
-            is_given = (made["flags"] & LEARN != 0) & ~np.isnan(weights)
-            block.heads["weight"][is_given] = weights[is_given]
+        if self._carried:
+            labels, carried = labels[:, :-1].copy(), labels[:, -1]
+            is_given = (made["flags"] & LEARN != 0) & ~np.isnan(carried)
+            if self.settings.decides:  # a decision that is made now is among its own candidates
+                is_given &= made["flags"] & PREDICT == 0
+            block.heads[self._carried][is_given] = carried[is_given]
         block.labels = labels
         if self.settings.time:
             self._drop_untimed(made, block.heads["time"])

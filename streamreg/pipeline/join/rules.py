@@ -52,8 +52,9 @@ class Pairing(Struct):
     patience: float  # seconds that an entry may wait
     follows_delays: bool  # whether that grows with the delays of the labels
     most: int  # entries
+    decides: bool  # and then only an id's latest decision can have been acted on
     block: Block
-    given: Floats  # each record's labels, and under --weight then its weight or NaN
+    given: Floats  # each record's labels, and then its weight or its action, if the job has such
     status: Flags
     ids: Ints
     # What it makes.
@@ -350,7 +351,10 @@ class Pairing(Struct):
         """The record is the latest sample. Its id may have an earlier prediction that waits."""
         place = self._keep(holds, i)
         hashing.put(self.index.table, self.ids[i], place)
-        if earlier != NONE:
+        if earlier != NONE and self.decides:
+            self.index.leave(earlier)
+            self.index.counts.replaced += 1
+        elif earlier != NONE:
             self.index.follow(earlier, place, min(_MOST_PREDICTIONS, self.most))
 
     @inlined

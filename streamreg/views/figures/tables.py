@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from streamreg.history.compare import Comparison
 from streamreg.pipeline.warnings import one_class
-from streamreg.views.figures import ranking
+from streamreg.views.figures import decisions, ranking
 from streamreg.views.history import FAIR_SAMPLES, Alert
 from streamreg.views.layout import Panel, Table, TableColumn, Tile, number, percent, sentence
 from streamreg.views.run import Run, score
@@ -17,7 +17,8 @@ def tiles(run: Run) -> list[Tile]:
     suffix = f": {target}" if len(run.targets) > 1 else ""
     found = [Tile("Learned", f"{summary['learned']:,}", f"of {summary['records']:,} records")]
     rule = score(summary, target, "baseline", "rule")
-    for place, (name, title) in enumerate(_scores(run).items()):
+    found += decisions.tiles(run) if run.decides else []
+    for place, (name, title) in enumerate({} if run.decides else _scores(run).items()):
         named = f" ({rule})" if rule and not place else ""  # it is the best by the first score
         spell = percent if name == "accuracy" else number
         ours, naive = score(summary, target, name), score(summary, target, "baseline", name)

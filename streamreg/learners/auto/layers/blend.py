@@ -94,7 +94,7 @@ class Mix(Struct):
                 max(steepest, square * (gradient > 0)),
                 variance + weights[e] * square,
             )
-        share, new = SHARE / (1 + row.delay), variance + steepest / 100
+        share, new = SHARE * min(row.weight, 1.0) / (1 + row.delay), variance + steepest / 100
         if new < 1e-24:
             return
         # One steep label counts for no more than a share of all before, or it would stall the rest.

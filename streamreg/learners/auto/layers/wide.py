@@ -6,17 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from streamreg.compiled import Floats, Ints, Records, Saved, kernel
-from streamreg.compiled.records import record_type
 from streamreg.learners.auto.correction import Correction
 from streamreg.learners.auto.layer import MOST_LINEAR, Below, Layer, Owner, Row
 from streamreg.learners.auto.layers.scale import Scale
 from streamreg.learners.auto.layers.tally import Tally
 from streamreg.learners.base import Kind
-from streamreg.learners.common.kalman import clip
-from streamreg.learners.common.scaler import WILD
+from streamreg.learners.common.moments import MOMENTS, standardised, track
 
-MOMENTS = record_type("count", "mean", "variance")
-DRIFT, MOMENT_RATE, MOST_SCALES = 1e-4, 1e-3, 5.0
+DRIFT, MOMENT_RATE = 1e-4, 1e-3
 
 
 class Wide(Layer):
@@ -44,10 +41,7 @@ class Wide(Layer):
     def predict(self, row: Row) -> None:
         z, phi = self.z, row.phi
         for j in self.beyond:
-            own, z[j] = self.moments[j], 0.0
-            is_number = self.kinds[j] != Kind.CATEGORY and not math.isnan(phi[j])
-            if is_number and own.variance > 0 and own.count > 2:
-                z[j] = clip((phi[j] - own.mean) / math.sqrt(own.variance), MOST_SCALES)
+            z[j] = standardised(self.moments[j], phi[j]) if self.kinds[j] != Kind.CATEGORY else 0.0
         self.correction.choose(self.weights, self.features, z, row.unit)
         self.correction.vote(row, self.base, self.first)
 
@@ -55,14 +49,7 @@ class Wide(Layer):
     def learn(self, row: Row) -> None:
         self.correction.learn(row)
         for j in self.beyond:
-            own = self.moments[j]
-            gap = row.phi[j] - own.mean
-            if not math.isnan(gap):
-                if own.count > 4 and own.variance:
-                    gap = clip(gap, WILD * math.sqrt(own.variance))
-                rate = max(1 / (own.count + 1), MOMENT_RATE)
-                own.count, own.mean = own.count + 1, own.mean + rate * gap
-                own.variance = (1 - rate) * (own.variance + rate * gap**2)
+            track(self.moments[j], row.phi[j], MOMENT_RATE)
 
     def slopes(self, stack: Below) -> tuple[Floats, Floats]:
         """By score and in the user's units; and their centres."""

@@ -1,0 +1,1 @@
+"""`auto` for decisions: a model of each candidate's reward, and a policy over it."""
