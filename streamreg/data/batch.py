@@ -200,7 +200,7 @@ def _flatten_into(
             elif (use := wanted(name)) == ONE_VALUE:
                 value = _only_value(name, value)
             elif use == WHOLE:
-                value = _as_json(name, value)
+                value = as_json(value)
             elif use:
                 _flatten_into(flat, name + ".", value, depth + 1, wanted)
                 continue
@@ -213,16 +213,21 @@ def _flatten_into(
         flat[name] = Item(value) if is_list and type(value) is str else value
 
 
-def _as_json(name: str, nested: Any) -> str:
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.ndarray | Mapping):
-            return dict(value) if isinstance(value, Mapping) else list(value)
-        return scalar(value)
-
+def as_json(nested: Any) -> str:
+    """What JSON cannot hold is spelt so that it reads as none."""
     try:
-        return msgspec.json.encode(nested, enc_hook=plain, order="deterministic").decode()
+        return _encode(nested).decode()
     except (TypeError, ValueError, RecursionError):
-        raise InputError(f"{name!r} cannot be written as JSON") from None
+        return "[…]"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | Mapping):
+        return dict(value) if isinstance(value, Mapping) else list(value)
+    return scalar(value)
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain, order="deterministic").encode
 
 
 def _only_value(name: str, nested: Any) -> Any:

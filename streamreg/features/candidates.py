@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from streamreg import hashing, limits
-from streamreg.compiled import Bools, Floats, Ints, Records, kernel
+from streamreg.compiled import Bools, Floats, Ints, Records, allocating_kernel, kernel
 from streamreg.data import column as marks
 from streamreg.data.batch import NESTED, Batch, flatten, scalar
 from streamreg.data.column import name_of
@@ -49,7 +49,6 @@ class Offer:
             raise InputError(f"the candidate {twice!r} is listed twice")
         self.codes = np.fromiter(chain.from_iterable(codes), np.int64)
         self.numbers = np.fromiter(chain.from_iterable(numbers), float)
-        self.firsts = np.flatnonzero(self.codes & KIND == CANDIDATE)  # of their cells
 
     @cached_property
     def literals(self) -> list[str]:
@@ -58,8 +57,7 @@ class Offer:
 
     def ranked(self, numbers: Floats) -> list[int]:
         """Their places, from best to worst, by the row's numbers once it has been predicted."""
-        means = numbers[len(numbers) - len(self.codes) :][self.firsts]
-        return (-means).argsort(kind="stable").tolist()
+        return _ranked(self.codes, numbers[len(numbers) - len(self.codes) :]).tolist()
 
 
 def action_of(name: str) -> int:
@@ -148,6 +146,21 @@ def offers_in(block: Block, own: Block) -> Offers:
     places = heads["first_code"] + before, heads["first"] + before, heads["cells"] - before
     logged = np.c_[heads["action"], heads["propensity"]]
     return Offers(np.column_stack([*places, heads["record"]]), logged, block.codes, block.numbers)
+
+
+@allocating_kernel
+def rankings(block: Block) -> Ints:
+    """`Offer.ranked` for each row in turn."""
+    places, end = np.empty(block.heads["cells"].sum(), np.int64), 0
+    for i in range(len(block.heads)):
+        own = _ranked(*block.row(i))
+        places[end : end + len(own)], end = own, end + len(own)
+    return places[:end]
+
+
+@allocating_kernel
+def _ranked(codes: Ints, numbers: Floats) -> Ints:
+    return np.argsort(-numbers[codes & KIND == CANDIDATE], kind="mergesort")
 
 
 @kernel

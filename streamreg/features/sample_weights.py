@@ -4,7 +4,6 @@ To an exact model a weight is a count of samples. The others take it relative to
 so that its unit does not matter.
 """
 
-
 from streamreg import limits
 from streamreg.compiled import Flags, Floats, Saved, Struct, inlined, kernel
 from streamreg.data import column as marks

@@ -7,7 +7,7 @@ exactly is left to the general way.
 import math
 import struct
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import starmap
@@ -19,13 +19,14 @@ import numpy as np
 
 from streamreg import limits
 from streamreg.compiled import Ints
-from streamreg.data.batch import ONE_VALUE, Wanted, flatten
+from streamreg.data.batch import ONE_VALUE, SCALARS, WHOLE, Wanted, as_json, flatten
 from streamreg.data.column import EXACT_INTEGERS, ITEM, TEXT, Column, is_plain_number
 from streamreg.errors import InputError
 
 _TYPES: dict[str, Any] = {
     "number": Annotated[float, msgspec.Meta(gt=-EXACT_INTEGERS, lt=EXACT_INTEGERS)],
     "scalar": str | int | float | bool | None,
+    "whole": Any,
     "unread": Any,
 }
 _ROWS_AT_A_TIME = 256  # few enough to stay in the processor's cache
@@ -88,7 +89,7 @@ class Shape:
     def __init__(self, form: Form) -> None:
         self._is_list, fields, layout = form.is_list, [], []
         self._numbers: list[tuple[str, str]] = []
-        self._scalars: list[tuple[str, attrgetter[Any]]] = []
+        self._scalars: list[tuple[str, Callable[[Any], Any]]] = []
         self._inner: list[tuple[Shape, attrgetter[Any]]] = []
         self._unread: list[str] = []
         for n, (_, name, kind) in enumerate(form.members):
@@ -97,8 +98,11 @@ class Shape:
                 self._inner.append((inner := Shape(kind), attrgetter(field)))
             elif is_number:
                 self._numbers.append((name, field))
-            elif kind == "scalar":
-                self._scalars.append((name, attrgetter(field)))
+            elif kind in ("scalar", "whole"):
+                getter = attrgetter(field)
+                self._scalars.append(
+                    (name, getter if kind == "scalar" else partial(_whole, getter))
+                )
             else:
                 self._unread.append(name)
             held = inner.struct | None if isinstance(kind, Form) else _TYPES[kind]
@@ -159,6 +163,11 @@ class Shape:
             yield from inner._columns(gathered, size)
 
 
+def _whole(getter: Callable[[Any], Any], row: Any) -> Any:
+    value = getter(row)
+    return value if type(value) in SCALARS else as_json(value)
+
+
 def shape_of(sample: Sequence[dict[str, Any]], wanted: Wanted) -> tuple[Shape, int] | None:
     """With the most columns that are worth their gaps. None if these records differ too much."""
     usable, widths = [], []
@@ -190,6 +199,8 @@ def _form_of(containers: Sequence[Any], prefix: str, wanted: Wanted) -> Form:
             continue  # msgspec refuses names that JSON must escape
         if not wanted(name):
             members.append((step, name, "unread"))
+        elif wanted(name) == WHOLE:
+            members.append((step, name, "whole"))
         elif wanted(name) < ONE_VALUE and set(map(type, given)) in ({dict}, {list}):
             members.append((step, name, _form_of(given, f"{name}.", wanted)))
         else:

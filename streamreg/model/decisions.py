@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -11,6 +12,7 @@ import polars as pl
 from streamreg import limits
 from streamreg.compiled import Floats
 from streamreg.data.batch import Record, field_of
+from streamreg.features import candidates
 from streamreg.features.block import Block
 from streamreg.features.candidates import Candidate, Offer, candidate_of, offer_of
 from streamreg.features.schema import BAD_FEATURES, SKIPPED, UNUSABLE, Intake
@@ -127,10 +129,10 @@ def _fields(
 
 def columns(offers: Sequence[Offer], out: Floats, block: Block) -> dict[str, Any]:
     """Of many. The action and the ranking are JSON."""
-    actions, rankings, ends = [], [], block.heads["first"] + block.heads["cells"]
-    for offer, action, end in zip(offers, out[:, _ACTION].tolist(), ends.tolist(), strict=True):
+    actions, rankings, places = [], [], iter(candidates.rankings(block).tolist())
+    for offer, action in zip(offers, out[:, _ACTION].tolist(), strict=True):
         literals = offer.literals
         actions.append(literals[offer.places[int(action)]])
-        rankings.append(f"[{','.join([literals[n] for n in offer.ranked(block.numbers[:end])])}]")
+        rankings.append(f"[{','.join(map(literals.__getitem__, islice(places, len(literals))))}]")
     texts = {"action": pl.Series(actions), "ranking": pl.Series(rankings)}
     return {**texts, "propensity": out[:, _PROPENSITY]}
