@@ -65,6 +65,8 @@ class LogLinear(Struct):
         """From a label's ratio to the mean, whose variance is `noise`, as a gamma prior would."""
         noise /= row.weight
         change = (noise + ratio * self.variance) / (noise + self.variance)
+        if ratio < change < 0.5:  # that prior's tail is far too thin on this side
+            change = min(_fall(ratio, noise, self.variance), change)
         information = ratio / change / noise
         shrink = information / (1 + information * self.variance)
         self.learn(row, math.log(change) / self.variance, shrink, 0.0, first)
@@ -111,6 +113,17 @@ class LogLinear(Struct):
         if c >= row.first_own:
             return OF_FEATURES + (row.tokens[c - row.first_own] >> SOURCE_SHIFT)
         return OF_KEY if c == 1 and self.encoding.keyed else OF_CALENDAR
+
+
+@kernel
+def _fall(ratio: float, noise: float, variance: float) -> float:
+    """The change of the mean under a log-normal prior, by Newton's method from the label itself."""
+    mode, curvature = math.log(max(ratio, 1e-12)), 0.0
+    for _ in range(8):
+        pull = ratio * math.exp(-mode) / noise
+        curvature = pull + 1 / variance
+        mode += clip((pull - 1 / noise - mode / variance - 0.5) / curvature, 4.0)
+    return math.exp(mode + 0.5 / curvature)
 
 
 @inlined

@@ -95,7 +95,10 @@ class Ratios(NumberLayer):
             if self.key(row).excess > ERRATIC:  # as likely on the move as noisy
                 self.sizes.loosen_key(row, self.noise / ERRATIC)
             self.sizes.drift(LEVEL_DRIFT * self.noise)
-            self._learn_noise(self.key(row), min((ratio - 1) ** 2 / (self.noise + doubt), limit**2))
+            # A mean whose log is unsure explains far more of a ratio's spread than that variance.
+            unsure = math.expm1(min(doubt, 20.0)) * (1 + self.noise)
+            square = min((ratio - 1) ** 2 / (self.noise + unsure), limit**2)
+            self._learn_noise(self.key(row), (square - 1) * self.noise / (self.noise + unsure))
 
     @inlined
     def glimpse(self, row: Row) -> None:
@@ -131,9 +134,8 @@ class Ratios(NumberLayer):
         self.chances.drift(LEVEL_DRIFT)
 
     @inlined
-    def _learn_noise(self, key: Record, square: float) -> None:
+    def _learn_noise(self, key: Record, surprise: float) -> None:
         self.count += 1
-        surprise = (square - 1) * self.noise / (self.noise + self.sizes.variance)
         rate, gap = max(2 / (self.count + 10), NOISE_RATE), self.sizes.log_mean - self.log_centre
         key.excess = min(max((1 + key.excess) * (1 + KEY_RATE * surprise) - 1, 0.0), 1e12)
         self.dispersion = min(max(self.dispersion * (1 + rate * surprise), LEAST_NOISE), MOST_NOISE)
