@@ -82,6 +82,19 @@ def test_an_id_is_given_where_there_is_none_and_may_be_the_messages_key(recordin
         assert job.work()["learned"] == 1
 
 
+@pytest.mark.parametrize("blank", [None, ""])
+def test_a_blank_action_is_filled_in_where_the_record_has_it(recording, blank):
+    with recording(actions="offers", action="took.it", propensity="took.p") as job:
+        asked = ASKED | {"id": 1, "took": {"it": blank, "p": blank}}
+        answer = ask(job.listen, "/decide", asked)[1]
+        took = {"it": answer["action"], "p": answer["propensity"]}
+        assert published(job.broker, "in") == [asked | {"took": took}]
+        assert ask(job.listen, "/explain", asked)[0] == 200
+        assert ask(job.listen, "/label", {"id": 1, "y": 1e60})[0] in (400, 422)
+        assert ask(job.listen, "/label", {"id": 1, "y": 1})[0] == 200
+        assert job.work()["policy_value"]["samples"] == 1
+
+
 def test_a_caller_can_tell_that_the_broker_is_down_and_a_retry_is_safe(recording, monkeypatch):
     def refuse(*_):
         raise Unavailable("the broker is down")

@@ -150,6 +150,14 @@ def field_of(record: Record, name: str) -> Any:
     return flatten(record, only(name)).get(name)
 
 
+def with_field(record: Record, name: str, value: Any) -> dict[str, Any]:
+    """A copy in which `field_of` finds the value: within an object, if the name leads into one."""
+    for step, inner in record.items():
+        if isinstance(inner, dict) and name not in record and name.startswith(f"{step}."):
+            return {**record, step: with_field(inner, name[len(step) + 1 :], value)}
+    return {**record, name: value}
+
+
 def scalar(value: Any) -> Any:
     """A value from Python, NumPy or pandas as JSON would have it."""
     if isinstance(value, np.datetime64 | np.timedelta64):

@@ -6,6 +6,7 @@ the learner sets to its expected reward, and then a cell for each of its feature
 
 import ast
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
@@ -80,11 +81,13 @@ def offer_of(listed: Any) -> Offer:
 
 def candidate_of(given: Any) -> Candidate:
     try:
-        return _candidate(*given.items()) if type(given) is dict else _candidate(("id", given))
+        return (
+            _candidate(*chain(*given.items())) if type(given) is dict else _candidate("id", given)
+        )
     except TypeError:  # it is nested
         if not isinstance(given, Mapping):
             raise InputError("a candidate must be a name, or an object with an 'id'") from None
-        return _candidate(*flatten(given).items())
+        return _candidate(*chain(*flatten(given).items()))
 
 
 def read(
@@ -180,11 +183,11 @@ def _of_text(text: str) -> Offer:
     try:
         return offer_of(msgspec.json.decode(text))
     except (msgspec.DecodeError, RecursionError):
-        try:
-            listed = ast.literal_eval(text)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            raise InputError("the candidates are not a list in JSON") from None
-    return offer_of(listed)
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            # NumPy writes ['a' 'b'], which Python would read as one name.
+            if repr(listed := ast.literal_eval(text)).replace(" ", "") == "".join(text.split()):
+                return offer_of(listed)
+    raise InputError("the candidates are not a list in JSON")
 
 
 @lru_cache(maxsize=64, typed=True)
@@ -192,17 +195,16 @@ def _of_names(*names: Any) -> Offer:
     return Offer([candidate_of(name) for name in names])
 
 
-@lru_cache(maxsize=1 << 15)
-def _candidate(*fields: tuple[Any, Any]) -> Candidate:
-    given = dict(fields)
+@lru_cache(maxsize=1 << 15, typed=True)
+def _candidate(*fields: Any) -> Candidate:
+    """Names and values in turn: only so does the cache tell True from 1."""
+    given = dict(zip(fields[::2], fields[1::2], strict=True))
     if isinstance(identity := given.pop("id", None), NESTED):
         raise InputError("a candidate's 'id' must be one value")
     if not (name := name_of(identity := scalar(identity))):
         raise InputError("a candidate has no name, or no 'id'")
     if len(name.encode(errors="replace")) > limits.KEY_LENGTH:
         raise InputError(f"a candidate's id is over {limits.KEY_LENGTH} bytes long")
-    if isinstance(identity, float | bool):  # which are equal to integers, and so to the cache
-        identity = int(identity) if identity % 1 == 0 and type(identity) is float else identity
     cells = [(CANDIDATE | action_of(name), 0.0)]
     for field, value in sorted(flatten(given).items()):
         for code, number in _field(field).read_one(value):

@@ -66,9 +66,8 @@ def of_record(model: "Model", record: Record) -> dict[str, Any]:
     """A question is no record of the stream, and so has a draw of its own."""
     settings, seed = model.settings, _random.getrandbits(62)
     is_plain = isinstance(record, dict) and record.get(settings.actions) is not None
-    if is_plain and not any(
-        field_of(record, f) for f in (settings.action, settings.propensity) if f
-    ):
+    logged = filter(None, (settings.action, settings.propensity))
+    if is_plain and all(field_of(record, field) is None for field in logged):
         return decide(model, record, offer_of(record[settings.actions]), seed)
     samples, offer = _read(model, record, None, seed)
     model.run(samples)

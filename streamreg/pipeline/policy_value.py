@@ -28,6 +28,8 @@ class PolicyValue(Struct):
     total: Saved[float]
     low: Saved[float] = math.inf
     high: Saved[float] = -math.inf
+    drawn: Saved[float]  # those of an action that the job drew, and no record named
+    overridden: Saved[float]  # those of another action than was decided
     # Of those samples that had a propensity.
     count: Saved[float]
     logged: Saved[float]
@@ -56,11 +58,17 @@ class PolicyValue(Struct):
         for i, head in enumerate(heads):
             decision, reward = placed(self._decision, issued[i], 0), rewards[i, 0]
             self.rewards, self.total = self.rewards + 1, self.total + reward
+            expected, mean = decision.expected, decision.mean
+            # A model that had not met the rewards' range would only add noise. Any guess is fair.
+            if not self.low <= expected <= self.high:
+                expected = mean = self.total / self.rewards
             self.low, self.high = min(self.low, reward), max(self.high, reward)
-            # Of another action than was decided, the policy's chance has not been kept.
-            if decision.propensity > 0 and (head.action == decision.action or not head.action):
+            self.drawn += not head.action
+            if head.action and head.action != decision.action:
+                self.overridden += 1  # the policy's chance of that action has not been kept
+            elif decision.propensity > 0:
                 weight = decision.chance / decision.propensity
-                gap = decision.expected + weight * (reward - decision.mean) - self.mean
+                gap = expected + weight * (reward - mean) - self.mean
                 self.count, self.logged = self.count + 1, self.logged + reward
                 self.mean += gap / self.count
                 self.squares += gap**2 * (1 - 1 / self.count)
@@ -81,6 +89,11 @@ class PolicyValue(Struct):
         if not n:
             return found | {"reason": "no reward has come for an action with a propensity"}
         found["logged"], usual = self.logged / n, self.weights / n
+        if (overridden := self.overridden / self.rewards) > _MOST_UNTRIED:
+            reason = f"{overridden:.0%} of the rewards are of another action than was decided"
+            return found | {"reason": reason}
+        if self.low == self.high:
+            return found | {"reason": "every reward so far is the same"}
         # The weights have a mean of 1, less the share of the policy's choices that the log lacks.
         doubt = _DOUBT * math.sqrt(max(self.weight_squares / n - usual**2, 0.0) / n)
         if (untried := max(1 - usual - doubt, 0.0)) > _MOST_UNTRIED:

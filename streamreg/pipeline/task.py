@@ -34,6 +34,7 @@ from streamreg.pipeline.results import Results, as_lines
 from streamreg.pipeline.scoring import Scorer
 from streamreg.pipeline.warnings import (
     LABELS_OF_ONE_CLASS,
+    OWN_DRAWS,
     TIMES_TOO_SOON,
     Warnings,
     one_class,
@@ -366,6 +367,8 @@ class Task:
             yield "late", f"{late}: raise --expire-after or --max-waiting"
         if hint := self._first_labels.hint(self.settings.target[0], at_end):
             yield "type", hint
+        if at_end and self.policy.drawn:
+            yield "own draws", OWN_DRAWS
         if at_end and not (self.join and self.join.index.counts["labels_joined"]):
             # The labels came with their features, and so perhaps sooner than they would live.
             if warning := same_time(self.metrics.same_time_share):

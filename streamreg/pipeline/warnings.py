@@ -33,6 +33,13 @@ def one_class(summary: Mapping[str, Any]) -> str | None:
     )
 
 
+OWN_DRAWS = (
+    "rewards were learned for actions that this replay drew, and those are the actions that earned"
+    " them only if a job with the same options drew them too: log each record's action and"
+    " propensity, or use `rebuild`"
+)
+
+
 def same_time(share: float) -> str | None:
     """Why the scores are better than a forecast's, if so many predictions saw their own time."""
     if share < _SAME_TIME_SHARE:

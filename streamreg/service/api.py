@@ -25,7 +25,8 @@ from starlette.routing import Route
 
 from streamreg import limits
 from streamreg.client import LiveModel
-from streamreg.data.batch import field_of
+from streamreg.data.batch import field_of, with_field
+from streamreg.data.column import name_of
 from streamreg.errors import InputError, StreamregError
 from streamreg.formats import json_records
 from streamreg.service.recorder import Entry, Recorder
@@ -160,8 +161,8 @@ class Api(Collector):
             raise _no_model()
         with model.held():
             answer = self._prediction(record)
-            if (field := model.settings.action) and field_of(record, field) is None:
-                record = record | {field: answer["action"]}
+            if (field := model.settings.action) and not name_of(field_of(record, field)):
+                record = with_field(record, field, answer["action"])
             return Entry(answer | {"contributions": model.explain(record)})
 
     async def _health(self, request: Request) -> Response:

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from streamreg.brokers.protocol import Broker
-from streamreg.data.batch import field_of
+from streamreg.data.batch import field_of, with_field
 from streamreg.data.column import name_of
 from streamreg.errors import InputError, SettingsError
 from streamreg.history.job_state import TaskState
-from streamreg.limits import KEY_LENGTH
+from streamreg.limits import KEY_LENGTH, MAGNITUDE
 from streamreg.message import Outgoing
 from streamreg.runtime.topics import count_tasks
 from streamreg.settings import HEADER, KEY, TIMESTAMP
@@ -70,7 +70,7 @@ class Recorder:
         if not (name := self._name(record, self._id)):
             if not settings.decides:
                 return Entry(answer(record))
-            record = record | {self._id: (name := uuid.uuid4().hex)}
+            record = with_field(record, self._id, name := uuid.uuid4().hex)
         with self._lock:
             if (entry := self._entries.get(name)) and entry.request == request:
                 # One that came before the first model has been recorded, but not answered.
@@ -79,9 +79,10 @@ class Recorder:
                 )
                 return self._remember(name, entry._replace(answer=found))
             found = answer(record := self._dated(record)) | {"id": field_of(record, self._id)}
-            if settings.decides and settings.action and field_of(record, settings.action) is None:
-                taken = {settings.action: "action", settings.propensity: "propensity"}
-                record |= {field: found[own] for field, own in taken.items() if field}
+            if settings.decides and settings.action and not self._name(record, settings.action):
+                record = with_field(record, settings.action, found["action"])
+                if settings.propensity:
+                    record = with_field(record, settings.propensity, found["propensity"])
             return self._remember(name, Entry(found, self._message(self._input, record), request))
 
     def label(self, record: Record, target: Target | None) -> Entry:
@@ -90,6 +91,8 @@ class Recorder:
             raise InputError(f"a label needs {self._id!r}, which --id names")
         labels = [field_of(record, name) for name in self.settings.target]
         kinds = {read_label(label)[0] for label in labels}
+        if any(abs(read_label(label)[1]) > MAGNITUDE for label in labels):
+            raise InputError(f"a label is beyond ±{MAGNITUDE}")
         is_implied = self.settings.label_on_expiry is not None and self._labels != self._input
         if NONE in kinds and not is_implied:
             raise InputError(f"a label needs {', '.join(map(repr, self.settings.target))}")
@@ -134,9 +137,9 @@ class Recorder:
 
     def _dated(self, record: Record) -> Record:
         field = self.settings.time
-        if not field or field == TIMESTAMP or field_of(record, field) is not None:
+        if not field or field == TIMESTAMP or name_of(field_of(record, field)):
             return record
-        return record | {field: datetime.fromtimestamp(time.time(), UTC).isoformat()}
+        return with_field(record, field, datetime.fromtimestamp(time.time(), UTC).isoformat())
 
     def _message(self, topic: str, record: Record) -> Outgoing:
         """A label must reach the partition of its features."""

@@ -1,5 +1,6 @@
 """Decisions: what the policy finds, its propensities, its value on a log, and bad records."""
 
+import json
 import pickle
 from collections import Counter
 
@@ -162,7 +163,48 @@ def test_the_reward_is_of_an_ids_latest_decision_or_of_the_action_that_its_label
     result = run([*records, {"id": "last", "offers": ["a", "b", "c"]}], id="id", **DECIDES)
     assert result.predictions[-1]["ranking"] == ["b", "a", "c"]
     assert [result.summary[name] for name in ("learned", "replaced")] == [120, 60]
-    assert result.summary["policy_value"]["samples"] == 60
+    value = result.summary["policy_value"]
+    assert value["samples"] == 60 and "50% of the rewards are of another" in value["reason"]
+
+
+def test_an_action_keeps_the_spelling_of_its_record():
+    lists = [[1, 2], [1.0, 2.5], [True, False], [{"id": 1}], [{"id": True}], [{"id": 1.0}]]
+    rankings = [Bandit().decide({}, listed)["ranking"] for listed in lists]
+    spelt = [" ".join(sorted(map(repr, ranking))) for ranking in rankings]
+    assert spelt == ["1 2", "1.0 2.5", "False True", "1", "True", "1.0"]
+
+
+def test_a_question_that_logs_the_action_0_is_answered_with_it():
+    model = run(logged(50), **DECIDES).task.model
+    assert {model.predict({"offers": [0, 1, 2], "action": 0})["action"] for _ in range(30)} == {0}
+
+
+@pytest.mark.parametrize(("step", "kinds"), [(10, set()), (-10, {"shift"})])
+def test_only_rewards_that_fall_raise_an_alert(step, kinds):
+    noise = np.random.default_rng(0).normal(50, 2, 9000).tolist()
+    records = [r | {"y": noise[n] + step * (n > 6000)} for n, r in enumerate(logged(9000))]
+    assert {alert["kind"] for alert in run(records, **DECIDES).alerts} == kinds
+
+
+def test_a_list_without_commas_is_not_read_as_one_name():
+    assert "not a list" in run([{"offers": "['a' 'b']"}], **DECIDES).reasons[0]
+
+
+def test_the_value_moves_with_the_rewards_origin():
+    values = [
+        run([r | {"y": r["y"] + origin} for r in logged(500)], **DECIDES).summary["policy_value"]
+        for origin in (2.0, 1e6)
+    ]
+    assert values[1]["estimate"] - 1e6 == pytest.approx(values[0]["estimate"] - 2, abs=0.1)
+    assert values[1]["upper"] - values[1]["lower"] < 0.4
+
+
+@pytest.mark.parametrize("logs", [{}, {"action": "a", "propensity": 0.5}])
+def test_a_replay_warns_if_no_record_says_what_earned_a_reward(logs, tmp_path, caplog):
+    lines = [json.dumps(r) for r in ({"id": 1, "offers": ["a", "b"]} | logs, {"id": 1, "y": 1})]
+    (file := tmp_path / "log.jsonl").write_text("\n".join(lines))
+    replay(file, tmp_path / "out", target="y", id="id", **DECIDES)
+    assert ("this replay drew" in caplog.text) == (not logs)
 
 
 @pytest.mark.parametrize("spelling", ["0,1,2,3", "[0, 1, 2, 3]", "['0', '1', '2', '3']", None])
@@ -193,7 +235,11 @@ def test_the_interval_holds_the_policys_true_value(shape):
 
 @pytest.mark.parametrize(
     ("change", "reason"),
-    [({"offers": [0, 1, 2, 3, "never"]}, "never tried"), ({"propensity": 0.1}, "too small")],
+    [
+        ({"offers": [0, 1, 2, 3, "never"]}, "never tried"),
+        ({"propensity": 0.1}, "too small"),
+        ({"y": True}, "the same"),
+    ],
 )
 def test_a_log_that_cannot_tell_gives_no_value(change, reason):
     value = run([r | change for r in logged(2000)], **DECIDES).summary["policy_value"]

@@ -73,7 +73,7 @@ def _findings(
     watch: w.Watch, names: Mapping[int, str], reason: str, model: Model, earlier: Container[Subject]
 ) -> Iterator[Finding]:
     panel, targets = watch.features, model.settings.target
-    codes = panel.codes.tolist()
+    codes, decides = panel.codes.tolist(), model.settings.decides
     for row in np.flatnonzero(panel.fields["alerts"][: len(codes)]).tolist():
         name = names[codes[row]]
         if panel.gauges[row, f.PRESENCE]["raised"]:
@@ -90,11 +90,13 @@ def _findings(
             now, usual = dearth["yeses"] / dearth["length"], dearth["share"]
             text = f"{_share(now)} of the labels of {target!r} are {what}, and {_share(usual)} were"
             yield "shift", target, f"{text} before: check that none are being lost"
-        elif watch.labels.fields[t]["alerts"]:
+        elif watch.labels.fields[t]["alerts"] and not (decides and _has_risen(watch.labels, t)):
             kind, change = _change(watch.labels, t)
             is_stuck = change.startswith(_STUCK_ON) or ("one_class", target) in earlier
             kind = "one_class" if is_stuck else kind
             yield kind, target, f"the label {target!r} {change}: {_UNDO}"
+        if decides:  # its errors move with its own choices, and are not what it is judged by
+            continue
         if watch.errors[t]["raised"]:
             usual, now = watch.errors[t][["mean", "value"]].tolist()
             text = f"the error on {target!r} is up from {usual:.3g} to {now:.3g}"
@@ -123,6 +125,12 @@ def _has_dearth(watch: w.Watch, model: Model) -> bool:
     dearth = watch.dearth
     are_events = model.target.family == "yes-no" or dearth["share"] < 0.5
     return bool(dearth["raised"] and are_events)
+
+
+def _has_risen(panel: f.Panel, row: int) -> bool:
+    """As rewards do while a policy learns, and by no wild value."""
+    level, wild = panel.gauges[row, [f.LEVEL, f.WILD]]
+    return bool(level["value"] > level["mean"] and not wild["strikes"])
 
 
 def _absence(name: str, gauges: Records, heir: str | None) -> Finding:
