@@ -128,19 +128,23 @@ def summary_lines(summary: Mapping[str, Any]) -> list[str]:
 
 
 def _decision_lines(summary: Mapping[str, Any]) -> list[str]:
-    value, taken = summary["policy_value"], max(sum(summary["actions"].values()), 1)
+    taken = max(sum(summary["actions"].values()), 1)
     commonest = sorted(summary["actions"].items(), key=lambda pair: -pair[1])[:_ACTIONS_SHOWN]
     shares = ", ".join(f"{name} {percent(count / taken)}" for name, count in commonest)
     lines = [f"commonest actions: {shares}"] * bool(commonest)
     if not summary["learned"]:
         return lines
     lines.append(f"mean {summary['target']} of the actions taken: {number(summary['mean_reward'])}")
+    return [*lines, policy_line(summary["policy_value"])]
+
+
+def policy_line(value: Mapping[str, Any]) -> str:
     if value["estimate"] is None:
-        return [*lines, f"no policy value, since {value.get('reason')}"]
+        return f"no policy value, since {value.get('reason')}"
     estimate, lower, upper, logged = (
         number(value[n]) for n in ("estimate", "lower", "upper", "logged")
     )
-    return [*lines, f"policy value {estimate} (from {lower} to {upper}), against {logged} logged"]
+    return f"policy value {estimate} (from {lower} to {upper}), against {logged} logged"
 
 
 def _ranking_lines(summary: Mapping[str, Any]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from streamreg.cli.options import BROKER, REBUILT, Values, connected, with_options
-from streamreg.cli.terminal import SCORES, printable, progress_bar, say, working
+from streamreg.cli.terminal import SCORES, policy_line, printable, progress_bar, say, working
 from streamreg.errors import SettingsError, StateError
 from streamreg.views.layout import number
 
@@ -136,6 +136,10 @@ def show_comparison(outcome: "Outcome") -> None:
     print(f"read {outcome.records:,} records again")
     if skips:
         print(printable(f"{outcome.skipped:,} records are skipped, in {skips}"))
+    for task, values in enumerate(outcome.policies):
+        whose = f"task {task}, " * (len(outcome.policies) > 1)
+        for name, value in zip(("old", "new"), values, strict=True):
+            print(f"{whose}{name}: {policy_line(value)}")
     if not outcome.comparison or not outcome.comparison.samples:
         print("the old and the new model have no recent samples to be compared on")
         return

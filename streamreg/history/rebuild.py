@@ -49,6 +49,7 @@ class Outcome:
     settings: Settings
     revision: int
     comparison: Comparison | None = None  # the old model first. None if the target has changed
+    policies: Sequence[tuple[Any, Any]] = ()  # each task's old and new `policy_value`
     records: int = 0
     skipped: int = 0
     has_taken_over: bool = False
@@ -109,6 +110,11 @@ class Rebuild:
             self._require_sound(pasts)
             if self._old.target[0] == self._settings.target[0]:
                 self.outcome.comparison = self._compare(pasts, losses)
+            if self._old.decides and self._settings.decides:
+                self.outcome.policies = [
+                    (old.summary["policy_value"], new.task.summary()["policy_value"])
+                    for old, new in zip(self._tasks, pasts, strict=True)
+                ]
             show(self.outcome)
             if not dry_run:
                 self._hand_over(pasts)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from streamreg.cli.upkeep import show_comparison
 from streamreg.configure import configure
 from streamreg.history.rebuild import Rebuild
 from streamreg.history.verify import verify
@@ -37,10 +38,11 @@ def learned(broker, topic):
     return saving._arrays(task.model, to_learn=True), task.summary()["policy_value"]
 
 
-def test_a_rebuild_that_changes_nothing_gives_the_same_bits(broker, topic):
+def test_a_rebuild_that_changes_nothing_gives_the_same_bits(broker, topic, capsys):
     play(broker, topic, range(3))
     before = learned(broker, topic)
-    Rebuild(broker, f"{topic}-w").run()
+    assert Rebuild(broker, f"{topic}-w").run(show=show_comparison).policies == [(before[1],) * 2]
+    assert "new: policy value" in capsys.readouterr().out
     assert work(broker, topic, None)["revision"] == 1
     np.testing.assert_equal(learned(broker, topic), before)
     play(broker, topic, [3])
