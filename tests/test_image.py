@@ -61,7 +61,7 @@ def other_jobs():
             copy.predict(record)
             copy.explain(record)
 
-    changes = CHANGES | {"prior": {"mean": {"id": 1}, "precision": 2}}
+    changes = CHANGES | {"prior": {"mean": {"id": 1}, "precision": 2}, "weight": "id"}
     for model in learners.MODELS:
         learner = learners.named(model)
         label = float if learner.family == "number" else lambda y: y > 0

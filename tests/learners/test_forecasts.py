@@ -100,7 +100,7 @@ def test_days_stay_at_local_midnight_when_the_clocks_change(start):
     for known in 60, 100:
         result = forecast(records[:known], 28, timezone="Europe/Paris")
         assert pd.to_datetime(ahead(result, "time")).tolist() == times[known:][:28].tolist()
-        np.testing.assert_allclose(ahead(result), WEEK[times[known:][:28].weekday], rtol=0.02)
+        np.testing.assert_allclose(ahead(result), WEEK[times[known:][:28].day_of_week], rtol=0.02)
 
 
 def spoilt(records, how):

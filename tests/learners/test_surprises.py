@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from streamreg.estimators import Classifier
+from streamreg.learners.auto.layers.frame import Frame
 from streamreg.learners.auto.layers.target_encoding import TargetEncoding
 from streamreg.learners.common import table
 from tests.support.pipeline import run
@@ -32,6 +33,16 @@ def test_one_label_in_five_hundred_is_part_of_the_mean(model, seed):
     y = (random.random(40_000) < 0.002) * random.uniform(20, 80, 40_000)
     out = predicted(random.normal(size=(len(y), 2)), y, model=model)
     assert out["mean"][20_000:].mean() == pytest.approx(y.mean(), rel=0.35)
+
+
+def test_a_lasting_change_of_the_amounts_leaves_zeros_at_zero():
+    random = np.random.default_rng(0)
+    y = (random.random(12_000) < 0.2) * random.normal(50, 2, 12_000)
+    y[4000:] += (y[4000:] > 0) * random.normal(500, 2, 8000)
+    records = [{"x": x, "y": own} for x, own in zip(random.normal(size=len(y)), y, strict=True)]
+    result = run(records, 2000)
+    assert result.task.model.keys.shared[Frame].stream["origin"] == 0
+    assert np.mean(result.means()[9000:]) == pytest.approx(110, rel=0.1)
 
 
 @both

@@ -323,7 +323,7 @@ def learn(
             learn_stack(ensemble, slot, work, t, note, row)
         if burst.length:
             age = ensemble.tallies[slot, t].count
-            bursts.settle_if_lasting(burst, ensemble.habits[slot, t], age)
+            bursts.settle_if_lasting(burst, ensemble.habits[slot, t], age, False)
     frame = ensemble.columns[slot], ensemble.runs[slot], work.numbers
     observe(*frame, phi, ensemble.m[slot], ensemble.p[slot], work.filters, work.gain)
 

@@ -116,17 +116,20 @@ def unburst(burst: Record, y: float, otherwise: float) -> float:
 
 
 @kernel
-def settle_if_lasting(burst: Record, habits: Record, age: float) -> None:
-    """At each label of a burst. Labels that stand still say nothing of a frame."""
+def settle_if_lasting(burst: Record, habits: Record, age: float, has_zeros: bool) -> None:
+    """At each label of a burst. Labels that stand still say nothing of a frame, and where zeros are
+    usual, they are to stay zeros in it."""
     misses = burst.misses
-    best = RATIO if misses[RATIO] <= 2 * misses[SHIFT] else SHIFT  # amounts mostly change by ratios
+    # Amounts mostly change by ratios.
+    best = RATIO if has_zeros or misses[RATIO] <= 2 * misses[SHIFT] else SHIFT
     burst.news += not is_stuck(burst, habits)
     if burst.news < patience(age):
         return
     # Under a shift, too, the labels are to vary as much as the model expects.
     spread = math.sqrt((misses[SHIFT] + burst.signal) / (1 + burst.signal))
     gain = burst.ratio if best == RATIO else spread if misses[SHIFT] > LARGE else 1.0
-    if burst.leader != MODEL and 1e-50 < abs(burst.scale * gain) < 1e50:
+    is_known = burst.leader != MODEL and (burst.length >= SHORTEST or not has_zeros)
+    if is_known and 1e-50 < abs(burst.scale * gain) < 1e50:
         if best == SHIFT:
             burst.origin += burst.scale * (burst.shift + (1 - gain) * burst.centre)
         burst.scale *= gain

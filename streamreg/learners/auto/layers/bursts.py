@@ -65,10 +65,11 @@ class Bursts(NumberLayer):
         is_explained = bursts.is_explained(key, clock) or bursts.is_explained(stream, clock)
         row.is_explained = row.has_scale and (is_stuck or is_explained)
         row.calm_label = bursts.unburst(key if key.length else stream, row.label, row.steady)
+        has_zeros = row.zeros > 1 - SELDOM_ZERO
         if key.length:
-            bursts.settle_if_lasting(key, self.key_habits, self.tally.key(row).count)
+            bursts.settle_if_lasting(key, self.key_habits, self.tally.key(row).count, has_zeros)
         elif stream.length:
-            bursts.settle_if_lasting(stream, self.stream_habits, row.count)
+            bursts.settle_if_lasting(stream, self.stream_habits, row.count, has_zeros)
 
     @inlined
     def _measure(self, row: Row) -> None:
