@@ -108,10 +108,8 @@ class Api(Collector):
             try:
                 self._admit(request)
                 asked, began = _parsed(await _body(request), path), time.perf_counter()
-                count, work = (
-                    len(asked) if isinstance(asked, list) else 1,
-                    partial(_all, answer, asked),
-                )
+                count = len(asked) if isinstance(asked, list) else 1
+                work = partial(_all, answer, asked)
                 entries = work() if count <= _AT_ONCE[path] else await run_in_threadpool(work)
                 if self.recorder:
                     await _written(self.recorder.send(entries))

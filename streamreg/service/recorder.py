@@ -90,8 +90,9 @@ class Recorder:
         if not self._name(record, self._id):
             raise InputError(f"a label needs {self._id!r}, which --id names")
         labels = [field_of(record, name) for name in self.settings.target]
-        kinds = {read_label(label)[0] for label in labels}
-        if any(abs(read_label(label)[1]) > MAGNITUDE for label in labels):
+        read = [read_label(label) for label in labels]
+        kinds = {kind for kind, _ in read}
+        if any(abs(number) > MAGNITUDE for _, number in read):
             raise InputError(f"a label is beyond ±{MAGNITUDE}")
         is_implied = self.settings.label_on_expiry is not None and self._labels != self._input
         if NONE in kinds and not is_implied:
