@@ -69,17 +69,20 @@ def of_record(model: "Model", record: Record) -> dict[str, Any]:
     logged = filter(None, (settings.action, settings.propensity))
     if is_plain and all(field_of(record, field) is None for field in logged):
         return decide(model, record, offer_of(record[settings.actions]), seed)
-    samples, offer = _read(model, record, None, seed)
-    model.run(samples)
-    return _fields(
-        model, offer, samples.out[0].tolist(), samples.versions[0], samples.block.numbers
-    )
+    return _decide_as_batch(model, record, None, seed)
 
 
 def decide(model: "Model", record: Record, offer: Offer, seed: int) -> dict[str, Any]:
     if (numbers := (single := model.single).decide(record, offer, seed)) is not None:
         return _fields(model, offer, single.out, single.versions[0], numbers)
-    model.run(samples := _read(model, record, offer, seed)[0])
+    return _decide_as_batch(model, record, offer, seed)
+
+
+def _decide_as_batch(
+    model: "Model", record: Record, offer: Offer | None, seed: int
+) -> dict[str, Any]:
+    samples, offer = _read(model, record, offer, seed)
+    model.run(samples)
     return _fields(
         model, offer, samples.out[0].tolist(), samples.versions[0], samples.block.numbers
     )

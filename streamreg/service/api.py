@@ -113,7 +113,7 @@ class Api(Collector):
                 entries = work() if count <= _AT_ONCE[path] else await run_in_threadpool(work)
                 if self.recorder:
                     await _written(self.recorder.send(entries))
-                if path != "/label" and not all(entry.answer.keys() - {"id"} for entry in entries):
+                if not all(entry.is_answered for entry in entries):
                     raise _no_model()
                 self._records[path] += count
                 self._seconds[path] += time.perf_counter() - began

@@ -38,6 +38,11 @@ class Entry(NamedTuple):
     request: int = 0  # a hash
     written: Future[None] | None = None
 
+    @property
+    def is_answered(self) -> bool:
+        """One that came before the first model has no more than its id."""
+        return bool(self.answer.keys() - {"id"})
+
 
 class Recorder:
     """Any thread may call it. One of its own writes, as many messages at a time as are waiting."""
@@ -73,10 +78,7 @@ class Recorder:
             record = with_field(record, self._id, name := uuid.uuid4().hex)
         with self._lock:
             if (entry := self._entries.get(name)) and entry.request == request:
-                # One that came before the first model has been recorded, but not answered.
-                found = (
-                    entry.answer if entry.answer.keys() - {"id"} else answer(record) | entry.answer
-                )
+                found = entry.answer if entry.is_answered else answer(record) | entry.answer
                 return self._remember(name, entry._replace(answer=found))
             found = answer(record := self._dated(record)) | {"id": field_of(record, self._id)}
             if settings.decides and settings.action and not self._name(record, settings.action):
