@@ -44,7 +44,12 @@ class BatchSize:
         else:
             fits = min(timing.rate * _SECONDS, 8 * self.limit)
             wanted = max(fits, 2 * (self.limit if behind else messages))
-        self.limit = int(max(1, min(wanted, messages * MOST_BYTES / size, MOST_MESSAGES)))
+        self.limit = int(min(wanted, MOST_MESSAGES))
+        self.fit(messages, size)
+
+    def fit(self, messages: int, size: int) -> None:
+        """Lower `limit` to what memory allows for messages like these."""
+        self.limit = max(1, min(self.limit, messages * MOST_BYTES // size))
 
     def _larger_pays(self, timing: _Timing) -> bool:
         if self._unlike is None or timing.messages == 1:

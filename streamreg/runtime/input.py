@@ -90,9 +90,8 @@ class InputReader:
         """Wait for the first messages, and then only for those of a backlog."""
         count, size = sum(len(queue.messages) for queue in self._queues.values()), 0
         while count < self._size.limit and size < MOST_BYTES:
-            messages = self._fetch(timeout, self._size.limit - count)
-            count, polled = count + len(messages), payload_bytes(messages)
-            size += polled
+            messages, polled = self._fetch(timeout, self._size.limit - count)
+            count, size = count + messages, size + polled
             if messages and not self._merging and any(q.has_more for q in self._queues.values()):
                 timeout = _FILL_SECONDS
             elif polled >= _BACKLOG_BYTES:
@@ -109,6 +108,7 @@ class InputReader:
         room, size = self._size.limit, 0
         while room > 0 and size < MOST_BYTES:
             self._fill(timeout)
+            room = min(room, self._size.limit)
             busy = [n for n, own in self._tasks.items() if any(q.messages for q in own.values())]
             before, share = room, -(-room // max(1, len(busy)))
             for number in busy:
@@ -123,7 +123,7 @@ class InputReader:
         """Fetch until each partition has shown its next messages, or nothing comes in time."""
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline and self._is_short():
-            if self._fetch(_FILL_SECONDS, self._size.limit):
+            if any(self._fetch(_FILL_SECONDS, self._size.limit)):
                 deadline = time.monotonic() + timeout
 
     def _is_short(self) -> bool:
@@ -133,7 +133,8 @@ class InputReader:
     def _share(self) -> int:
         return LOOKAHEAD + max(1, self._size.limit // max(1, len(self._behind())))
 
-    def _fetch(self, timeout: float, limit: int) -> list[Message]:
+    def _fetch(self, timeout: float, limit: int) -> tuple[int, int]:
+        """Returns how many messages came, and their bytes."""
         # Pausing throws away what a client has prefetched, so it is done late and undone late.
         share = self._share()
         full = {
@@ -150,7 +151,9 @@ class InputReader:
             self._queues[Partition(*place)].messages += run
         for partition, position in self._reader.positions().items():
             self._queues[partition].fetched = position
-        return messages
+        if size := payload_bytes(messages):
+            self._size.fit(len(messages), size)
+        return len(messages), size
 
 
 def payload_bytes(messages: Sequence[Message]) -> int:

@@ -5,7 +5,7 @@ import pytest
 
 from streamreg.brokers import partitions_of
 from streamreg.message import Outgoing
-from streamreg.runtime.batch_size import BatchSize
+from streamreg.runtime.batch_size import MOST_BYTES, BatchSize
 from streamreg.runtime.input import InputReader
 from tests.support.broker_tools import send
 from tests.support.workers import embedded_only
@@ -96,3 +96,15 @@ def test_a_batch_of_large_messages_is_bounded_in_bytes():
     size = BatchSize()
     size.observe(64, 64 << 19, 5.0, behind=True)
     assert size.limit == 16
+
+
+@embedded_only
+def test_merged_partitions_are_bounded_in_bytes_when_messages_suddenly_grow(broker, topic):
+    broker.create(topic, 2)
+    send(broker, [Outgoing(topic, b"{}", None, i % 2) for i in range(4000)])
+    tasks = {0: dict.fromkeys(partitions_of(broker, topic), 0)}
+    with closing(InputReader(broker, tasks, None, timer=lambda: 0.0)) as reader:
+        drained(reader, [0.0], 0, 0)
+        send(broker, [Outgoing(topic, b" " * 100_000, None, i % 2) for i in range(600)])
+        sizes = drained(reader, [0.0], 0, 0)
+    assert sum(sizes) == 600 and max(sizes) * 100_000 <= 2 * MOST_BYTES
