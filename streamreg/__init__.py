@@ -11,19 +11,32 @@ from streamreg.errors import StreamregError
 
 if TYPE_CHECKING:
     from streamreg.client import LiveModel
+    from streamreg.notebook import backtest
     from streamreg.offline.fit import fit
     from streamreg.offline.replay import replay
     from streamreg.producer import Producer
+    from streamreg.saved_model import load
     from streamreg.subscriber import subscribe
 
 _HOMES = {
     "LiveModel": "client",
     "Producer": "producer",
+    "backtest": "notebook",
     "fit": "offline.fit",
+    "load": "saved_model",
     "replay": "offline.replay",
     "subscribe": "subscriber",
 }
-__all__ = ["LiveModel", "Producer", "StreamregError", "fit", "replay", "subscribe"]
+__all__ = [
+    "LiveModel",
+    "Producer",
+    "StreamregError",
+    "backtest",
+    "fit",
+    "load",
+    "replay",
+    "subscribe",
+]
 
 if not TYPE_CHECKING:
 

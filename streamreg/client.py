@@ -5,24 +5,18 @@ import os
 import threading
 import time
 from collections import ChainMap, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, closing
-from typing import Any, Self
-from weakref import WeakKeyDictionary
-
-import numpy as np
 
 from streamreg.brokers import connect
 from streamreg.data.batch import Record
-from streamreg.errors import SettingsError, StateError, StreamregError
+from streamreg.errors import StateError, StreamregError
 from streamreg.fork import require_polars_threads
 from streamreg.model import saving
 from streamreg.model.keys import key_score, part_name
-from streamreg.model.known_fields import KnownFields
 from streamreg.model.model import Model
+from streamreg.predictor import Predictor
 from streamreg.runtime.model_topic import ModelFollower
-from streamreg.settings import TIMESTAMP, Settings
-from streamreg.targets import Target
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +27,7 @@ class NoModelYet(StateError):
     """The job has run, but has had no label."""
 
 
-class LiveModel:
+class LiveModel(Predictor):
     """Follows the model that the worker `name` publishes, and predicts with no round trip.
 
     Any thread may call it, and it goes on answering while the broker or the worker is down.
@@ -50,14 +44,12 @@ class LiveModel:
         properties: Mapping[str, object] | None = None,
     ) -> None:
         require_polars_threads()
-        self.name, self._process = name, os.getpid()
+        super().__init__(name)
+        self._process = os.getpid()
         self._broker = connect(broker, client=client, properties=properties)
-        self._lock, self._closed = threading.RLock(), threading.Event()
+        self._closed, self._in_touch = threading.Event(), 0.0
         self._parts: defaultdict[int, dict[str, bytes]] = defaultdict(dict)
         self._tasks: dict[int, Model] = {}
-        self._known = WeakKeyDictionary[Model, KnownFields]()
-        self.settings: Settings
-        self._published = self._in_touch = 0.0
         try:
             follower = self._first_follower(time.monotonic() + timeout)
         except BaseException:
@@ -66,89 +58,16 @@ class LiveModel:
         self._thread = threading.Thread(target=self._follow, args=[follower], daemon=True)
         self._thread.start()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def predict(self, record: Record) -> dict[str, Any]:
-        """The worker's prediction for a raw record: `version`, `mean`, `lower` and so on."""
-        self._require_own_process()
-        with self._lock:
-            return self._task_of(record).predict(self._as_of_now(record))
-
-    def decide(self, record: Record) -> dict[str, Any]:
-        """For a job that decides: the `action` to take, its `propensity`, and the `ranking`.
-
-        The job learns from it once the record is in its input with those two, and has a reward.
-        """
-        if not self.settings.decides:
-            raise SettingsError(f"{self.name!r} makes no decisions: it was run without --actions")
-        return self.predict(record)
-
-    @property
-    def target(self) -> Target:
-        return self._tasks[min(self._tasks)].target
-
-    def unknown_fields(self, record: Record) -> list[str]:
-        """Those that the model has not learned from, or not with such a kind of value."""
-        with self._lock:
-            task = self._task_of(record)
-            if not (known := self._known.get(task)):
-                known = self._known[task] = KnownFields(task)
-        return known.unknown_in(record)
-
-    def explain(self, record: Record) -> dict[str, Any]:
-        """Each field's contribution. With "(base)", they add up to the prediction's mean.
-
-        For yes/no they add up to the log of the odds, and for classes to the log of the likeliest
-        one's probability.
-        """
-        self._require_own_process()
-        with self._lock:
-            return self._task_of(record).explain(self._as_of_now(record))
-
-    def draw(
-        self, records: Sequence[Record], random: np.random.Generator | None = None
-    ) -> list[Any]:
-        """Each record's expected outcome under one draw of each key's weights.
-
-        For yes/no it is the score whose sign is the answer. Pick the largest to Thompson-sample.
-        """
-        self._require_own_process()
-        random, drawn = random or np.random.default_rng(), dict[int, Any]()
-        with self._lock:
-            by_key = defaultdict(list)
-            for place, record in enumerate(records):
-                by_key[self._task_of(record).key_of(record)].append(place)
-            for places in by_key.values():
-                task = self._task_of(records[places[0]])
-                target = task.target
-                names = target.classes if target.has_classes else task.settings.target
-                rows = task.draw(
-                    [self._as_of_now(records[place]) for place in places], random
-                ).tolist()
-                for place, row in zip(places, rows, strict=True):
-                    drawn[place] = (
-                        dict(zip(names, row, strict=False))
-                        if row[1:] or target.has_classes
-                        else row[0]
-                    )
-        return [drawn[place] for place in range(len(records))]
-
     def held(self) -> AbstractContextManager[object]:
-        """Inside this block, all calls get the same model. Other threads wait."""
+        if os.getpid() != self._process:
+            raise StreamregError(
+                "this LiveModel was made before a fork, and would never be updated here: make it"
+                " only after the fork, as in gunicorn's post_fork or Celery's worker_process_init"
+            )
         return self._lock
 
     @property
-    def age(self) -> float:
-        """Seconds since the worker published this model. It also grows while no labels come."""
-        return max(time.time() - self._published, 0.0)
-
-    @property
     def staleness(self) -> float:
-        """Seconds since this model was last known to be the latest on the broker."""
         return time.monotonic() - self._in_touch
 
     def close(self) -> None:
@@ -157,18 +76,6 @@ class LiveModel:
         self._closed.set()
         self._thread.join()
         self._broker.close()
-
-    def _require_own_process(self) -> None:
-        if os.getpid() != self._process:
-            raise StreamregError(
-                "this LiveModel was made before a fork, and would never be updated here: make it"
-                " only after the fork, as in gunicorn's post_fork or Celery's worker_process_init"
-            )
-
-    def _as_of_now(self, record: Record) -> Record:
-        """A record that is not yet a message would get the present time from the broker."""
-        is_stamped = self.settings.time == TIMESTAMP and isinstance(record, Mapping)
-        return {TIMESTAMP: int(1000 * time.time()), **record} if is_stamped else record
 
     def _task_of(self, record: Record) -> Model:
         """With `--partitioned`, the task that has learned most of the key, or else the first."""
@@ -230,5 +137,8 @@ class LiveModel:
                     for name in gone:
                         self._parts[task].pop(name, None)
                     self._tasks[task] = latest  # which may read those parts
-                    self.settings = latest.settings
+                    self.settings, self.target = (
+                        latest.settings,
+                        self._tasks[min(self._tasks)].target,
+                    )
                     self._published = max(self._published, seal.time)

@@ -1,13 +1,17 @@
 """`streamreg serve`, over real HTTP."""
 
+import subprocess
+import sys
 import threading
 from contextlib import closing
 from unittest import mock
 
 import jsonschema
 import openapi_spec_validator
+import polars as pl
 import pytest
 
+import streamreg
 from streamreg.brokers import connect
 from streamreg.brokers.protocol import Unavailable
 from streamreg.configure import configure
@@ -15,6 +19,7 @@ from streamreg.errors import SettingsError
 from streamreg.runtime.model_topic import ModelFollower
 from streamreg.service import api, server
 from tests.support.broker_tools import eventually
+from tests.support.kafka_server import free_addresses
 from tests.support.pipeline import curved, features_of
 from tests.support.service import ask, is_up, serving
 from tests.support.workers import published, put, work
@@ -213,3 +218,21 @@ def test_a_time_is_served_as_the_worker_predicts_it(model, tmp_path):
         answer = ask(listen, "/predict", asked)[1]
     assert answer["expected_time"] == expected["expected_time"]
     assert answer["mean"] == expected["mean"] == pytest.approx(3600 + 4 * 60, abs=30)
+
+
+@pytest.mark.slow
+def test_a_saved_model_is_served_with_no_broker(tmp_path):
+    frame = pl.DataFrame({"km": [1.0, 2, 3, 4], "minutes": [5.0, 7, 9, 11]})
+    streamreg.replay(frame, tmp_path / "saved", target="minutes", model="ols")
+    (listen,) = free_addresses(1)
+    command = [sys.executable, "-m", "streamreg", "serve", "--state", "saved", "--listen", listen]
+    refused = subprocess.run([*command, "--record"], cwd=tmp_path, capture_output=True, text=True)
+    assert refused.returncode and "--record writes to a job's input" in refused.stderr
+    with subprocess.Popen(command, cwd=tmp_path) as process:
+        try:
+            eventually(lambda: is_up(listen))
+            assert ask(listen, "/predict", {"km": 10})[1]["mean"] == pytest.approx(23)
+            assert ask(listen, "/label", {"minutes": 1})[0] == 409
+        finally:
+            process.terminate()
+    assert process.returncode == 0 and [path.name for path in tmp_path.iterdir()] == ["saved"]

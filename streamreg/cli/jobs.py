@@ -104,7 +104,10 @@ def run(
 
 @with_options(broker=BROKER)
 def serve(
-    name: Annotated[str, typer.Option(help="The job whose live model answers.")],
+    name: Annotated[str | None, typer.Option(help="The job whose live model answers.")] = None,
+    state: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="A saved model instead, with no broker.")
+    ] = None,
     listen: Listen = "8080",
     token_file: Annotated[
         Path | None,
@@ -126,20 +129,29 @@ def serve(
     """Answer POST /predict, /explain and /decide over HTTP.
 
     \b
-    Example:
+    Examples:
       streamreg serve --name eta
+      streamreg serve --state backtest
       curl localhost:8080/predict -d '{"km": 3.2}'
     """
     from streamreg.client import LiveModel
+    from streamreg.predictor import Predictor
+    from streamreg.saved_model import load
     from streamreg.service.recorder import Recorder
     from streamreg.service.server import read_token, serve
 
-    def connect(timeout: float) -> LiveModel:
-        return LiveModel(name, timeout=timeout, **broker)
+    if not (state or name):
+        raise SettingsError("give a job's --name, or a saved model's --state")
+    if state and record:
+        raise SettingsError("--record writes to a job's input: give its --name in place of --state")
+
+    def connect(timeout: float) -> Predictor:
+        # With a state, any name is from a --config that other commands share.
+        return load(state) if state else LiveModel(name or "", timeout=timeout, **broker)
 
     with working(json_logs) as stop, ExitStack() as stack:
         token, recorder = read_token(token_file), None
-        if record:
+        if name and record:
             topics = stack.enter_context(connected(broker))
             recorder = stack.enter_context(closing(Recorder(topics, name)))
         serve(connect, listen, stop, token=token, is_open=no_token, recorder=recorder)

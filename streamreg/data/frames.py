@@ -27,7 +27,7 @@ def batches(table: Any, wanted: Wanted, spell: Spell | None = None) -> Iterator[
         table = table if isinstance(table, np.ndarray) else np.array(table, object)
         if table.ndim != 2:
             raise InputError(f"X must have a row per sample, and its shape is {table.shape}")
-        series = {f"x{c}": values for c, values in enumerate(table.T)}
+        series = dict(zip(numbered(table.shape[1]), table.T, strict=True))
     rows = max(CELLS // max(len(series), 1), 1)
     for start in range(0, len(table), rows):
         cut = series
@@ -47,6 +47,43 @@ def batches(table: Any, wanted: Wanted, spell: Spell | None = None) -> Iterator[
         for piece in shell.flattening([dict(zip(names, r, strict=True)) for r in cells], wanted):
             beside = Batch(shell.size, flat)[done : (done := done + piece.size)]
             yield replace(piece, columns={**beside.columns, **piece.columns})
+
+
+def numbered(columns: int) -> list[str]:
+    return [f"x{c}" for c in range(columns)]
+
+
+def require_frame(frame: Any) -> Any:
+    """Of polars or pandas, where an index that has a name becomes a column as well."""
+    if isinstance(frame, pl.LazyFrame):  # a query may give its rows in another order each time
+        return frame.collect()
+    if isinstance(frame, pl.DataFrame):
+        return frame
+    if not _is_of_pandas(frame):
+        raise InputError(
+            "the input is a file's name, or a data frame of pandas or polars,"
+            f" and not a {type(frame).__name__}"
+        )
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return frame.reset_index(named).set_axis(frame.index) if named else frame
+
+
+def like(frame: Any, table: pl.DataFrame) -> Any:
+    """The table with the frame's library and index. Polars' own way would need pyarrow."""
+    if not _is_of_pandas(frame):
+        return table
+    import pandas as pd
+
+    def converted(series: pl.Series) -> Any:
+        if series.dtype == pl.Datetime:
+            return pd.to_datetime(series.to_numpy(), utc=True)
+        return series.to_list() if series.dtype.is_nested() else series.to_numpy()
+
+    return pd.DataFrame({series.name: converted(series) for series in table}, frame.index)
+
+
+def _is_of_pandas(frame: Any) -> bool:
+    return hasattr(frame, "to_records")
 
 
 def _unnested(series: dict[str, Any], wanted: Wanted) -> dict[str, Any]:

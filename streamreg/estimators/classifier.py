@@ -9,11 +9,14 @@ from river import base
 from river.utils import dataframe
 
 from streamreg import learners
+from streamreg.compiled import Floats
 from streamreg.data import frames
 from streamreg.data.batch import Record
 from streamreg.errors import InputError
-from streamreg.estimators.online import TARGET, Online, like, require_equal_length
+from streamreg.estimators.online import TARGET, like, require_equal_length
+from streamreg.estimators.scikit import Scikit
 from streamreg.model import labelling
+from streamreg.model.samples import Samples
 from streamreg.targets import SETTLED, Classes, Undecided, YesNo
 from streamreg.targets.labels import (
     BLANK,
@@ -34,7 +37,7 @@ class _Label(NamedTuple):
     code: int
 
 
-class Classifier(Online, base.Classifier):
+class Classifier(Scikit, base.Classifier):
     """A model of yes/no or of classes. The parameters are the command line's options.
 
     Labels that all read as yes or no are predicted as False and True, and others as themselves.
@@ -57,28 +60,6 @@ class Classifier(Online, base.Classifier):
         label = self._label(y)
         target = label.number if self._model.target.has_classes else label.answer
         self._model.learn(x, (target,), label.code)
-
-    def learn_many(self, X: Any, y: Any) -> dict[str, Any]:
-        require_equal_length(X, column := frames.labels(y))
-        names, values = column.names(), np.asarray(y, object).ravel()
-        read, kinds = self._read_many(X, []), read_column(column)[0]
-        are_classes = self._model.target.has_classes or WORD in kinds
-        rows = np.flatnonzero((kinds != NONE) & ((kinds < BLANK) | are_classes))
-        firsts = rows[names.gather(rows).arg_unique().to_numpy()].tolist()
-        firsts.sort(key=lambda row: kinds[row] >= BLANK)  # the others show the type
-        found = {names[row]: self._label(values[row]) for row in firsts}
-        answers, codes = np.zeros((len(X), 1)), np.full(len(X), NONE)
-        if found:
-            places = names.gather(rows).cast(pl.Enum(list(found))).to_physical().to_numpy()
-            answers[rows, 0], _, codes[rows] = np.array(list(found.values()))[places].T
-        # The rows were read first, so that a bad one changes nothing. Classes may have come since.
-        width, start = self._model.learner.out_width, 0
-        pieces = [samples._replace(out=np.zeros((samples.size, width))) for samples in read]
-        for samples in pieces:
-            own, start = slice(start, start + samples.size), start + samples.size
-            labelling.give(self._model, samples, answers[own], codes[own])
-            self._model.run(samples)
-        return self._outputs(pieces)
 
     def predict_proba_one(self, x: Record, **_: Any) -> dict[Any, float]:
         if (family := self._model.target.family) == "classes":
@@ -106,6 +87,47 @@ class Classifier(Online, base.Classifier):
     def predict_many(self, X: Any) -> Any:
         found = self.predict_dist_many(X)
         return like(X, found["class"] if "class" in found else found["probability"] > 0.5)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The caller's own labels, sorted, as the columns of `predict_proba` are."""
+        if not (own := self._classes()):
+            raise AttributeError("there are no classes_ before the first label")
+        return np.array(own)[np.argsort(own)]
+
+    def predict_proba(self, X: Any) -> Floats:
+        found, own = self._predicted(X), self._classes()
+        if self._model.target.has_classes:
+            table = found["probabilities"][:, : len(own)]
+        else:
+            yes = found["probability"]
+            table = np.column_stack([yes if self._labels[one].answer else 1 - yes for one in own])
+        return table[:, np.argsort(own)] if own[1:] else np.ones_like(table)
+
+    def predict(self, X: Any) -> np.ndarray:
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def _labelled(self, X: Any, y: Any) -> list[Samples]:
+        require_equal_length(X, column := frames.labels(y))
+        names, values = column.names(), np.asarray(y, object).ravel()
+        read, kinds = self._read_many(X, []), read_column(column)[0]
+        are_classes = self._model.target.has_classes or WORD in kinds
+        rows = np.flatnonzero((kinds != NONE) & ((kinds < BLANK) | are_classes))
+        firsts = rows[names.gather(rows).arg_unique().to_numpy()].tolist()
+        firsts.sort(key=lambda row: kinds[row] >= BLANK)  # the others show the type
+        found = {names[row]: self._label(values[row]) for row in firsts}
+        answers, codes = np.zeros((len(X), 1)), np.full(len(X), NONE)
+        if found:
+            places = names.gather(rows).cast(pl.Enum(list(found))).to_physical().to_numpy()
+            answers[rows, 0], _, codes[rows] = np.array(list(found.values()))[places].T
+        # The rows were read first, so that a bad one changes nothing. Classes may have come since.
+        width, start = self._model.learner.out_width, 0
+        pieces = [samples._replace(out=np.zeros((samples.size, width))) for samples in read]
+        for samples in pieces:
+            own, start = slice(start, start + samples.size), start + samples.size
+            labelling.give(self._model, samples, answers[own], codes[own])
+        return pieces
 
     def _outputs(self, pieces: Any) -> dict[str, Any]:
         found = super()._outputs(pieces)

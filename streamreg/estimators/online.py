@@ -1,5 +1,6 @@
 """What the estimators share: a model made from their parameters, and the ways into it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -43,7 +44,7 @@ class Pickled:
         self.__dict__.update(state, _model=Model.open(dict(state["_model"])))
 
 
-class Online(Pickled):
+class Online(Pickled, ABC):
     """The parameters are the command line's model options, with underscores."""
 
     _family: ClassVar[str]
@@ -72,14 +73,14 @@ class Online(Pickled):
 
     def predict_dist_many(self, X: Any) -> dict[str, Floats]:
         """The same fields for each row of an array or a data frame, as arrays."""
-        return self._run_many(X, [])
+        return self._run_many(self._read_many(X, []))
 
     def learn_many(self, X: Any, y: Any) -> dict[str, Floats]:
         """Learn the rows in order. Returns what was predicted for each, just before its label.
 
         A row whose label is missing is only predicted.
         """
-        return self._run_many(X, [y])
+        return self._run_many(self._labelled(X, y))
 
     @property
     def posterior(self) -> dict[str, Any]:
@@ -103,8 +104,10 @@ class Online(Pickled):
             return x
         return {f"{n} (feature)" if str(n) in targets else n: value for n, value in x.items()}
 
-    def _run_many(self, X: Any, labels: Sequence[Any]) -> dict[str, Floats]:
-        pieces = self._read_many(X, labels)
+    @abstractmethod
+    def _labelled(self, X: Any, y: Any) -> list[Samples]: ...
+
+    def _run_many(self, pieces: Sequence[Samples]) -> dict[str, Floats]:
         for samples in pieces:
             self._model.run(samples)
         return self._outputs(pieces)

@@ -10,13 +10,15 @@ from streamreg import limits
 from streamreg.compiled import Floats
 from streamreg.data.batch import Record
 from streamreg.errors import InputError
-from streamreg.estimators.online import TARGET, Online, like
+from streamreg.estimators.online import TARGET, like
+from streamreg.estimators.scikit import Scikit
+from streamreg.model.samples import Samples
 from streamreg.targets.labels import NUMBERS, read_label
 
 _BOOLEANS = bool, np.bool_
 
 
-class Regressor(Online, base.Regressor):
+class Regressor(Scikit, base.Regressor):
     """Any of streamreg's models of a number. The parameters are the command line's options.
 
     >>> regressor = Regressor("bayes", alpha=1, beta=0.25, intercept=False)
@@ -31,17 +33,20 @@ class Regressor(Online, base.Regressor):
         kind, number = _read(y)
         self._model.learn(x, (number,), kind)
 
-    def learn_many(self, X: Any, y: Any) -> dict[str, Floats]:
-        return super().learn_many(X, _numbers(y))
-
     def predict_one(self, x: Record) -> float:
         return self._model.predict_point(x)
 
     def predict_many(self, X: Any) -> Any:
         return like(X, self.predict_dist_many(X)["mean"])
 
+    def predict(self, X: Any) -> Floats:
+        return self._predicted(X)["mean"]
 
-class MultiTargetRegressor(Online, base.MultiTargetRegressor):
+    def _labelled(self, X: Any, y: Any) -> list[Samples]:
+        return self._read_many(X, [_numbers(y)])
+
+
+class MultiTargetRegressor(Scikit, base.MultiTargetRegressor):
     """Several numbers at once. The first label names the targets."""
 
     _family = "number"
@@ -52,7 +57,18 @@ class MultiTargetRegressor(Online, base.MultiTargetRegressor):
         kinds, numbers = zip(*read, strict=True)
         self._model.learn(self._features(x), numbers, max(kinds))
 
-    def learn_many(self, X: Any, y: Any) -> dict[str, Floats]:
+    def predict_one(self, x: Record) -> dict[Any, float]:
+        targets, mean = self._model.settings.target, self.predict_dist_one(x)["mean"]
+        if targets == (TARGET,):
+            return {}
+        return dict(
+            zip(self._keys or targets, mean.values() if targets[1:] else [mean], strict=True)
+        )
+
+    def predict(self, X: Any) -> Floats:
+        return np.column_stack([self._predicted(X)["mean"]])
+
+    def _labelled(self, X: Any, y: Any) -> list[Samples]:
         """`y` has a column per target: y0, y1 and so on, unless it is a data frame."""
         if not hasattr(y, "columns"):
             columns = np.asarray(y).T
@@ -63,15 +79,7 @@ class MultiTargetRegressor(Online, base.MultiTargetRegressor):
             )
             y = dict(zip(self._keys or names, columns, strict=True))
         keys = self._targets(list(getattr(y, "columns", y)))
-        return self._run_many(X, [_numbers(y[key]) for key in keys])
-
-    def predict_one(self, x: Record) -> dict[Any, float]:
-        targets, mean = self._model.settings.target, self.predict_dist_one(x)["mean"]
-        if targets == (TARGET,):
-            return {}
-        return dict(
-            zip(self._keys or targets, mean.values() if targets[1:] else [mean], strict=True)
-        )
+        return self._read_many(X, [_numbers(y[key]) for key in keys])
 
     def _unit_test_skips(self) -> set[str]:
         """This check of River's fails on its own data for several targets, whose fields vary."""

@@ -10,7 +10,6 @@ import polars as pl
 
 from streamreg.data import frames
 from streamreg.data.batch import NESTED, Batch, scalar
-from streamreg.errors import InputError
 from streamreg.formats import columnar, glance, header
 from streamreg.formats.source import Input
 
@@ -19,15 +18,8 @@ class FrameSource(Input):
     kind, can_be_read_again = "columnar", True
 
     def __init__(self, frame: Any, expected: header.Expected) -> None:
-        if isinstance(frame, pl.LazyFrame):  # a query may give its rows in another order each time
-            frame = frame.collect()
-        if not (isinstance(frame, pl.DataFrame) or hasattr(frame, "to_records")):
-            raise InputError(
-                "the input is a file's name, or a data frame of pandas or polars,"
-                f" and not a {type(frame).__name__}"
-            )
         super().__init__(expected)
-        self._frame = frame
+        self._frame = frames.require_frame(frame)
         self._start(self._records())
 
     def _records(self, glancing: bool = False) -> Iterator[Batch]:
@@ -37,9 +29,6 @@ class FrameSource(Input):
 
 
 def _of_pandas(frame: Any, expected: header.Expected, glancing: bool) -> Iterator[Batch]:
-    """An index that has a name is a column."""
-    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    frame = frame.reset_index(named) if named else frame
     names = header.respelt([str(name) for name in frame.columns], expected)
     nested = [name for name, kind in zip(names, frame.dtypes, strict=True) if kind.kind == "O"]
     header.check(names, expected, lambda field: field.startswith(tuple(f"{n}." for n in nested)))

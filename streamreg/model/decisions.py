@@ -62,9 +62,13 @@ class Decisions:
                 intake.faults.setdefault(row, _TOO_MANY if action else _NONE_YET)
 
 
-def of_record(model: "Model", record: Record) -> dict[str, Any]:
+def seeds(count: int) -> list[int]:
     """A question is no record of the stream, and so has a draw of its own."""
-    settings, seed = model.settings, _random.getrandbits(62)
+    return [_random.getrandbits(62) for _ in range(count)]
+
+
+def of_record(model: "Model", record: Record) -> dict[str, Any]:
+    settings, (seed,) = model.settings, seeds(1)
     is_plain = isinstance(record, dict) and record.get(settings.actions) is not None
     logged = filter(None, (settings.action, settings.propensity))
     if is_plain and all(field_of(record, field) is None for field in logged):

@@ -124,6 +124,15 @@ class Model:
             found |= self.target.dated(found["mean"], self._roles_of(record)[1])
         return found
 
+    def answer(self, batch: Batch) -> tuple[Intake, Samples]:
+        """Predict a batch that has no labels, and change nothing."""
+        intake = self._checked(batch)
+        if self.decisions:
+            intake.block.heads["record"] = decisions.seeds(batch.size)
+        samples = Samples.of(intake.block, PREDICT, self.learner.out_width)
+        self.run(samples := self.observe(samples, False, intake.offers))
+        return intake, samples
+
     def predict_point(self, record: Record) -> float:
         """Just the mean, or the probability, of a model of one target."""
         return self.target.point(self._predict(record)[0][0])

@@ -54,6 +54,8 @@ def state_to_resume(resume: Path, out: Path, file: Path) -> Path:
 class Folder:
     """Writes the streams that are named, and drops what is sent to the others."""
 
+    rejections_are_in = REJECTED
+
     def __init__(
         self, out: Path, streams: Collection[str], task: Task, file: Path, state: Path | None = None
     ) -> None:
@@ -124,6 +126,15 @@ class Folder:
             self.path = self.out
         for run in _unfinished(self.out) if is_whole else ():
             shutil.rmtree(run)
+
+    def copy_to(self, out: Path, overwrite: bool) -> None:
+        """Its results take the place of any that are there."""
+        if not overwrite:
+            require_unused(out)
+        shutil.copytree(self.path, aside := out / f"{_UNFINISHED}0", dirs_exist_ok=True)
+        (aside / _INPUT).touch()
+        aside.rename(out / _SUCCEEDED)
+        _replace_results(out)
 
     def discard(self) -> None:
         """Remove the run's files, unless they hold an earlier run's only copy."""

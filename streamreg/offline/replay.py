@@ -53,7 +53,7 @@ def replay(
             results = Folder(Path(out), folder.STREAMS, task, path_of(file), state)
             with Run(task, source, results, stop or threading.Event(), progress, keep_order) as run:
                 run.keep_checkpoints()
-                run.feed(_every(weights_every) if weights_every else _ever_less_often)
+                run.feed(_every(weights_every) if weights_every else ever_less_often)
                 return run.finish()
 
 
@@ -61,6 +61,6 @@ def _every(interval: int) -> Callable[[int], int]:
     return lambda records: (records // interval + 1) * interval
 
 
-def _ever_less_often(records: int) -> int:
+def ever_less_often(records: int) -> int:
     """Sixteen times for each doubling of the stream, so that reports stay small."""
     return _every(max(32, (1 << records.bit_length()) // 32))(records)

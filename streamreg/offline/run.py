@@ -175,7 +175,8 @@ class Run:
         if self.folder.is_aside:
             log.warning("the earlier results stay, and this run's are in %s", self.folder.path)
         if self._first_reason:
-            log.warning("see %s; the first rejection: %s", folder.REJECTED, self._first_reason)
+            where = self.folder.rejections_are_in
+            log.warning("see %s; the first rejection: %s", where, self._first_reason)
         for notice in filter(None, [*task.notices(), unsorted]):
             log.warning("%s", notice)
         return summary

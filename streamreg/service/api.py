@@ -24,11 +24,11 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from streamreg import limits
-from streamreg.client import LiveModel
 from streamreg.data.batch import field_of, with_field
 from streamreg.data.column import name_of
 from streamreg.errors import InputError, StreamregError
 from streamreg.formats import json_records
+from streamreg.predictor import Predictor
 from streamreg.service.recorder import Entry, Recorder
 
 Answer = Callable[[dict[str, Any]], Entry]
@@ -46,7 +46,7 @@ _RETRY = {"Retry-After": "1"}
 
 class Api(Collector):
     def __init__(self, token: str | None, answers_to: Callable[[str], bool]) -> None:
-        self.model: LiveModel | None = None  # until there is one that is ready to answer
+        self.model: Predictor | None = None  # until there is one that is ready to answer
         self.recorder: Recorder | None = None
         self._token = token and f"Bearer {token}".encode()
         self._answers_to = lru_cache(maxsize=64)(answers_to)

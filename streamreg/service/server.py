@@ -13,8 +13,9 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from streamreg.client import LiveModel, NoModelYet
+from streamreg.client import NoModelYet
 from streamreg.errors import InputError, SettingsError
+from streamreg.predictor import Predictor
 from streamreg.service.api import Api
 from streamreg.service.recorder import Recorder
 from streamreg.views.connections import IDLE_SECONDS
@@ -45,7 +46,7 @@ def read_token(file: Path | None) -> str | None:
 
 
 def serve(
-    connect: Callable[[float], LiveModel],
+    connect: Callable[[float], Predictor],
     address: str,
     stop: threading.Event,
     *,
@@ -111,7 +112,7 @@ def running(application: ASGIApp, listener: Listener, stop: threading.Event) -> 
         thread.join()
 
 
-def _first_model(connect: Callable[[float], LiveModel], stop: threading.Event) -> LiveModel | None:
+def _first_model(connect: Callable[[float], Predictor], stop: threading.Event) -> Predictor | None:
     has_said = False
     while not stop.is_set():
         try:
@@ -123,7 +124,7 @@ def _first_model(connect: Callable[[float], LiveModel], stop: threading.Event) -
     return None
 
 
-def _compile(model: LiveModel) -> None:
+def _compile(model: Predictor) -> None:
     """Now, so that no request waits for it."""
     record = {model.settings.key: "any"} if model.settings.key else {}
     record |= {model.settings.actions: "any"} if model.settings.actions else {}
