@@ -205,7 +205,7 @@ def _score_lines(summary: Mapping[str, Any], target: str, several: bool) -> list
     if not labels:
         return others
     scores = [
-        f"{label} {number(own(summary[name]))} (naive {number(own(summary['baseline'][name]))})"
+        f"{label} {number(own(summary[name]))} (baseline {number(own(summary['baseline'][name]))})"
         for name, label in labels.items()
     ]
     if (coverage := own(summary.get("coverage"))) is not None:
@@ -213,7 +213,7 @@ def _score_lines(summary: Mapping[str, Any], target: str, several: bool) -> list
     rule, loss = rule_name(own(summary["baseline"]["rule"])), next(iter(labels.values()))
     return [
         f"{summary['model']} on {target}: {', '.join(scores)}",
-        f"naive is the best simple rule: by {loss}, {rule}",
+        f"the baseline is the best simple rule: by {loss}, {rule}",
         *_ranking_lines(summary),
         *others,
     ]

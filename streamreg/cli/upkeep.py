@@ -74,7 +74,7 @@ def jobs(
     *,
     broker: Values,
 ) -> None:
-    """List the jobs on a broker, with their lag, recent error and open alerts.
+    """List the jobs on a broker, with their lag, recent score and open alerts.
 
     \b
     Example:
@@ -88,7 +88,7 @@ def jobs(
     if as_json:
         sys.stdout.buffer.writelines(json_line(job) + b"\n" for job in found)
     elif found:
-        heading = "name", "workers", "model", "target", "lag", "recent error", "naive", "alerts"
+        heading = "name", "workers", "model", "target", "lag", "recent score", "baseline", "alerts"
         _print_table([heading, *map(_job_row, found)])
     else:
         say("no job has run here")
@@ -157,7 +157,7 @@ def show_comparison(outcome: "Outcome") -> None:
 def _job_row(job: Mapping[str, Any]) -> list[str]:
     recent = job.get("recent", {})
     loss = next((name for name in SCORES if name in recent), None)
-    ours, naive = (
+    ours, baseline = (
         number(next(iter(value.values())) if isinstance(value, dict) else value)
         for value in (recent.get(loss), recent.get("baseline"))
     )
@@ -166,8 +166,10 @@ def _job_row(job: Mapping[str, Any]) -> list[str]:
         " ".join([a["kind"], a.get("field", "")]).strip() for a in job.get("alerts", ())
     )
     error = f"{SCORES[loss]} {ours}" if loss else ours
+    if "policy_value" in job:
+        error, baseline = f"mean reward {number(job['mean_reward'])}", number(None)
     about = [job["name"], str(job["workers"]), model, job.get("target", "–"), f"{job['lag']:,}"]
-    return [*about, error, naive, ", ".join(alerts) or "none"]
+    return [*about, error, baseline, ", ".join(alerts) or "none"]
 
 
 def _print_table(rows: Sequence[Sequence[str]]) -> None:

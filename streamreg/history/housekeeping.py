@@ -20,6 +20,7 @@ log = logging.getLogger("streamreg.jobs")
 _FIELDS = {"predictions": "version", "weights": "version", "rejected": "reason"}
 _FIELDS |= {"status": "summary", "alerts": "state", "scored": "tail_probability"}
 _FIELDS |= {"forecasts": "forecasts"}
+_UNREADABLE = StateError, msgspec.DecodeError, KeyError, TypeError
 
 
 def jobs(broker: Broker) -> list[dict[str, Any]]:
@@ -77,21 +78,30 @@ def _is_own(broker: Broker, topic: str, suffix: str, partitions: int) -> bool:
 
 
 def _described(broker: Broker, name: str, tasks: int) -> dict[str, Any]:
-    topics, summaries, positions = Topics.of(name), [], dict[Partition, int]()
+    summaries = []
     for number in range(tasks):
-        with suppress(StateError, msgspec.DecodeError, KeyError, TypeError):
-            if status := _last(broker, Partition(topics.status, number)):
+        with suppress(*_UNREADABLE):
+            if status := _last(broker, Partition(Topics.of(name).status, number)):
                 summaries.append(msgspec.json.decode(status.value or b"")["summary"])
+    together = pooled(summaries) if summaries else {}
+    summary = {n: value for n, value in together.items() if n not in ("samples", "series")}
+    about = {"name": name, "workers": broker.members(name), "tasks": tasks}
+    return about | {"lag": lag(broker, name, tasks)} | summary
+
+
+def lag(broker: Broker, name: str, tasks: int) -> int:
+    """Offsets of input that the job has yet to process, whether or not it is running."""
+    positions = dict[Partition, int]()
+    for number in range(tasks):
+        with suppress(*_UNREADABLE):
             # Each commit ends with the head.
-            last = _last(broker, Partition(topics.state, number))
+            last = _last(broker, Partition(Topics.of(name).state, number))
             if last and (whole := ChunkAssembler().add(last)) and whole[1]:
                 head = msgspec.json.decode(decompress(whole[1]), type=ChangelogHead)
                 positions |= {Partition(topic, n): at for topic, n, at in head.positions}
     inputs = broker.describe({partition.topic for partition in positions})
     bounds = broker.bounds([p for p in positions if p.topic in inputs], committed=True)
-    lag = sum(max(end - positions[partition], 0) for partition, (_, end) in bounds.items())
-    summary = {n: v for n, v in (pooled(summaries) if summaries else {}).items() if n != "samples"}
-    return {"name": name, "workers": broker.members(name), "tasks": tasks, "lag": lag} | summary
+    return sum(max(end - positions[partition], 0) for partition, (_, end) in bounds.items())
 
 
 def _last(broker: Broker, partition: Partition) -> Message | None:

@@ -17,6 +17,7 @@ import msgspec
 
 from streamreg.errors import StreamregError
 from streamreg.formats import encode
+from streamreg.pipeline.latest import Latest
 from streamreg.pipeline.results import Results, write_lines
 from streamreg.pipeline.task import Task
 from streamreg.state import serialization
@@ -30,7 +31,7 @@ SUMMARY, STATE = "summary.json", "state"
 ALERTS, SCORED, FORECASTS = "alerts.jsonl", "scored.jsonl", "forecasts.jsonl"
 STREAMS = (PREDICTIONS, REJECTED, WEIGHTS, HISTORY, ALERTS)
 _FILES = (*STREAMS, SCORED, FORECASTS, STATE, SUMMARY)
-_PART, _MANY_RECORDS = "folder", 10_000
+PART, _MANY_RECORDS = "folder", 10_000
 _UNFINISHED, _SUCCEEDED = "unfinished-", "unfinished-done"
 _INPUT = "input"  # in an unfinished run's folder: the path of the file that it reads
 
@@ -49,6 +50,12 @@ def state_to_resume(resume: Path, out: Path, file: Path) -> Path:
             if (run / STATE).exists() and (run / _INPUT).read_bytes() == bytes(file.resolve()):
                 return run / STATE
     return resume / STATE if resume.is_dir() else resume
+
+
+def unpack(part: bytes) -> tuple[dict[str, int], Latest]:
+    """The length of each stream, and the latest samples."""
+    header, arrays = serialization.unpack(part)
+    return header["lengths"], Latest(header.get("texts", []), arrays)
 
 
 class Folder:
@@ -113,8 +120,8 @@ class Folder:
             with self._appending(name) as file:
                 os.fsync(file.fileno())
                 lengths[name] = file.tell()
-        header = {"lengths": lengths, "samples": self._task.metrics.latest}
-        self._task.store[_PART] = serialization.pack(header, {})
+        texts, arrays = self._task.metrics.latest.saved()
+        self._task.store[PART] = serialization.pack({"lengths": lengths, "texts": texts}, arrays)
         write_state(self.path / STATE, self._task.store)
 
     def finish(self, summary: Mapping[str, Any], is_whole: bool) -> None:
@@ -150,10 +157,9 @@ class Folder:
             self.path.mkdir()
             self._write(_INPUT, bytes(file.resolve()))
         (self.path / SUMMARY).unlink(missing_ok=True)
-        store, lengths = self._task.store, {}
-        if self._earlier and _PART in store:
-            header = serialization.unpack(store[_PART])[0]
-            lengths, self._task.metrics.latest = header["lengths"], header["samples"]
+        store, lengths = self._task.store, dict[str, int]()
+        if self._earlier and PART in store:
+            lengths, self._task.metrics.latest = unpack(store[PART])
         for name in self._streams:
             with naming(path := self.path / name):
                 if self._earlier not in (None, self.path) and (self.out / name).exists():

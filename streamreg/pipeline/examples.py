@@ -1,34 +1,48 @@
-"""The latest samples as records again, over which the views draw a model's curves.
+"""The latest samples as records again, by whose fields the views plot the predictions.
 
-Which are kept depends on the samples alone, and not on their batches. Free text is left out.
+Free text is left out, but for words that several records share.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from streamreg.features.block import CATEGORY, KIND, WORD, Block
+from streamreg.features.block import CATEGORY, KIND, WORD, Block, field_code
 from streamreg.settings import Settings
 
 Example = dict[str, Any]
 
 _MOST, _MOST_BYTES, _VALUE_LENGTH = 32, 1 << 15, 100
+_SHARED, _MOST_WORDS = 3, 200
 
 
-def latest(earlier: list[Example], block: Block, settings: Settings) -> list[Example]:
+def latest(block: Block, settings: Settings) -> list[Example]:
     """Oldest first, without their keys and labels."""
     kept, room = list[Example](), _MOST_BYTES
-    for example in chain(_newest_first(block[-_MOST:], settings.time), reversed(earlier)):
+    for example in _newest_first(block[-_MOST:], settings.time):
         room -= len(msgspec.json.encode(example))
-        if room < 0 or len(kept) == _MOST:
+        if room < 0:
             break
         kept.append(example)
     return kept[::-1]
+
+
+def common_words(block: Block, fields: Iterable[str]) -> dict[str, list[str]]:
+    cells, found = block.cells(), defaultdict[str, list[str]](list)
+    words = cells.where(np.isin(cells.codes, [field_code(name) | WORD for name in fields]))
+    if len(words.rows):
+        _, firsts, counts = np.unique(words.numbers, return_index=True, return_counts=True)
+        order = np.argsort(-counts, kind="stable")[:_MOST_WORDS]
+        words = words.where(firsts[order[counts[order] >= _SHARED]])
+        spelt = block.spellings.find(words.hashes())
+        for code, number in zip(words.codes.tolist(), words.numbers.tolist(), strict=True):
+            if 0 < len(word := spelt.get(int(number), "")) <= _VALUE_LENGTH:
+                found[spelt[code & ~KIND]].append(word)
+    return dict(found)
 
 
 def _written(seconds: float, offset: int) -> str:

@@ -4,85 +4,136 @@ They are asked for far less often than they come, so they are only set aside unt
 """
 
 from collections import deque
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from streamreg import learners
 from streamreg.compiled import Floats
+from streamreg.compiled.struct import within
 from streamreg.features.block import Block, field_code
+from streamreg.features.history import RULES
+from streamreg.learners.base import Arrays
 from streamreg.model.model import Model
 from streamreg.pipeline import examples
 
-Columns = dict[str, list[Any]]
-
 SEVERAL = "probabilities", "quantiles"  # the fields that are not one number a prediction
-_SAMPLES, _INPUTS = 128, 2
+SAMPLES, SERIES = 128, 1 << 15
+_INPUTS, _MOST_PIECES = 2, 64
 _MOST_CELLS = 1 << 20  # of the batches that the pieces keep in memory
 
 
-class _Piece(NamedTuple):
-    block: Block
-    columns: dict[str, Floats]
+class _Tail:
+    """The last rows of columns that come in pieces. A piece with other columns begins anew."""
+
+    def __init__(self, most: int, columns: Arrays) -> None:
+        self._most, self._size, self._pieces = most, 0, deque[Arrays]()
+        if columns:
+            self.add(columns)
+
+    def add(self, piece: Arrays) -> None:
+        if self._pieces and self._pieces[-1].keys() != piece.keys():
+            self.clear()
+        self._pieces.append({name: column[-self._most :] for name, column in piece.items()})
+        self._size += len(self._pieces[-1]["sample"])
+        while self._size - len(self._pieces[0]["sample"]) >= self._most:
+            self._size -= len(self._pieces.popleft()["sample"])
+        if len(self._pieces) > _MOST_PIECES:  # small pieces take far more memory than their rows
+            self._pieces = deque([self.columns()])
+            self._size = min(self._size, self._most)
+
+    def columns(self) -> Arrays:
+        names = self._pieces[-1] if self._pieces else ()
+        return {n: np.concatenate([own[n] for own in self._pieces])[-self._most :] for n in names}
+
+    def clear(self) -> None:
+        self._size, self._pieces = 0, deque()
 
 
 class Latest:
-    """Of the first target. It is no part of a state."""
+    """Of the first target. It is no part of a task's state."""
 
-    _model: Model
-
-    def __init__(self, columns: Columns | None = None) -> None:
-        self._columns, self._pieces = columns or {}, deque[_Piece]()
-        self._samples = self._cells = 0
+    def __init__(self, texts: Sequence[str] = (), saved: Arrays | None = None) -> None:
+        block, samples, series = (within(saved or {}, n) for n in ("block", "samples", "series"))
+        self._blocks = [Block.restored(texts, block)] if block else []
+        self._samples, self._series = _Tail(SAMPLES, samples), _Tail(SERIES, series)
 
     def add(
-        self, block: Block, labels: Floats, fields: Mapping[str, Floats], last: int, model: Model
+        self,
+        block: Block,
+        labels: Floats,
+        fields: Mapping[str, Floats],
+        by_rule: Floats,
+        last: int,
+        model: Model,
     ) -> None:
         """`last` is the number of the last of these samples."""
-        rows = np.arange(max(len(labels) - _SAMPLES, 0), len(labels))
-        columns = {"sample": rows + (last + 1.0 - len(labels)), "outcome": labels[rows, 0]}
-        columns |= {name: own[rows, 0] for name, own in fields.items() if name not in SEVERAL}
-        if self._pieces and self._pieces[-1].columns.keys() != columns.keys():
-            self.columns()
-        self._model = model
-        self._pieces.append(_Piece(block[rows], columns))
-        self._samples, self._cells = self._samples + len(rows), self._cells + len(block.numbers)
-        while self._samples - self._pieces[0].block.size >= _SAMPLES:
-            gone = self._pieces.popleft().block
-            self._samples, self._cells = self._samples - gone.size, self._cells - len(gone.numbers)
-        if len(self._pieces) > 1 and self._cells > _MOST_CELLS:
-            self.columns()
+        settings, rows = model.settings, slice(-(SERIES if model.settings.key else SAMPLES), None)
+        own = {"outcome": labels[rows, 0]}
+        own |= {name: field[rows, 0] for name, field in fields.items() if name not in SEVERAL}
+        own |= {"rules": by_rule[rows, :: labels.shape[1]]} if "mean" in fields else {}
+        own |= {"time": block.heads["time"][rows]} if settings.time else {}
+        own |= {"key_hash": block.heads["key"][rows]} if settings.key else {}
+        piece: Arrays = {"sample": np.arange(last + 1 - len(own["outcome"]), last + 1, dtype=float)}
+        piece |= {name: column.copy() for name, column in own.items()}
+        self._samples.add(piece)
+        if settings.key:
+            self._series.add(piece)
+        last_rows = block[np.arange(max(block.size - SAMPLES, 0), block.size)]
+        self._blocks = [*self._blocks * (block.size < SAMPLES), last_rows]
+        cells = sum(len(each.numbers) for each in self._blocks[:-1])
+        if len(self._blocks) > _MOST_PIECES or cells > _MOST_CELLS:
+            self._blocks = [self._block().compact()]
 
-    def columns(self) -> Columns:
-        if self._pieces:
-            blocks, own = zip(*self._pieces, strict=True)
-            block = (Block.joined(blocks) if blocks[1:] else blocks[0])[-_SAMPLES:]
-            joined = {name: np.concatenate([c[name] for c in own])[-_SAMPLES:] for name in own[0]}
-            self._extend(block, joined | _of_records(block, self._model))
-            self._pieces.clear()
-            self._samples = self._cells = 0
-        return self._columns
+    def take(self, model: Model, fields: Sequence[str], rule: str) -> dict[str, Any]:
+        """The samples since the last call, with the baseline of this rule, and some records."""
+        if not (columns := _with_baseline(self._samples.columns(), rule)):
+            return {name: [] for name in ("sample", "outcome", *fields)}
+        block = self._block()[-len(columns["sample"]) :]
+        self._blocks = []
+        self._samples.clear()
+        found: dict[str, Any] = {
+            n: c.tolist() for n, c in (columns | _inputs(block, model)).items()
+        }
+        if model.name == learners.DEFAULT:
+            found["records"] = examples.latest(block, model.settings)
+            texts = [name for name, kind in model.vocabulary.kinds().items() if kind == "text"]
+            found |= {"words": examples.common_words(block, texts)} if texts else {}
+        return found
 
-    def _extend(self, block: Block, new: Mapping[str, Floats]) -> None:
-        earlier = self._columns if self._columns.keys() - {"records"} == new.keys() else {}
-        self._columns = {n: (earlier.get(n, []) + c.tolist())[-_SAMPLES:] for n, c in new.items()}
-        if self._model.name == learners.DEFAULT:
-            kept = earlier.get("records", [])
-            self._columns["records"] = examples.latest(kept, block, self._model.settings)
+    def take_series(self, rule: str) -> Arrays:
+        """With keys: all the samples since the last call, so that each key's have no gaps."""
+        columns = _with_baseline(self._series.columns(), rule)
+        self._series.clear()
+        return columns
+
+    def saved(self) -> tuple[list[str], Arrays]:
+        """For a replay's report, and so that one that is resumed goes on as if undisturbed."""
+        texts, block = self._block().saved() if self._blocks else ([], {})
+        groups = {
+            "block": block,
+            "samples": self._samples.columns(),
+            "series": self._series.columns(),
+        }
+        return texts, {f"{g}.{n}": array for g, own in groups.items() for n, array in own.items()}
+
+    def _block(self) -> Block:
+        return (Block.joined(self._blocks) if self._blocks[1:] else self._blocks[0])[-SAMPLES:]
 
 
-def blank(fields: list[str], model: Model) -> Columns:
-    names = "sample", "outcome", *fields, *_of_records(Block.blank(0, 1), model)
-    return {name: [] for name in names}
+def _with_baseline(columns: Arrays, rule: str) -> Arrays:
+    if "rules" in columns:
+        columns["baseline"] = columns.pop("rules")[:, RULES.index(rule)]
+    return columns
 
 
-def _of_records(block: Block, model: Model) -> dict[str, Floats]:
-    """The first numeric fields, and the key."""
+def _inputs(block: Block, model: Model) -> Arrays:
+    """The first numeric fields."""
     cells, numbers, columns = block.cells(), model.vocabulary.having("numbers"), {}
     for n in range(_INPUTS):
         columns[f"input_{n + 1}"] = found = np.full(block.size, np.nan)
         if n < len(numbers):
             own = cells.codes == field_code(numbers[n])
             found[cells.rows[own]] = cells.numbers[own]
-    return columns | ({"key_hash": block.heads["key"]} if model.settings.key else {})
+    return columns

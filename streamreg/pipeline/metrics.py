@@ -14,7 +14,7 @@ from streamreg.model.model import Model
 from streamreg.model.samples import Samples
 from streamreg.pipeline import ranking
 from streamreg.pipeline.cohorts import FIRST, WARM_UP, WORKING, Cohorts
-from streamreg.pipeline.latest import SEVERAL, Columns, Latest, blank
+from streamreg.pipeline.latest import SEVERAL, Latest
 from streamreg.targets import Outputs, Rules, Target
 
 # A measure has a row for the working model, one for each rule, and two more of ours. A row has,
@@ -46,19 +46,11 @@ class Metrics:
         # `reliability` has, by predicted probability: samples, their sum, and how many were true.
         self.sums = {"reliability": np.zeros((BINS, 3))}
         self.sums |= {name: sums for name, sums in arrays.items() if "." not in name}
-        self._latest = Latest()
+        self.latest = Latest()
 
     @property
     def learned(self) -> int:
         return self.cohorts.learned
-
-    @property
-    def latest(self) -> Columns:
-        return self._latest.columns()
-
-    @latest.setter
-    def latest(self, columns: Columns) -> None:
-        self._latest = Latest(columns)
 
     def add(self, samples: Samples, model: Model) -> Scored | None:
         target, before, cohorts = model.target, self.learned, np.empty(samples.size, np.uint8)
@@ -89,7 +81,7 @@ class Metrics:
             ranking.add(self.sums, *judged)
         if target.has_classes:
             self._confuse(np.c_[labels, fields["class"]][cohorts & WORKING != 0])
-        self._latest.add(block, labels, fields, self.learned, model)
+        self.latest.add(block, labels, fields, rules.said, self.learned, model)
         records, times = block.heads["record"], block.heads["time"]
         return Scored(records, times, labels, outputs, target.measures, ours, by_rule, counted[0])
 
@@ -157,10 +149,9 @@ class Metrics:
         cohorts = {f"cohorts.{name}": array for name, array in self.cohorts.state().items()}
         return {name: sums for name, sums in sorted(self.sums.items()) if sums.any()} | cohorts
 
-    def plots(self, model: Model) -> dict[str, Any]:
+    def plots(self, model: Model, rule: str) -> dict[str, Any]:
         """With the latest samples since the last call."""
-        plots: dict[str, Any] = {"samples": self.latest or blank(self._fields(model), model)}
-        self._latest = Latest()
+        plots: dict[str, Any] = {"samples": self.latest.take(model, self._fields(model), rule)}
         if model.target.has_classes:
             plots["confusions"] = self._confusions(model.target.classes)
         elif "log_loss" in model.target.measures:
@@ -206,6 +197,12 @@ class Metrics:
 def scored_samples(summary: Mapping[str, Any]) -> int:
     """How many a summary's headline is of. One of an earlier release has no warm-up."""
     return summary["learned"] - summary.get("warm_up", {}).get("samples", 0)
+
+
+def baseline_rule(summary: Mapping[str, Any]) -> str:
+    """Of the first target."""
+    rule = summary["baseline"]["rule"]
+    return rule if isinstance(rule, str) else next(iter(rule.values()))
 
 
 def scored_weight(summary: Mapping[str, Any]) -> float:

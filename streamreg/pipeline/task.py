@@ -28,7 +28,7 @@ from streamreg.pipeline.alerts.wording import Alert
 from streamreg.pipeline.hints import FirstLabels
 from streamreg.pipeline.join.join import Join, Paired, at_once
 from streamreg.pipeline.join.segments import Segments
-from streamreg.pipeline.metrics import Metrics, Scored
+from streamreg.pipeline.metrics import Metrics, Scored, baseline_rule
 from streamreg.pipeline.policy_value import PolicyValue
 from streamreg.pipeline.results import Results, as_lines
 from streamreg.pipeline.scoring import Scorer
@@ -267,7 +267,8 @@ class Task:
 
     def progress(self) -> dict[str, Any]:
         """The summary, with what plots need: the latest samples since the last call."""
-        return self.summary() | self.metrics.plots(self.model)
+        summary = self.summary()
+        return summary | self.metrics.plots(self.model, baseline_rule(summary))
 
     @property
     def _complaint(self) -> str | None:

@@ -77,10 +77,13 @@ def weights_line(weights: dict[str, Any], room: int = MESSAGE_BYTES) -> bytes:
 
 def status_line(status: dict[str, Any], room: int) -> bytes:
     """The message, less what only the plots need if it can't fit."""
-    for name, nothing in ("samples", {}), ("confusions", []), ("fields", {}), ("alerts", []):
-        if len(json_line(status)) > value_bytes(room) and name in status["summary"]:
-            status = status | {"summary": status["summary"] | {name: nothing}}
-    return json_line(status)
+    line = json_line(status)
+    for name in "series", "samples", "confusions", "fields", "alerts":
+        if len(line) > value_bytes(room) and name in (summary := status["summary"]):
+            line = json_line(
+                status := status | {"summary": summary | {name: type(summary[name])()}}
+            )
+    return line
 
 
 def addressed(

@@ -9,13 +9,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from streamreg.pipeline import ranking
-from streamreg.pipeline.metrics import scored_weight
+from streamreg.pipeline.latest import SAMPLES
+from streamreg.pipeline.metrics import baseline_rule, scored_weight
 from streamreg.pipeline.task import Task
 
 log = logging.getLogger("streamreg.worker")
 
 Phase = Literal["starting", "standby", "restoring", "owner", "outage", "stopped"]
 _REMINDER_SECONDS = 30.0
+_SERIES = 1024  # samples in one status
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,10 @@ class TaskMeter:
             return None
         shown = ("lag", "rows_per_second", "commit_seconds", "last_label")
         figures = {name: getattr(self.status, name) for name in shown}
-        return {"time": self.status.updated, **figures, "summary": task.progress()}
+        progress, series = task.progress(), task.metrics.latest.take_series(baseline_rule(summary))
+        if len(series.get("sample", ())) > SAMPLES:  # or the samples are all of them
+            progress["series"] = {name: own[-_SERIES:].tolist() for name, own in series.items()}
+        return {"time": self.status.updated, **figures, "summary": progress}
 
 
 class StatusTracker:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from http import HTTPStatus
 from urllib.parse import parse_qs
@@ -11,8 +11,9 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 import msgspec
 
 from streamreg.brokers.protocol import Broker, BrokerError
-from streamreg.errors import nearest
+from streamreg.errors import StreamregError, nearest
 from streamreg.formats.encode import json_line
+from streamreg.history import housekeeping
 from streamreg.message import Message
 from streamreg.runtime.topics import Topics, count_tasks
 from streamreg.settings import Settings
@@ -26,6 +27,7 @@ from streamreg.views.status_history import StatusHistory
 RECENT_OFFSETS = 2000  # of a topic that is not compacted, which is all of its past that is read
 QUIET_SECONDS = 10
 _BUSIEST_KEYS = 40
+_UNREADABLE = "Cannot read the worker's topics: {}. Trying again."
 
 
 @contextmanager
@@ -54,7 +56,7 @@ class LiveRun:
     """
 
     def __init__(self, broker: Broker, name: str) -> None:
-        count_tasks(broker, name)
+        self._broker, self._tasks = broker, count_tasks(broker, name)
         self._name, self._topics, self._lock = name, Topics.of(name), threading.Lock()
         self._settings: Settings | None = None
         self._models = DiskModelFollower()
@@ -75,25 +77,23 @@ class LiveRun:
     def snapshot(self, key: str = NO_KEY) -> Run:
         """With the model of `key`, or else of the busiest."""
         with self._lock:
-            worst = self._models.scores.worst(WORST_KEYS)
             throughput = self._statuses.throughput(time.time(), QUIET_SECONDS)
+        notice = self._explain_silence(throughput)
+        with self._lock:
+            worst = self._models.scores.worst(WORST_KEYS)
             keys = [score.key for score in self._models.scores.busiest(_BUSIEST_KEYS) + worst]
             chosen = (key_name(key) or keys[0]) if keys else NO_KEY
             fitted = self._fitted(chosen)
             return Run(
                 name=self._name,
-                notice=self._notice(throughput),
+                notice=notice,
                 settings=self._settings,
-                summaries=self._statuses.summaries(),
-                samples=self._statuses.samples(),
-                reliability=self._statuses.reliability(),
+                reported=self._statuses.reported(),
                 reasons=self._reasons.commonest(self._settings),
                 worst_keys=worst,
                 keys=sorted({*keys, *[chosen] * bool(fitted.weights)} - {NO_KEY}),
                 models=[fitted] if fitted.weights or chosen else [],
                 throughput=throughput,
-                records=self._statuses.records(),
-                confusions=self._statuses.confusions(),
                 alerts=list(self._alerts.latest),
             )
 
@@ -123,15 +123,27 @@ class LiveRun:
             weights.append(latest)
         return FittedModel(key, weights, model)
 
-    def _notice(self, throughput: Sequence[Throughput]) -> str:
+    def _explain_silence(self, throughput: list[Throughput]) -> str:
+        """An idle worker says no more than a dead one, but the broker can tell them apart."""
         if fault := self._followers[0].fault or self._followers[1].fault:
-            return f"Cannot read the worker's topics: {fault}. Trying again."
+            return _UNREADABLE.format(fault)
         if not throughput:
             return "Waiting for a report from the worker."
         if (age := time.time() - throughput[-1].time) < QUIET_SECONDS:
             return ""
+        try:
+            workers, lag = (
+                self._broker.members(self._name),
+                housekeeping.lag(self._broker, self._name, self._tasks),
+            )
+        except StreamregError as error:
+            return _UNREADABLE.format(error)
+        throughput.append(throughput[-1]._replace(time=time.time(), lag=lag))
         ago = f"{age:.0f} seconds" if age < 120 else f"{age / 60:,.0f} minutes"
-        return f"The worker is idle or has stopped. These figures are from {ago} ago."
+        if workers and not lag:
+            return f"The worker is idle: it has read all its input, and last reported {ago} ago."
+        state = "is running, but makes no progress" if workers else "has stopped"
+        return f"The worker {state}. Its lag is {lag:,} offsets, and its scores are from {ago} ago."
 
     def _take_outputs(self, messages: list[Message]) -> None:
         with self._lock:

@@ -1,4 +1,4 @@
-"""What is remembered of a run of any length, in bounded memory: scores, weights and so on."""
+"""What is remembered of a run of any length, in bounded memory: weights, alerts and so on."""
 
 import heapq
 import math
@@ -10,7 +10,6 @@ from itertools import groupby
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
-import numpy as np
 
 from streamreg.data.column import name_of
 from streamreg.formats.encode import json_line
@@ -18,11 +17,8 @@ from streamreg.settings import Settings
 
 T = TypeVar("T")
 Summary = Mapping[str, Any]
-Confusions = Mapping[tuple[str, str], int]  # samples, by label and predicted class
 
 _POINTS, _MOST_POINTS = 160, 200
-_SAMPLES = 4000
-RECORDS = 256
 NO_KEY = ""  # the name of the only model, when there is no --key
 _MOST_BYTES = 48 << 20
 _OVERHEAD_BYTES = 300  # of Python's objects, for each message
@@ -60,48 +56,6 @@ class DownsampledSeries(Generic[T]):
         self.items.append(item)
         if len(self.items) > _MOST_POINTS:
             self.items = downsample(self.items, self._place, _POINTS)
-
-
-class Sample(NamedTuple):
-    """A scored prediction of the first target. The names are those of `Metrics.plots`."""
-
-    sample: float
-    outcome: float
-    input_1: float | None
-    input_2: float | None
-    mean: float | None
-    lower: float | None
-    upper: float | None
-    probability: float | None
-    key_hash: int | None
-
-
-def column(samples: Sequence[Sample], name: str) -> np.ndarray:
-    """With NaN for what is absent."""
-    return np.array([getattr(sample, name) for sample in samples], float)
-
-
-class ProgressHistory:
-    """One task's reports of `Task.progress()`. A summary keeps the `time` that it is given."""
-
-    def __init__(self) -> None:
-        self.summaries = DownsampledSeries[Summary](lambda summary: summary["learned"])
-        self.samples = deque[Sample](maxlen=_SAMPLES)
-        self.records = deque[dict[str, Any]](maxlen=RECORDS)
-        self.reliability: list[list[float]] = []
-        self.confusions: Confusions = {}
-
-    def add(self, progress: Summary) -> None:
-        summary = dict(progress)
-        columns = summary.pop("samples", {})
-        del summary["fields"]
-        if "samples" in progress:  # a last summary has no plots, and the target's type may change
-            self.reliability = summary.pop("reliability", [])
-            self.confusions = {(a, b): int(n) for a, b, n in summary.pop("confusions", ())}
-        self.records.extend(map(dict, columns.get("records", ())))
-        self.summaries.add(summary)
-        absent = [None] * len(columns.get("sample", ()))
-        self.samples.extend(map(Sample, *(columns.get(name, absent) for name in Sample._fields)))
 
 
 class WeightsHeader(msgspec.Struct):
@@ -189,6 +143,7 @@ class Alert(msgspec.Struct):
     state: str
     message: str
     field: str = ""
+    since: str = ""
     time: str = ""
     offset: int | None = None
     row: int | None = None

@@ -17,7 +17,7 @@ class Tile(msgspec.Struct):
 
 class TableColumn(msgspec.Struct):
     title: str
-    kind: Literal["text", "number", "key", "code"] = "text"
+    kind: Literal["text", "number", "key", "code", "command"] = "text"
 
 
 class Table(msgspec.Struct):
@@ -31,6 +31,7 @@ class Panel(msgspec.Struct, omit_defaults=True):
     note: str = ""
     figure: Figure | None = None
     table: Table | None = None
+    is_alarming: bool = False
 
 
 class Section(msgspec.Struct):
@@ -59,6 +60,7 @@ class Page(msgspec.Struct):
     title: str
     runs: list[RunView]
     comparison: Sequence[Section] = ()
+    best: int = 0  # the run that it opens on
 
 
 def present(panels: Iterable[Panel | None]) -> list[Panel]:
@@ -77,7 +79,7 @@ def rule_name(rule: str) -> str:
 def number(value: float | None) -> str:
     if value is None:
         return "–"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def percent(share: float | None) -> str:

@@ -48,7 +48,7 @@ _OVERALL = {
 _RECENT = {
     "mae": ("recent_mae", "Mean absolute error"),
     "log_loss": ("recent_log_loss", "Log loss"),
-    "baseline": ("recent_baseline_error", "The naive prediction's error"),
+    "baseline": ("recent_baseline_error", "The baseline's error"),
     "coverage": ("recent_coverage_ratio", "The share of outcomes inside their interval"),
 }
 

@@ -14,6 +14,7 @@ from plotly.offline import get_plotlyjs
 
 from streamreg.pipeline.warnings import one_class
 from streamreg.views.figures import (
+    alerts,
     classes,
     decisions,
     fields,
@@ -26,6 +27,7 @@ from streamreg.views.figures import (
 )
 from streamreg.views.figures.shapes import shape
 from streamreg.views.figures.style import PALETTE
+from streamreg.views.figures.words import words
 from streamreg.views.layout import ModelView, Page, RunView, Section, present, sentence
 from streamreg.views.run import FittedModel, Run
 
@@ -36,11 +38,19 @@ _MOST_TARGETS = 4
 def compose(runs: Sequence[Run], comparison: Sequence[Section] | None = None) -> Page:
     title = runs[0].name if len(runs) == 1 else f"{len(runs)} runs compared"
     comparison = _comparison(runs) if comparison is None else _full(comparison)
-    return Page(title, [_run(run) for run in runs], comparison if runs[1:] else ())
+    return Page(title, [*map(_run, runs)], comparison if runs[1:] else (), _best(runs, comparison))
+
+
+def _best(runs: Sequence[Run], comparison: Sequence[Section]) -> int:
+    """The one at the top of the first ranking."""
+    panels = (panel for section in comparison for panel in section.panels)
+    tops = (p.table.rows[0][0] for p in panels if p.table and p.title.startswith("Scores on"))
+    names = [run.name for run in runs]
+    return names.index(next(tops, names[0]))
 
 
 def _run(run: Run) -> RunView:
-    listed = [tables.worst_keys(run), tables.rejected(run), tables.past_alerts(run)]
+    listed = [tables.worst_keys(run), tables.rejected(run), alerts.cleared(run)]
     lists = Section("", present(listed), size="wide")
     if not run.summaries:
         return RunView(run.name, "", run.notice or "Nothing has been reported.", (), _full([lists]))
@@ -52,20 +62,20 @@ def _run(run: Run) -> RunView:
     if revision := run.summary.get("revision"):
         about += f" (revision {revision})"
     keeping_up = Section("", scores.throughput(run.throughput), size="low")
-    alerts = Section("", present([tables.open_alerts(run)]), size="wide")
+    alarm = Section("", present([alerts.still_open(run)]), size="wide")
     if not run.summary["learned"]:
         notice = run.notice or "No sample has been learned, so there are no scores to plot."
         return RunView(
-            run.name, about, notice, tables.tiles(run), _full([alerts, keeping_up, lists])
+            run.name, about, notice, tables.tiles(run), _full([alarm, keeping_up, lists])
         )
     if run.decides:
         shares = present(fields.importance(fitted) for fitted in run.models[:1] if fitted.weights)
         chosen = Section("", present(decisions.panels(run)))
-        parts = _full([alerts, keeping_up, chosen, Section("", shares, size="wide"), lists])
+        parts = _full([alarm, keeping_up, chosen, Section("", shares, size="wide"), lists])
         return RunView(run.name, about, run.notice, tables.tiles(run), parts)
     first, *others = run.targets[:_MOST_TARGETS]
     alone = scores.alone(run)
-    panels = [scores.error(alone, first), samples.predictions(run, run.samples)]
+    panels = [scores.error(alone, first), samples.predictions(run)]
     panels += [scores.honesty(alone, first), samples.residual_histogram(run)]
     panels += [samples.residual_scatter(run)]
     panels += [plot(alone, target) for target in others for plot in (scores.error, scores.honesty)]
@@ -73,7 +83,7 @@ def _run(run: Run) -> RunView:
     confused = Section("", present([classes.confusions(run), classes.mistakes(run)]), size="wide")
     leads = Section("", forecasts.by_lead(run) if "forecasts" in run.summary else [], size="third")
     sections = [
-        alerts,
+        alarm,
         keeping_up,
         leads,
         Section("", shown[:2]),
@@ -94,14 +104,18 @@ def _model(run: Run, fitted: FittedModel) -> ModelView:
     if run.settings and run.settings.horizon:
         panels = present([forecasts.fan(run, fitted), fields.importance(fitted)])
         return ModelView(fitted.key, _full([Section("", panels, size="wide")]))
-    own = samples.predictions(run, run.samples_of(fitted.key)) if fitted.key else None
+    own = samples.predictions(run, fitted.key) if fitted.key else None
     shared, whole = fitted.shared_features(), shape(run, fitted)
     sections = [
-        Section("", present([fields.importance(fitted), whole, own]), size="wide"),
+        Section("", present([own]), size="wide"),
+        Section("", present([fields.importance(fitted), whole, words(run, fitted)]), size="wide"),
         *([] if whole else [fields.curves(run, fitted)]),
-        *weights.over_time([weights.only(message, shared, False) for message in fitted.weights]),
-        Section("", weights.tables(fitted.weights[-1], shared), size="wide"),
     ]
+    if weights.say_something(latest := fitted.weights[-1]):
+        sections += weights.over_time(
+            [weights.only(each, shared, False) for each in fitted.weights]
+        )
+        sections.append(Section("", weights.tables(latest, shared), size="wide"))
     return ModelView(fitted.key, _full(sections))
 
 

@@ -19,6 +19,7 @@ from streamreg.model import saving
 from streamreg.model.keys import part_name
 from streamreg.model.model import Model
 from streamreg.offline import folder
+from streamreg.pipeline.metrics import baseline_rule
 from streamreg.pipeline.warnings import one_class
 from streamreg.runtime.past import Unverifiable
 from streamreg.state.file import read_state
@@ -29,7 +30,6 @@ from streamreg.views.history import (
     AlertHistory,
     KeyScore,
     KeyScores,
-    ProgressHistory,
     RejectionCounts,
     Summary,
     WeightsHistory,
@@ -38,7 +38,8 @@ from streamreg.views.history import (
 )
 from streamreg.views.layout import Page, Section, sentence
 from streamreg.views.page import MOST_RUNS, compose, document
-from streamreg.views.run import WORST_KEYS, FittedModel, Run, key_hash
+from streamreg.views.progress import ProgressHistory
+from streamreg.views.run import WORST_KEYS, FittedModel, Reported, Run, key_hash
 
 _UNFINISHED = "This run has not finished, or was killed. The page shows what it had written."
 
@@ -123,21 +124,22 @@ def read_folder(path: Path, name: str, wanted: Sequence[str], offered: int) -> R
     chosen = [*map(key_name, wanted), *list(dict.fromkeys(ranked))[:offered], NO_KEY]
     by_key = _weights_history(path / folder.WEIGHTS, chosen)
     weights = {key: messages for key in chosen if (messages := by_key.of(key))}
-    latest = _model(path / folder.STATE, weights) if finished else None
+    parts = _some_parts(path / folder.STATE, weights) if finished else {}
+    if part := parts.pop(folder.PART, None):
+        history.replace_series(
+            folder.unpack(part)[1].take_series(baseline_rule(history.summaries[-1]))
+        )
+    latest = Model.open(parts) if parts else None
     settings = latest.settings if latest else None
     return Run(
         name=os.fsencode(name).decode(errors="replace"),
-        notice=_notice(path, history.summaries.items[-1] if finished else None),
+        notice=_notice(path, history.summaries[-1] if finished else None),
         settings=settings,
-        summaries=history.summaries.items,
-        samples=list(history.samples),
-        reliability=history.reliability,
+        reported=Reported.of(history),
         reasons=reasons.commonest(settings),
         worst_keys=scores.worst(WORST_KEYS),
         keys=[key for key in weights if key != NO_KEY],
         models=[FittedModel(key, messages, latest) for key, messages in weights.items()],
-        records=list(history.records),
-        confusions=history.confusions,
         alerts=list(alerts.latest),
     )
 
@@ -182,12 +184,11 @@ class _SomeParts(dict[str, bytes]):
             super().__setitem__(name, content)
 
 
-def _model(state: Path, keys: Collection[str]) -> Model | None:
-    if not state.exists():
-        return None
-    parts = _SomeParts({*saving.PARTS, *(part_name(key_hash(key)) for key in keys)})
-    read_state(state, parts)
-    return Model.open(dict(parts))
+def _some_parts(state: Path, keys: Collection[str]) -> dict[str, bytes]:
+    parts = _SomeParts({*saving.PARTS, folder.PART, *(part_name(key_hash(key)) for key in keys)})
+    if state.exists():
+        read_state(state, parts)
+    return dict(parts)
 
 
 def _each_line(path: Path, take: Callable[[bytes], object]) -> None:

@@ -1,5 +1,6 @@
 """What a page shows of a run, whether it was read from a folder or from a worker's topics."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
@@ -12,7 +13,8 @@ from streamreg.model.weights import named
 from streamreg.pipeline.metrics import scored_samples
 from streamreg.pipeline.warnings import one_class
 from streamreg.settings import Settings
-from streamreg.views.history import Alert, Confusions, KeyScore, RejectionCount, Sample, Summary
+from streamreg.views.history import Alert, KeyScore, RejectionCount, Summary
+from streamreg.views.progress import GAP, Confusions, ProgressHistory, Sample
 
 WORST_KEYS = 10
 
@@ -42,21 +44,41 @@ class FittedModel:
 
 
 @dataclass(frozen=True)
+class Reported:
+    """What the tasks' reports add up to. Each sequence has its oldest first."""
+
+    revisions: Sequence[Sequence[Summary]] = ()
+    samples: Sequence[Sample] = ()  # from all along the stream
+    series: Sequence[Sample] = ()  # the latest, with a GAP wherever some are missing
+    examples: Sequence[Sample] = ()  # that have their record
+    words: Counter[tuple[str, str]] = field(default_factory=Counter)
+    reliability: Sequence[Sequence[float]] = ()
+    confusions: Confusions = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, task: ProgressHistory) -> "Reported":
+        revisions = [series.items for series in task.by_revision.values()]
+        samples = [*task.samples], [*task.series], [*task.examples]
+        return cls(revisions, *samples, task.words, task.reliability, task.confusions)
+
+
+@dataclass(frozen=True)
 class Run:
     name: str
     notice: str
     settings: Settings | None  # None without a state
-    summaries: Sequence[Summary]  # oldest first; none if nothing has been reported
-    samples: Sequence[Sample]
-    reliability: Sequence[Sequence[float]]
+    reported: Reported
     reasons: Sequence[RejectionCount]
     worst_keys: Sequence[KeyScore]
     keys: Sequence[str]  # to choose from
     models: Sequence[FittedModel]
     throughput: Sequence[Throughput] = ()
-    records: Sequence[dict[str, Any]] = ()  # recent ones, without keys, labels and free text
-    confusions: Confusions = field(default_factory=dict)
     alerts: Sequence[Alert] = ()  # the latest that were raised or cleared, oldest first
+
+    @property
+    def summaries(self) -> Sequence[Summary]:
+        """Of the latest revision; none if nothing has been reported."""
+        return self.reported.revisions[-1] if self.reported.revisions else ()
 
     @property
     def summary(self) -> Summary:
@@ -86,7 +108,11 @@ class Run:
 
     @property
     def binary(self) -> bool:
-        return self.is_classifier and not self.confusions
+        return self.is_classifier and not self.has_classes
+
+    @property
+    def has_classes(self) -> bool:
+        return bool(self.reported.confusions)
 
     @property
     def loss(self) -> str:
@@ -100,9 +126,11 @@ class Run:
     def level(self) -> float | None:
         return self.settings.value("level") if self.settings else None
 
-    def samples_of(self, key: str) -> list[Sample]:
-        hashed = key_hash(key)
-        return [sample for sample in self.samples if (sample.key_hash or UNKEYED) == hashed]
+
+def of_key(samples: Sequence[Sample], key: str) -> list[Sample]:
+    """With any gaps among them."""
+    hashed = key_hash(key)
+    return [one for one in samples if one is GAP or (one.key_hash or UNKEYED) == hashed]
 
 
 def key_hash(key: str) -> int:

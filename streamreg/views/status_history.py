@@ -10,22 +10,15 @@ import msgspec
 import numpy as np
 
 from streamreg.runtime.status import pooled
-from streamreg.views.history import (
-    RECORDS,
-    Confusions,
-    ProgressHistory,
-    Sample,
-    Summary,
-    downsample,
-)
-from streamreg.views.run import Throughput
+from streamreg.views.history import Summary, downsample
+from streamreg.views.progress import GAP, SAMPLES, ProgressHistory
+from streamreg.views.run import Reported, Throughput
 
 T = TypeVar("T")
 
 _THROUGHPUT_MESSAGES = 900
 _MOMENTS = 300
 _INSTANT = 0.001  # seconds
-_SAMPLES = 4000
 
 
 class _Status(msgspec.Struct):
@@ -51,15 +44,20 @@ class StatusHistory:
             Throughput(status.time, status.rows_per_second, status.lag, waiting)
         )
 
-    def summaries(self) -> list[Summary]:
-        series = [history.summaries.items for history in self._histories.values()]
-        if len(series) == 1:
-            return list(series[0])
-        together = (
-            pooled([{**summary, "time": None} for summary in each])
-            for _, each in _moments(series, itemgetter("time"))
+    def reported(self) -> Reported:
+        """A revision counts once every task has it."""
+        tasks = [history for history in self._histories.values() if history.by_revision]
+        shared = [n for n in (tasks[0].by_revision if tasks else ()) if _all_have(tasks, n)]
+        bins = [history.reliability for history in tasks if history.reliability]
+        return Reported(
+            revisions=[_together([t.by_revision[n].items for t in tasks]) for n in shared],
+            samples=_in_turn(history.samples for history in tasks),
+            series=[one for history in tasks for one in (GAP, *history.series)],
+            examples=_in_turn(history.examples for history in tasks),
+            words=sum((history.words for history in tasks), Counter()),
+            reliability=np.sum(bins, axis=0).tolist() if bins else [],
+            confusions=sum((Counter(history.confusions) for history in tasks), Counter()),
         )
-        return list({summary["learned"]: summary for summary in together}.values())
 
     def throughput(self, now: float, quiet: float) -> list[Throughput]:
         """A task that was silent for `quiet` seconds processed nothing in them."""
@@ -74,24 +72,24 @@ class StatusHistory:
             for time, each in _moments(series, attrgetter("time"))
         ]
 
-    def samples(self) -> list[Sample]:
-        return _in_turn((history.samples for history in self._histories.values()), _SAMPLES)
 
-    def records(self) -> list[dict[str, Any]]:
-        return _in_turn((history.records for history in self._histories.values()), RECORDS)
-
-    def confusions(self) -> Confusions:
-        return sum((Counter(history.confusions) for history in self._histories.values()), Counter())
-
-    def reliability(self) -> list[list[float]]:
-        bins = [history.reliability for history in self._histories.values() if history.reliability]
-        return np.sum(bins, axis=0).tolist() if bins else []
+def _all_have(tasks: Iterable[ProgressHistory], revision: int) -> bool:
+    return all(revision in history.by_revision for history in tasks)
 
 
-def _in_turn(series: Iterable[Sequence[T]], most: int) -> list[T]:
+def _together(series: Sequence[Sequence[Summary]]) -> list[Summary]:
+    if len(series) == 1:
+        return list(series[0])
+    together = (
+        pooled(each) | {"time": time} for time, each in _moments(series, itemgetter("time"))
+    )
+    return list({summary["learned"]: summary for summary in together}.values())
+
+
+def _in_turn(series: Iterable[Sequence[T]]) -> list[T]:
     """The tasks' items in turn, so that the latest hold some of each."""
     aged = sorted((pair for own in series for pair in enumerate(reversed(own))), key=itemgetter(0))
-    return [item for _, item in reversed(aged[:most])]
+    return [item for _, item in reversed(aged[:SAMPLES])]
 
 
 def _with_stops(reports: list[Throughput], now: float, quiet: float) -> Iterator[Throughput]:

@@ -41,7 +41,7 @@ def test_a_summary_goes_to_standard_error_beside_the_baseline():
     assert done.stdout == b""
     assert (
         b"50 records: 50 predicted, 50 learned, 0 rejected" in done.stderr
-        and b"(naive " in done.stderr
+        and b"(baseline " in done.stderr
     )
 
 

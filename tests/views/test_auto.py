@@ -65,7 +65,7 @@ def assert_shows_confusions(run, pairs):
         key=lambda item: item[1],
     )
     rows = panels(run)["Commonest mistakes"]["table"]["rows"]
-    assert [label, said, f"{count} ({count / labels[label]:.1%})"] in rows[:2]
+    assert [label, said, str(count), f"{count / labels[label]:.1%}"] in rows[:2]
     go.Figure(plot)
 
 
@@ -81,7 +81,8 @@ def test_fields_are_ranked_and_their_curves_are_the_true_ones(tmp_path):
     zones = traces(curves["zone"])["mean"]
     assert zones["text"] == ["south", "007", "north"]
     assert np.diff(zones["x"]) == pytest.approx([2, 2], abs=0.3)
-    assert np.ptp(traces(curves["idle"])["mean"]["y"]) < 0.3
+    low, high = curves["idle"]["figure"]["layout"]["yaxis"]["range"]
+    assert np.ptp(traces(curves["idle"])["mean"]["y"]) < (high - low) / 2
 
 
 def test_each_key_has_its_own_curve_whatever_the_form_of_the_time(tmp_path):
@@ -184,10 +185,10 @@ def test_the_summary_names_the_best_rule_and_gives_rmse_first(tmp_path):
     folder = replayed(tmp_path / "run", records, target="y,z")
     lines = summary_lines(json.loads((folder / "summary.json").read_text()))
     naive = f"{np.sqrt(np.mean(walk[0, 1:] ** 2)):.4g}"
-    assert lines[-4].startswith("auto on y: RMSE ") and f"(naive {naive}), MAE" in lines[-4]
+    assert lines[-4].startswith("auto on y: RMSE ") and f"(baseline {naive}), MAE" in lines[-4]
     assert lines[-3].endswith("by RMSE, the last label") and lines[-1].endswith("the mean")
     first = reported(folder)["runs"][0]["tiles"][1]
-    assert (first["label"], first["note"]) == ("RMSE: y", f"naive {naive} (last label)")
+    assert (first["label"], first["note"]) == ("RMSE: y", f"baseline {naive} (last label)")
 
 
 def test_pooled_tasks_name_the_rule_of_most_samples_and_ignore_one_without_labels(tmp_path):

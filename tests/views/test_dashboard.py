@@ -12,7 +12,7 @@ from streamreg.runtime.topics import Topics
 from streamreg.views.dashboard import dashboard
 from streamreg.views.history import KeyScore
 from streamreg.views.page import compose
-from streamreg.views.run import Run
+from streamreg.views.run import Reported, Run
 from tests.support.broker_tools import eventually
 from tests.support.command import command, refusal
 from tests.support.kafka_server import KafkaServer
@@ -31,7 +31,7 @@ def once_learned(url, count):
 
     def ready():
         run = view(url)
-        return tiles(run).get("Learned") == str(count) and run["models"]
+        return tiles(run).get("Learned") == f"{count:,}" and run["models"]
 
     eventually(ready)
     return view(url)
@@ -115,7 +115,7 @@ def test_it_says_when_the_worker_has_gone_quiet_and_writes_nothing(broker, monke
     for writing in "sender", "join", "create":
         monkeypatch.setattr(broker, writing, None)
     with dashboard(broker, "w", "0") as url:
-        assert "idle or has stopped" in once_learned(url, 20)["notice"]
+        assert "The worker has stopped" in once_learned(url, 20)["notice"]
 
 
 @embedded_only
@@ -158,5 +158,5 @@ def test_the_demo_opens_its_dashboard_and_serves_until_interrupted(tmp_path):
 
 def test_keys_may_be_heard_of_before_any_report():
     worst = [KeyScore("a", 12, 0.5)]
-    run = Run("w", "", None, (), (), (), (), worst, ["a"], ())
+    run = Run("w", "", None, Reported(), (), worst, ["a"], ())
     assert compose([run]).runs[0].notice == "Nothing has been reported."

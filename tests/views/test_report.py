@@ -44,7 +44,7 @@ def test_scores_and_samples_are_those_of_the_predictions_that_were_written(tmp_p
     shown, y = panels(reported(folder)["runs"][0]), np.array([r["y"] for r in records])
     mean, lower, upper = (issued(folder, name) for name in ("mean", "lower", "upper"))
     naive = np.r_[0, np.cumsum(y)[:-1] / np.arange(1, 640)]
-    for name, predicted in ("bayes", mean), ("naive", naive):
+    for name, predicted in ("bayes", mean), ("baseline", naive):
         error = traces(shown["Error over time"])[name]
         assert error["x"] == list(range(32, 641, 32))
         missed = np.r_[np.nan, np.abs(y - predicted)[1:]]  # the first is the warm-up
@@ -111,7 +111,7 @@ def test_every_model_has_the_plots_that_it_can_support(tmp_path, model):
 def test_several_targets_each_have_scores_and_weights(tmp_path):
     records = [record | {"z": -10 * record["y"]} for record in line_records(100)]
     run = reported(replayed(tmp_path / "run", records, target="y,z", model="bayes"))["runs"][0]
-    y, z = (traces(panels(run)[f"Error over time: {t}"])["naive"]["y"] for t in "yz")
+    y, z = (traces(panels(run)[f"Error over time: {t}"])["baseline"]["y"] for t in "yz")
     assert z == pytest.approx(10 * np.array(y))
     assert latest_weights(run["models"][0])["z: x"] == pytest.approx(-20, abs=1)
     assert {"Fitted curve", "β, the noise's precision: z"} <= set(panels(run["models"][0]))

@@ -13,7 +13,10 @@ const DRAG = matchMedia("(pointer: coarse)").matches ? false : "zoom";
 const byId = (id) => document.getElementById(id);
 let page = JSON.parse(byId("data").textContent);
 const live = page === null;
-const chosen = { run: 0, key: null };
+const address = new URLSearchParams(location.hash.slice(1)); // which outlasts a reload
+const named = live ? 0 : page.runs.findIndex(({ name }) => name === address.get("run"));
+const chosen = { run: named < 0 ? page.best : named, key: address.get("key") };
+const zooms = new Map(); // by a plot's name, since its element is remade when a section comes
 const undrawn = new Set(); // the plots that do not yet show their `figure`
 let pressed = null; // the element under a held mouse button
 let revision = 0;
@@ -63,11 +66,15 @@ function showSections(parent, sections, scope) {
   reconcile(parent, sections, identify, create, (node, section) => {
     node.children[1].textContent = section.note;
     reconcile(node.lastChild, section.panels, (panel) => panel.title, createPanel, showPanel);
+    for (const plot of node.querySelectorAll(".plot")) {
+      plot.name = JSON.stringify([scope, section.title, plot.parentNode.identity]);
+      plot.parentNode.querySelector(".reset").hidden = !zooms.get(plot.name);
+    }
   });
 }
 
 function createPanel(panel) {
-  const node = element("div", "panel");
+  const node = element("div", panel.is_alarming ? "panel alarming" : "panel");
   const body = element("div", panel.figure ? "plot" : "table");
   node.append(element("h4", "", panel.title), element("p", "note"), body);
   if (panel.figure) {
@@ -88,7 +95,8 @@ function showPanel(node, panel) {
 }
 
 function table({ columns, rows, bars }, linked) {
-  const node = element("table", columns.length > 3 || columns.at(-1).kind === "code" ? "many" : "");
+  const isLong = columns.length > 3 || ["code", "command"].includes(columns.at(-1).kind);
+  const node = element("table", isLong ? "many" : "");
   node.createTHead().insertRow().append(...columns.map((c) => element("th", c.kind, c.title)));
   const body = node.createTBody();
   rows.forEach((row, place) => {
@@ -167,7 +175,8 @@ async function draw(plot) {
   const { data, layout } = structuredClone(plot.figure); // Plotly writes into what it is given
   // Plotly drops a user's range once the figure's own has changed, so the page holds the zoom.
   for (const axis of AXES) {
-    Object.assign(layout[axis], structuredClone(plot.zoom?.[axis]), { uirevision: ++revision });
+    const held = structuredClone(zooms.get(plot.name)?.[axis]);
+    Object.assign(layout[axis], held, { uirevision: ++revision });
   }
   await Plotly.react(plot, data, { ...layout, dragmode: DRAG, uirevision: "kept" }, CONFIG);
   if (!isNew) return;
@@ -177,12 +186,12 @@ async function draw(plot) {
     holdZoom(plot, both((axis) => ({ range: [...plot.layout[axis].range], autorange: false })));
   });
   plot.on("plotly_doubleclick", () => {
-    holdZoom(plot, plot.zoom ? null : both(() => ({ autorange: true })));
+    holdZoom(plot, zooms.get(plot.name) ? null : both(() => ({ autorange: true })));
   });
 }
 
 function holdZoom(plot, zoom) {
-  plot.zoom = zoom;
+  zooms.set(plot.name, zoom);
   plot.parentNode.querySelector(".reset").hidden = !zoom;
   undrawn.add(plot);
   setTimeout(drawPlots); // once Plotly has finished with the event
@@ -206,8 +215,16 @@ async function drawPlots() {
   }
 }
 
+function remember() {
+  if (!live) address.set("run", page.runs[chosen.run].name);
+  if (chosen.key === null) address.delete("key");
+  else address.set("key", chosen.key);
+  if (location.protocol !== "about:") history.replaceState(null, "", `#${address}`); // a notebook
+}
+
 function chooseKey(key) {
   chosen.key = key;
+  remember();
   if (live) refresh();
   else show();
 }
@@ -235,6 +252,7 @@ async function follow() {
 
 byId("run").onchange = ({ target }) => {
   chosen.run = target.selectedIndex;
+  remember();
   show();
 };
 byId("key").onchange = ({ target }) => chooseKey(target.names[target.selectedIndex]);

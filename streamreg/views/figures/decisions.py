@@ -3,7 +3,8 @@
 import numpy as np
 
 from streamreg.views.figures import style
-from streamreg.views.figures.style import GREY, PALETTE, axis, count_axis, figure, line
+from streamreg.views.figures.style import GREY, PALETTE, axis, figure, line
+from streamreg.views.figures.timeline import Timeline
 from streamreg.views.history import Summary, downsample
 from streamreg.views.layout import Panel, Table, TableColumn, Tile, number, percent, sentence
 from streamreg.views.run import Run
@@ -36,11 +37,12 @@ def _reward(run: Run) -> Panel | None:
         return None
     counts, means = np.array([(s["learned"], s["mean_reward"]) for s in summaries]).T
     latest = np.diff(counts * means, prepend=0) / np.diff(counts, prepend=0)
-    traces = [line(counts, latest, "lately", PALETTE[0]), line(counts, means, "overall", GREY)]
+    x = (timeline := Timeline.of([run], "learned", "rewards learned")).places(summaries)
+    traces = [line(x, latest, "lately", PALETTE[0]), line(x, means, "overall", GREY)]
     return Panel(
         "Reward over time",
         "Of the actions that were taken. Each point of the first line covers those since the last.",
-        figure(traces, count_axis("rewards learned"), axis("mean reward"), hovermode="x unified"),
+        figure(traces, timeline.axis(), axis("mean reward"), hovermode="x unified"),
     )
 
 
@@ -48,11 +50,10 @@ def _value(run: Run) -> Panel | None:
     title, latest = "The policy's value", run.summary["policy_value"]
     if latest["estimate"] is None:
         return Panel(title, sentence(f"there is no estimate, since {latest.get('reason')}"))
-    values = [s["policy_value"] for s in _stretches(run, "learned")]
-    names = "samples", "estimate", "lower", "upper", "logged"
-    x, ours, lower, upper, logged = np.array(
-        [[value[name] for name in names] for value in values if value["estimate"] is not None]
-    ).T
+    known = [s for s in _stretches(run, "learned") if s["policy_value"]["estimate"] is not None]
+    x = (timeline := Timeline.of([run], "learned", "rewards learned")).places(known)
+    names = "estimate", "lower", "upper", "logged"
+    ours, lower, upper, logged = np.array([[s["policy_value"][n] for s in known] for n in names])
     traces = [line(x, ours, "the model's policy", PALETTE[0]), line(x, logged, "logged", GREY)]
     for name, bound in ("lower", lower), ("upper", upper):
         traces.append(line(x, bound, name, PALETTE[0], dash="dot", width=1) | {"showlegend": False})
@@ -60,9 +61,7 @@ def _value(run: Run) -> Panel | None:
     return Panel(
         title,
         "The mean reward that the model's own choices would have had so far, with its interval.",
-        figure(
-            traces, count_axis("rewards"), axis("mean reward", range=shown), hovermode="x unified"
-        ),
+        figure(traces, timeline.axis(), axis("mean reward", range=shown), hovermode="x unified"),
     )
 
 
@@ -71,17 +70,17 @@ def _shares(run: Run) -> Panel | None:
     if not summaries[1:]:
         return None
     x = np.array([summary["predicted"] for summary in summaries])
-    traces = []
+    traces, timeline = [], Timeline.of([run], "predicted", "decisions")
     for name, colour in zip(names, PALETTE, strict=False):
         counts = np.array([summary["actions"].get(name, np.nan) for summary in summaries])
         counts[0] = np.nan_to_num(counts[0])
         shares = np.diff(counts, prepend=0) / np.diff(x, prepend=0)
-        traces.append(line(x, shares.clip(0, 1), style.label(name), colour))
+        traces.append(line(timeline.places(summaries), shares.clip(0, 1), name, colour))
     y_axis = axis("share of decisions", tickformat=".0%", hoverformat=".1%", rangemode="tozero")
     return Panel(
         "Each action's share",
         "Of the commonest actions, among the decisions since the point before.",
-        figure(traces, count_axis("decisions"), y_axis, hovermode="x unified"),
+        figure(traces, timeline.axis(), y_axis, hovermode="x unified"),
     )
 
 

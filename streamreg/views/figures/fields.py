@@ -1,34 +1,36 @@
-"""Which fields matter to a model, and how its prediction moves with each of the strongest.
+"""Which fields matter to a model, and how its predictions have gone with each field.
 
-A curve is a partial dependence: the mean prediction for recent records, with one field replaced.
+A curve is of the predictions that were given. To ask the model about made-up records instead would
+hold the earlier labels still, and those carry much of what a field such as the weather tells.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+import calendar
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamreg.data.batch import Record
-from streamreg.errors import InputError
-from streamreg.model.model import Model
-from streamreg.views.figures import style
-from streamreg.views.figures.style import PALETTE, axis, dots, figure, line, named_axis
+from streamreg.views.figures import style, timeline
+from streamreg.views.figures.style import INK, PALETTE, axis, dots, figure, line, named_axis
 from streamreg.views.layout import Panel, Section, Table, TableColumn, percent
-from streamreg.views.run import FittedModel, Run
+from streamreg.views.progress import Sample, column
+from streamreg.views.run import FittedModel, Run, of_key
 
-_LISTED, _CURVES = 20, 6
-_POINTS, _VALUES, _RECORDS, _CLASSES = 24, 10, 24, 5
-_LEAST_SPAN = 0.1  # of the widest curve's scale, so that a field without effect looks flat
-_MOST_CELLS = 1024  # of the records that are averaged over, lest wide ones take long
+_LISTED, _CURVES, _CLASSES = 20, 9, 5
+_POINTS, _VALUES, _LEAST_SAMPLES = 16, 10, 5  # the last is of one point
+_LEAST_SPAN = 0.4  # of the widest curve's, so that a field without effect looks flat
+_ENOUGH = 200  # samples, for a key to have curves of its own
+_HOUR, _DAY = 3_600_000, 86_400_000
+_THURSDAY = 3  # the first of January 1970
 
 
 class Curve(NamedTuple):
-    field: str
-    grid: list[Any]  # numbers, or a category's values
-    means: dict[str, np.ndarray]  # by class, or of the one output
+    title: str
+    groups: dict[Any, list[Sample]]  # by a number, or by a category's value
+    is_ordered: bool = True
 
 
 def importance(fitted: FittedModel) -> Panel | None:
@@ -44,17 +46,22 @@ def importance(fitted: FittedModel) -> Panel | None:
 
 
 def curves(run: Run, fitted: FittedModel) -> Section:
-    """All with the same classes, so that a colour means one thing."""
-    if not (model := fitted.model) or not (found := list(islice(_curves(run, fitted), _CURVES))):
-        return Section("", [])
-    movement = {name: sum(np.ptp(c.means[name]) for c in found) for name in found[0].means}
-    outputs = sorted(sorted(movement, key=lambda name: -movement[name])[:_CLASSES])
-    found = [curve._replace(means={o: curve.means[o] for o in outputs}) for curve in found]
-    least = _LEAST_SPAN * max(np.ptp(list(curve.means.values())) for curve in found)
-    note = "The mean prediction for recent records, as one field varies. Each has its own scale."
-    note += f" The {_CLASSES} classes that move most." if len(movement) > _CLASSES else ""
-    has_classes = model.target.has_classes
-    panels = [_panel(c, _scale(run, c, least, has_classes), has_classes) for c in found]
+    examples = _settled(run.reported.examples)
+    own = of_key(examples, fitted.key)
+    examples = own if len(own) >= _ENOUGH else examples
+    dated = _settled(
+        of_key(run.reported.series if fitted.key else run.reported.samples, fitted.key)
+    )
+    found = [*_of_calendar(run, dated), *islice(_of_fields(run, fitted, examples), _CURVES)]
+    note = "The mean of the predictions that were given, and of their outcomes, by each field."
+    note += " The fields' curves are of all keys." * (len(own) < len(examples))
+    outputs = _outputs(run, fitted, examples)
+    if run.has_classes:
+        note = "How often each of the commonest classes was predicted, by each field."
+    found = [curve for curve in found if outputs and len(curve.groups) > 1]
+    means = [{name: _means(curve, of) for name, of in outputs.items()} for curve in found]
+    least = _LEAST_SPAN * max((np.ptp([*own.values()]) for own in means), default=0)
+    panels = [_panel(run, *pair, least) for pair in zip(found, means, strict=True)]
     return Section("Learned curves", panels, note, "third")
 
 
@@ -63,80 +70,106 @@ def _shares(fitted: FittedModel) -> dict[str, float]:
     return {name: share for name, share in shares.items() if share}
 
 
-def _curves(run: Run, fitted: FittedModel) -> Iterator[Curve]:
-    """Of the fields that hold numbers or categories, the most important first."""
-    if not (model := fitted.model) or not run.records:
+def _settled(samples: Sequence[Sample]) -> list[Sample]:
+    """Without the first eighth of the stream, whose predictions were those of a beginner."""
+    numbered = [(one.sample, one) for one in samples if one.sample]
+    first = max((number for number, _ in numbered), default=0) / 8
+    return [one for number, one in numbered if number > first]
+
+
+def _of_calendar(run: Run, samples: Sequence[Sample]) -> Iterator[Curve]:
+    if not (dated := [one for one in samples if one.time is not None]):
         return
-    count = int(np.clip(_MOST_CELLS // max(len(run.records[-1]), 1), 4, _RECORDS))
-    places = np.unique(np.linspace(0, len(run.records) - 1, count).astype(int))
-    key = {model.settings.key: fitted.key} if model.settings.key else {}
-    records, kinds = [run.records[place] | key for place in places], model.vocabulary.kinds()
-    kinds |= dict.fromkeys(model.vocabulary.derived, "number")
-    for name in _shares(fitted):
-        if grid_of := {"number": _numbers, "category": _commonest}.get(kinds.get(name, "")):
-            grid = grid_of([record[name] for record in run.records if name in record])
-            if grid[1:] and (means := _dependence(run, model, records, name, grid)):
-                yield Curve(name, grid, means)
+    times = timeline.on_the_clock(run, column(dated, "time"))
+    span = np.ptp(np.quantile(times, [0.01, 0.99]))
+    if span > 2 * _DAY and len(set(hours := (times // _HOUR % 24).tolist())) > 2:
+        yield Curve("Hour of the day", _grouped(hours, dated))
+    if span > 14 * _DAY:
+        days = _grouped(((times // _DAY + _THURSDAY) % 7).astype(int).tolist(), dated)
+        yield Curve("Day of the week", {calendar.day_abbr[day]: days[day] for day in days})
 
 
-def _scale(run: Run, curve: Curve, least: float, has_classes: bool) -> dict[str, Any]:
-    means = np.concatenate(list(curve.means.values()))
-    middle = (means.min() + means.max()) / 2
-    shown = style.padded_range(np.r_[means, middle - least / 2, middle + least / 2], 0.08)
-    if not run.is_classifier:
-        return axis(run.targets[0], range=shown, nticks=6)
-    title = "probability" if has_classes else f"probability of {run.targets[0]}"
-    return axis(title, range=shown, nticks=6, tickformat="~%", hoverformat=".1%")
+def _of_fields(run: Run, fitted: FittedModel, examples: Sequence[Sample]) -> Iterator[Curve]:
+    """Of those that hold numbers or categories, the most important first."""
+    for name in (n for n in _shares(fitted) if n != (run.settings and run.settings.time)):
+        held = [(one.record[name], one) for one in examples if one.record and name in one.record]
+        pairs = [(v, one) for own, one in held for v in (own if isinstance(own, list) else [own])]
+        numbers = [pair for pair in pairs if isinstance(pair[0], float)]
+        if 2 * len(numbers) > len(pairs):
+            values, samples = zip(*numbers, strict=True)
+            groups = _grouped(_binned(np.array(values)), samples)
+        else:
+            counts = Counter(value for value, _ in pairs if isinstance(value, str))
+            commonest = dict(counts.most_common(_VALUES))
+            kept = [pair for pair in pairs if isinstance(pair[0], str) and pair[0] in commonest]
+            groups = _grouped([value for value, _ in kept], [one for _, one in kept])
+        if len(groups) > 1:
+            yield Curve(name, groups, is_ordered=2 * len(numbers) > len(pairs))
 
 
-def _panel(curve: Curve, scale: dict[str, Any], legend: bool) -> Panel:
-    name, grid, means = curve
-    coloured = list(zip(means, PALETTE, strict=False))
-    if not isinstance(grid[0], str):
-        traces = [line(grid, means[output], output, colour) for output, colour in coloured]
-        x_axis = axis(name, separatethousands=False)  # a year has no comma
-        return Panel(name, figure=figure(traces, x_axis, scale, showlegend=legend))
+def _binned(values: np.ndarray) -> list[float]:
+    """Each as the mean of its bin. Bins are of distinct values, lest zeros take every one."""
+    distinct, count = np.unique(values), min(_POINTS, len(values) // (4 * _LEAST_SAMPLES) + 1)
+    edges = np.quantile(distinct, np.arange(1, count) / count, method="higher")
+    bins = np.unique(np.searchsorted(edges, values, "right"), return_inverse=True)[1]
+    return (np.bincount(bins, values) / np.bincount(bins))[bins].tolist()
+
+
+def _grouped(values: Sequence[Any], samples: Sequence[Sample]) -> dict[Any, list[Sample]]:
+    groups = defaultdict(list)
+    for value, sample in zip(values, samples, strict=True):
+        groups[value].append(sample)
+    return {value: own for value, own in sorted(groups.items()) if len(own) >= _LEAST_SAMPLES}
+
+
+Output = Callable[[Sequence[Sample]], np.ndarray]
+
+
+def _outputs(run: Run, fitted: FittedModel, examples: Sequence[Sample]) -> dict[str, Output]:
+    """What each line of a plot is the mean of."""
+    if not run.has_classes:
+        names = "probability" if run.binary else "mean", "outcome"
+        return {name: partial(column, name=name) for name in names}
+    if not fitted.model:
+        return {}
+    classes, counts = fitted.model.target.classes, Counter(one.outcome for one in examples)
+    commonest = sorted(int(n) for n, _ in counts.most_common(_CLASSES) if n is not None)
+    return {classes[n]: partial(_is_predicted, n) for n in commonest if n < len(classes)}
+
+
+def _is_predicted(number: int, samples: Sequence[Sample]) -> np.ndarray:
+    return column(samples, "predicted_class") == number
+
+
+def _means(curve: Curve, of: Output) -> np.ndarray:
+    return np.array([np.ma.masked_invalid(of(own)).mean() or 0 for own in curve.groups.values()])
+
+
+def _panel(run: Run, curve: Curve, means: dict[str, np.ndarray], least: float) -> Panel:
+    grid, low, high = list(curve.groups), np.min([*means.values()]), np.max([*means.values()])
+    colours = dict(zip(means, PALETTE, strict=False)) | (
+        {} if run.has_classes else {"outcome": INK}
+    )
+    shown = style.padded_range(np.r_[low, high, (low + high + np.r_[-least, least]) / 2], 0.1)
+    scale = axis(run.targets[0], range=shown, nticks=6)
+    if run.is_classifier:
+        title = "share of predictions" if run.has_classes else f"share of {run.targets[0]}"
+        scale = axis(title, range=shown, nticks=6, tickformat="~%", hoverformat=".1%")
+    if curve.is_ordered:
+        named = isinstance(grid[0], str)
+        x = range(len(grid)) if named else grid
+        traces = [(dots if colours[n] == INK else line)(x, means[n], n, colours[n]) for n in means]
+        # A year has no comma.
+        x_axis = named_axis(grid) if named else axis(curve.title, separatethousands=False)
+        return Panel(curve.title, figure=figure(traces, x_axis, scale))
     order = np.argsort(next(iter(means.values())))
     values = [grid[place] for place in order]
     traces = [
-        dots(means[output][order], range(len(values)), output, colour, size=9, opacity=0.9)
+        dots(
+            own[order], range(len(values)), name, colours[name], size=4 + 5 * (colours[name] != INK)
+        )
         | {"text": list(map(style.label, values)), "hovertemplate": "%{text}: %{x}"}
-        for output, colour in coloured
+        for name, own in means.items()
     ]
     note = f"Its {_VALUES} commonest values." if len(values) == _VALUES else ""
-    return Panel(name, note, figure(traces, scale, named_axis(values), showlegend=legend))
-
-
-def _numbers(seen: Sequence[Any]) -> list[Any]:
-    """Values that have come, but for outliers. Each counts once, lest zeros take every point."""
-    if not (numbers := [value for value in seen if isinstance(value, float)]):
-        return []
-    distinct = np.unique(np.clip(numbers, *np.quantile(numbers, [0.01, 0.99], method="nearest")))
-    return np.unique(np.quantile(distinct, np.linspace(0, 1, _POINTS), method="nearest")).tolist()
-
-
-def _commonest(seen: Sequence[Any]) -> list[Any]:
-    values = (value for held in seen for value in (held if isinstance(held, list) else [held]))
-    counts = Counter(value for value in values if isinstance(value, str))
-    return [value for value, _ in counts.most_common(_VALUES)]
-
-
-def _dependence(
-    run: Run, model: Model, records: Sequence[Record], name: str, grid: Sequence[Any]
-) -> dict[str, np.ndarray]:
-    """The mean of the first target's prediction at each point, or of each class's probability."""
-
-    def outputs(prediction: Mapping[str, Any]) -> Mapping[str, float]:
-        if model.target.has_classes:
-            return prediction["probabilities"]
-        value = prediction[output := "probability" if "probability" in prediction else "mean"]
-        return {output: value[run.targets[0]] if isinstance(value, dict) else value}
-
-    rows = []
-    for record in records:
-        with suppress(InputError):  # anyone may write to a status topic
-            rows.append([outputs(model.predict({**record, name: point})) for point in grid])
-    return {
-        output: np.array([[one.get(output, 0) for one in row] for row in rows], float).mean(axis=0)
-        for output in (rows[0][0] if rows else ())
-    }
+    return Panel(curve.title, note, figure(traces, scale, named_axis(values)))

@@ -1,16 +1,19 @@
 """The latest predictions beside their outcomes."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 import numpy as np
 
+from streamreg.pipeline.metrics import baseline_rule
 from streamreg.views.figures import style
 from streamreg.views.figures.style import BLUE, GREY, ORANGE, axis, band, dots, figure, line
-from streamreg.views.history import Sample, column
-from streamreg.views.layout import Panel
-from streamreg.views.run import Run
+from streamreg.views.figures.timeline import date_axis, on_the_clock
+from streamreg.views.layout import Panel, rule_name
+from streamreg.views.progress import GAP, Sample, column
+from streamreg.views.run import Run, of_key
 
-_LATEST = 100
+_LATEST, _OF_A_KEY = 100, 400
 _SCATTERED = 1500
 _BINS = 40
 
@@ -19,27 +22,61 @@ def interval_name(run: Run) -> str:
     return f"{run.level * 100:g}% interval" if run.level else "interval"
 
 
-def predictions(run: Run, samples: Sequence[Sample]) -> Panel | None:
-    if run.confusions or not (samples := samples[-_LATEST:]):
+def predictions(run: Run, key: str | None = None) -> Panel | None:
+    """Of one key, or else of the stream."""
+    series = of_key(run.reported.series, key) if key else run.reported.series
+    stretches = [list(own) for is_gap, own in groupby(series, GAP.__eq__) if not is_gap]
+    if run.has_classes or not stretches:
         return None
-    x, outcome = column(samples, "sample"), column(samples, "outcome")
-    x_axis = axis("sample", tickformat=",d")
-    if gaps := (np.diff(x) != 1).any():  # one key's samples, or those of several tasks
+    times = [one.time for one in series[-_OF_A_KEY:] if one is not GAP]
+    is_timed = None not in times and len(set(times)) > 1
+    if is_pooled := is_timed and not run.binary and 2 * len(set(times)) < len(times):
+        stretches = [*map(_pooled_by_time, stretches)]
+    most, samples = _OF_A_KEY if key else _LATEST, list[Sample]()
+    for own in stretches[-most:]:
+        samples += [GAP, *sorted(own[-most:], key=lambda one: (one.time or 0) * is_timed)]
+    samples = samples[1:][-most:]
+    x, x_axis = column(samples, "sample"), axis("sample", tickformat=",d")
+    if is_timed:
+        x = on_the_clock(run, column(samples, "time"))
+        apart = np.abs(x - np.nanmedian(x))
+        usual = x[apart <= 20 * np.nanquantile(apart, 0.9)]  # one record may be dated 2099
+        x_axis = date_axis(run) | {"range": style.padded_range(usual, 0.02)}
+    elif (np.diff(x) != 1).any():  # one key's samples, or those of several tasks
         x, x_axis = np.arange(1.0, len(x) + 1), axis("samples, oldest first", tickformat=",d")
+    outcome = column(samples, "outcome")
     if run.binary:
         traces = by_answer(x, column(samples, "probability"), outcome, size=6)
         y_axis = axis(f"probability of {run.targets[0]}", range=[-0.04, 1.04], tickformat=".0%")
         note = "The probability given before the label came, coloured by the label."
     else:
         mean, lower, upper = (column(samples, name) for name in ("mean", "lower", "upper"))
-        traces = band(x, lower, upper, interval_name(run), shape="hvh")
-        traces += [line(x, mean, "predicted", width=1.2, shape="hvh"), dots(x, outcome, "outcome")]
-        bulk = np.r_[mean, lower, upper]
-        bulk = np.nanquantile(bulk, [0.02, 0.98]) if np.isfinite(bulk).any() else outcome
-        y_axis = axis(run.targets[0], range=style.padded_range(np.r_[outcome, bulk], 0.08))
+        traces = band(x, lower, upper, interval_name(run))
         note = "Each was made before its label came."
-    note += " Samples between these may be left out." if gaps else ""
+        if np.isfinite(baseline := column(samples, "baseline")).any():
+            traces.append(line(x, baseline, "baseline", GREY, width=1, dash="dot"))
+            note += f" The baseline is {rule_name(baseline_rule(run.summary))}."
+        traces += [line(x, mean, "predicted", width=1.2), dots(x, outcome, "outcome")]
+        bulk = np.r_[mean, lower, upper]
+        bulk = np.nanquantile(bulk, [0.02, 0.98]) if np.isfinite(bulk).any() else []
+        shown = np.r_[outcome[np.isfinite(outcome)], bulk]
+        y_axis = axis(run.targets[0], range=style.padded_range(shown, 0.08))
+    note += " Samples that share a time are averaged." * is_pooled
+    note += " Gaps are samples that came too fast to be reported." * (GAP in samples)
     return Panel("Latest predictions", note, figure(traces, x_axis, y_axis))
+
+
+def _pooled_by_time(samples: Sequence[Sample]) -> list[Sample]:
+    """Many that share a time, as the keys of a panel do, would hide each other."""
+    times, places = np.unique(column(samples, "time"), return_inverse=True)
+
+    def means(name: str) -> list[float]:
+        is_known = np.isfinite(values := column(samples, name))
+        sums, counts = (np.bincount(places, own) for own in (np.nan_to_num(values), is_known))
+        return (sums / np.where(counts, counts, np.nan)).tolist()
+
+    rows = zip(times.tolist(), *map(means, ("outcome", "mean", "baseline")), strict=True)
+    return [Sample(time=time, outcome=y, mean=mean, baseline=rule) for time, y, mean, rule in rows]
 
 
 def by_answer(x: np.ndarray, y: np.ndarray, outcome: np.ndarray, **marker: object) -> list:
@@ -48,7 +85,7 @@ def by_answer(x: np.ndarray, y: np.ndarray, outcome: np.ndarray, **marker: objec
 
 
 def residual_scatter(run: Run) -> Panel | None:
-    if run.is_classifier or not (samples := run.samples[-_SCATTERED:]):
+    if run.is_classifier or not (samples := run.reported.samples[-_SCATTERED:]):
         return None
     mean = column(samples, "mean")
     residuals = column(samples, "outcome") - mean
@@ -65,9 +102,9 @@ def residual_scatter(run: Run) -> Panel | None:
 
 
 def residual_histogram(run: Run) -> Panel | None:
-    outcome = column(run.samples, "outcome")
-    residuals = outcome - column(run.samples, "probability" if run.binary else "mean")
-    if run.confusions or not (known := np.isfinite(residuals)).any():
+    outcome = column(run.reported.samples, "outcome")
+    residuals = outcome - column(run.reported.samples, "probability" if run.binary else "mean")
+    if run.has_classes or not (known := np.isfinite(residuals)).any():
         return None
     residuals, outcome = residuals[known], outcome[known]
     note = f"Of {len(residuals):,} recent samples."

@@ -3,14 +3,15 @@
 Each plot of a score takes one run, or several to compare.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from streamreg.pipeline.metrics import scored_samples
 from streamreg.views.figures import style
-from streamreg.views.figures.style import GREY, PALETTE, axis, count_axis, figure, line
-from streamreg.views.history import downsample
+from streamreg.views.figures.style import GREY, PALETTE, Trace, axis, count_axis, figure, line
+from streamreg.views.figures.timeline import Timeline
+from streamreg.views.history import Summary, downsample
 from streamreg.views.layout import Panel
 from streamreg.views.run import Run, Throughput, score
 
@@ -27,50 +28,71 @@ def alone(run: Run) -> Coloured:
     return [(run, PALETTE[0])]
 
 
-def stretch_means(run: Run, target: str, *path: str) -> tuple[np.ndarray, np.ndarray]:
+def stretch_means(
+    summaries: Sequence[Summary], target: str, *path: str
+) -> tuple[list[Summary], np.ndarray]:
     """The end of each stretch of samples, and a cumulative score's mean over that stretch alone."""
-    points = [(s["learned"], score(s, target, *path), scored_samples(s)) for s in run.summaries]
     # Reports from before the target's type was settled have other scores.
-    if not (points := [point for point in points if point[1] is not None]):
-        return np.zeros(0), np.zeros(0)
-    # A view that begins late in a long stream leaves out the stretch that it did not see.
-    if len(points) == 1 or points[0][0] <= points[-1][0] / 2:
-        points.insert(0, (0, 0.0, 0))
-    kept = np.array(downsample(points, lambda point: point[0], _STRETCHES), float)
-    ends = kept[:, 0]
+    if not (scored := [s for s in summaries if score(s, target, *path) is not None]):
+        return [], np.zeros(0)
+    kept = downsample(scored, lambda summary: summary["learned"], _STRETCHES)
+    ends = [summary["learned"] for summary in kept]
     if len(ends) > 2 and ends[-1] - ends[-2] < (ends[-1] - ends[0]) / _STRETCHES:
-        kept = np.delete(kept, -2, axis=0)  # a short stretch is noisy
-    ends, means, counts = kept[np.diff(kept[:, 2], prepend=-1) != 0].T  # but for the warm-up's
-    return ends[1:], np.maximum(np.diff(counts * means) / np.diff(counts), 0)
+        del kept[-2]  # a short stretch is noisy
+    kept = list({scored_samples(summary): summary for summary in kept}.values())
+    counts, means = np.array([(scored_samples(s), score(s, target, *path)) for s in kept]).T
+    means = np.maximum(np.diff(counts * means, prepend=0) / np.diff(counts, prepend=0), 0)
+    # The first stretch is all of a past that was rebuilt, or that a late view did not see.
+    first = int(kept[0].get("revision", 0) > 0 or (len(kept) > 1 and ends[0] > ends[-1] / 2))
+    return kept[first:], means[first:]
 
 
 def error(runs: Coloured, target: str) -> Panel | None:
-    traces, tops = [], []
-    lasting = [pair for pair in runs if len(stretch_means(pair[0], target, pair[0].loss)[0]) > 1]
-    if not lasting:
+    first, timeline = runs[0][0], Timeline.of([run for run, _ in runs])
+
+    def curve(summaries: Sequence[Summary], name: str, colour: str, *whose: str) -> Trace:
+        ends, means = stretch_means(summaries, target, *whose, first.loss)
+        return line(timeline.places(ends), means, name, colour, dash="dot" if whose else "solid")
+
+    if first.reported.revisions[1:] and len(runs) == 1:
+        alike = [own for own in first.reported.revisions if own[-1]["target"] == first.target]
+        traces = [*_rebuilt_past(alike, target, first.loss, timeline)]
+        for own, colour in zip(alike[::-1], PALETTE, strict=False):
+            traces.append(curve(own, f"revision {own[-1].get('revision', 0)}", colour))
+    else:
+        traces = [curve(run.summaries, _name(run, runs), colour) for run, colour in runs]
+    if not any(trace["x"][1:] for trace in traces):
         return None
-    for run, colour in lasting:
-        x, y = stretch_means(run, target, run.loss)
-        traces.append(line(x, y, _name(run, runs), colour))
-        tops.append((style.settled_range(x, y, 0 * y) or [0, 0])[1])
-    first = lasting[0][0]
-    x, y = stretch_means(first, target, "baseline", first.loss)
-    whose = "" if len(runs) == 1 else f", in {first.name}"
-    traces.append(line(x, y, "naive", GREY, dash="dot"))
-    top = max(*tops, (style.settled_range(x, y, 0 * y) or [0, 0])[1])
+    traces.append(curve(first.summaries, "baseline", GREY, "baseline"))
+    traces = [trace for trace in traces if trace["x"]]
+    ranges = (style.settled_range(own["x"], own["y"], np.zeros(len(own["y"]))) for own in traces)
+    top = max(shown[1] if shown else 0 for shown in ranges)
     y_axis = axis(first.loss_name.lower(), range=[0, top] if top else None)
     return Panel(
         _titled("Error over time", first, target),
-        f"Each point covers the samples since the last. Naive is the best simple rule{whose}.",
-        figure(traces, count_axis("samples learned"), y_axis, hovermode="x unified"),
+        "Each point covers the samples since the last. The baseline is the best simple rule.",
+        figure(traces, timeline.axis(), y_axis, hovermode="x unified", shapes=timeline.skipped()),
     )
 
 
+def _rebuilt_past(
+    revisions: Sequence[Sequence[Summary]], target: str, loss: str, timeline: Timeline
+) -> Iterator[Trace]:
+    """The mean that the latest revision had when it took over, beside that of the one before."""
+    if len(revisions) > 1:
+        before, after = revisions[-2:]
+        span = timeline.places([before[0], after[0]])
+        means = ("before", before[-1], PALETTE[1]), ("as rebuilt", after[0], PALETTE[0])
+        for name, summary, colour in means:
+            if (mean := score(summary, target, loss)) is not None:
+                yield line(span, [mean, mean], f"mean {name}", colour, dash="dash", width=1)
+
+
 def coverage(runs: Coloured, target: str) -> Panel | None:
-    traces, shares = [], []
+    traces, shares, timeline = [], [], Timeline.of([run for run, _ in runs])
     bounded = [pair for pair in runs if score(pair[0].summary, target, "coverage") is not None]
     for run, colour in (pair for pair in bounded if len(pair[0].summaries) > 1):
-        x = [summary["learned"] for summary in run.summaries]
+        x = timeline.places(run.summaries)
         recent, overall = (
             np.array([score(summary, target, *path) for summary in run.summaries], float)
             for path in (["recent", "coverage"], ["coverage"])
@@ -81,7 +103,7 @@ def coverage(runs: Coloured, target: str) -> Panel | None:
         shares += style.settled_range(x, recent, overall) or [overall[-1]]
     if not traces:
         return None
-    ends = [min(trace["x"][0] for trace in traces), max(trace["x"][-1] for trace in traces)]
+    ends = np.nanquantile([x for trace in traces for x in trace["x"]], [0, 1])
     for level in sorted({run.level for run, _ in bounded if run.level}):
         traces.append(line(ends, [level, level], f"promised {level * 100:g}%", GREY, dash="dot"))
         shares.append(level)
@@ -90,14 +112,14 @@ def coverage(runs: Coloured, target: str) -> Panel | None:
     return Panel(
         _titled("Coverage", runs[0][0], target),
         "Outcomes inside their interval. Recent: about the last 500.",
-        figure(traces, count_axis("samples learned"), y_axis, hovermode="x unified"),
+        figure(traces, timeline.axis(), y_axis, hovermode="x unified"),
     )
 
 
 def reliability(runs: Coloured) -> Panel | None:
     traces = []
     for run, colour in runs:
-        if bins := [row for row in run.reliability if row[0]]:
+        if bins := [row for row in run.reported.reliability if row[0]]:
             counts, predicted, true = np.array(bins).T
             traces.append(
                 line(predicted / counts, true / counts, _name(run, runs), colour)

@@ -12,9 +12,9 @@ from streamreg.model.model import Model
 from streamreg.views.figures import style
 from streamreg.views.figures.samples import by_answer, interval_name
 from streamreg.views.figures.style import ORANGE, Trace, axis, band, dots, figure, line
-from streamreg.views.history import Sample, column
 from streamreg.views.layout import Panel
-from streamreg.views.run import FittedModel, Run
+from streamreg.views.progress import Sample, column
+from streamreg.views.run import FittedModel, Run, of_key
 
 _CURVE_POINTS, _SURFACE_POINTS, _DRAWS, _SAMPLES = 120, 40, 8, 600
 
@@ -26,10 +26,11 @@ def shape(run: Run, fitted: FittedModel) -> Panel | None:
     if len(kinds) > 1 + run.binary or set(kinds.values()) != {"number"}:
         return None
     fields = [model.schema.field(name) or Field(name) for name in kinds]
-    own = run.samples_of(fitted.key)[-_SAMPLES:]
+    own = of_key(run.reported.samples, fitted.key)[-_SAMPLES:]
     points = _CURVE_POINTS if len(fields) == 1 else _SURFACE_POINTS
     # Every key's inputs set the range, since a rare key has few of its own.
-    grids = [_grid(column(run.samples, f"input_{n}"), f, points) for n, f in enumerate(fields, 1)]
+    seen = run.reported.samples
+    grids = [_grid(column(seen, f"input_{n}"), field, points) for n, field in enumerate(fields, 1)]
     if not all(map(len, grids)):
         return None
     key = {field: fitted.key} if (field := model.settings.key) else {}

@@ -41,10 +41,15 @@ def dots(x: ArrayLike, y: ArrayLike, name: str, colour: str = INK, **style: Any)
 
 
 def band(x: ArrayLike, low: ArrayLike, high: ArrayLike, name: str, **style: Any) -> list[Trace]:
-    """Nothing where there are no bounds."""
-    if not (known := np.isfinite(np.asarray(low, float) + np.asarray(high, float))).any():
+    """Nothing where there are no bounds. Across a gap it has no width."""
+    x, low, high = (np.asarray(numbers, float) for numbers in (x, low, high))
+    if not (known := np.isfinite(x + low + high)).any():
         return []
-    x, low, high = (np.asarray(numbers, float)[known] for numbers in (x, low, high))
+    edges = known & ~(np.r_[True, known[:-1]] & np.r_[known[1:], True])
+    rows = np.repeat(np.arange(len(x)), known * (1 + 2 * edges))
+    x, low, high = x[rows], low[rows], high[rows]
+    opens, closes = np.diff(rows, prepend=-1) > 1, np.diff(rows, append=len(known)) > 1
+    high = np.where(opens | closes, low, high)
     shared = {"legendgroup": "band", "mode": "lines"}
     return [
         line(x, low, name, width=0, **style) | shared | {"showlegend": False},
@@ -54,13 +59,13 @@ def band(x: ArrayLike, low: ArrayLike, high: ArrayLike, name: str, **style: Any)
 
 def axis(title: str = "", **more: Any) -> dict[str, Any]:
     plain = {"gridcolor": _GRID, "zeroline": False, "automargin": True, "ticklabelstandoff": 4}
-    plain |= {"exponentformat": "e", "minexponent": 5, "separatethousands": True}
+    plain |= {"exponentformat": "B", "minexponent": 5, "separatethousands": True}
     titled = {"title": {"text": label(title), "standoff": 8, "font": {"size": 12}}} if title else {}
     return plain | titled | more
 
 
 def count_axis(title: str = "", **more: Any) -> dict[str, Any]:
-    return axis(title, exponentformat="B", minexponent=3, hoverformat=",d", **more)
+    return axis(title, minexponent=3, hoverformat=",d", **more)
 
 
 def named_axis(names: Sequence[str], title: str = "", **more: Any) -> dict[str, Any]:
@@ -75,7 +80,8 @@ def named_axis(names: Sequence[str], title: str = "", **more: Any) -> dict[str, 
 def settled_range(x: ArrayLike, *series: ArrayLike) -> list[float] | None:
     """Room for all but the first fifth, whose wild start would flatten the rest."""
     x = np.asarray(x, float)
-    late = np.concatenate([np.asarray(y, float)[x >= x[0] + (x[-1] - x[0]) / 5] for y in series])
+    is_late = x >= np.fmin.reduce(x) + (np.fmax.reduce(x) - np.fmin.reduce(x)) / 5
+    late = np.concatenate([np.asarray(y, float)[is_late] for y in series])
     return padded_range(late[np.isfinite(late)], 0.15)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from streamreg.history.compare import Comparison
 from streamreg.pipeline.warnings import one_class
 from streamreg.views.figures import decisions, ranking
-from streamreg.views.history import FAIR_SAMPLES, Alert
-from streamreg.views.layout import Panel, Table, TableColumn, Tile, number, percent, sentence
+from streamreg.views.history import FAIR_SAMPLES
+from streamreg.views.layout import Panel, Table, TableColumn, Tile, number, percent
 from streamreg.views.run import Run, score
 
 _REASONS = 20
@@ -21,18 +21,22 @@ def tiles(run: Run) -> list[Tile]:
     for place, (name, title) in enumerate({} if run.decides else _scores(run).items()):
         named = f" ({rule})" if rule and not place else ""  # it is the best by the first score
         spell = percent if name == "accuracy" else number
-        ours, naive = score(summary, target, name), score(summary, target, "baseline", name)
+        ours, baseline = score(summary, target, name), score(summary, target, "baseline", name)
         shown = (
             ("–", "only one class")
             if one_class(summary)
-            else (spell(ours), f"naive {spell(naive)}{named}")
+            else (spell(ours), f"baseline {spell(baseline)}{named}")
         )
         found.append(Tile(title + suffix, *shown))
     if summary.get("auc") is not None:
         rare = ranking.share_of_true(run)
-        found.append(Tile("AUC", number(summary["auc"]), "naive 0.5"))
+        found.append(Tile("AUC", number(summary["auc"]), "baseline 0.5"))
         found.append(
-            Tile("Average precision", number(summary["average_precision"]), f"naive {number(rare)}")
+            Tile(
+                "Average precision",
+                number(summary["average_precision"]),
+                f"baseline {number(rare)}",
+            )
         )
     if "coverage" in summary and not run.is_classifier:  # that of 0/1 labels is mostly 0 to 1
         promised = f"promised {run.level * 100:g}%" if run.level else ""
@@ -54,7 +58,7 @@ def comparison(runs: Sequence[Run], target: str) -> Panel:
     first, scores = runs[0], _scores(runs[0])
     main = next(iter(scores))
     ranked = sorted(runs, key=lambda run: score(run.summary, target, main) or 0)
-    titles = ["Learned", *scores.values(), f"Naive {scores[main]}"]
+    titles = ["Learned", *scores.values(), f"Baseline's {scores[main]}"]
     titles += [] if first.is_classifier else ["Coverage"]
     ranks = {"auc": "AUC", "average_precision": "Average precision"} if first.binary else {}
     rows = []
@@ -72,7 +76,8 @@ def comparison(runs: Sequence[Run], target: str) -> Panel:
         *(TableColumn(title, "number") for title in (*titles, *ranks.values())),
     ]
     unequal = len({run.summary["learned"] for run in runs}) > 1
-    note = "They learned different numbers of samples, so compare with care." if unequal else ""
+    note = f"The best is {ranked[0].name}, by {scores[main]}."
+    note += " They learned different numbers of samples, so compare with care." * unequal
     return Panel(f"Scores on {target}", note, table=Table(columns, rows))
 
 
@@ -95,30 +100,8 @@ def on_the_same_samples(runs: Sequence[Run], target: str, found: Comparison | st
     ]
     columns = [TableColumn("Job"), TableColumn("Model")]
     columns += [TableColumn(title, "number") for title in titles.values()]
-    note = f"On the latest {found.samples:,} samples that all of them have learned."
+    note = f"The best is {rows[0][0]}, on the latest {found.samples:,} samples that all learned."
     return Panel(f"Scores on {target}", note, table=Table(columns, rows))
-
-
-def open_alerts(run: Run) -> Panel | None:
-    if not (alerts := run.summary.get("alerts")):
-        return None
-    rows = [[sentence(a["message"]), a["kind"], a.get("since", "")] for a in alerts]
-    columns = [TableColumn("What has changed"), TableColumn("Kind"), TableColumn("Since")]
-    return Panel("Open alerts", "Each clears by itself.", table=Table(columns, rows))
-
-
-def past_alerts(run: Run) -> Panel | None:
-    def place(alert: Alert) -> str:
-        if alert.row is None:
-            return f"revision {alert.revision}"
-        return alert.time or (
-            f"row {alert.row:,}" if alert.offset is None else f"offset {alert.offset:,}"
-        )
-
-    if not (rows := [[sentence(a.message), a.state, place(a)] for a in reversed(run.alerts)]):
-        return None
-    columns = [TableColumn("Alert"), TableColumn("State"), TableColumn("At")]
-    return Panel("Alerts", "The latest first.", table=Table(columns, rows))
 
 
 def unranked(runs: Sequence[Run]) -> Panel | None:

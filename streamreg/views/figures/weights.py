@@ -15,6 +15,7 @@ Message = Mapping[str, Any]
 
 _Z = NormalDist().inv_cdf(0.95)
 _PLOTTED, _LISTED, _POINTS = 12, 100, 100
+_ENCODED = "=(any)"  # such a weight is of a category's mean label, and tells a reader nothing
 _NOT_FIGURES = ("key", "mae", "log_loss")
 _FIGURES = {
     "alpha": "α, the prior's precision",
@@ -40,7 +41,8 @@ def by_name(message: Message) -> dict[str, Weight]:
         return {f"{t}: {name}": v for t, own in values.items() for name, v in own.items()}
 
     stds = flat(message.get("std", {}))
-    return {n: Weight(mean, stds.get(n)) for n, mean in flat(message.get("weights", {})).items()}
+    means = flat(message.get("weights", {})).items()
+    return {n: Weight(mean, stds.get(n)) for n, mean in means if not n.endswith(_ENCODED)}
 
 
 def clearest(history: Sequence[Mapping[str, Weight]], count: int) -> list[str]:
@@ -69,6 +71,11 @@ def over_time(messages: Sequence[Message]) -> list[Section]:
         Section("Weights over time", panels, note + _among(names, history[-1]), "small"),
         Section("What the model sets for itself", figures[:_PLOTTED], "", "small"),
     ]
+
+
+def say_something(message: Message) -> bool:
+    """Intercepts alone do not, where the model also has parts that are not linear."""
+    return "importance" not in message or any(not n.endswith("intercept") for n in by_name(message))
 
 
 def only(message: Message, shared: Collection[str], are_shared: bool) -> Message:
