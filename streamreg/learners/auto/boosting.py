@@ -28,6 +28,7 @@ class Forest(NamedTuple):
     values: Floats  # trees × leaves × scores
     gains: Floats  # by column, per row
     loss: float  # on the rows held out
+    saved: float  # the share of their loss that the trees took away
 
 
 class Pace(NamedTuple):
@@ -69,13 +70,14 @@ def fit(
     descent.sample_weights = weights
     search = Search(bins, counts, usable, training, depth, pace.penalty)
     draws = mixes, random.random(most), random.random((most, depth, rivals))
-    kept, loss = descent.grow(search, (0,) * (mixes.shape[1] + 1), *draws)
+    kept, loss, first_loss = descent.grow(search, (0,) * (mixes.shape[1] + 1), *draws)
     descent.scores[:] = start
     descent.refit(kept)
     columns, cuts = descent.columns[:kept], descent.cuts[:kept]
     by_column = np.bincount(columns.ravel(), descent.gains[:kept].ravel(), len(bins))
     gains = by_column / min(training, SEARCH_ROWS) * pace.rate
-    return Forest(columns, edges[columns, cuts], descent.values[:kept], gains, loss)
+    saved = 1 - loss / first_loss if first_loss else 0.0
+    return Forest(columns, edges[columns, cuts], descent.values[:kept], gains, loss, saved)
 
 
 class _Descent(Struct):
@@ -119,10 +121,11 @@ class _Descent(Struct):
     @kernel
     def grow(
         self, search: Search, lanes: Lanes, mixes: Floats, offsets: Floats, draws: Floats
-    ) -> tuple[int, float]:
-        """Returns how many trees give the rows that are held out their least loss, and that."""
+    ) -> tuple[int, float, float]:
+        """Returns how many trees give the rows held out their least loss, that, and their first."""
         training = len(search.sizes)
-        kept, best = 0, self._add(-1, training)
+        first = self._add(-1, training)
+        kept, best = 0, first
         for t in range(len(draws)):
             search.sample(self.gradients, self.curvatures, mixes[t], offsets[t])
             search.choose(draws[t], lanes, self.columns[t], self.cuts[t], self.gains[t])
@@ -132,7 +135,7 @@ class _Descent(Struct):
                 kept, best = t + 1, loss
             elif t + 1 - kept >= PATIENCE:
                 break
-        return kept, best
+        return kept, best, first
 
     @kernel
     def refit(self, trees: int) -> None:

@@ -241,6 +241,9 @@ class Sleeper(Layer):
     def fall_asleep(self) -> None:
         """Let go of what would be of no use when it wakes."""
 
+    def wake(self) -> None:
+        """Its trial begins."""
+
     def rouse(self, count: float) -> None:
         """The errors have risen."""
         self.until = count if self.is_asleep else self.until

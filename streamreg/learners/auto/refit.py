@@ -46,9 +46,14 @@ class Schedule(Struct):
         self.start = FIRST_FIT
         self.plan()
 
-    def plan(self) -> None:
+    def plan(self, is_asleep: bool = False) -> None:
+        """The fit for a trial takes fewer rows, since a window is most of a state."""
         self.due = min(self.start, self.adoption or math.inf)
-        self.recording_from = self.start - self.window
+        self.recording_from = self.start - self.window // (4 if is_asleep else 1)
+
+    def put_off(self, count: float) -> None:
+        """The next fit, by as long again."""
+        self.start += (self.start - count) * (self.start - count < self.window)
 
     def begin_fit(self, count: float, shape: tuple[int, ...], scores: int) -> None:
         (self.rows, self.columns), self.scores = shape, scores
@@ -68,6 +73,7 @@ class Forests(Struct):
     on_base: Saved[int]  # so many of the trees. The rest are on the label,
     unit: Saved[float]  # in this unit
     start: Saved[float]  # and from this score
+    saved: float  # the share of the base's loss that the first took away, when it was fitted
 
     def __init__(self, scores: int) -> None:
         """With no trees."""
@@ -141,6 +147,7 @@ def fit_forests(
     forests.leaves[:, ::2], forests.fill = values, binned.stand_ins
     forests.gains = np.array([on_base.gains * spread**2, on_label.gains * unit**2])
     forests.on_base, forests.unit, forests.start = len(on_base.columns), unit * noise, start
+    forests.saved = on_base.saved
     return forests
 
 

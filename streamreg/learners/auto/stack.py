@@ -134,7 +134,11 @@ class Stack(Struct):
 
     @property
     def tree_share(self) -> float:
-        return self.share_of(self[Trees]) + self.share_of(self[LabelTrees])
+        return self.share_of(self[Trees]) + self.label_share
+
+    @property
+    def label_share(self) -> float:
+        return self.share_of(self[LabelTrees])
 
     @property
     def top_share(self) -> float:

@@ -54,6 +54,7 @@ class Sleep(Layer):
         for layer in self.sleepers:
             if layer.is_asleep and count >= layer.until and layer.is_ready:
                 self._turn(layer, count + layer.TRIAL)
+                layer.wake()
 
     def _review(self, count: float) -> None:
         """One falls asleep at a time, since two that say the same would each seem useless."""

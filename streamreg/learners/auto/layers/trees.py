@@ -19,6 +19,8 @@ from streamreg.learners.auto.refit import Forests, Schedule
 
 LAST = int(head_columns("history")[0])  # the column of the key's last label
 LEAF_DRIFT = 1e-3
+# Once this many labels show that neither forest helps the base, fits are rarer and have only one.
+TELLING, LEAST_SAVED, LEAST_SAY = 1000, 0.003, 0.1
 
 
 class Trees(Sleeper):
@@ -161,8 +163,11 @@ class Trees(Sleeper):
         if count < schedule.due:
             return
         if count == schedule.adoption and self.fit:
-            (forests := Forests(self._scores)).load(self.fit.result().state())
+            (forests := Forests(self._scores)).load((fitted := self.fit.result()).state())
             self.fit, schedule.adoption = None, 0
+            if count >= TELLING and fitted.saved < LEAST_SAVED and stack.label_share < LEAST_SAY:
+                schedule.put_off(count)
+                self.label_from = max(self.label_from, schedule.start + 1)
             self._adopt(forests)
         if count == schedule.start:
             latest = slice(max(self.recorded - schedule.window, 0), self.recorded)
@@ -180,6 +185,9 @@ class Trees(Sleeper):
 
     def fall_asleep(self) -> None:
         self.begin_again(self.until)
+
+    def wake(self) -> None:
+        self._plan()
 
     def rouse(self, count: float) -> None:
         super().rouse(count)
@@ -210,7 +218,7 @@ class Trees(Sleeper):
         self.asked = np.unique(forests.columns)
 
     def _plan(self) -> None:
-        (schedule := self.schedule).plan()
+        (schedule := self.schedule).plan(self.is_asleep)
         self.source.recording_from = schedule.recording_from
         if schedule.recording_from > self.tally.count and not schedule.adoption:
             # The next fit will use none of the rows, and they are most of the state.
