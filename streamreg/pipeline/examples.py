@@ -18,12 +18,14 @@ Example = dict[str, Any]
 
 _MOST, _MOST_BYTES, _VALUE_LENGTH = 32, 1 << 15, 100
 _SHARED, _MOST_WORDS = 3, 200
+_LEAST_CELL_BYTES = 16  # as JSON, or so: wide records that cannot fit are not worth spelling out
 
 
 def latest(block: Block, settings: Settings) -> list[Example]:
     """Oldest first, without their keys and labels."""
     kept, room = list[Example](), _MOST_BYTES
-    for example in _newest_first(block[-_MOST:], settings.time):
+    fitting = _MOST_BYTES // (_LEAST_CELL_BYTES * int(block.heads["cells"][-1]) + 1)
+    for example in _newest_first(block[-min(max(fitting, 1), _MOST) :], settings.time):
         room -= len(msgspec.json.encode(example))
         if room < 0:
             break
@@ -55,10 +57,11 @@ def _newest_first(block: Block, time: str | None) -> Iterator[Example]:
     cells = block.cells()
     cells = cells.where(cells.codes & KIND < WORD)
     spelt = block.spellings.find(cells.hashes())
+    ends = np.searchsorted(cells.rows, np.arange(block.size + 1)).tolist()
+    pairs = list(zip(cells.codes.tolist(), cells.numbers.tolist(), strict=True))
     for row, seconds in reversed(list(enumerate(block.heads["time"].tolist()))):
-        found, own = defaultdict[str, list[Any]](list), cells.where(cells.rows == row)
-        pairs = zip(own.codes.tolist(), own.numbers.tolist(), strict=True)
-        for code, number in pairs:
+        found = defaultdict[str, list[Any]](list)
+        for code, number in pairs[ends[row] : ends[row + 1]]:
             if code & KIND < CATEGORY:
                 found[spelt[code & ~KIND]].append(number)
             elif 0 < len(text := spelt.get(int(number), "")) <= _VALUE_LENGTH:

@@ -98,8 +98,9 @@ class Latest:
         }
         if model.name == learners.DEFAULT:
             found["records"] = examples.latest(block, model.settings)
-            texts = [name for name, kind in model.vocabulary.kinds().items() if kind == "text"]
-            found |= {"words": examples.common_words(block, texts)} if texts else {}
+            kinds = model.vocabulary.kinds() if model.vocabulary.having("words") else {}
+            if texts := [name for name, kind in kinds.items() if kind == "text"]:
+                found["words"] = examples.common_words(block, texts)
         return found
 
     def take_series(self, rule: str) -> Arrays:
