@@ -9,33 +9,9 @@ from rich.console import Console
 
 from benchmarks.figures import lines
 
-NAMES = (
-    "suite",
-    "long",
-    "forecasts",
-    "late",
-    "fraud",
-    "entities",
-    "decisions",
-    "scenarios",
-    "alerts",
-    "accuracy",
-    "files",
-    "inputs",
-    "load",
-)
-NAMES += (
-    "costs",
-    "arrays",
-    "dicts",
-    "startup",
-    "waiting",
-    "growth",
-    "horizon",
-    "kafka",
-    "serve",
-    "recovery",
-)
+OF_ACCURACY = "suite long forecasts late fraud entities decisions scenarios alerts accuracy"
+OF_FILES = "files inputs load costs waiting growth horizon startup"
+NAMES = f"{OF_ACCURACY} {OF_FILES} arrays dicts frames kafka serve recovery commands".split()
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
