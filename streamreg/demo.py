@@ -17,11 +17,11 @@ from typing import Any
 
 import polars as pl
 
+from streamreg.audit.rebuild import Outcome, Rebuild
+from streamreg.audit.verify import Verdict, verify
 from streamreg.brokers import connect
 from streamreg.configure import configure
 from streamreg.formats.encode import json_line
-from streamreg.history.rebuild import Outcome, Rebuild
-from streamreg.history.verify import Verdict, verify
 from streamreg.producer import Producer, Row, at_rate
 from streamreg.runtime.topics import Topics
 from streamreg.runtime.worker import Worker

@@ -214,7 +214,7 @@ def verify(
     Example:
       streamreg verify --name eta
     """
-    from streamreg.history.verify import verify
+    from streamreg.audit.verify import verify
 
     with connected(broker) as live, progress_bar() as progress:
         verdict = verify(live, name, start_from, lambda records: progress(records, None))

@@ -12,7 +12,7 @@ from streamreg.errors import SettingsError, StateError
 from streamreg.views.layout import number
 
 if TYPE_CHECKING:
-    from streamreg.history.rebuild import Outcome
+    from streamreg.audit.rebuild import Outcome
 
 
 @with_options(model=REBUILT, broker=BROKER)
@@ -45,7 +45,7 @@ def rebuild(
       streamreg rebuild --name eta --skip 2026-01-31T09:00..2026-01-31T10:00
       streamreg rebuild --name eta --key zone --dry-run
     """
-    from streamreg.history.rebuild import Rebuild
+    from streamreg.audit.rebuild import Rebuild
 
     if withdraw and dry_run:
         raise SettingsError("--withdraw has no --dry-run: give just one")
@@ -80,8 +80,8 @@ def jobs(
     Example:
       streamreg jobs --broker localhost:9092
     """
+    from streamreg.audit import housekeeping
     from streamreg.formats.encode import json_line
-    from streamreg.history import housekeeping
 
     with connected(broker) as live:
         found = housekeeping.jobs(live)
@@ -107,7 +107,7 @@ def delete(
     Example:
       streamreg delete --name eta
     """
-    from streamreg.history import housekeeping
+    from streamreg.audit import housekeeping
 
     with connected(broker) as live:
         topics = housekeeping.own_topics(live, name)
@@ -120,7 +120,7 @@ def delete(
 
 
 def _withdraw(name: str, broker: Values) -> None:
-    from streamreg.history.requests import withdraw
+    from streamreg.audit.requests import withdraw
 
     with working() as stop, connected(broker) as live:
         if tasks := withdraw(live, name, stop):

@@ -5,14 +5,14 @@ The schema follows from the settings alone. It learns nothing, so every route re
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 import polars as pl
 
 from streamreg import hashing, learners, limits
-from streamreg.compiled import Bools, Flags, Floats, Ints, Records
+from streamreg.compiled import Bools, Floats, Ints, Records
 from streamreg.data.batch import (
     CORRECTION,
     DELETE,
@@ -25,28 +25,30 @@ from streamreg.data.batch import (
     Record,
     field_of,
 )
-from streamreg.data.column import Column, name_of
+from streamreg.data.column import name_of
 from streamreg.data.times import Clock
 from streamreg.errors import InputError, SettingsError
-from streamreg.features import bases, candidates, changes, sample_weights, stand_ins
-from streamreg.features.block import HEAD, UNKEYED, Block, Cells, Spellings
+from streamreg.features import bases, candidates, changes, implied_labels, sample_weights, stand_ins
+from streamreg.features.block import HEAD, UNKEYED
 from streamreg.features.fields import Field, Reading, blame, covers, natural_order, read_times
+from streamreg.features.intake import (
+    BAD_FEATURES,
+    CORRECTS,
+    HAS_FEATURES,
+    HAS_TARGET,
+    REPEATS,
+    SKIPPED,
+    UNUSABLE,
+    Intake,
+    as_block,
+)
 from streamreg.settings import DECLARATIONS, KEY, Settings
 from streamreg.targets.labels import (
     BLANK,
-    MOMENT,
     NONE,
-    WORD,
-    opposite,
-    read_column,
-    read_label,
     read_labels,
 )
 
-# Bits of `Intake.status`. A record with BAD_FEATURES may still serve as a label.
-# The last two are for a table's row whose source says that it had this label before, or another.
-UNUSABLE, BAD_FEATURES, HAS_FEATURES, HAS_TARGET, REPEATS, CORRECTS = (1 << bit for bit in range(6))
-SKIPPED = CORRECTS << 1  # by --skip: it is predicted, and leaves no trace
 _OF_ROLE = np.zeros(CORRECTION + 1, np.uint8)
 _OF_ROLE[[TOMBSTONE, DELETE, REPEAT, CORRECTION]] = UNUSABLE, UNUSABLE, REPEATS, CORRECTS
 _PANDAS_INDEX = re.compile(r"Unnamed: [0-9.]+|__index_level_[0-9]+__")
@@ -58,55 +60,6 @@ _NO_SCHEMA = (
     "looks like a decimal without its schema, and cannot be read as a number:"
     " set the connector's decimal.handling.mode to double, or enable schemas"
 )
-
-
-@dataclass
-class Intake:
-    """A batch as the schema has read it."""
-
-    batch: Batch
-    block: Block
-    status: Flags
-    ids: Ints
-    faults: dict[int, str]
-    keys: pl.Series | None  # as JSON
-    doubts: dict[str, str]  # by field: how it was read, where the user may have meant otherwise
-    moments: Floats  # the event time, or else the broker's
-    weights: Floats  # NaN where a record gives none
-    offers: list[candidates.Offer | None]  # empty, unless the job decides
-    changes: Records | None  # to a table's rows
-    unavailable: dict[str, Bools]  # by field: the records that left it out as unchanged
-
-    def __getitem__(self, rows: slice) -> "Intake":
-        start, stop, _ = rows.indices(self.batch.size)
-        if stop - start == self.batch.size:
-            return self
-        return Intake(
-            self.batch[rows],
-            self.block[rows],
-            self.status[rows],
-            self.ids[rows],
-            {row - start: fault for row, fault in self.faults.items() if start <= row < stop},
-            None if self.keys is None else self.keys[rows],
-            self.doubts,
-            self.moments[rows],
-            self.weights[rows],
-            self.offers[rows],
-            None if self.changes is None else self.changes[rows],
-            {name: lacks[rows] for name, lacks in self.unavailable.items()},
-        )
-
-    def refuse(self, row: int, reason: str) -> None:
-        self.status[row] |= UNUSABLE
-        self.faults[row] = reason
-
-    def reason(self, row: int) -> str:
-        """Why the record was rejected."""
-        if row in self.faults:
-            return self.faults[row]
-        if self.status[row] & HAS_TARGET:
-            return "a label needs the --id field"
-        return "the id is waiting for its label, and the record has no target"
 
 
 class Schema:
@@ -121,8 +74,6 @@ class Schema:
                 self._declare_for(term, name)
         self._finds_text = (settings.model or learners.DEFAULT) == learners.DEFAULT
         self.reads_words = bool(settings.text) or self._finds_text
-        default = settings.label_on_expiry
-        self._presumes_a_class = default is not None and read_label(default)[0] == WORD
         self.field = lru_cache(maxsize=1 << 14)(self._field)
         self.wants = lru_cache(maxsize=1 << 14)(self._wants)
 
@@ -184,12 +135,11 @@ class Schema:
         if batch.timestamps is not None:
             moments = np.where(np.isnan(moments), batch.timestamps, moments)
         if to_join and settings.label_on_expiry is not None:
-            batch, presumed = self._presume_labels(
-                batch, ids != 0, featured, settings.label_on_expiry
-            )
+            batch, presumed = implied_labels.presume(batch, settings, ids != 0, featured)
         kinds, labels = read_labels(batch, settings.target, faults)
         if to_join:
-            self._read_dated_labels(batch, kinds, labels, heads["time"], faults, reading)
+            read = kinds, labels, heads["time"]
+            implied_labels.date(batch, settings, self.clock, *read, faults, reading)
         # Features that can wait have a blank for want of a label. Of others, the model will judge.
         kinds[(kinds == BLANK) & featured & (ids != 0)] = NONE
         heads["label_code"], labelled = kinds, (kinds != NONE) & (kinds < BLANK) & ~presumed
@@ -219,7 +169,7 @@ class Schema:
             ids[skipped if changed is None else skipped & (changed["kind"] != changes.DELETE)] = 0
         status[list(faults)] |= UNUSABLE
         status[list(reading.faults)] |= BAD_FEATURES
-        block = _as_block(reading, heads, labels)
+        block = as_block(reading, heads, labels)
         faults = reading.faults | faults
         found = keys, reading.doubts, moments, weights, offers, changed, unavailable
         return Intake(batch, block, status, ids, faults, *found)
@@ -318,26 +268,6 @@ class Schema:
         wanted = {name: lacks for name, lacks in unavailable.items() if self.wants(name)}
         return replace(batch, columns=columns), wanted
 
-    def _presume_labels(
-        self, batch: Batch, has_id: Bools, featured: Bools, default: str
-    ) -> tuple[Batch, Bools]:
-        """Give each record the label that it will have if none comes, and say which those are.
-
-        If that is no, any message in a topic of labels is a yes: a click need not say so.
-        """
-        column = batch.column(target := self.settings.target[0])
-        lacks = ~column.has_value
-        if self._presumes_a_class:  # and so a blank label is one too
-            lacks &= featured | (read_column(column)[0] < BLANK)
-        rows = np.flatnonzero(has_id & lacks)
-        is_event = np.zeros(len(rows), bool) if batch.roles is None else batch.roles[rows] == LABEL
-        implied = opposite(default, self._is_yes_no)
-        given = [implied if event else default for event in is_event.tolist()]
-        column = column.merged(rows, Column.of_values(given, {str}))
-        presumed = np.zeros(batch.size, bool)
-        presumed[rows[~is_event]] = True
-        return replace(batch, columns={**batch.columns, target: column}), presumed
-
     def _read_keys(self, batch: Batch, heads: np.ndarray, reading: Reading) -> pl.Series | None:
         if not (field := self.settings.key):
             heads["key"] = UNKEYED
@@ -350,36 +280,6 @@ class Schema:
         heads["key_spelling"] = spelt = keys ^ (1 + texts.str.starts_with('"').to_numpy())
         reading.spellings.append((spelt, texts))
         return literals
-
-    def _read_dated_labels(
-        self,
-        batch: Batch,
-        kinds: Ints,
-        labels: Floats,
-        times: Floats,
-        faults: dict[int, str],
-        reading: Reading,
-    ) -> None:
-        """Make a MOMENT of each label that is a time. A number is one only if it is declared so."""
-        settings, is_declared = self.settings, self.settings.target_type == "time"
-        if settings.target[1:] or not (is_declared or (not settings.target_type and WORD in kinds)):
-            return
-        column, clock = batch.column(name := settings.target[0]), self.clock
-        seconds = clock.read(column) if is_declared else clock.read_texts(column, like=clock.dated)
-        is_time = ~np.isnan(seconds)
-        kinds[is_time], labels[is_time, 0] = MOMENT, seconds[is_time]
-        if settings.time:  # as a fault of features, since a late label needs no time of its own
-            reason = f"the record has no {settings.time!r}, from which {name!r} is counted"
-            blame(reading.faults, is_time & np.isnan(times), reason)
-        else:
-            advice = "name the record's own with --time, or else give --target-type classes"
-            blame(faults, is_time, f"the target {name!r} is a time: {advice}")
-
-    @property
-    def _is_yes_no(self) -> bool:
-        """By the options alone."""
-        model = self.settings.model
-        return "yes-no" in (self.settings.target_type, model and learners.named(model).family)
 
     def _read_names(self, batch: Batch, field: str | None, faults: dict[int, str]) -> Ints:
         """Ids and keys go into every prediction, which must fit a broker's message."""
@@ -414,20 +314,3 @@ def names_in(batch: Batch, field: str | None) -> tuple[Ints, Ints]:
     if field is None or field not in batch.columns:
         return np.zeros(batch.size, np.int64), np.zeros(batch.size, np.int64)
     return hashing.hashes_and_lengths(batch.columns[field].names())
-
-
-def _as_block(reading: Reading, heads: np.ndarray, labels: Floats) -> Block:
-    """A record's cells are those of one value a field, and then its words."""
-    spellings = Spellings.of(list(reading.names), list(reading.names.values()))
-    spellings += Spellings(reading.spellings)
-    codes = np.array(reading.codes, np.int64)
-    matrix = np.array(reading.numbers).reshape(len(codes), len(heads)).T
-    if not reading.words:
-        return Block.of_matrix(heads, labels, codes, np.ascontiguousarray(matrix), spellings)
-    rows, columns = np.nonzero(~np.isnan(matrix))
-    pieces = [(rows, codes[columns], matrix[rows, columns])]
-    pieces += [(rows, np.full(len(rows), code), hashes) for code, rows, hashes in reading.words]
-    cells = Cells(*map(np.concatenate, zip(*pieces, strict=True)))
-    return Block.of_cells(
-        heads, labels, cells.where(np.argsort(cells.rows, kind="stable")), spellings
-    )

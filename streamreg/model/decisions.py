@@ -15,7 +15,7 @@ from streamreg.data.batch import Record, field_of
 from streamreg.features import candidates
 from streamreg.features.block import Block
 from streamreg.features.candidates import Candidate, Offer, candidate_of, offer_of
-from streamreg.features.schema import BAD_FEATURES, SKIPPED, UNUSABLE, Intake
+from streamreg.features.intake import BAD_FEATURES, SKIPPED, UNUSABLE, Intake
 from streamreg.learners.bandit.decision import FIELDS
 from streamreg.learners.base import LEARN, PREDICT
 from streamreg.model import weights

@@ -2,6 +2,7 @@
 
 from functools import cache
 from typing import TYPE_CHECKING
+from unicodedata import normalize
 
 import numpy as np
 import polars as pl
@@ -9,7 +10,7 @@ import polars as pl
 from streamreg import limits
 from streamreg.compiled import Bools, Floats, Ints
 from streamreg.data.batch import LABEL
-from streamreg.features.schema import BAD_FEATURES, HAS_FEATURES, HAS_TARGET, UNUSABLE, Intake
+from streamreg.features.intake import BAD_FEATURES, HAS_FEATURES, HAS_TARGET, UNUSABLE, Intake
 from streamreg.learners.base import LEARN
 from streamreg.model.samples import Samples
 from streamreg.targets import Target, Undecided
@@ -70,16 +71,23 @@ def give(model: "Model", samples: Samples, labels: Floats, codes: Ints) -> None:
 
 def class_number(model: "Model", name: str) -> int:
     """Of a label that is or may become a class: −1 if there is no room for it."""
-    classes = model.target.classes
-    if name not in classes and len(classes) < limits.CLASSES:
-        classes.append(name)
+    name = normalize("NFC", name)
+    if name not in (classes := _numbers(model)) and len(model.target.classes) < limits.CLASSES:
+        classes[name] = len(model.target.classes)
+        model.target.classes.append(name)
         if is_blank_word(name):
             model.warm_up.notices.append(
                 f"the label {name!r} is learned as a class: if it means no label, leave it empty"
             )
         if model.target.has_classes:
             model.widen()
-    return classes.index(name) if name in classes else -1
+    return classes.get(name, -1)
+
+
+def _numbers(model: "Model") -> dict[str, int]:
+    """By name, with accents composed: a Mac and a browser may spell one class in two ways."""
+    names = enumerate(model.target.classes)
+    return {normalize("NFC", name): number for number, name in reversed([*names])}
 
 
 @cache
@@ -134,10 +142,10 @@ def _known(model: "Model", intake: Intake, rows: Ints) -> Ints:
         by_name = kind_of(intake.block.heads["label_code"][rows]) != ANSWER
         classes = np.array(answer_places(known))[(intake.block.labels[rows, 0] == 1).astype(int)]
     if by_name.any():
-        names, numbers = _names(model, intake, rows[by_name]), {n: k for k, n in enumerate(known)}
+        names, numbers = _names(model, intake, rows[by_name]), _numbers(model)
         classes[by_name] = names.replace_strict(numbers, default=-1).to_numpy() if known else -1
     return classes
 
 
 def _names(model: "Model", intake: Intake, rows: Ints) -> pl.Series:
-    return intake.batch.column(model.settings.target[0])[rows].names()
+    return intake.batch.column(model.settings.target[0])[rows].names().str.normalize("NFC")

@@ -20,8 +20,9 @@ from streamreg.features.bases import Terms
 from streamreg.features.block import UNKEYED, Block
 from streamreg.features.candidates import Offer
 from streamreg.features.extension import extended
+from streamreg.features.intake import BAD_FEATURES, HAS_TARGET, UNUSABLE, Intake
 from streamreg.features.sample_weights import UsualWeight
-from streamreg.features.schema import BAD_FEATURES, HAS_TARGET, UNUSABLE, Intake, Schema
+from streamreg.features.schema import Schema
 from streamreg.features.vocabulary import Saved, Vocabulary
 from streamreg.learners.base import LEARN, PREDICT, Learner
 from streamreg.model import decisions, explanation, labelling, saving, weights

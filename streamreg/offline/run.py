@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from streamreg.errors import InputError
-from streamreg.features.schema import HAS_TARGET, Intake
+from streamreg.features.intake import HAS_TARGET, Intake
 from streamreg.formats.header import Expected
 from streamreg.formats.in_memory import FrameSource
 from streamreg.formats.messages import Decoding

@@ -11,7 +11,7 @@ import polars as pl
 from streamreg.compiled import Bools, Flags, Floats
 from streamreg.data.batch import DELETE, TOMBSTONE, Batch
 from streamreg.data.times import as_datetimes, spelt
-from streamreg.features.schema import HAS_TARGET, SKIPPED, Intake
+from streamreg.features.intake import HAS_TARGET, SKIPPED, Intake
 from streamreg.learners.base import PREDICT
 from streamreg.model import decisions
 from streamreg.model.model import Model

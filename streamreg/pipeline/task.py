@@ -5,7 +5,7 @@ never on how they were batched, nor on whether it was saved and restored in betw
 content makes it raise.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -16,12 +16,12 @@ from streamreg import migrate
 from streamreg.compiled.struct import within
 from streamreg.data.batch import Batch
 from streamreg.errors import InputError, SettingsError, StateError
-from streamreg.features.schema import SKIPPED, Intake
+from streamreg.features.intake import SKIPPED, Intake
 from streamreg.learners.base import PLAN, PREDICT
 from streamreg.model import labelling, saving
 from streamreg.model.model import Model
 from streamreg.model.samples import Samples
-from streamreg.pipeline import scoring
+from streamreg.pipeline import advice, options, scoring
 from streamreg.pipeline.alerts import monitor
 from streamreg.pipeline.alerts.monitor import Monitor
 from streamreg.pipeline.alerts.wording import Alert
@@ -33,13 +33,7 @@ from streamreg.pipeline.policy_value import PolicyValue
 from streamreg.pipeline.results import Results, as_lines
 from streamreg.pipeline.scoring import Scorer
 from streamreg.pipeline.warnings import (
-    LABELS_OF_ONE_CLASS,
-    OWN_DRAWS,
-    TIMES_TOO_SOON,
     Warnings,
-    one_class,
-    same_time,
-    weight_apart,
 )
 from streamreg.settings import Runtime, Settings
 from streamreg.state import serialization
@@ -50,13 +44,6 @@ from streamreg.targets import Target
 PART = "task"
 _MOST_ALERTS, _MOST_EARLIER, _SPARE_PREDICTIONS = 50, 32, 10_000
 _WIDE_RUN = 1 << 13  # records, whose added cells then stay in the processor's cache
-# How waiting features were read and found, and waiting labels.
-_OF_FEATURES = (
-    *("id", "key", "time", "time_format", "timezone", "delay", "label_on_expiry"),
-    *("features", "ignore", "numeric", "categorical", "text", "basis", "entity", "weight"),
-    *("actions", "action", "propensity"),
-)
-_OF_LABELS = "id", "target", "weight", "actions", "action"
 
 
 class Task:
@@ -87,7 +74,7 @@ class Task:
         self._open_join(restore=True)
         self._saved, self._published = DeltaWriter(), saving.publisher()
         self._notices: list[str] = []
-        self._first_labels = FirstLabels()
+        self.first_labels = FirstLabels()
         targets = len(self.settings.target)
         self.monitor = Monitor(targets, store.get(monitor.PART))
         self._scorer = Scorer(targets, store.get(scoring.PART)) if self.runtime.scored else None
@@ -144,10 +131,14 @@ class Task:
 
         Model options may change only while nothing has been learned, as after a misspelt target.
         """
-        running = self._resolved_settings()
+        running = options.resolved(self.model)
         if settings and not settings.skip:
             settings = msgspec.structs.replace(settings, skip=running.skip)
-        if settings and (rebuilt := settings.difference(running)) and self._had(settings):
+        if (
+            settings
+            and (rebuilt := settings.difference(running))
+            and options.are_among(settings, self._earlier)
+        ):
             self._notices.append(f"the job has been rebuilt, and goes on with {rebuilt}")
             settings = None
         # A job that has met dates which it cannot read must be able to learn their form.
@@ -157,7 +148,7 @@ class Task:
             )
         difference = settings and settings.difference(running)
         if settings and difference:
-            if self.metrics.learned or self._would_strand_waiting(settings):
+            if self.metrics.learned or options.strand(self.join, self.settings, settings):
                 raise StateError(
                     f"the state was made with {difference}:"
                     " to change a setting, start anew, or for a worker use `streamreg rebuild`"
@@ -181,7 +172,7 @@ class Task:
     def succeed(self, old: "Task", revision: int) -> list[Alert]:
         """Take the place of a job's task. Returns the alerts that this raises and clears."""
         self.model.revision = revision
-        self._earlier = [*old._earlier, old._resolved_settings()][-_MOST_EARLIER:]
+        self._earlier = [*old._earlier, options.resolved(old.model)][-_MOST_EARLIER:]
         changes = Monitor.changes(old.monitor.open, self.monitor.open)
         return [alert | {"revision": revision} for alert in changes]
 
@@ -195,12 +186,12 @@ class Task:
 
     def require_sound(self, may_go_on: bool = False) -> None:
         """At the end of a stream, raise for a mistake in the options that only then is certain."""
-        self.warnings.require_seen(self._awaited if may_go_on else ())
-        if complaint := self._complaint:
+        self.warnings.require_seen(advice.awaited(self) if may_go_on else ())
+        if complaint := advice.complaint(self):
             raise InputError(complaint)
 
     def notices(self, at_end: bool = True) -> list[str]:
-        return self.take_notices() + self.warnings.news(self._warnings(at_end))
+        return self.take_notices() + self.warnings.news(advice.of(self, at_end))
 
     def take_notices(self) -> list[str]:
         """Of what the task has done by itself, each once."""
@@ -270,16 +261,6 @@ class Task:
         summary = self.summary()
         return summary | self.metrics.plots(self.model, baseline_rule(summary))
 
-    @property
-    def _complaint(self) -> str | None:
-        return self.model.learner.complaint(self.model.keys.shared)
-
-    @property
-    def _awaited(self) -> tuple[str, ...]:
-        """The targets, while every record may still get its label."""
-        may_come = self.join and self.settings.id and not self.join.index.counts["expired"]
-        return self.settings.target if may_come else ()
-
     def _outlook(self, join: Join) -> dict[str, float]:
         """What the scores leave out, and the wait if late labels have made it longer."""
         counts, wait = join.counts(), join.patience(self.runtime)
@@ -311,7 +292,7 @@ class Task:
     ) -> Scored | None:
         if scored := self.metrics.add(samples, self.model):
             results.scores.append(scored)
-            self._first_labels.add(scored, self.model)
+            self.first_labels.add(scored, self.model)
         if self.model.decisions:
             self.policy.observe(samples, [a for piece in predictions for a in piece["action"]])
         if scorer := self._scorer:
@@ -321,21 +302,6 @@ class Task:
             if scorer.size > 2 * (self.join.size if self.join else 0) + _SPARE_PREDICTIONS:
                 scorer.keep_only(self.join.waiting_records() if self.join else ())
         return scored
-
-    def _resolved_settings(self) -> Settings:
-        """With the model and the type that were left to their defaults."""
-        target = self.model.target
-        kind = target.family if target.is_provisional else target.name
-        if self.model.decisions:
-            kind = self.settings.target_type or "number"
-        return msgspec.structs.replace(self.settings, model=self.model.name, target_type=kind)
-
-    def _had(self, settings: Settings) -> bool:
-        """Whether the job ran under these options before it was rebuilt."""
-        return any(
-            not msgspec.structs.replace(settings, skip=earlier.skip).difference(earlier)
-            for earlier in self._earlier
-        )
 
     def _count(self, batch: Batch, results: Results) -> None:
         self.counts["records"] += batch.size
@@ -348,48 +314,10 @@ class Task:
             self.counts["skipped"] = skipped
         self.warnings.observe(batch, batch.size - results.tombstones - results.deletes)
 
-    def _warnings(self, at_end: bool) -> Iterator[tuple[object, str]]:
-        if self.warnings.are_due(at_end):
-            yield from self.warnings.absences(() if at_end else self._awaited)
-            yield from self.model.vocabulary.warnings()
-            if self.settings.roles.get(weight := self.settings.weight or "") == "weight":
-                yield from weight_apart(weight) if weight not in self.settings.ignore else ()
-            if complaint := self._complaint:
-                yield "learner", complaint
-        if warning := self.model.learner.warning(self.model.keys.shared):
-            yield "labels", warning
-        counts = self.metrics.label_counts(self.model)
-        has_expired = self.join and 0 in counts.values() and self.join.index.counts["expired"]
-        least = 1 if at_end else LABELS_OF_ONE_CLASS // (10 if has_expired else 1)
-        if sum(counts.values()) >= least and (warning := one_class({"label_counts": counts})):
-            yield "one class", warning
-        if self.join and self.join.index.counts["labels_too_late"]:
-            late = "labels are arriving after their features have expired, and are not learned"
-            yield "late", f"{late}: raise --expire-after or --max-waiting"
-        if hint := self._first_labels.hint(self.settings.target[0], at_end):
-            yield "type", hint
-        if at_end and self.policy.drawn:
-            yield "own draws", OWN_DRAWS
-        if at_end and not (self.join and self.join.index.counts["labels_joined"]):
-            # The labels came with their features, and so perhaps sooner than they would live.
-            if warning := same_time(self.metrics.same_time_share):
-                yield "same time", warning
-            if self.model.target.is_dated and not self.settings.delay:
-                yield "too soon", TIMES_TOO_SOON
-
     def _open_join(self, restore: bool) -> None:
         settings, out_width = self.settings, self.model.learner.out_width
         self.join = Join(settings, out_width) if settings.id or settings.delay else None
         self._segments = self.join and Segments(self.join, self.store, restore)
-
-    def _would_strand_waiting(self, settings: Settings) -> bool:
-        size, labels = (
-            (self.join.size, self.join.counts()["labels_waiting"]) if self.join else (0, 0)
-        )
-        bearing = _OF_FEATURES * (size > labels) + _OF_LABELS * bool(labels)
-        if bearing and len(settings.target) != len(self.settings.target):
-            return True
-        return any(getattr(settings, name) != getattr(self.settings, name) for name in bearing)
 
     def _start_anew(self, settings: Settings) -> None:
         """With a blank model. The counts and the waiting records stay."""

@@ -7,19 +7,13 @@ from typing import Any
 from streamreg.data.batch import Batch
 from streamreg.errors import InputError, suggestion
 from streamreg.features.fields import covers
-from streamreg.features.schema import Intake
+from streamreg.features.intake import Intake
 
 _PATIENCE = 100  # records, before a field's absence is worth a warning
 _ESSENTIAL: tuple[str, ...] = "target", "id", "key", "time", "basis", "features", "entity", "weight"
 _ESSENTIAL += "actions", "action", "propensity"
 _MOST_NAMES = 10_000
-_SAME_TIME_SHARE = 0.05
 _TWINS = 0.8  # by difflib's ratio: "prize" and "price" are, "arr_delay" and "dep_delay" are not
-LABELS_OF_ONE_CLASS = 1000  # before a warning, unless records expire: a class may just be rare
-TIMES_TOO_SOON = (
-    "each label was learned with its record, before the time that it names had come: for a live"
-    " job's scores, give --delay the time that a label usually takes"
-)
 
 
 def one_class(summary: Mapping[str, Any]) -> str | None:
@@ -31,29 +25,6 @@ def one_class(summary: Mapping[str, Any]) -> str | None:
         f"only one class has been seen: every label is {seen[0]}, so the model predicts that for"
         " all records and its scores mean nothing; it needs labels of the other outcome too"
     )
-
-
-OWN_DRAWS = (
-    "rewards were learned for actions that this replay drew, and those are the actions that earned"
-    " them only if a job with the same options drew them too: log each record's action and"
-    " propensity, or use `rebuild`"
-)
-
-
-def same_time(share: float) -> str | None:
-    """Why the scores are better than a forecast's, if so many predictions saw their own time."""
-    if share < _SAME_TIME_SHARE:
-        return None
-    return (
-        f"{share:.0%} of the predictions came after a label of their own time had been learned,"
-        " which a forecast could not have seen: a replay with --delay 1s gives a forecast's scores"
-    )
-
-
-def weight_apart(field: str) -> Iterator[tuple[object, str]]:
-    """An amount tells much, but a weight that was set by the label would give that away."""
-    advice = f"add --numeric {field} to predict from it too, or --ignore {field} to confirm"
-    yield "weight", f"{field!r} is the weight, and not a feature: {advice}"
 
 
 class Warnings:
@@ -69,7 +40,7 @@ class Warnings:
     def observe(self, batch: Batch, records: int) -> None:
         self.records += records
         if self.unseen:
-            for name in [n for n in self.unseen if any(covers([n], c) for c in batch.columns)]:
+            for name in [n for n in self.unseen if self._has(batch, n)]:
                 del self.unseen[name]
             if len(self._names) < _MOST_NAMES:
                 self._names.update(batch.columns)
@@ -104,6 +75,12 @@ class Warnings:
             if ("unseen", name) not in self._said:
                 yield ("unseen", name), self._absence(name)
 
+    def _has(self, batch: Batch, name: str) -> bool:
+        """An entity or a weight that is always null would silently do nothing."""
+        own = (column for field, column in batch.columns.items() if covers([name], field))
+        needs_value = self.unseen[name] in ("entity", "weight")
+        return any(not needs_value or column.has_value.any() for column in own)
+
     def _lacking(self, awaited: Collection[str]) -> Iterator[str]:
         """A field that may yet come is not, unless the records seem to have it by another name."""
         for name in self.unseen:
@@ -117,7 +94,8 @@ class Warnings:
     def _absence(self, name: str) -> str:
         nearest = suggestion(name, self._names - self.unseen.keys())
         hint = self._envelope_hint() or nearest
-        return f"no record has had {name!r}, which --{self.unseen[name]} names{hint}"
+        what = f"a value for {name!r}" if name in self._names else repr(name)
+        return f"no record has had {what}, which --{self.unseen[name]} names{hint}"
 
     def _envelope_hint(self) -> str:
         """Only while some field is missing: an option may well name one inside an envelope."""

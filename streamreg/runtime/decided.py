@@ -13,7 +13,7 @@ import numpy as np
 from streamreg.brokers.protocol import Broker
 from streamreg.data.column import name_of
 from streamreg.features.candidates import action_of
-from streamreg.features.schema import BAD_FEATURES, HAS_FEATURES, HAS_TARGET, UNUSABLE, Intake
+from streamreg.features.intake import BAD_FEATURES, HAS_FEATURES, HAS_TARGET, UNUSABLE, Intake
 from streamreg.message import Partition
 from streamreg.runtime.topics import Cursor
 

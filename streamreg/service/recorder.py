@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from streamreg.audit.job_state import TaskState
 from streamreg.brokers.protocol import Broker
 from streamreg.data.batch import field_of, with_field
 from streamreg.data.column import name_of
 from streamreg.errors import InputError, SettingsError
-from streamreg.history.job_state import TaskState
 from streamreg.limits import KEY_LENGTH, MAGNITUDE
 from streamreg.message import Outgoing
 from streamreg.runtime.topics import count_tasks

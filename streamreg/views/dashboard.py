@@ -10,16 +10,16 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 import msgspec
 
+from streamreg.audit import housekeeping
 from streamreg.brokers.protocol import Broker, BrokerError
 from streamreg.errors import StreamregError, nearest
 from streamreg.formats.encode import json_line
-from streamreg.history import housekeeping
 from streamreg.message import Message
 from streamreg.runtime.topics import Topics, count_tasks
 from streamreg.settings import Settings
 from streamreg.views.followers import DiskModelFollower, TopicFollower
-from streamreg.views.history import NO_KEY, AlertHistory, RejectionCounts, WeightsHistory, key_name
 from streamreg.views.http_server import respond, serving
+from streamreg.views.outputs import NO_KEY, AlertHistory, RejectionCounts, WeightsHistory, key_name
 from streamreg.views.page import compose, document
 from streamreg.views.run import WORST_KEYS, FittedModel, Run, Throughput, key_hash
 from streamreg.views.status_history import StatusHistory

@@ -18,7 +18,7 @@ from streamreg.model.model import Model
 from streamreg.runtime.chunks import ChunkAssembler, decompress
 from streamreg.runtime.topics import count_tasks
 from streamreg.state.store import DiskStore
-from streamreg.views.history import KeyScore, KeyScores, key_name
+from streamreg.views.outputs import KeyScore, KeyScores, key_name
 from streamreg.views.run import key_hash
 
 log = logging.getLogger("streamreg.views.live.follower")

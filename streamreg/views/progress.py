@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamreg.pipeline.latest import SERIES
-from streamreg.views.history import DownsampledSeries, Summary
+from streamreg.views.outputs import DownsampledSeries, Summary
 
 Confusions = Mapping[tuple[str, str], int]  # samples, by label and predicted class
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import msgspec
 
+from streamreg.audit.compare import Comparison, compare_jobs
 from streamreg.brokers.protocol import Broker
 from streamreg.errors import InputError, SettingsError, StateError, StreamregError, suggestion
-from streamreg.history.compare import Comparison, compare_jobs
 from streamreg.model import saving
 from streamreg.model.keys import part_name
 from streamreg.model.model import Model
@@ -25,7 +25,8 @@ from streamreg.runtime.past import Unverifiable
 from streamreg.state.file import read_state
 from streamreg.views.dashboard import LiveRun
 from streamreg.views.figures import tables
-from streamreg.views.history import (
+from streamreg.views.layout import Page, Section, sentence
+from streamreg.views.outputs import (
     NO_KEY,
     AlertHistory,
     KeyScore,
@@ -36,7 +37,6 @@ from streamreg.views.history import (
     key_name,
     weights_header,
 )
-from streamreg.views.layout import Page, Section, sentence
 from streamreg.views.page import MOST_RUNS, compose, document
 from streamreg.views.progress import ProgressHistory
 from streamreg.views.run import WORST_KEYS, FittedModel, Reported, Run, key_hash

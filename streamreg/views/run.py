@@ -13,7 +13,7 @@ from streamreg.model.weights import named
 from streamreg.pipeline.metrics import scored_samples
 from streamreg.pipeline.warnings import one_class
 from streamreg.settings import Settings
-from streamreg.views.history import Alert, KeyScore, RejectionCount, Summary
+from streamreg.views.outputs import Alert, KeyScore, RejectionCount, Summary
 from streamreg.views.progress import GAP, Confusions, ProgressHistory, Sample
 
 WORST_KEYS = 10

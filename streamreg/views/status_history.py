@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from streamreg.runtime.status import pooled
-from streamreg.views.history import Summary, downsample
+from streamreg.views.outputs import Summary, downsample
 from streamreg.views.progress import GAP, SAMPLES, ProgressHistory
 from streamreg.views.run import Reported, Throughput
 

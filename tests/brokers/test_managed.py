@@ -13,11 +13,11 @@ from botocore.credentials import Credentials
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from streamreg import LiveModel
+from streamreg.audit.verify import verify
 from streamreg.brokers import CLIENTS, connect
 from streamreg.brokers.kafka.settings import KafkaSettings
 from streamreg.brokers.protocol import BrokerError
 from streamreg.configure import configure
-from streamreg.history.verify import verify
 from streamreg.message import Outgoing
 from streamreg.runtime.registry import Registry
 from streamreg.runtime.topics import Topics

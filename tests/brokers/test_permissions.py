@@ -17,10 +17,10 @@ from confluent_kafka.admin import (
 )
 
 from streamreg import LiveModel
+from streamreg.audit import housekeeping
+from streamreg.audit.rebuild import Rebuild
+from streamreg.audit.verify import verify
 from streamreg.brokers import CLIENTS, connect
-from streamreg.history import housekeeping
-from streamreg.history.rebuild import Rebuild
-from streamreg.history.verify import verify
 from streamreg.runtime.changelog import restore_live
 from streamreg.settings import Runtime
 from streamreg.views.dashboard import LiveRun

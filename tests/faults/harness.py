@@ -10,11 +10,11 @@ from functools import partial
 
 import psutil
 
+from streamreg.audit.job_state import TaskState
+from streamreg.audit.rebuild import Rebuild
 from streamreg.brokers import connect
 from streamreg.brokers.protocol import Unavailable
 from streamreg.errors import StateError
-from streamreg.history.job_state import TaskState
-from streamreg.history.rebuild import Rebuild
 from tests.faults import oracle
 from tests.faults.scenario import Source
 from tests.faults.victim import COMMIT_STEPS, REBUILD_STEPS, RESTORE_STEPS, Victim

@@ -1,7 +1,7 @@
 import pytest
 
+from streamreg.audit.verify import verify
 from streamreg.brokers import CLIENTS
-from streamreg.history.verify import verify
 from tests.faults.harness import Harness
 from tests.faults.oracle import Violation
 from tests.faults.scenario import Scenario

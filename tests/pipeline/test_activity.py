@@ -8,12 +8,12 @@ import pytest
 
 from producers.payments import payments
 from streamreg import LiveModel
+from streamreg.audit.rebuild import Rebuild
+from streamreg.audit.verify import verify
 from streamreg.brokers import connect
 from streamreg.configure import configure
 from streamreg.errors import SettingsError
 from streamreg.features import entities
-from streamreg.history.rebuild import Rebuild
-from streamreg.history.verify import verify
 from streamreg.model.span import Span
 from tests.support import fraud
 from tests.support.pipeline import TARGETS, curved, everything, messy, run, with_late_labels

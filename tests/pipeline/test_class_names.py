@@ -107,3 +107,9 @@ def test_counts_and_amounts_get_none():
     random = np.random.default_rng(0)
     for labels in random.poisson(2, 500), random.poisson(60, 500), random.normal(size=500):
         assert not hints(labels)
+
+
+def test_a_class_is_one_however_its_accents_are_composed():
+    names = "cafe\u0301", "tea", "caf\u00e9", "tea"
+    result = run([{"x": n % 2, "y": names[n % 4]} for n in range(200)], batch=7)
+    assert result.summary["label_counts"] == {"caf\u00e9": 100, "tea": 100}

@@ -268,3 +268,12 @@ def test_an_id_or_a_key_too_long_to_publish_is_rejected(role):
 def test_a_delayed_backtest_does_not_take_a_late_label_for_a_row():
     result = run([{"id": 1, "x": 1}, {"id": 1, "y": 2}], id="id", delay=1)
     assert len(result.predictions) == 1 and "a label alone" in result.reasons[1]
+
+
+@pytest.mark.parametrize("option", ["entity", "weight"])
+def test_an_entity_or_a_weight_that_is_always_null_is_named(option):
+    records = [{"x": n, "own": None, "y": n / 2} for n in range(200)]
+    warning = f"no record has had a value for 'own', which --{option} names"
+    assert any(warning in notice for notice in run(records, **{option: "own"}).notices)
+    records[50]["own"] = 1
+    assert not any(warning in notice for notice in run(records, **{option: "own"}).notices)

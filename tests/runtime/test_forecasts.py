@@ -4,12 +4,12 @@ import pandas as pd
 import pytest
 
 from streamreg import LiveModel, replay
+from streamreg.audit.housekeeping import delete
+from streamreg.audit.rebuild import Rebuild
+from streamreg.audit.verify import verify
 from streamreg.brokers import connect
 from streamreg.configure import configure
 from streamreg.errors import SettingsError
-from streamreg.history.housekeeping import delete
-from streamreg.history.rebuild import Rebuild
-from streamreg.history.verify import verify
 from streamreg.runtime.outputs import forecast_line
 from streamreg.runtime.status import pooled
 from tests.learners.test_forecasts import forecast, message, shops, with_fields

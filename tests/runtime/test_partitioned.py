@@ -5,10 +5,10 @@ import pytest
 from kafka.partitioner.default import murmur2
 
 from streamreg import LiveModel
+from streamreg.audit.verify import verify
 from streamreg.brokers import connect
 from streamreg.configure import configure
 from streamreg.errors import InputError, StateError
-from streamreg.history.verify import verify
 from streamreg.runtime import copartition
 from streamreg.runtime.worker import Worker
 from tests.support.broker_tools import eventually

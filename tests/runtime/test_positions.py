@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
+from streamreg.audit.verify import Unverifiable, verify
 from streamreg.errors import StateError
 from streamreg.formats import recording
-from streamreg.history.verify import Unverifiable, verify
 from streamreg.message import Outgoing
 from streamreg.offline.replay import replay
 from streamreg.runtime.worker import Worker

@@ -16,11 +16,11 @@ from confluent_kafka.schema_registry.json_schema import JSONSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import SerializationContext
 
+from streamreg.audit.verify import verify
 from streamreg.brokers import connect
 from streamreg.brokers.protocol import BrokerError
 from streamreg.formats import framing
 from streamreg.formats.metadata import key_of
-from streamreg.history.verify import verify
 from streamreg.message import Message, Outgoing
 from streamreg.runtime.registry import Registry, SchemaSource
 from streamreg.runtime.worker import Worker

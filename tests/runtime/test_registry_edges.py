@@ -7,9 +7,9 @@ import time
 
 import pytest
 
+from streamreg.audit.verify import verify
 from streamreg.formats import framing
 from streamreg.formats.metadata import key_of
-from streamreg.history.verify import verify
 from streamreg.message import Message, Outgoing
 from streamreg.runtime import registry
 from streamreg.runtime.registry import RegistryDown, SchemaSource

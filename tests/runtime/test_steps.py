@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 
 import streamreg
+from streamreg.audit import requests
+from streamreg.audit.rebuild import Rebuild
+from streamreg.audit.verify import verify
 from streamreg.brokers import CLIENTS, connect
 from streamreg.errors import StateError
 from streamreg.formats.messages import decode
-from streamreg.history import requests
-from streamreg.history.rebuild import Rebuild
-from streamreg.history.verify import verify
 from streamreg.message import Message, Partition
 from streamreg.model.model import Model
 from streamreg.pipeline.task import Task
@@ -198,7 +198,7 @@ def test_a_kill_at_any_step_of_a_checkpoint_or_a_snapshot_changes_nothing(stream
     stream.check()
     served = stream.served()
     with monkeypatch.context() as patch:  # so that it begins at the latest snapshot
-        patch.setattr("streamreg.history.rebuild.RECENT_OFFSETS", 0)
+        patch.setattr("streamreg.audit.rebuild.RECENT_OFFSETS", 0)
         outcome = Rebuild(stream.broker, stream.name).run()
     assert outcome.records < len(read_all(stream.broker, "in")) and stream.served() == served
 

@@ -9,11 +9,11 @@ from contextlib import closing, nullcontext
 
 import pytest
 
+from streamreg.audit.verify import verify
 from streamreg.brokers import CLIENTS, connect
 from streamreg.brokers.protocol import BrokerError
 from streamreg.configure import configure
 from streamreg.errors import InputError, SettingsError, StateError
-from streamreg.history.verify import verify
 from streamreg.message import Outgoing
 from streamreg.offline.replay import replay
 from streamreg.runtime.worker import Worker

@@ -10,7 +10,7 @@ import pytest
 from streamreg.brokers import CLIENTS, connect
 from streamreg.runtime.topics import Topics
 from streamreg.views.dashboard import dashboard
-from streamreg.views.history import KeyScore
+from streamreg.views.outputs import KeyScore
 from streamreg.views.page import compose
 from streamreg.views.run import Reported, Run
 from tests.support.broker_tools import eventually

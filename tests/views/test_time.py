@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 import streamreg
+from streamreg.audit.rebuild import Rebuild
 from streamreg.configure import configure
-from streamreg.history.rebuild import Rebuild
 from streamreg.runtime.worker import Worker
 from streamreg.views.dashboard import dashboard
 from tests.support.broker_tools import eventually

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamreg.compiled import Flags, Ints
-from streamreg.features.schema import Intake
+from streamreg.features.intake import Intake
 from streamreg.model.model import Model
 from streamreg.model.samples import Samples
 from streamreg.pipeline.alerts import harm, wording

@@ -9,7 +9,7 @@ from streamreg import limits
 from streamreg.compiled import Bools, Floats, Ints, Records
 from streamreg.features.block import Block, Spellings
 from streamreg.features.changes import CHANGE
-from streamreg.features.schema import BAD_FEATURES, HAS_TARGET, UNUSABLE, Intake
+from streamreg.features.intake import BAD_FEATURES, HAS_TARGET, UNUSABLE, Intake
 from streamreg.learners.base import LEARN, PREDICT
 from streamreg.model.samples import Samples
 from streamreg.model.warm_up import Reissue

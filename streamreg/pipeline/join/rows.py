@@ -21,7 +21,7 @@ from streamreg.features.changes import (
     TRUNCATE,
     UPDATE,
 )
-from streamreg.features.schema import CORRECTS, HAS_FEATURES, HAS_TARGET, REPEATS, UNUSABLE
+from streamreg.features.intake import CORRECTS, HAS_FEATURES, HAS_TARGET, REPEATS, UNUSABLE
 from streamreg.hashing import MISSING
 from streamreg.pipeline.join.index import (
     BOTH,

@@ -11,7 +11,7 @@ from streamreg import hashing, limits
 from streamreg.compiled import Bools, Flags, Floats, Ints, Records, Struct, inlined, kernel
 from streamreg.compiled.vectors import copy
 from streamreg.features.block import UNKEYED, Block
-from streamreg.features.schema import (
+from streamreg.features.intake import (
     BAD_FEATURES,
     CORRECTS,
     HAS_FEATURES,

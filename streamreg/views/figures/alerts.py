@@ -1,7 +1,7 @@
 """The alerts that are open, and those that have cleared, each with its stretch of time."""
 
-from streamreg.views.history import Alert
 from streamreg.views.layout import Panel, Table, TableColumn, sentence
+from streamreg.views.outputs import Alert
 from streamreg.views.run import Run
 
 

@@ -11,8 +11,8 @@ from streamreg.pipeline.metrics import scored_samples
 from streamreg.views.figures import style
 from streamreg.views.figures.style import GREY, PALETTE, Trace, axis, count_axis, figure, line
 from streamreg.views.figures.timeline import Timeline
-from streamreg.views.history import Summary, downsample
 from streamreg.views.layout import Panel
+from streamreg.views.outputs import Summary, downsample
 from streamreg.views.run import Run, Throughput, score
 
 Coloured = Sequence[tuple[Run, str]]

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from streamreg.history.compare import Comparison
+from streamreg.audit.compare import Comparison
 from streamreg.pipeline.warnings import one_class
 from streamreg.views.figures import decisions, ranking
-from streamreg.views.history import FAIR_SAMPLES
 from streamreg.views.layout import Panel, Table, TableColumn, Tile, number, percent
+from streamreg.views.outputs import FAIR_SAMPLES
 from streamreg.views.run import Run, score
 
 _REASONS = 20

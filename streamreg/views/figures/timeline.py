@@ -9,7 +9,7 @@ import numpy as np
 
 from streamreg.features.schema import Schema
 from streamreg.views.figures.style import axis, count_axis
-from streamreg.views.history import Summary
+from streamreg.views.outputs import Summary
 from streamreg.views.run import Run
 
 _DATED = 5e10  # seconds from 1970, within which every zone has a calendar

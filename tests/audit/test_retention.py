@@ -7,16 +7,16 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from streamreg.audit.rebuild import Rebuild
+from streamreg.audit.verify import verify
 from streamreg.brokers import connect
 from streamreg.errors import StateError
-from streamreg.history.rebuild import Rebuild
-from streamreg.history.verify import verify
 from streamreg.message import Outgoing, Partition
 from streamreg.runtime import leftovers, retention, snapshots
 from streamreg.runtime.lineage import Base, Mark
 from streamreg.runtime.worker import Worker
 from streamreg.settings import Runtime
-from tests.history.test_rebuild import RECORDS, latest, truth
+from tests.audit.test_rebuild import RECORDS, latest, truth
 from tests.support.broker_tools import eventually, send
 from tests.support.pipeline import encoded, features_of, run
 from tests.support.workers import (

@@ -6,8 +6,8 @@ import random
 import numpy as np
 
 from streamreg.settings import Settings
-from streamreg.views import history
-from streamreg.views.history import (
+from streamreg.views import outputs
+from streamreg.views.outputs import (
     DownsampledSeries,
     KeyScore,
     KeyScores,
@@ -27,7 +27,7 @@ def test_a_thinned_series_keeps_its_ends_and_leaves_no_wide_gap():
 
 
 def test_the_worst_and_the_busiest_keys_outlast_the_rest(monkeypatch):
-    monkeypatch.setattr(history, "_MOST_KEYS", 100)
+    monkeypatch.setattr(outputs, "_MOST_KEYS", 100)
     draw, scores = random.Random(0), KeyScores()
     every = [KeyScore(str(n), 10 + draw.randrange(10**9), draw.random()) for n in range(5000)]
     for score in [*every, KeyScore("new", 1, 99.0)]:
@@ -47,7 +47,7 @@ def test_endless_reasons_are_pooled_and_none_is_lost():
 
 
 def test_a_weights_history_drops_the_keys_that_nobody_looks_at(monkeypatch):
-    monkeypatch.setattr(history, "_MOST_BYTES", 10_000)
+    monkeypatch.setattr(outputs, "_MOST_BYTES", 10_000)
     kept = WeightsHistory()
     for key in range(1000):
         kept.add(json.dumps({"key": key, "version": 1, "covariance": [[1]]}).encode())

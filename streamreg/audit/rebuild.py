@@ -14,14 +14,8 @@ from typing import Any
 
 import msgspec
 
-from streamreg.brokers.protocol import Broker, Sender
-from streamreg.configure import reconfigure
-from streamreg.data.batch import Batch
-from streamreg.data.times import Clock, spelt
-from streamreg.errors import InputError, SettingsError, StateError
-from streamreg.features.schema import stretch
-from streamreg.history import requests
-from streamreg.history.compare import (
+from streamreg.audit import requests
+from streamreg.audit.compare import (
     RECENT_OFFSETS,
     Comparison,
     Losses,
@@ -29,7 +23,13 @@ from streamreg.history.compare import (
     compare_recent,
     rerun,
 )
-from streamreg.history.job_state import TaskState, recent_losses
+from streamreg.audit.job_state import TaskState, recent_losses
+from streamreg.brokers.protocol import Broker, Sender
+from streamreg.configure import reconfigure
+from streamreg.data.batch import Batch
+from streamreg.data.times import Clock, spelt
+from streamreg.errors import InputError, SettingsError, StateError
+from streamreg.features.schema import stretch
 from streamreg.pipeline.results import Results
 from streamreg.runtime import handover, snapshots
 from streamreg.runtime.job import Job

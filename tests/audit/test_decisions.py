@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from streamreg.audit.rebuild import Rebuild
+from streamreg.audit.verify import verify
 from streamreg.cli.upkeep import show_comparison
 from streamreg.configure import configure
-from streamreg.history.rebuild import Rebuild
-from streamreg.history.verify import verify
 from streamreg.model import saving
 from streamreg.runtime.changelog import restore_live
 from tests.support.workers import published, put, work

@@ -10,15 +10,15 @@ import pytest
 
 import streamreg
 from streamreg import LiveModel
+from streamreg.audit import housekeeping
+from streamreg.audit.compare import compare_jobs
+from streamreg.audit.job_state import TaskState
+from streamreg.audit.rebuild import Rebuild
+from streamreg.audit.verify import verify
 from streamreg.brokers import connect
 from streamreg.configure import configure
 from streamreg.data.times import spelt
 from streamreg.errors import InputError, SettingsError, StateError
-from streamreg.history import housekeeping
-from streamreg.history.compare import compare_jobs
-from streamreg.history.job_state import TaskState
-from streamreg.history.rebuild import Rebuild
-from streamreg.history.verify import verify
 from streamreg.message import Outgoing, Partition
 from streamreg.runtime import lineage, snapshots
 from streamreg.runtime.topics import Topics

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from streamreg.audit.job_state import TaskState
 from streamreg.brokers.protocol import Broker
 from streamreg.compiled import Floats
 from streamreg.data.batch import Batch
-from streamreg.history.job_state import TaskState
 from streamreg.message import Partition
 from streamreg.pipeline.results import Results
 

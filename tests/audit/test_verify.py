@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
+from streamreg.audit.verify import Unverifiable, verify
 from streamreg.brokers.protocol import BrokerError
-from streamreg.history.verify import Unverifiable, verify
 from streamreg.message import Outgoing
 from streamreg.offline.replay import replay
 from streamreg.runtime import commit_log, outputs

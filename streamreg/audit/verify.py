@@ -11,9 +11,9 @@ from os import PathLike
 from pathlib import Path
 
 from streamreg import migrate
+from streamreg.audit.output_cursor import OutputCursor
 from streamreg.brokers.protocol import Broker
 from streamreg.data.batch import Batch
-from streamreg.history.output_cursor import OutputCursor
 from streamreg.message import Partition
 from streamreg.model import saving
 from streamreg.pipeline.results import Results
