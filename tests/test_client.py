@@ -78,6 +78,7 @@ def test_its_answer_is_the_workers_for_plain_numbers_at_each_version(model, addr
 
 
 @pytest.mark.parametrize("kind", TARGETS)
+@pytest.mark.slow
 def test_it_follows_a_model_whose_large_arrays_come_as_deltas(kind, address):
     records = [r | {"user": f"u{i % 3000}"} for i, r in enumerate(curved(4201, kind))]
     options, asked = {"time": "t", "key": "shop"} | TARGETS[kind], features_of(records.pop())

@@ -57,6 +57,7 @@ def started(broker, records=POISONED[:2500], **options):
     return work(broker, "in", bayes(time="t", **options), "w")
 
 
+@pytest.mark.slow
 def test_a_poisoned_hour_is_alerted_skipped_and_rebuilt_under_load(broker_options, broker, topic):
     name, done, sent = f"{topic}-w", threading.Event(), [2500]
     put(broker, topic, POISONED[:2500])

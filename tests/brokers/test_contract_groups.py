@@ -136,6 +136,7 @@ def test_a_killed_workers_task_passes_on(broker, broker_options, topic):
 
 
 @pytest.mark.parametrize("order", ["zombie", "claim"])
+@pytest.mark.slow
 def test_a_worker_frozen_past_its_time_out_can_neither_commit_nor_claim(
     broker, broker_options, topic, order
 ):

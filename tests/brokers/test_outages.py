@@ -26,6 +26,7 @@ def errors_of(calls):
         return [future.exception(60) for future in [pool.submit(call) for call in calls]]
 
 
+@pytest.mark.slow
 def test_an_absent_broker_is_one_line_and_leaves_no_thread_or_noise(capfd, caplog):
     (address,) = free_addresses(1)
     threads = set(threading.enumerate())

@@ -102,6 +102,7 @@ def test_a_mistake_gets_one_clear_line(line, cause):
     assert cause in refusal(*line.split())
 
 
+@pytest.mark.slow
 def test_a_broker_that_is_down_is_named():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -110,6 +111,7 @@ def test_a_broker_that_is_down_is_named():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_ends_a_replay_of_a_quiet_pipe_with_everything_saved(number, folder):
     arguments = command("replay", "-", "--target", "y", "--out", "out")
     predictions, deadline = folder / "out" / "predictions.jsonl", time.monotonic() + 200

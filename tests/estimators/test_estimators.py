@@ -25,6 +25,7 @@ def test_each_learner_passes_rivers_checks(model):
 
 
 @pytest.mark.parametrize("kind", [Classifier, MultiTargetRegressor])
+@pytest.mark.slow
 def test_the_other_defaults_pass_rivers_checks(kind):
     checks.check_estimator(kind())
 

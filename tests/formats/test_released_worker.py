@@ -27,6 +27,8 @@ from tests.support.command import refusal, streamreg
 from tests.support.released import SAMPLES, assert_near, read_json, unzipped
 from tests.support.workers import after_each_commit
 
+pytestmark = pytest.mark.slow
+
 RUN = "run --name eta --input sales --target y --id id --key shop --time t"
 RELEASED = read_json(SAMPLES / "killed-2" / "released.json.gz")
 ISSUED, ALL = 350, 390

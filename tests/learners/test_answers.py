@@ -69,6 +69,7 @@ FAULTS = {
 @pytest.mark.parametrize("keys", [0, 5])
 @pytest.mark.parametrize("labels", ["normal", "lognormal", "tied"])
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.slow
 def test_clean_data_bring_it_back(model, fault, labels, keys):
     length, allowed, spoil = FAULTS[fault]
     x, y, random = stream(labels, len(fault), 5000 + length + allowed + 1500)

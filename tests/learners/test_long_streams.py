@@ -13,6 +13,8 @@ from streamreg.learners.common import perceptron, table
 from streamreg.learners.common.perceptron import Perceptron
 from tests.support.pipeline import TARGETS, everything, run, with_late_labels
 
+pytestmark = pytest.mark.slow
+
 
 def records_of(y, **columns):
     """Columns of whole numbers are ids."""

@@ -10,6 +10,8 @@ from streamreg.learners.common import table
 from tests.support.pipeline import run
 from tests.support.streams import coverage, mae, predicted
 
+pytestmark = pytest.mark.slow
+
 both = pytest.mark.parametrize("model", ["adaptive", "auto"])
 HOUR, DAY = 3600.0, 86400.0
 

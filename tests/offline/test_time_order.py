@@ -95,6 +95,7 @@ def test_sales_by_shop_give_the_result_of_sales_by_day(form, replayed, caplog):
 
 
 @pytest.mark.parametrize("form", ["csv", "gzip", "json lines", "parquet", "avro"])
+@pytest.mark.slow
 def test_a_long_file_whose_start_is_in_order_is_sorted(form, replayed):
     summary, predictions = replayed(WRITERS[form](by(sales(12_000, shops=2), "shop")))
     assert [p["row"] for p in predictions[:4]] == [1, 12_001, 2, 12_002]

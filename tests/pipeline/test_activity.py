@@ -19,6 +19,8 @@ from tests.support import fraud
 from tests.support.pipeline import TARGETS, curved, everything, messy, run, with_late_labels
 from tests.support.workers import published, put, work
 
+pytestmark = pytest.mark.slow
+
 START = 1.7e9
 CARDS = {"entity": "card", "time": "t"}
 

@@ -55,6 +55,7 @@ def test_a_segment_leaves_the_state_with_its_last_record():
     assert of_waiting(task.store) == {"waiting/1", "waiting/1.records"}
 
 
+@pytest.mark.slow
 def test_the_spool_follows_what_waits_and_not_what_has_passed(monkeypatch):
     monkeypatch.setattr(join, "IN_MEMORY_BYTES", 256)
     words = [

@@ -59,6 +59,7 @@ def restored(messages):
     return state
 
 
+@pytest.mark.slow
 def test_after_any_commit_the_topic_holds_the_task_and_its_position():
     log, records = Log(bayes(id="id", key="shop", time="t")), messy(300)
     kinds = set()

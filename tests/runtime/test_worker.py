@@ -102,6 +102,7 @@ def test_a_second_worker_that_joins_while_the_first_restores_changes_nothing(
     assert lines(broker, f"{topic}-w.predictions") == undisturbed(read_all(broker, topic), bayes())
 
 
+@pytest.mark.slow
 def test_added_partitions_are_picked_up(broker, broker_options, topic):
     put(broker, topic, linear(50))
     worker = Worker(broker, f"{topic}-w", topic, bayes())
@@ -134,6 +135,7 @@ def test_tombstones_are_counted_and_leave_no_lag(broker, topic):
 
 
 @embedded_only
+@pytest.mark.slow
 def test_an_idle_worker_publishes_every_model_and_then_falls_silent(broker, topic):
     put(broker, topic, [row | {"shop": i} for i, row in enumerate(linear(3000))])
     worker = Worker(broker, "w", topic, bayes(key="shop"))
@@ -285,6 +287,7 @@ def test_a_topic_of_someone_elses_is_not_taken_for_a_state(broker, topic):
 
 @embedded_only
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_commits_and_exits_cleanly(broker, broker_options, topic, number):
     put(broker, topic, linear(100))
     where = "--name", "w", "--broker", broker_options["address"]

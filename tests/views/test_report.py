@@ -192,6 +192,7 @@ def test_the_folder_of_a_fit_has_its_scores_and_weights(tmp_path):
     assert [*panels(run)] == ["Precision and recall", "Precision and recall by threshold"]
 
 
+@pytest.mark.slow
 def test_size_and_memory_do_not_follow_the_folder(tmp_path):
     folder = replayed(tmp_path / "run", line_records(3000, {"a": 1}), key="k", weights_every=10)
     weights = {f"feature{n}": 0.5 for n in range(100)}
