@@ -56,6 +56,9 @@ def curves(run: Run, fitted: FittedModel) -> Section:
     note = "The mean of the predictions that were given, and of their outcomes, by each field."
     note += " The fields' curves are of all keys." * (len(own) < len(examples))
     outputs = _outputs(run, fitted, examples)
+    note += f" Hours and days are in {timeline.zone(run)}." * bool(
+        run.settings and run.settings.time
+    )
     if run.has_classes:
         note = "How often each of the commonest classes was predicted, by each field."
     found = [curve for curve in found if outputs and len(curve.groups) > 1]

@@ -16,6 +16,7 @@ from streamreg.views.run import Run, of_key
 _LATEST, _OF_A_KEY = 100, 400
 _SCATTERED = 1500
 _BINS = 40
+_PAUSE = 5  # times a long step between samples
 
 
 def interval_name(run: Run) -> str:
@@ -36,6 +37,7 @@ def predictions(run: Run, key: str | None = None) -> Panel | None:
     for own in stretches[-most:]:
         samples += [GAP, *sorted(own[-most:], key=lambda one: (one.time or 0) * is_timed)]
     samples = samples[1:][-most:]
+    has_gaps, samples = GAP in samples, _with_pauses(samples) if is_timed else samples
     x, x_axis = column(samples, "sample"), axis("sample", tickformat=",d")
     if is_timed:
         x = on_the_clock(run, column(samples, "time"))
@@ -62,8 +64,17 @@ def predictions(run: Run, key: str | None = None) -> Panel | None:
         shown = np.r_[outcome[np.isfinite(outcome)], bulk]
         y_axis = axis(run.targets[0], range=style.padded_range(shown, 0.08))
     note += " Samples that share a time are averaged." * is_pooled
-    note += " Gaps are samples that came too fast to be reported." * (GAP in samples)
+    note += " Gaps are samples that came too fast to be reported." * has_gaps
     return Panel("Latest predictions", note, figure(traces, x_axis, y_axis))
+
+
+def _with_pauses(samples: Sequence[Sample]) -> list[Sample]:
+    """A line across a night or an outage would show predictions that were never made."""
+    steps = np.nan_to_num(np.diff(column(samples, "time"), prepend=np.nan))
+    pauses = (steps > _PAUSE * np.quantile(steps, 0.9)).tolist()
+    return [
+        one for own, pause in zip(samples, pauses, strict=True) for one in [GAP] * pause + [own]
+    ]
 
 
 def _pooled_by_time(samples: Sequence[Sample]) -> list[Sample]:
