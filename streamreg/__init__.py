@@ -10,7 +10,7 @@ from streamreg import fork  # noqa: F401 (it notes which process this is)
 from streamreg.errors import StreamregError
 
 if TYPE_CHECKING:
-    from streamreg.client import LiveModel
+    from streamreg.live_model import LiveModel
     from streamreg.notebook import backtest
     from streamreg.offline.fit import fit
     from streamreg.offline.replay import replay
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from streamreg.subscriber import subscribe
 
 _HOMES = {
-    "LiveModel": "client",
+    "LiveModel": "live_model",
     "Producer": "producer",
     "backtest": "notebook",
     "fit": "offline.fit",

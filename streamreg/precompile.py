@@ -17,8 +17,8 @@ import polars as pl
 
 from streamreg import learners
 from streamreg.brokers import connect
-from streamreg.client import LiveModel
 from streamreg.configure import configure_job
+from streamreg.live_model import LiveModel
 from streamreg.model.model import Model
 from streamreg.offline.fit import fit
 from streamreg.offline.replay import replay

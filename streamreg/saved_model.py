@@ -1,20 +1,23 @@
 """A saved model, to predict from with no broker."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from streamreg.data import frames
 from streamreg.data.batch import Record
-from streamreg.data.column import name_of
+from streamreg.data.column import Column
 from streamreg.errors import InputError, SettingsError, StateError
-from streamreg.features.block import UNKEYED
-from streamreg.hashing import hash_name
+from streamreg.fork import require_polars_threads
+from streamreg.formats.in_memory import FrameSource
 from streamreg.model.model import Model, RecordError
 from streamreg.offline.folder import STATE
-from streamreg.offline.run import File, Frame
+from streamreg.offline.run import File, Frame, expected
+from streamreg.pipeline.prediction_frame import as_frame
 from streamreg.pipeline.results import Results
-from streamreg.pipeline.table import as_table
 from streamreg.predictor import Predictor
 from streamreg.state.file import read_state
 
@@ -32,6 +35,7 @@ class SavedModel(Predictor):
     """It has the methods of a LiveModel, and also takes whole frames. It can be pickled."""
 
     def __init__(self, name: str, parts: dict[str, bytes], saved_at: float) -> None:
+        require_polars_threads()
         super().__init__(name)
         self._parts, self._model, self._published = parts, Model.open(parts), saved_at
         self.settings, self.target = self._model.settings, self._model.target
@@ -42,38 +46,38 @@ class SavedModel(Predictor):
     def predict_many(self, frame: Frame) -> Frame:
         """A row of predictions for each of a frame's, in a frame of the same library."""
         frame, model, start, pieces = frames.require_frame(frame), self._model, 0, []
-        for batch in frames.batches(frame, model.schema.wants):
-            columns = {n: c for n, c in batch.columns.items() if n not in self.settings.target}
-            with self.held():
+        with self.held():
+            now = self._as_of_now({}).items()
+            for batch in FrameSource(frame, expected(model, {})).batches():
+                stamps = {
+                    name: Column.of_numbers(np.full(batch.size, float(at))) for name, at in now
+                }
                 try:
-                    intake, samples = model.answer(replace(batch, columns=columns))
+                    intake, samples = model.answer(
+                        replace(batch, columns=stamps | {**batch.columns})
+                    )
                 except RecordError as error:
                     raise InputError(f"{error} in row {start + error.row + 1}") from None
                 pieces += Results(start, intake.moments).add_predictions(intake, samples, model)
-            start += batch.size
-        return frames.like(frame, as_table(pieces, len(frame)))
+                start += batch.size
+        return frames.in_library_of(frame, as_frame(pieces, len(frame)))
 
     def weights(self, key: object = None) -> dict[str, Any]:
         """The fields of a weights message, such as `weights` and `importance`."""
         with self.held():
-            return self._model.weights(self._hashed(key))
+            return self._model.weights(self._model.key_named(key))
 
     def forecast(self, key: object = None) -> list[dict[str, Any]]:
         """The series' next steps, each with its `time`, `lead`, `mean` and so on."""
         if not self.settings.horizon:
             raise SettingsError(f"{self.name!r} makes no forecasts: it was run without --horizon")
         with self.held():
-            messages = self._model.forecasts([self._hashed(key)])
+            messages = self._model.forecasts([self._model.key_named(key)])
         return [step for message in messages for step in message["forecasts"]]
 
-    def _hashed(self, key: object) -> int:
-        if field := self.settings.key:
-            if not self._model.keys.has(hashed := hash_name(name_of(key) or "")):
-                raise InputError(f"there is no model for the {field!r} {key!r}")
-            return hashed
-        if key is not None:
-            raise SettingsError(f"{self.name!r} has one model for all: it was run without --key")
-        return UNKEYED
+    def held(self) -> AbstractContextManager[object]:
+        require_polars_threads()
+        return self._lock
 
     def _task_of(self, record: Record) -> Model:
         return self._model

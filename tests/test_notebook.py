@@ -1,4 +1,3 @@
-import gc
 import html
 import json
 import pickle
@@ -12,6 +11,7 @@ import pytest
 
 import streamreg
 from streamreg import StreamregError
+from tests.support.released import SAMPLES
 
 
 def shops(rows=600):
@@ -56,6 +56,7 @@ def test_each_class_has_a_column_from_the_first_row_on():
     frame["animal"] = frame["legs"].map({0: "snake", 2: "bird", 4: "cat"})
     result = streamreg.backtest(frame, target="animal")
     by_class = result.predictions.filter(like="probabilities.")
+    assert {*result.predictions} - {*by_class} == {"version", "class"}
     assert by_class.sum(axis=1)[1:].to_numpy() == pytest.approx(1)
     assert (result.predictions["class"] == frame["animal"])[100:].all()
     assert (result.model.predict_many(frame)["class"] == frame["animal"]).all()
@@ -100,7 +101,9 @@ def test_what_cannot_be_answered_names_its_cause(tmp_path):
         (lambda: streamreg.backtest([{"y": 1}], target="y"), "not a list"),
         (lambda: streamreg.backtest(shops(), target="why"), "'why'"),
         (lambda: model.predict_many(lacking), "'shop'.* in row 5"),
-        (lambda: model.weights("Leeds"), "no model for the 'shop' 'Leeds'"),
+        (lambda: model.weights("Leeds"), "no model for the key 'Leeds'"),
+        (model.weights, "a model for each 'shop'"),
+        (lambda: streamreg.backtest(SAMPLES / "recording-2.jsonl", target="y"), "recording"),
         (lambda: model.forecast(1), "without --horizon"),
     ]:
         with pytest.raises(StreamregError, match=cause):
@@ -113,6 +116,12 @@ def test_it_shows_its_report_and_leaves_no_file_behind(tmp_path, monkeypatch):
     result = streamreg.backtest(shops(), **OPTIONS)
     page = re.fullmatch(r'<iframe [^<>]* srcdoc="([^"<>]*)"></iframe>', result._repr_html_())[1]
     assert "Error over time" in html.unescape(page) and "learned=600" in repr(result)
-    del result
-    gc.collect()
+    assert pickle.loads(pickle.dumps(result)).model.weights(1) == result.model.weights(1)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_saved_model_reads_a_frame_as_the_backtest_did():
+    untidy = shops().sort("day").with_columns(pl.col("day").dt.to_string("%d/%m/%Y"))
+    untidy = untidy.rename({"x": "x ", "shop": "Shop"})
+    predicted = streamreg.backtest(untidy, **OPTIONS).model.predict_many(untidy)["mean"]
+    assert (predicted - untidy["y"]).abs().mean() < 0.3

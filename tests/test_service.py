@@ -192,7 +192,7 @@ def test_without_a_token_it_answers_only_to_its_own_name(listen):
 
 
 def test_beyond_loopback_it_needs_a_token_or_leave_to_have_none(monkeypatch):
-    monkeypatch.setattr("streamreg.views.http_server._is_loopback", lambda _: False)
+    monkeypatch.setattr("streamreg.listening.http_server._is_loopback", lambda _: False)
     (stop := threading.Event()).set()
     with pytest.raises(SettingsError, match="--no-token"):
         server.serve(None, "0", stop)

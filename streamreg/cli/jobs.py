@@ -134,7 +134,7 @@ def serve(
       streamreg serve --state backtest
       curl localhost:8080/predict -d '{"km": 3.2}'
     """
-    from streamreg.client import LiveModel
+    from streamreg.live_model import LiveModel
     from streamreg.predictor import Predictor
     from streamreg.saved_model import load
     from streamreg.service.recorder import Recorder

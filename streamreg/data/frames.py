@@ -60,15 +60,12 @@ def require_frame(frame: Any) -> Any:
     if isinstance(frame, pl.DataFrame):
         return frame
     if not _is_of_pandas(frame):
-        raise InputError(
-            "the input is a file's name, or a data frame of pandas or polars,"
-            f" and not a {type(frame).__name__}"
-        )
+        raise InputError(f"give a data frame of pandas or polars, and not a {type(frame).__name__}")
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     return frame.reset_index(named).set_axis(frame.index) if named else frame
 
 
-def like(frame: Any, table: pl.DataFrame) -> Any:
+def in_library_of(frame: Any, table: pl.DataFrame) -> Any:
     """The table with the frame's library and index. Polars' own way would need pyarrow."""
     if not _is_of_pandas(frame):
         return table

@@ -1,7 +1,7 @@
 """The estimator of yes/no and of classes."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -93,20 +93,35 @@ class Classifier(Scikit, base.Classifier):
         """The caller's own labels, sorted, as the columns of `predict_proba` are."""
         if not (own := self._classes()):
             raise AttributeError("there are no classes_ before the first label")
-        return np.array(own)[np.argsort(own)]
+        if len({isinstance(label, str) for label in own}) > 1:
+            return np.array(sorted(own, key=str), object)
+        return np.array(sorted(own))
 
     def predict_proba(self, X: Any) -> Floats:
-        found, own = self._predicted(X), self._classes()
+        found, labels = self._predicted(X), [self._labels[own] for own in self.classes_.tolist()]
         if self._model.target.has_classes:
-            table = found["probabilities"][:, : len(own)]
+            table = found["probabilities"][:, [label.number for label in labels]]
         else:
             yes = found["probability"]
-            table = np.column_stack([yes if self._labels[one].answer else 1 - yes for one in own])
-        return table[:, np.argsort(own)] if own[1:] else np.ones_like(table)
+            table = np.column_stack([yes if label.answer else 1 - yes for label in labels])
+        return table / table.sum(axis=1, keepdims=True)  # there may be one answer, or two spellings
 
     def predict(self, X: Any) -> np.ndarray:
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
+
+    def _prepared_for(self, labels: Any, **options: Any) -> Self:
+        """In a table, each distinct word is a class, even one such as NA."""
+        names = (column := frames.labels(labels)).names()
+        kinds, values = read_column(column)[0], np.asarray(labels, object).ravel()
+        firsts = [row for row in names.arg_unique().to_list() if kinds[row] != NONE]
+        are_classes = len(firsts) > 2 or (kinds[firsts] >= BLANK).any()
+        if self._multiclass and are_classes and not self.options.get("target_type"):
+            options["target_type"] = "classes"
+        fresh = super()._prepared_for(labels, **options)
+        for row in firsts:
+            fresh._label(values[row])
+        return fresh
 
     def _labelled(self, X: Any, y: Any) -> list[Samples]:
         require_equal_length(X, column := frames.labels(y))

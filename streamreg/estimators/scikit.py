@@ -35,8 +35,8 @@ class Scikit(Online):
         So the rows come in a fixed random order, unless an option gives their order a meaning.
         """
         weighed = {} if sample_weight is None else {"weight": _WEIGHT}
-        fresh = type(self)(**self.get_params() | weighed)
-        pieces = fresh._labelled(X := _dense(X), y)
+        fresh = self._prepared_for(y, **weighed)
+        pieces = fresh._labelled(X := _plain(X), y)
         if not any((piece.flags & LEARN).any() for piece in pieces):
             raise InputError("there is no row with a label to fit")
         block = Block.joined([piece.block for piece in pieces])
@@ -46,7 +46,6 @@ class Scikit(Online):
         order = fresh._order(block)
         for rows in np.split(order, range(_ROWS_AT_A_TIME, len(order), _ROWS_AT_A_TIME)):
             model.run(Samples.of(block[rows], flags[rows], model.learner.out_width))
-        fresh.options = self.options
         self._become(fresh)
         self.n_features_in_ = np.shape(X)[1]
         if hasattr(X, "columns"):
@@ -54,7 +53,9 @@ class Scikit(Online):
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Go on learning, in the rows' order. Classes need not be named beforehand."""
+        """Go on learning, in the rows' order. `classes` need not be named beforehand."""
+        if classes is not None and not self.__sklearn_is_fitted__():
+            self._become(self._prepared_for(classes))
         self.learn_many(self._as_in_fit(X), y)
         return self
 
@@ -64,7 +65,9 @@ class Scikit(Online):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², or the share of classes that are right."""
         predicted = self.predict(X)
-        labels = np.asarray(y).reshape(predicted.shape)
+        labels = np.asarray(y, predicted.dtype if predicted.dtype == object else None).reshape(
+            predicted.shape
+        )
         if self._family != "number":
             return float(np.average(predicted == labels, weights=sample_weight))
         centred = labels - np.average(labels, 0, sample_weight)
@@ -86,6 +89,12 @@ class Scikit(Online):
             input_tags=InputTags(sparse=True, categorical=True, string=True, allow_nan=True),
         )
 
+    def _prepared_for(self, labels: Any, **options: Any) -> Self:
+        """A blank one with these options too, which are not among its parameters."""
+        fresh = type(self)(**self.get_params() | options)
+        fresh.options = self.options
+        return fresh
+
     def _become(self, other: Self) -> None:
         """Attributes that are not ours stay, since a Pipeline leaves some here while it fits."""
         for name in "n_features_in_", "feature_names_in_", "_labels", "_keys":
@@ -99,7 +108,7 @@ class Scikit(Online):
 
     def _as_in_fit(self, X: Any) -> Any:
         """To a stream a missing field is a missing value. In a table it is a mistake."""
-        X, width = _dense(X), getattr(self, "n_features_in_", None)
+        X, width = _plain(X), getattr(self, "n_features_in_", None)
         if width is not None:
             fitted = getattr(self, "feature_names_in_", _names(np.zeros((0, width))))
             if odd := sorted(set(fitted) ^ set(_names(X))):
@@ -115,7 +124,10 @@ class Scikit(Online):
         return np.random.RandomState(0).permutation(block.size)
 
 
-def _dense(X: Any) -> Any:
+def _plain(X: Any) -> Any:
+    """Dense, and as an array if its columns are only numbered."""
+    if hasattr(X, "columns") and not any(isinstance(name, str) for name in X.columns):
+        return X.to_numpy()
     return X.toarray() if hasattr(X, "toarray") else X
 
 

@@ -13,7 +13,8 @@ import numpy as np
 from streamreg import learners, limits, migrate, targets
 from streamreg.compiled import Bools, Floats
 from streamreg.data.batch import Batch, Record
-from streamreg.errors import InputError
+from streamreg.data.column import name_of
+from streamreg.errors import InputError, StateError
 from streamreg.features import candidates, history
 from streamreg.features.activity import Activity
 from streamreg.features.bases import Terms
@@ -24,6 +25,7 @@ from streamreg.features.intake import BAD_FEATURES, HAS_TARGET, UNUSABLE, Intake
 from streamreg.features.sample_weights import UsualWeight
 from streamreg.features.schema import Schema
 from streamreg.features.vocabulary import Saved, Vocabulary
+from streamreg.hashing import hash_name
 from streamreg.learners.base import LEARN, PREDICT, Learner
 from streamreg.model import decisions, explanation, labelling, saving, weights
 from streamreg.model.decisions import Decisions
@@ -126,8 +128,8 @@ class Model:
         return found
 
     def answer(self, batch: Batch) -> tuple[Intake, Samples]:
-        """Predict a batch that has no labels, and change nothing."""
-        intake = self._checked(batch)
+        """Predict a batch, and change nothing. Any target that it holds is left out."""
+        intake = self._as_question(batch)
         if self.decisions:
             intake.block.heads["record"] = decisions.seeds(batch.size)
         samples = Samples.of(intake.block, PREDICT, self.learner.out_width)
@@ -175,6 +177,18 @@ class Model:
     def key_of(self, record: Record) -> int:
         return self._roles_of(record)[0]
 
+    def key_named(self, value: object) -> int:
+        """The key whose model a user asks for. Raises if there is none."""
+        if not (field := self.settings.key):
+            if value is not None:
+                raise StateError(f"there is no model for the key {value!r}: the job has no --key")
+            return UNKEYED
+        if value is None:
+            raise StateError(f"there is a model for each {field!r}: say whose")
+        if not self.keys.has(key := hash_name(name_of(value) or "")):
+            raise StateError(f"there is no model for the key {value!r}")
+        return key
+
     def read_by(self, **options: Any) -> None:
         """Change options that bear only on how later records are read."""
         self.settings = msgspec.structs.replace(self.settings, **options)
@@ -193,9 +207,9 @@ class Model:
         return self.observe(Samples.of(block, PREDICT, self.learner.out_width), moves=False)
 
     def take_in(self, records: Sequence[Record]) -> Iterator[Intake]:
-        for batch in Batch(len(records), {}).flattening(records, self.schema.wants):
-            columns = {n: c for n, c in batch.columns.items() if n not in self.settings.target}
-            yield self._checked(Batch(batch.size, columns, faults=batch.faults))
+        return map(
+            self._as_question, Batch(len(records), {}).flattening(records, self.schema.wants)
+        )
 
     def begin(self, target: Target, generation: int, saved: Saved | None = None) -> None:
         """With blank weights for this type of target, and the vocabulary that was saved, if any."""
@@ -222,6 +236,10 @@ class Model:
     def _as_wide(self, kind: type[Learner]) -> Learner:
         classes = len(self.target.classes) * self.target.has_classes
         return kind(self.settings, self.vocabulary.features, classes)
+
+    def _as_question(self, batch: Batch) -> Intake:
+        columns = {n: c for n, c in batch.columns.items() if n not in self.settings.target}
+        return self._checked(Batch(batch.size, columns, faults=batch.faults))
 
     def _checked(self, batch: Batch) -> Intake:
         intake = self.schema.read(batch)

@@ -52,6 +52,18 @@ def state_to_resume(resume: Path, out: Path, file: Path) -> Path:
     return resume / STATE if resume.is_dir() else resume
 
 
+def write(out: Path, files: Mapping[str, bytes], overwrite: bool) -> None:
+    """Results that are already whole, in the place of any that are there."""
+    if not overwrite:
+        require_unused(out)
+    (aside := out / f"{_UNFINISHED}0").mkdir(parents=True, exist_ok=True)
+    for name, content in {**files, _INPUT: b""}.items():
+        with naming(aside / name):
+            (aside / name).write_bytes(content)
+    aside.rename(out / _SUCCEEDED)
+    _replace_results(out)
+
+
 def unpack(part: bytes) -> tuple[dict[str, int], Latest]:
     """The length of each stream, and the latest samples."""
     header, arrays = serialization.unpack(part)
@@ -133,15 +145,6 @@ class Folder:
             self.path = self.out
         for run in _unfinished(self.out) if is_whole else ():
             shutil.rmtree(run)
-
-    def copy_to(self, out: Path, overwrite: bool) -> None:
-        """Its results take the place of any that are there."""
-        if not overwrite:
-            require_unused(out)
-        shutil.copytree(self.path, aside := out / f"{_UNFINISHED}0", dirs_exist_ok=True)
-        (aside / _INPUT).touch()
-        aside.rename(out / _SUCCEEDED)
-        _replace_results(out)
 
     def discard(self) -> None:
         """Remove the run's files, unless they hold an earlier run's only copy."""

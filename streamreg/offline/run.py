@@ -6,7 +6,7 @@ import os
 import shlex
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +18,7 @@ from streamreg.formats.in_memory import FrameSource
 from streamreg.formats.messages import Decoding
 from streamreg.formats.source import STANDARD_INPUT, Input, Source
 from streamreg.model.keys import part_name
+from streamreg.model.model import Model
 from streamreg.offline import folder, overlap
 from streamreg.offline.bookmark import Bookmark
 from streamreg.offline.disorder import Disorder
@@ -39,8 +40,8 @@ WORK_PER_CHECKPOINT = 20  # as a multiple of the time that the last one took
 
 def opened(file: File | Frame, task: Task, encoding: str | None, decimal: str | None) -> Input:
     if isinstance(file, str | os.PathLike):
-        return Source(file, expected(task), encoding, decimal)
-    return FrameSource(file, expected(task))
+        return Source(file, expected(task.model, task.warnings.unseen), encoding, decimal)
+    return FrameSource(file, expected(task.model, task.warnings.unseen))
 
 
 def path_of(file: File | Frame) -> Path:
@@ -48,14 +49,13 @@ def path_of(file: File | Frame) -> Path:
     return Path(file if isinstance(file, str | os.PathLike) else STANDARD_INPUT)
 
 
-def expected(task: Task) -> Expected:
-    schema = task.model.schema
-    known = [*task.model.vocabulary.kinds(), *schema.named_fields()]
-    settings, unseen = task.settings, dict(task.warnings.unseen)
+def expected(model: Model, unseen: Mapping[str, str]) -> Expected:
+    schema, settings = model.schema, model.settings
+    known = [*model.vocabulary.kinds(), *schema.named_fields()]
     verbatim = [*filter(None, (settings.id, settings.key)), *settings.categorical, *settings.text]
     return Expected(
         settings.target[0],
-        unseen,
+        dict(unseen),
         known,
         verbatim,
         Decoding.of(schema),

@@ -17,10 +17,12 @@ from streamreg.features.history import RULES
 from streamreg.learners.base import Arrays
 from streamreg.model.model import Model
 from streamreg.pipeline import examples
+from streamreg.settings import TIME_UNITS
 
 SEVERAL = "probabilities", "quantiles"  # the fields that are not one number a prediction
 SAMPLES, SERIES = 128, 1 << 15
 _INPUTS, _MOST_PIECES = 2, 64
+_FIRST_DATE = 3e8  # in 1979: a count that is less is of a clock that began at zero
 _MOST_CELLS = 1 << 20  # of the batches that the pieces keep in memory
 
 
@@ -73,7 +75,10 @@ class Latest:
         own = {"outcome": labels[rows, 0]}
         own |= {name: field[rows, 0] for name, field in fields.items() if name not in SEVERAL}
         own |= {"rules": by_rule[rows, :: labels.shape[1]]} if "mean" in fields else {}
-        own |= {"time": block.heads["time"][rows]} if settings.time else {}
+        if settings.time:
+            times, offsets = (block.heads[name][rows] for name in ("time", "utc_offset"))
+            is_undated = (times < _FIRST_DATE) & (settings.time_format in TIME_UNITS)
+            own |= {"time": np.where(is_undated, np.nan, times), "utc_offset": offsets * 1.0}
         own |= {"key_hash": block.heads["key"][rows]} if settings.key else {}
         piece: Arrays = {"sample": np.arange(last + 1 - len(own["outcome"]), last + 1, dtype=float)}
         piece |= {name: column.copy() for name, column in own.items()}

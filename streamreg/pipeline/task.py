@@ -25,9 +25,9 @@ from streamreg.pipeline import advice, options, scoring
 from streamreg.pipeline.alerts import monitor
 from streamreg.pipeline.alerts.monitor import Monitor
 from streamreg.pipeline.alerts.wording import Alert
-from streamreg.pipeline.hints import FirstLabels
 from streamreg.pipeline.join.join import Join, Paired, at_once
 from streamreg.pipeline.join.segments import Segments
+from streamreg.pipeline.label_hints import FirstLabels
 from streamreg.pipeline.metrics import Metrics, Scored, baseline_rule
 from streamreg.pipeline.policy_value import PolicyValue
 from streamreg.pipeline.results import Results, as_lines

@@ -1,1 +1,1 @@
-"""`streamreg serve`: a job's live model behind HTTP."""
+"""`streamreg serve`: a live or a saved model behind HTTP."""

@@ -13,13 +13,13 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from streamreg.client import NoModelYet
 from streamreg.errors import InputError, SettingsError
+from streamreg.listening.connections import IDLE_SECONDS
+from streamreg.listening.http_server import Listener
+from streamreg.live_model import NoModelYet
 from streamreg.predictor import Predictor
 from streamreg.service.api import Api
 from streamreg.service.recorder import Recorder
-from streamreg.views.connections import IDLE_SECONDS
-from streamreg.views.http_server import Listener
 
 log = logging.getLogger("streamreg.serve")
 

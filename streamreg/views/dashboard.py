@@ -11,16 +11,17 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 import msgspec
 
 from streamreg.audit import housekeeping
-from streamreg.brokers.protocol import Broker, BrokerError
+from streamreg.brokers.protocol import Broker, BrokerError, Forbidden
 from streamreg.errors import StreamregError, nearest
 from streamreg.formats.encode import json_line
+from streamreg.listening.http_server import respond, serving
 from streamreg.message import Message
 from streamreg.runtime.topics import Topics, count_tasks
 from streamreg.settings import Settings
 from streamreg.views.followers import DiskModelFollower, TopicFollower
-from streamreg.views.http_server import respond, serving
-from streamreg.views.outputs import NO_KEY, AlertHistory, RejectionCounts, WeightsHistory, key_name
+from streamreg.views.outputs import NO_KEY, AlertHistory, WeightsHistory, key_name
 from streamreg.views.page import compose, document
+from streamreg.views.rejections import RejectionCounts
 from streamreg.views.run import WORST_KEYS, FittedModel, Run, Throughput, key_hash
 from streamreg.views.status_history import StatusHistory
 
@@ -135,6 +136,10 @@ class LiveRun:
             workers, lag = (
                 self._broker.members(self._name),
                 housekeeping.lag(self._broker, self._name, self._tasks),
+            )
+        except Forbidden as error:
+            return (
+                f"The worker is idle or has stopped. To tell which, this page needs more: {error}."
             )
         except StreamregError as error:
             return _UNREADABLE.format(error)

@@ -7,9 +7,6 @@ from typing import Any
 
 import msgspec
 
-from streamreg.data.column import name_of
-from streamreg.errors import StateError
-from streamreg.hashing import hash_name
 from streamreg.pipeline.task import Task
 from streamreg.settings import flag
 from streamreg.views.layout import percent
@@ -22,13 +19,8 @@ def inspection(task: Task, key: str | None) -> dict[str, Any]:
     task.checkpoint()
     options = msgspec.to_builtins(task.settings) | {"model": task.model.name}
     found = {"settings": options | msgspec.to_builtins(task.runtime), "summary": task.summary()}
-    if key is not None:
-        hashed = hash_name(name_of(key) or "")
-        if not task.settings.key or not task.model.keys.has(hashed):
-            raise StateError(f"the state has no model for the key {key!r}")
-        return found | {"weights": task.model.weights(hashed)}
-    if not task.settings.key:
-        return found | {"weights": task.model.weights()}
+    if key is not None or not task.settings.key:
+        return found | {"weights": task.model.weights(task.model.key_named(key))}
     keys = task.model.keys.saved()
     some = [task.model.weights(key)["key"] for key in keys[:_KEYS_SHOWN]]
     return found | {"keys": len(keys), "some_keys": sorted(some, key=str)}

@@ -14,9 +14,9 @@ from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from streamreg.listening.http_server import respond, serving
 from streamreg.pipeline.alerts.wording import KINDS
 from streamreg.runtime.status import Phase, Status
-from streamreg.views.http_server import respond, serving
 
 log = logging.getLogger("streamreg.views.metrics")
 

@@ -1,61 +1,25 @@
-"""What is remembered of a run of any length, in bounded memory: weights, alerts and so on."""
+"""What is remembered of a run, in bounded memory: its weights, its keys' scores and its alerts."""
 
 import heapq
-import math
-import re
 from collections import OrderedDict, deque
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import groupby
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import msgspec
 
 from streamreg.data.column import name_of
 from streamreg.formats.encode import json_line
-from streamreg.settings import Settings
+from streamreg.views.downsampling import DownsampledSeries
 
-T = TypeVar("T")
 Summary = Mapping[str, Any]
 
-_POINTS, _MOST_POINTS = 160, 200
 NO_KEY = ""  # the name of the only model, when there is no --key
 _MOST_BYTES = 48 << 20
 _OVERHEAD_BYTES = 300  # of Python's objects, for each message
 _UNPLOTTED = ("covariance", "feature_means")
 FAIR_SAMPLES = 10  # with fewer, a key's error is mostly the price of starting
 _MOST_KEYS = 50_000
-_MOST_REASONS, _ALERTS = 500, 100
-_EXAMPLE_LENGTH = 240
-
-
-def downsample(items: Sequence[T], place: Callable[[T], float], steps: int) -> list[T]:
-    """The last item, and the first in each of about `steps` equal steps, or half as many.
-
-    A step is a power of two, so the same items stay however often a growing series is thinned.
-    """
-    if len(items) < 3 or (span := place(items[-1]) - place(items[0])) <= 0:
-        return list(items)
-    step = 2.0 ** math.ceil(math.log2(span / steps))
-    firsts = [next(group) for _, group in groupby(items[:-1], lambda item: place(item) // step)]
-    return [*firsts, items[-1]]
-
-
-class DownsampledSeries(Generic[T]):
-    """Items whose place rises, ever further apart. A place that falls begins a new series."""
-
-    def __init__(self, place: Callable[[T], float]) -> None:
-        self.items: list[T] = []
-        self._place = place
-
-    def add(self, item: T) -> None:
-        if self.items and self._place(item) < self._place(self.items[-1]):
-            self.items.clear()
-        elif self.items and self._place(item) == self._place(self.items[-1]):
-            self.items.pop()
-        self.items.append(item)
-        if len(self.items) > _MOST_POINTS:
-            self.items = downsample(self.items, self._place, _POINTS)
+_ALERTS = 100
 
 
 class WeightsHeader(msgspec.Struct):
@@ -156,54 +120,3 @@ class AlertHistory:
 
     def add(self, line: bytes) -> None:
         self.latest.append(msgspec.json.decode(line, type=Alert))
-
-
-class _Rejected(msgspec.Struct):
-    reason: str
-    record: str
-    row: int | None = None
-    line: int | None = None
-    topic: str | None = None
-    partition: int | None = None
-    offset: int | None = None
-
-    @property
-    def place(self) -> str:
-        if self.topic is not None:
-            return f"{self.topic}, partition {self.partition}, offset {self.offset}"
-        return f"row {self.row}" if self.line is None else f"line {self.line}"
-
-
-@dataclass(frozen=True)
-class RejectionCount:
-    text: str
-    count: int
-    example: str  # the start of the latest record, or where to find it
-
-
-class RejectionCounts:
-    def __init__(self) -> None:
-        self._counts: dict[str, int] = {}
-        self._latest: dict[str, _Rejected] = {}
-        self._decode = msgspec.json.Decoder(_Rejected).decode
-
-    def add(self, line: bytes) -> None:
-        rejected = self._decode(line)
-        reason = re.split(": ['\"]", rejected.reason)[0]  # without the value that it shows
-        if reason not in self._counts and len(self._counts) >= _MOST_REASONS:
-            reason = "other reasons"
-        self._counts[reason] = self._counts.get(reason, 0) + 1
-        rejected.record, rejected.reason = rejected.record[:_EXAMPLE_LENGTH], reason
-        self._latest[reason] = rejected
-
-    def commonest(self, settings: Settings | None) -> list[RejectionCount]:
-        """A record is shown only if the job is known to leave no field out.
-
-        One that was rejected may be too damaged to tell which field is where.
-        """
-        is_shown = settings and not (settings.ignore or settings.features)
-        ranked = sorted(self._latest.items(), key=lambda item: -self._counts[item[0]])
-        return [
-            RejectionCount(reason, self._counts[reason], last.record if is_shown else last.place)
-            for reason, last in ranked
-        ]

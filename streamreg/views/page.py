@@ -35,18 +35,15 @@ MOST_RUNS = len(PALETTE)
 _MOST_TARGETS = 4
 
 
-def compose(runs: Sequence[Run], comparison: Sequence[Section] | None = None) -> Page:
+def compose(
+    runs: Sequence[Run], comparison: Sequence[Section] | None = None, best: Run | None = None
+) -> Page:
+    """Without a `comparison`, the runs are compared by their own summaries."""
     title = runs[0].name if len(runs) == 1 else f"{len(runs)} runs compared"
-    comparison = _comparison(runs) if comparison is None else _full(comparison)
-    return Page(title, [*map(_run, runs)], comparison if runs[1:] else (), _best(runs, comparison))
-
-
-def _best(runs: Sequence[Run], comparison: Sequence[Section]) -> int:
-    """The one at the top of the first ranking."""
-    panels = (panel for section in comparison for panel in section.panels)
-    tops = (p.table.rows[0][0] for p in panels if p.table and p.title.startswith("Scores on"))
-    names = [run.name for run in runs]
-    return names.index(next(tops, names[0]))
+    if comparison is None:
+        comparison, best = _comparison(runs)
+    first = next((place for place, run in enumerate(runs) if run is best), 0)
+    return Page(title, [*map(_run, runs)], _full(comparison) if runs[1:] else (), first)
 
 
 def _run(run: Run) -> RunView:
@@ -119,21 +116,23 @@ def _model(run: Run, fitted: FittedModel) -> ModelView:
     return ModelView(fitted.key, _full(sections))
 
 
-def _comparison(runs: Sequence[Run]) -> list[Section]:
-    """Only runs with the same target and the same kind of score share a plot."""
+def _comparison(runs: Sequence[Run]) -> tuple[list[Section], Run | None]:
+    """Only runs with the same target and the same kind of score share a plot. Also the best."""
     alike = defaultdict(list)
     for run, colour in zip(runs, PALETTE, strict=False):
         if run.is_scored:
             for target in run.targets[:_MOST_TARGETS]:
                 alike[target, run.loss].append((run, colour))
     sections = [Section("", present([tables.unranked(runs)]), size="wide")]
+    best = None
     for (target, _), group in alike.items():
-        table = tables.comparison([run for run, _ in group], target)
+        ranked = tables.ranked([run for run, _ in group], target)
+        table, best = tables.comparison(ranked, target), best or ranked[0]
         plots = present(
             [scores.error(group, target), scores.honesty(group, target), ranking.curve(group)]
         )
         sections += [Section("", [table], size="wide"), Section("", plots)]
-    return _full(sections)
+    return sections, best
 
 
 def _full(sections: Iterable[Section]) -> list[Section]:

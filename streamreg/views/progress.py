@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamreg.pipeline.latest import SERIES
-from streamreg.views.outputs import DownsampledSeries, Summary
+from streamreg.views.downsampling import DownsampledSeries
+from streamreg.views.outputs import Summary
 
 Confusions = Mapping[tuple[str, str], int]  # samples, by label and predicted class
 
-SAMPLES, WORDS = 4000, 2000
+KEPT, WORDS = 4000, 2000
 _REVISIONS, _DATING = 4, 9
 
 
@@ -30,6 +31,7 @@ class Sample(NamedTuple):
     predicted_class: float | None = None
     baseline: float | None = None
     time: float | None = None
+    utc_offset: float | None = None
     key_hash: int | None = None
     record: Mapping[str, Any] | None = None  # without its key, label and free text
 
@@ -48,8 +50,8 @@ class ProgressHistory:
     def __init__(self) -> None:
         # A rebuild brings other totals, so no stretch may span two revisions.
         self.by_revision: dict[int, DownsampledSeries[Summary]] = {}
-        self.samples, self.series = deque[Sample](maxlen=SAMPLES), deque[Sample](maxlen=SERIES)
-        self.examples = deque[Sample](maxlen=SAMPLES)  # those that have their record
+        self.samples, self.series = deque[Sample](maxlen=KEPT), deque[Sample](maxlen=SERIES)
+        self.examples = deque[Sample](maxlen=KEPT)  # those that have their record
         self.words = Counter[tuple[str, str]]()  # by field and word
         self.reliability: list[list[float]] = []
         self.confusions: Confusions = {}

@@ -31,7 +31,6 @@ from streamreg.views.outputs import (
     AlertHistory,
     KeyScore,
     KeyScores,
-    RejectionCounts,
     Summary,
     WeightsHistory,
     key_name,
@@ -39,6 +38,7 @@ from streamreg.views.outputs import (
 )
 from streamreg.views.page import MOST_RUNS, compose, document
 from streamreg.views.progress import ProgressHistory
+from streamreg.views.rejections import RejectionCounts
 from streamreg.views.run import WORST_KEYS, FittedModel, Reported, Run, key_hash
 
 _UNFINISHED = "This run has not finished, or was killed. The page shows what it had written."
@@ -81,15 +81,17 @@ def report_jobs(
         models = [model for run in (first, *others) for model in run.models]
         runs.append(replace(first, models=models, keys=[m.key for m in models if m.key]))
         if first.is_scored:
-            alike[first.targets[0], first.loss].append(first)
-    panels = []
+            alike[first.targets[0], first.loss].append(runs[-1])
+    panels, best = [], None
     for (target, _), group in alike.items() if names[1:] else ():
         try:
             found: Comparison | str = compare_jobs(broker, [run.name for run in group])
         except (StateError, Unverifiable) as error:
             found = str(error)
         panels.append(tables.on_the_same_samples(group, target, found))
-    _write(compose(runs, [Section("", panels, size="wide")]), out, overwrite)
+        if isinstance(found, Comparison) and found.samples:
+            best = best or tables.ranked(group, target, found)[0]
+    _write(compose(runs, [Section("", panels, size="wide")], best), out, overwrite)
 
 
 def _require_possible(count: int, what: str, out: Path, overwrite: bool) -> None:

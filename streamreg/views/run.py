@@ -13,8 +13,9 @@ from streamreg.model.weights import named
 from streamreg.pipeline.metrics import scored_samples
 from streamreg.pipeline.warnings import one_class
 from streamreg.settings import Settings
-from streamreg.views.outputs import Alert, KeyScore, RejectionCount, Summary
+from streamreg.views.outputs import Alert, KeyScore, Summary
 from streamreg.views.progress import GAP, Confusions, ProgressHistory, Sample
+from streamreg.views.rejections import RejectionCount
 
 WORST_KEYS = 10
 

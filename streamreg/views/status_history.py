@@ -10,8 +10,9 @@ import msgspec
 import numpy as np
 
 from streamreg.runtime.status import pooled
-from streamreg.views.outputs import Summary, downsample
-from streamreg.views.progress import GAP, SAMPLES, ProgressHistory
+from streamreg.views.downsampling import downsample
+from streamreg.views.outputs import Summary
+from streamreg.views.progress import GAP, KEPT, ProgressHistory
 from streamreg.views.run import Reported, Throughput
 
 T = TypeVar("T")
@@ -89,7 +90,7 @@ def _together(series: Sequence[Sequence[Summary]]) -> list[Summary]:
 def _in_turn(series: Iterable[Sequence[T]]) -> list[T]:
     """The tasks' items in turn, so that the latest hold some of each."""
     aged = sorted((pair for own in series for pair in enumerate(reversed(own))), key=itemgetter(0))
-    return [item for _, item in reversed(aged[:SAMPLES])]
+    return [item for _, item in reversed(aged[:KEPT])]
 
 
 def _with_stops(reports: list[Throughput], now: float, quiet: float) -> Iterator[Throughput]:

@@ -68,7 +68,9 @@ def test_rows_are_learned_by_their_time_or_in_order_where_old_ones_fade():
     assert Regressor("ols", half_life=10).fit(X, y).predict(X).mean() == pytest.approx(1, abs=0.01)
 
 
-@pytest.mark.parametrize("names", [(0, 1), (1, -1), (2, 1), ("yes", "no"), ("dog", "cat")])
+@pytest.mark.parametrize(
+    "names", [(0, 1), (1, -1), (2, 1), ("yes", "no"), ("dog", "cat"), ("NA", "N"), ("None", "yes")]
+)
 def test_two_classes_are_answered_with_the_callers_labels_in_sorted_columns(names):
     labels = np.array(names)[(Y > 5).astype(int)]
     fitted = Classifier().fit(X, labels)
@@ -101,3 +103,17 @@ def test_other_columns_than_the_fits_are_refused_and_a_failed_fit_changes_nothin
     with pytest.raises(StreamregError, match="sample_weight"):
         fitted.fit(frame, Y, -np.ones(400))
     assert fitted.score(frame[["c", "b", "a"]], Y) > 0.99
+
+
+@pytest.mark.parametrize("names", [("Yes", "yes", "no"), (1, "b", 2.5), (0, 1, -1)])
+def test_each_distinct_label_of_a_table_is_a_class(names):
+    labels = np.array(names, object)[np.digitize(Y, [3, 7])]
+    fitted = Classifier().fit(pd.DataFrame(X), labels)
+    assert set(fitted.classes_) == set(names) and fitted.score(X, labels) > 0.9
+    assert fitted.predict_proba(X).sum(axis=1) == pytest.approx(1)
+
+
+def test_partial_fit_has_a_column_for_each_class_that_was_named():
+    model = Classifier().partial_fit(np.tile(X, (4, 1)), np.tile(Y > 5, 4) * 1, classes=[0, 1, 2])
+    assert model.predict_proba(X).shape == (400, 3)
+    assert (model.partial_fit(X + 9, np.full(400, 2)).predict(X + 9) == 2).mean() > 0.9

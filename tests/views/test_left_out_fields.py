@@ -5,7 +5,7 @@ import json
 import pytest
 
 from streamreg import replay
-from streamreg.views.outputs import RejectionCounts
+from streamreg.views.rejections import RejectionCounts
 from streamreg.views.report import report
 
 SECRET = "ann@example.org"

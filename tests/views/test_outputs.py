@@ -7,13 +7,9 @@ import numpy as np
 
 from streamreg.settings import Settings
 from streamreg.views import outputs
-from streamreg.views.outputs import (
-    DownsampledSeries,
-    KeyScore,
-    KeyScores,
-    RejectionCounts,
-    WeightsHistory,
-)
+from streamreg.views.downsampling import DownsampledSeries
+from streamreg.views.outputs import KeyScore, KeyScores, WeightsHistory
+from streamreg.views.rejections import RejectionCounts
 
 
 def test_a_thinned_series_keeps_its_ends_and_leaves_no_wide_gap():

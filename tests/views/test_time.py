@@ -209,3 +209,14 @@ def test_a_worker_that_has_read_everything_is_idle_and_not_stopped(broker, monke
         eventually(lambda: worker.status.summary.get("records"))
         with dashboard(broker, "w", "0") as url:
             eventually(lambda: "The worker is idle" in view(url)["notice"])
+
+
+def test_hours_are_local_and_a_clock_from_zero_has_no_dates(tmp_path):
+    hours = [f"2026-07-{1 + n // 24:02}T{n % 24:02}:00+09:00" for n in range(480)]
+    records = [{"t": at, "y": 1 + 9 * ("T09" in at)} for at in hours]
+    model = reported(replayed(tmp_path / "local", records, time="t"))["runs"][0]["models"][0]
+    assert np.argmax(traces(section(model, "Learned curves")["Hour of the day"])["mean"]["y"]) == 9
+    records = [one | {"t": n} for n, one in enumerate(line_records(300))]
+    folder = replayed(tmp_path / "zero", records, time="t", time_format="seconds", model="bayes")
+    plots = (panel.get("figure") for panel in panels(reported(folder)["runs"][0]).values())
+    assert {plot["layout"]["xaxis"].get("type") for plot in plots if plot} == {None}

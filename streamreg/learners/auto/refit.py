@@ -52,7 +52,7 @@ class Schedule(Struct):
         self.recording_from = self.start - self.window // (4 if is_asleep else 1)
 
     def put_off(self, count: float) -> None:
-        """The next fit, by as long again."""
+        """The next fit, by as long again, unless it is already a window away."""
         self.start += (self.start - count) * (self.start - count < self.window)
 
     def begin_fit(self, count: float, shape: tuple[int, ...], scores: int) -> None:

@@ -29,12 +29,12 @@ def cleared(run: Run) -> Panel | None:
 
 
 def _stretch(raised: Alert | None, cleared: Alert) -> str:
-    if cleared.row is None:
-        return f"until revision {cleared.revision}"
     if cleared.since and cleared.time:
         return f"--skip {cleared.since}..{cleared.time}"
-    return (
-        f"rows {raised.row:,} to {cleared.row:,}"
-        if raised and raised.row
-        else f"to row {cleared.row:,}"
-    )
+    return f"from {_place(raised)} to {_place(cleared)}" if raised else f"to {_place(cleared)}"
+
+
+def _place(alert: Alert) -> str:
+    if alert.offset is not None:
+        return f"offset {alert.offset:,}"
+    return f"row {alert.row:,}" if alert.row else f"revision {alert.revision}"

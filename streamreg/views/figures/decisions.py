@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from streamreg.views.downsampling import downsample
 from streamreg.views.figures import style
 from streamreg.views.figures.style import GREY, PALETTE, axis, figure, line
 from streamreg.views.figures.timeline import Timeline
 from streamreg.views.layout import Panel, Table, TableColumn, Tile, number, percent, sentence
-from streamreg.views.outputs import Summary, downsample
+from streamreg.views.outputs import Summary
 from streamreg.views.run import Run
 
 _STRETCHES = 40

@@ -56,9 +56,6 @@ def curves(run: Run, fitted: FittedModel) -> Section:
     note = "The mean of the predictions that were given, and of their outcomes, by each field."
     note += " The fields' curves are of all keys." * (len(own) < len(examples))
     outputs = _outputs(run, fitted, examples)
-    note += f" Hours and days are in {timeline.zone(run)}." * bool(
-        run.settings and run.settings.time
-    )
     if run.has_classes:
         note = "How often each of the commonest classes was predicted, by each field."
     found = [curve for curve in found if outputs and len(curve.groups) > 1]
@@ -84,6 +81,8 @@ def _of_calendar(run: Run, samples: Sequence[Sample]) -> Iterator[Curve]:
     if not (dated := [one for one in samples if one.time is not None]):
         return
     times = timeline.on_the_clock(run, column(dated, "time"))
+    if not (run.settings and run.settings.timezone):  # as the model's own calendar goes
+        times += 1000 * np.nan_to_num(column(dated, "utc_offset"))
     span = np.ptp(np.quantile(times, [0.01, 0.99]))
     if span > 2 * _DAY and len(set(hours := (times // _HOUR % 24).tolist())) > 2:
         yield Curve("Hour of the day", _grouped(hours, dated))

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from streamreg.pipeline.metrics import scored_samples
+from streamreg.views.downsampling import downsample
 from streamreg.views.figures import style
 from streamreg.views.figures.style import GREY, PALETTE, Trace, axis, count_axis, figure, line
 from streamreg.views.figures.timeline import Timeline
 from streamreg.views.layout import Panel
-from streamreg.views.outputs import Summary, downsample
+from streamreg.views.outputs import Summary
 from streamreg.views.run import Run, Throughput, score
 
 Coloured = Sequence[tuple[Run, str]]

@@ -53,16 +53,23 @@ def tiles(run: Run) -> list[Tile]:
     return [*found, Tile("Rejected", f"{summary['rejected']:,}", f"{share} of records")]
 
 
+def ranked(runs: Sequence[Run], target: str, found: Comparison | None = None) -> list[Run]:
+    """Runs of the same kind of target, the best first: on the same samples, if those were found."""
+    main = next(iter(_scores(runs[0])))
+    losses = [own[main] for own in found.scores] if found else []
+    losses = losses or [score(run.summary, target, main) or 0 for run in runs]
+    return [runs[place] for place in sorted(range(len(runs)), key=losses.__getitem__)]
+
+
 def comparison(runs: Sequence[Run], target: str) -> Panel:
-    """The runs predict the same kind of target. The best comes first."""
+    """Of runs that are `ranked`."""
     first, scores = runs[0], _scores(runs[0])
     main = next(iter(scores))
-    ranked = sorted(runs, key=lambda run: score(run.summary, target, main) or 0)
     titles = ["Learned", *scores.values(), f"Baseline's {scores[main]}"]
     titles += [] if first.is_classifier else ["Coverage"]
     ranks = {"auc": "AUC", "average_precision": "Average precision"} if first.binary else {}
     rows = []
-    for run in ranked:
+    for run in runs:
         summary = run.summary
         loss, second = (score(summary, target, name) for name in scores)
         row = [run.name, summary["model"], f"{summary['learned']:,}", number(loss)]
@@ -76,7 +83,7 @@ def comparison(runs: Sequence[Run], target: str) -> Panel:
         *(TableColumn(title, "number") for title in (*titles, *ranks.values())),
     ]
     unequal = len({run.summary["learned"] for run in runs}) > 1
-    note = f"The best is {ranked[0].name}, by {scores[main]}."
+    note = f"The best is {first.name}, by {scores[main]}."
     note += " They learned different numbers of samples, so compare with care." * unequal
     return Panel(f"Scores on {target}", note, table=Table(columns, rows))
 
@@ -87,16 +94,14 @@ def on_the_same_samples(runs: Sequence[Run], target: str, found: Comparison | st
         cause = found if isinstance(found, str) else "they have learned no samples in common"
         return Panel(f"Scores on {target}", f"The jobs cannot be compared: {cause}.")
     titles = _scores(runs[0])
-    ranked = sorted(
-        zip(runs, found.scores, strict=True), key=lambda pair: pair[1][next(iter(titles))]
-    )
+    by_name = dict(zip((run.name for run in runs), found.scores, strict=True))
     rows = [
         [
             run.name,
             run.summary["model"],
-            *((percent if n == "accuracy" else number)(own[n]) for n in titles),
+            *((percent if n == "accuracy" else number)(by_name[run.name][n]) for n in titles),
         ]
-        for run, own in ranked
+        for run in ranked(runs, target, found)
     ]
     columns = [TableColumn("Job"), TableColumn("Model")]
     columns += [TableColumn(title, "number") for title in titles.values()]

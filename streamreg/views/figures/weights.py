@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamreg.views.downsampling import downsample
 from streamreg.views.figures import style
 from streamreg.views.figures.style import GREY, axis, band, count_axis, figure, line
 from streamreg.views.layout import Panel, Section, Table, TableColumn, number, present
-from streamreg.views.outputs import downsample
 
 Message = Mapping[str, Any]
 

@@ -15,7 +15,7 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from streamreg.errors import SettingsError
-from streamreg.views.connections import Doorway
+from streamreg.listening.connections import Doorway
 
 log = logging.getLogger("streamreg.views.serving")
 

@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from streamreg.errors import SettingsError
-from streamreg.views.http_server import respond, serving
+from streamreg.listening.http_server import respond, serving
 from tests.support.pages import fetch
 
 

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import pytest
 
+from streamreg.listening import connections
+from streamreg.listening.http_server import Listener, respond, serving
 from streamreg.service.api import Api
 from streamreg.service.server import running
-from streamreg.views import connections
-from streamreg.views.http_server import Listener, respond, serving
 
 HALVES = (
     b"",

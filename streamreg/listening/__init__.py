@@ -1,0 +1,1 @@
+"""Listening for HTTP, as `serve`, the dashboard and the metrics do."""
