@@ -1,5 +1,6 @@
 """A saved model, to predict from with no broker."""
 
+import logging
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,9 @@ from streamreg.data import frames
 from streamreg.data.batch import Record
 from streamreg.data.column import Column
 from streamreg.errors import InputError, SettingsError, StateError
+from streamreg.features.fields import covers
 from streamreg.fork import require_polars_threads
+from streamreg.formats.header import respelt
 from streamreg.formats.in_memory import FrameSource
 from streamreg.model.model import Model, RecordError
 from streamreg.offline.folder import STATE
@@ -20,6 +23,8 @@ from streamreg.pipeline.prediction_frame import as_frame
 from streamreg.pipeline.results import Results
 from streamreg.predictor import Predictor
 from streamreg.state.file import read_state
+
+log = logging.getLogger(__name__)
 
 
 def load(folder: File) -> "SavedModel":
@@ -60,6 +65,7 @@ class SavedModel(Predictor):
                     raise InputError(f"{error} in row {start + error.row + 1}") from None
                 pieces += Results(start, intake.moments).add_predictions(intake, samples, model)
                 start += batch.size
+        self._warn_of_misspelling([*map(str, frame.columns)])
         return frames.in_library_of(frame, as_frame(pieces, len(frame)))
 
     def weights(self, key: object = None) -> dict[str, Any]:
@@ -78,6 +84,19 @@ class SavedModel(Predictor):
     def held(self) -> AbstractContextManager[object]:
         require_polars_threads()
         return self._lock
+
+    def _warn_of_misspelling(self, columns: list[str]) -> None:
+        known = self._model.vocabulary.kinds()
+        spelt = respelt(columns, expected(self._model, {}))
+        unknown = [
+            n
+            for n in spelt
+            if self._model.schema.field(n) and not any(covers([n], k) for k in known)
+        ]
+        if unknown and (lacking := [name for name in known if not covers(spelt, name)]):
+            log.warning(
+                "the frame lacks %s, and has %s, which the model has not learned", lacking, unknown
+            )
 
     def _task_of(self, record: Record) -> Model:
         return self._model

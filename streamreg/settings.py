@@ -6,8 +6,9 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
+from numbers import Integral
 from typing import Annotated, Any, NamedTuple, Self, get_args, get_type_hints
 from zoneinfo import ZoneInfo
 
@@ -60,6 +61,10 @@ class _Options(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             if name not in known:
                 raise SettingsError(f"no option {name!r}{suggestion(name, known)}")
             kind, option = known[name]
+            if isinstance(value, timedelta):
+                value = f"{value.total_seconds():f}s"
+            if option.metavar in (FIELDS, "FIELD") and value is not None:
+                value = _as_names(value)
             if kind == Fields and isinstance(value, str):
                 listed = option.metavar == FIELDS
                 value = [field.strip() for field in value.split(",")] if listed else [value]
@@ -344,6 +349,14 @@ def _require_named_once(named: list[tuple[str, str]]) -> None:
         if field in seen:
             raise SettingsError(f"{field!r} is named by {flag(seen[field])} and {flag(option)}")
         seen[field] = option
+
+
+def _as_names(fields: Any) -> Any:
+    """A frame's columns may be numbered, and may come as its own kind of list."""
+    if isinstance(fields, Integral):
+        return str(fields)
+    is_listed = isinstance(fields, Iterable) and not isinstance(fields, str | Mapping)
+    return [*map(_as_names, fields)] if is_listed else fields
 
 
 def _levels(name: str, given: Any) -> list[float]:

@@ -125,3 +125,17 @@ def test_a_saved_model_reads_a_frame_as_the_backtest_did():
     untidy = untidy.rename({"x": "x ", "shop": "Shop"})
     predicted = streamreg.backtest(untidy, **OPTIONS).model.predict_many(untidy)["mean"]
     assert (predicted - untidy["y"]).abs().mean() < 0.3
+
+
+def test_pandas_own_rows_names_and_durations_are_understood(caplog):
+    frame = in_pandas(shops().sort("day")).set_axis([0, 1, 2, 3], axis=1)
+    result = streamreg.backtest(
+        frame, target=3, time=0, features=frame.columns[1:3], delay=pd.Timedelta("1D")
+    )
+    model, row = result.model, frame.iloc[-1, 1:3]
+    assert model.settings.delay_seconds == 86400 and model.predict(row) == model.predict({**row})
+    with pytest.raises(StreamregError, match="predict_many"):
+        model.predict(frame[:1])
+    model = streamreg.backtest(shops(), **OPTIONS).model
+    model.predict_many(shops().rename({"x": "ex"}))
+    assert "lacks ['x'], and has ['ex']" in caplog.text

@@ -136,8 +136,9 @@ def is_dense(columns: int, records: Sequence[Record]) -> bool:
 
 def flatten(record: Record, wanted: Wanted = everything) -> dict[str, Any]:
     """Nested objects and lists as JSON's scalars, named `a.b` and `a.0`."""
-    if not hasattr(record, "items"):
-        raise InputError(f"a record must be a mapping, and this is a {type(record).__name__}")
+    if (is_frame := hasattr(type(record), "columns")) or not hasattr(record, "items"):
+        hint = ": give a frame to predict_many" * is_frame
+        raise InputError(f"a record must be a mapping, and this is a {type(record).__name__}{hint}")
     flat: dict[str, Any] = {}
     _flatten_into(flat, "", record, 1, wanted)
     return flat

@@ -68,6 +68,10 @@ class Scikit(Online):
         labels = np.asarray(y, predicted.dtype if predicted.dtype == object else None).reshape(
             predicted.shape
         )
+        has_label = (labels == labels).reshape(len(labels), -1).all(axis=1)  # as in `fit`
+        if sample_weight is not None:
+            sample_weight = np.asarray(sample_weight)[has_label]
+        predicted, labels = predicted[has_label], labels[has_label]
         if self._family != "number":
             return float(np.average(predicted == labels, weights=sample_weight))
         centred = labels - np.average(labels, 0, sample_weight)

@@ -59,7 +59,7 @@ class Single:
             self._bind(len(self._numbers))
         if self._has_roles and not self._read_roles(record, bool(labels)):
             return False
-        names = [*record]
+        names = [*record] if type(record) is dict else _names_of(record)
         if names != self._names and not self._take_shape(names):
             return False
         try:
@@ -191,6 +191,11 @@ class Single:
         self._times[0] = self._schema.clock.local_one(time, offset) if time == time else time
         self._moments[0] = time
         return True
+
+
+def _names_of(record: Record) -> list[Any]:
+    """A pandas row iterates over its values."""
+    return [*record.keys()] if hasattr(record, "keys") else [None]
 
 
 def _writer(array: Floats, count: int) -> Callable[..., None]:

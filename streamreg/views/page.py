@@ -52,6 +52,8 @@ def _run(run: Run) -> RunView:
     if not run.summaries:
         return RunView(run.name, "", run.notice or "Nothing has been reported.", (), _full([lists]))
     about = f"{'Deciding for' if run.decides else 'Predicting'} {', '.join(run.targets)}"
+    if any(fitted.model and fitted.model.target.is_dated for fitted in run.models):
+        about += ", in seconds from each record's time,"
     if run.summary["model"]:
         about += f" with the {run.summary['model']} model"
     if run.settings and run.settings.key:

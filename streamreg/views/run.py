@@ -112,6 +112,12 @@ class Run:
         return self.is_classifier and not self.has_classes
 
     @property
+    def scored(self) -> list[Sample]:
+        """The samples but for the first, which were predicted before any label had come."""
+        first = self.summary.get("warm_up", {}).get("samples", 0)
+        return [one for one in self.reported.samples if (one.sample or 0) > first]
+
+    @property
     def has_classes(self) -> bool:
         return bool(self.reported.confusions)
 

@@ -5,12 +5,15 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
+import streamreg
 from streamreg.configure import configure
 from streamreg.errors import SettingsError
 from streamreg.features.block import UNKEYED
 from streamreg.hashing import hash_name
+from tests.support.data import data_file
 from tests.support.pipeline import everything, run
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
@@ -356,3 +359,14 @@ def test_no_stream_gives_a_forecast_that_is_not_finite_or_not_in_order(seed):
 def test_options_that_cannot_forecast_are_refused(options, reason):
     with pytest.raises(SettingsError, match=reason):
         configure(**{"target": "y", "time": "t", "horizon": 3} | options)
+
+
+@pytest.mark.data
+@pytest.mark.parametrize("weeks", [60, 100, 132])
+def test_slow_fields_that_all_series_share_do_no_harm(weeks):
+    frame = pl.read_csv(data_file("suite/walmart_weekly_sales.csv.gz"))
+    past, future = frame[: 45 * weeks], frame[45 * weeks : 45 * (weeks + 4)]
+    result = streamreg.backtest(past, target="y", time="time", key="Store", horizon=8)
+    asked = (result.model.predict_many(own) for own in (future, future.select("time", "Store")))
+    informed, plain = ((own["mean"] - future["y"]).abs().mean() for own in asked)
+    assert informed < 1.05 * plain and 0.85 < result.summary["coverage"] < 0.95

@@ -116,7 +116,7 @@ def test_more_idle_clients_than_files_shut_no_one_out(server, files_in_use, tmp_
     command = [
         sys.executable,
         "-m",
-        "tests.views.test_connections",
+        "tests.listening.test_connections",
         server.__name__,
         str(files_in_use),
     ]

@@ -148,7 +148,7 @@ def test_the_demo_opens_its_dashboard_and_serves_until_interrupted(tmp_path):
             while "Still serving" not in said and (line := demo.stderr.readline()):
                 said += line
             url = re.search(r"Still serving (http://127\.0\.0\.1:\d+/)", said)[1]
-            once_learned(url, "5,955")  # of 6,460, once the fault has been unlearned
+            once_learned(url, 5955)  # of 6,460, once the fault has been unlearned
             assert (tmp_path / "opened").read_text() == url + "\n" and "waiting for the" not in said
             demo.send_signal(signal.SIGINT)
             assert demo.wait(60) == 0

@@ -56,8 +56,9 @@ def test_scores_and_samples_are_those_of_the_predictions_that_were_written(tmp_p
     covered = ((lower <= y) & (y <= upper))[~np.isnan(lower)].mean()
     assert traces(shown["Coverage"])["overall"]["y"][-1] == pytest.approx(covered)
     assert traces(shown["Coverage"])["promised 80%"]["y"] == [0.8, 0.8]
-    assert traces(shown["Residuals by prediction"])["residual"]["y"] == pytest.approx(y - mean)
-    assert sum(traces(shown["Residuals"])["samples"]["y"]) == 640
+    residuals = (y - mean)[1:]  # the first was predicted before any label
+    assert traces(shown["Residuals by prediction"])["residual"]["y"] == pytest.approx(residuals)
+    assert sum(traces(shown["Residuals"])["samples"]["y"]) == 639
 
 
 def test_the_curve_its_band_and_the_weights_follow_the_closed_form(tmp_path):

@@ -4,6 +4,9 @@ that are yet to come.
 An effect multiplies a series that is never negative, and adds to any other. It is a sum of Gaussian
 weights, on each field's distance from what has lately been usual for the series. So a field that
 never changes for a series has none. The weights are shared, and each series has a slope of its own.
+
+The weights of a slow field can track any passing error, and so seem to explain it. So a field has a
+say only as far as it has lowered the errors of steps that its weights had not yet seen.
 """
 
 import math
@@ -21,16 +24,22 @@ from streamreg.learners.forecast.steps import DAY
 MOST_FIELDS = 32
 # A number is taken as it is, by its log, by its square, and by whether it is missing.
 VALUE, LOG, SQUARE, MISSING, TERMS = range(5)
-WEIGHT = record_type("hash", "count", "mean", "gone")  # the last is a share of the prior variance
+# `gone` is a share of the prior variance. `earlier` is the mean before the labels of its `time`.
+WEIGHT = record_type("hash", "count", "mean", "gone", "time", "earlier")
 # Of a field, over all series. A term's scale is the mean square of its distances, over their mean.
 FIELD = record_type(
-    *("count", "centre", "has_zero", "missing", "importance"), ("sizes", TERMS), ("squares", TERMS)
+    *("count", "centre", "has_zero", "missing", "importance"),
+    *(("sizes", TERMS), ("squares", TERMS)),
+    # The error that it saved at the latest time, and before. Series err together, so each time is
+    # one observation.
+    *("time", "saving", "saved", "saved_squares", "trust"),
 )
 # For one series. What the moves of its usual values have taken out of the effect is `carried`.
 OWN = record_type("count", ("usual", TERMS), "carried", "slope", "gone", "last")
 PRIORS, OWN_PRIOR, VALUE_PRIOR = (0.05, 0.02, 0.01, 0.05), 0.003, 0.1
 USUAL_RATE, RATE, DRIFT = 0.05, 1e-3, 1e-4
 MOST_SCALES, MOST_EFFECT, OUTLIER = 5.0, 5.0, 4.0
+EVIDENCE = 1.5  # standard errors of a saving, from which trust grows to 1 at one more
 LACKING = 0.2  # of the importance, what a step's fields may lack and still explain the history
 
 
@@ -44,9 +53,12 @@ class Effects(Struct):
     own: Floats  # fields × OWN
     plans: Floats  # the local time and then each field × places
     # Of the step at hand.
+    time: float
     x: Floats
+    offered: Floats  # by field: its effect, if it were trusted
     effect: float  # against what is usual
     carried: float
+    withheld: float  # for want of trust, or since it rests on labels of this very time
     variance: float
     explains: bool  # whether the fields that matter are known
     terms: Floats  # fields × terms: each as it is,
@@ -56,18 +68,16 @@ class Effects(Struct):
     def __init__(self, kinds: Ints) -> None:
         self.kinds = kinds[1 : 1 + MOST_FIELDS].copy()
         count, self.table = len(self.kinds), Table(width(WEIGHT))
-        self.fields, self.x = np.zeros(count, FIELD), np.zeros(count)
+        self.fields, (self.x, self.offered) = np.zeros(count, FIELD), np.zeros((2, count))
         self._weight, self._own = np.zeros((), WEIGHT), np.zeros((), OWN)
-        self.own, self.plans, (self.terms, self.distances) = (
-            *np.zeros((2, 0, 0)),
-            np.zeros((2, count, TERMS)),
-        )
+        self.own, self.plans = np.zeros((2, 0, 0))
+        self.terms, self.distances = np.zeros((2, count, TERMS))
         self.hashes = np.zeros((count, TERMS), np.int64)
 
     @kernel
     def gather(self, phi: Floats, time: float, step: float) -> None:
         """A step's fields: these, and for any that they lack, those that were sent ahead."""
-        place = self._find_plan(time, step)
+        place, self.time = self._find_plan(time, step), time
         for j in range(len(self.x)):
             self.x[j] = phi[1 + j] if len(phi) else math.nan
             if self.kinds[j] == Kind.TIME:
@@ -93,7 +103,7 @@ class Effects(Struct):
 
     @kernel
     def predict(self) -> None:
-        self.effect = self.carried = self.variance = 0.0
+        self.effect = self.carried = self.withheld = self.variance = 0.0
         lacking, total = 0.0, 0.0
         for j, field in enumerate(self.fields):
             own = self._of(j)
@@ -104,32 +114,42 @@ class Effects(Struct):
                 if self.hashes[j, t]:
                     weight, z = self._at(self.table.find(self.hashes[j, t])), self.distances[j, t]
                     self.variance += self._prior(j, t) * (1 - weight.gone) * z**2
-            self.effect += self._effect_of(j, own)
+                    self.withheld += (weight.mean - self._known(weight)) * z
+            self.offered[j] = self._effect_of(j, own)
+            self.effect += field.trust * self.offered[j]
+            self.withheld += (1 - field.trust) * self.offered[j]
             if self.kinds[j] != Kind.CATEGORY:
                 self.variance += OWN_PRIOR * (1 - own.gone) * self.distances[j, VALUE] ** 2
         self.effect = clip(self.effect, MOST_EFFECT)
         self.explains = total > 0 and lacking <= LACKING * total
 
     @kernel
-    def learn(self, error: float, noise: float) -> None:
+    def learn(self, error: float, noise: float, series: float) -> None:
         """From the error of a forecast with this effect. `noise` is the rest of its variance."""
         total = noise + self.variance
-        step = clip(error, OUTLIER * math.sqrt(total)) / total
-        for j in range(len(self.fields)):
+        step = clip(error - self.withheld, OUTLIER * math.sqrt(total)) / total
+        for j, field in enumerate(self.fields):
+            without = error + field.trust * self.offered[j]
+            self._judge(field, (abs(without) - abs(without - self.offered[j])) / math.sqrt(total))
             for t in range(TERMS):
                 if self.hashes[j, t] and self.distances[j, t]:
                     weight = self._at(self.table.claim(self.hashes[j, t]))
                     if self.kinds[j] == Kind.CATEGORY and not weight.count:
                         weight.mean = self._of(j).usual[VALUE]
+                    if self.time != weight.time:
+                        weight.time, weight.earlier = self.time, weight.mean
                     weight.count += 1
                     moved = _update(
                         self._prior(j, t), weight.gone, self.distances[j, t], step, total
                     )
-                    weight.mean, weight.gone = weight.mean + moved[0], moved[1]
+                    weight.mean, weight.gone = (
+                        weight.mean + moved[0],
+                        (1 - DRIFT / series) * moved[1],
+                    )
             if self.kinds[j] != Kind.CATEGORY:
                 own = self._of(j)
                 moved = _update(OWN_PRIOR, own.gone, self.distances[j, VALUE], step, total)
-                own.slope, own.gone = own.slope + moved[0], moved[1]
+                own.slope, own.gone = own.slope + moved[0], (1 - DRIFT) * moved[1]
 
     @kernel
     def observe(self) -> None:
@@ -137,11 +157,11 @@ class Effects(Struct):
         for j, field in enumerate(self.fields):
             own, x = self._of(j), self.x[j]
             field.count, own.count = field.count + 1, own.count + 1
-            effect, rate = self._effect_of(j, own), max(1 / field.count, RATE)
-            field.importance += rate * (effect**2 - field.importance)
+            effect, rate = self.offered[j], max(1 / field.count, RATE)
+            field.importance += rate * ((field.trust * effect) ** 2 - field.importance)
             field.missing += rate * (math.isnan(x) - field.missing)
             pace = max(1 / own.count, USUAL_RATE)
-            own.carried = clip(own.carried + pace * effect, MOST_EFFECT)
+            own.carried = clip(own.carried + pace * field.trust * effect, MOST_EFFECT)
             if self.kinds[j] == Kind.CATEGORY:
                 own.usual[VALUE] += pace * effect
                 own.usual[MISSING] += pace * (self._changes(j, own) - own.usual[MISSING])
@@ -184,12 +204,30 @@ class Effects(Struct):
     def _effect_of(self, j: int, own: Record) -> float:
         if self.kinds[j] == Kind.CATEGORY:
             weight = self._at(self.table.find(self.hashes[j, VALUE]))
-            return (weight.mean - own.usual[VALUE]) * (weight.count * self.distances[j, VALUE] > 0)
+            return (self._known(weight) - own.usual[VALUE]) * (
+                weight.count * self.distances[j, VALUE] > 0
+            )
         effect = own.slope * self.distances[j, VALUE]
         for t in range(TERMS):
             if self.distances[j, t]:
-                effect += self._at(self.table.find(self.hashes[j, t])).mean * self.distances[j, t]
+                weight = self._at(self.table.find(self.hashes[j, t]))
+                effect += self._known(weight) * self.distances[j, t]
         return effect
+
+    @inlined
+    def _known(self, weight: Record) -> float:
+        """A forecast could not have seen the labels of its own time, so no effect does."""
+        return weight.earlier if weight.time == self.time else weight.mean
+
+    @inlined
+    def _judge(self, field: Record, saving: float) -> None:
+        if self.time != field.time:
+            field.saved = (1 - RATE) * field.saved + field.saving
+            field.saved_squares = (1 - RATE) ** 2 * field.saved_squares + field.saving**2
+            evidence = field.saved / math.sqrt(field.saved_squares or 1.0)
+            field.time, field.saving = self.time, 0.0
+            field.trust = min(max(evidence - EVIDENCE, 0.0), 1.0)
+        field.saving += saving
 
     @inlined
     def _changes(self, j: int, own: Record) -> float:
@@ -220,4 +258,4 @@ class Effects(Struct):
 def _update(prior: float, gone: float, z: float, step: float, total: float) -> tuple[float, float]:
     """The change in a weight's mean, and the share of its prior variance that is then gone."""
     variance = prior * (1 - gone)
-    return variance * z * step, (1 - DRIFT) * (1 - (1 - gone) * (1 - variance * z**2 / total))
+    return variance * z * step, 1 - (1 - gone) * (1 - variance * z**2 / total)

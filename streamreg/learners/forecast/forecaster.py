@@ -200,10 +200,10 @@ class Forecaster(Struct):
             self._learn_first(label)
         if len(effects.x):
             effects.predict()
-            if head.count and 0 < lead <= self.horizon:
-                self._learn_effects(lead, label)
-                effects.predict()
         shift, gain = self._affine(effects.effect + effects.carried)
+        error, noise = 0.0, 0.0
+        if len(effects.x) and head.count and 0 < lead <= self.horizon:
+            error, noise = self._miss(lead, label)
         if head.count and series.spacing().step:
             self._teach(lead, label, (label - shift) / gain)
         step, before = series.spacing().step, head.lead
@@ -219,6 +219,8 @@ class Forecaster(Struct):
         label = series.screen(time, label)
         series.keep(age, label, (label - shift) / gain)
         if len(effects.x):
+            if noise:
+                effects.learn(error, noise, self.backtest.series)
             effects.observe()
         self.raw.is_open = self.adjusted.is_open = False
         if series.spacing().step:
@@ -237,7 +239,8 @@ class Forecaster(Struct):
         self.first_spread += rate * (abs(gap) - self.first_spread)
 
     @kernel
-    def _learn_effects(self, lead: int, label: float) -> None:
+    def _miss(self, lead: int, label: float) -> tuple[float, float]:
+        """The error of the rules with the effects, as an effect, and its variance or else 0."""
         rules, effects, head = self.rules, self.effects, self.series.head()
         self._describe(self._window(True), 0, lead)
         shift, gain = self._affine(effects.effect + effects.carried)
@@ -246,7 +249,8 @@ class Forecaster(Struct):
         if scale > 1e-3 * gain * rules.unit and not rules.is_flat:
             error = (label - mean) / scale
             noise = (ABSOLUTE_TO_STD * gain * rules.unit / scale) ** 2
-            effects.learn(error if error < 1 else 1 + math.log(error), noise * (1 + 8 / head.count))
+            return error if error < 1 else 1 + math.log(error), noise * (1 + 8 / head.count)
+        return 0.0, 0.0
 
     @kernel
     def _teach(self, lead: int, raw: float, adjusted: float) -> None:

@@ -58,7 +58,7 @@ def curves(run: Run, fitted: FittedModel) -> Section:
     outputs = _outputs(run, fitted, examples)
     if run.has_classes:
         note = "How often each of the commonest classes was predicted, by each field."
-    found = [curve for curve in found if outputs and len(curve.groups) > 1]
+    found = [curve for curve in found if outputs and _tells(curve)]
     means = [{name: _means(curve, of) for name, of in outputs.items()} for curve in found]
     least = _LEAST_SPAN * max((np.ptp([*own.values()]) for own in means), default=0)
     panels = [_panel(run, *pair, least) for pair in zip(found, means, strict=True)]
@@ -93,7 +93,9 @@ def _of_calendar(run: Run, samples: Sequence[Sample]) -> Iterator[Curve]:
 
 def _of_fields(run: Run, fitted: FittedModel, examples: Sequence[Sample]) -> Iterator[Curve]:
     """Of those that hold numbers or categories, the most important first."""
-    for name in (n for n in _shares(fitted) if n != (run.settings and run.settings.time)):
+    kinds = fitted.model.vocabulary.kinds() if fitted.model else {}
+    times = [run.settings and run.settings.time, *(n for n in kinds if kinds[n] == "time")]
+    for name in (n for n in _shares(fitted) if n not in times):
         held = [(one.record[name], one) for one in examples if one.record and name in one.record]
         pairs = [(v, one) for own, one in held for v in (own if isinstance(own, list) else [own])]
         numbers = [pair for pair in pairs if isinstance(pair[0], float)]
@@ -141,6 +143,12 @@ def _outputs(run: Run, fitted: FittedModel, examples: Sequence[Sample]) -> dict[
 
 def _is_predicted(number: int, samples: Sequence[Sample]) -> np.ndarray:
     return column(samples, "predicted_class") == number
+
+
+def _tells(curve: Curve) -> bool:
+    """A small sample of rare events may hold none of them."""
+    outcomes = {one.outcome for own in curve.groups.values() for one in own}
+    return len(curve.groups) > 1 and len(outcomes) > 1
 
 
 def _means(curve: Curve, of: Output) -> np.ndarray:

@@ -96,7 +96,7 @@ def by_answer(x: np.ndarray, y: np.ndarray, outcome: np.ndarray, **marker: objec
 
 
 def residual_scatter(run: Run) -> Panel | None:
-    if run.is_classifier or not (samples := run.reported.samples[-_SCATTERED:]):
+    if run.is_classifier or not (samples := run.scored[-_SCATTERED:]):
         return None
     mean = column(samples, "mean")
     residuals = column(samples, "outcome") - mean
@@ -113,8 +113,8 @@ def residual_scatter(run: Run) -> Panel | None:
 
 
 def residual_histogram(run: Run) -> Panel | None:
-    outcome = column(run.reported.samples, "outcome")
-    residuals = outcome - column(run.reported.samples, "probability" if run.binary else "mean")
+    outcome = column(run.scored, "outcome")
+    residuals = outcome - column(run.scored, "probability" if run.binary else "mean")
     if run.has_classes or not (known := np.isfinite(residuals)).any():
         return None
     residuals, outcome = residuals[known], outcome[known]

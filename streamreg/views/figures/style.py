@@ -17,6 +17,7 @@ BLUE, ORANGE = PALETTE[:2]
 INK, GREY, _GRID = "#1f2933", "#8a94a0", "#edf0f3"
 _BAND = "rgba(0,114,178,0.16)"
 _LABEL_LENGTH, _TICK_END = 60, 11
+_FEW_POINTS = 8  # of which the first would be much of the plot
 
 
 def label(text: str) -> str:
@@ -80,6 +81,8 @@ def named_axis(names: Sequence[str], title: str = "", **more: Any) -> dict[str, 
 def settled_range(x: ArrayLike, *series: ArrayLike) -> list[float] | None:
     """Room for all but the first fifth, whose wild start would flatten the rest."""
     x = np.asarray(x, float)
+    if len(x) < _FEW_POINTS:
+        x = np.zeros(len(x))
     is_late = x >= np.fmin.reduce(x) + (np.fmax.reduce(x) - np.fmin.reduce(x)) / 5
     late = np.concatenate([np.asarray(y, float)[is_late] for y in series])
     return padded_range(late[np.isfinite(late)], 0.15)
