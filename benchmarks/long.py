@@ -31,6 +31,8 @@ def measure(names: Iterable[str] = ()) -> dict[str, dict[str, float]]:
         rows = pl.read_csv(path, infer_schema_length=None)
         said, seconds = replayed(path, about)
         results[name] = peers[name] | {"ours": error(said, rows, about), "seconds": seconds}
+        if about["time"] and rows[about["time"]].is_duplicated().any():
+            results[name]["held back"] = error(replayed(path, about, delay="1s")[0], rows, about)
         if not about["key"]:  # the tasks share nothing, so each is a replay of its own rows
             partitions = np.random.default_rng(0).integers(PARTITIONS, size=len(rows))
             for partition in range(PARTITIONS):
@@ -75,4 +77,6 @@ def table(results: dict[str, dict[str, float]]) -> Table:
     means = (f"{statistics.geometric_mean(ratios):.3f}" for ratios in by_peer)
     seconds = sum(found["seconds"] for found in results.values())
     shown.add_row("Geometric mean", "", *means, f"{seconds:.1f}")
+    held = [found.get("held back", found["ours"]) / found["best"] for found in results.values()]
+    shown.add_row("Without labels of the same time", "", f"{statistics.geometric_mean(held):.3f}")
     return shown
