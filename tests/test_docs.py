@@ -88,7 +88,7 @@ def test_a_new_learner_takes_one_file_and_one_line(tmp_path):
     suites = "learners/test_conformance", "pipeline/test_replayable", "views/test_report"
     tests = [f"tests/{suite}.py" for suite in (*suites, "estimators/test_estimators")]
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-p", "register", "-k", "newcomer", *tests],
+        [sys.executable, "-m", "pytest", "--all", "-p", "register", "-k", "newcomer", *tests],
         cwd=ROOT,
         env=os.environ | {"PYTHONPATH": str(tmp_path)},
         capture_output=True,

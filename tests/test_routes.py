@@ -99,6 +99,7 @@ def test_json_csv_and_the_worker_agree(model, tmp_path):
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_one_record_at_a_time_agrees_with_any_kind_of_mapping(model, seed):
     records = unfriendly(seed, is_binary(model), nested=True)
     estimator, found = estimator_of(model), []
@@ -160,6 +161,7 @@ def test_the_live_model_agrees(model, tmp_path):
 
 @pytest.mark.parametrize("model", [None, *MODELS])
 @pytest.mark.parametrize("keyed", [{}, {"key": "rooms"}])
+@pytest.mark.slow
 def test_leaving_out_what_is_only_predicted_or_rejected_changes_no_other_answer(model, keyed):
     records, options = (
         unfriendly(4, model and is_binary(model), nested=True),

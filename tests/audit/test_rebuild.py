@@ -30,6 +30,8 @@ from tests.support.broker_tools import eventually, send
 from tests.support.pipeline import curved, encoded, features_of, run, with_late_labels, write_lines
 from tests.support.workers import bayes, embedded_only, published, put, running, trim, work
 
+pytestmark = pytest.mark.slow
+
 RECORDS = [r | {"t": 1.7e9 + 10 * n} for n, r in enumerate(curved(4000))]
 BAD = range(1500, 1860)  # an hour
 POISONED = [
@@ -57,7 +59,6 @@ def started(broker, records=POISONED[:2500], **options):
     return work(broker, "in", bayes(time="t", **options), "w")
 
 
-@pytest.mark.slow
 def test_a_poisoned_hour_is_alerted_skipped_and_rebuilt_under_load(broker_options, broker, topic):
     name, done, sent = f"{topic}-w", threading.Event(), [2500]
     put(broker, topic, POISONED[:2500])
@@ -347,7 +348,6 @@ def test_jobs_are_listed_and_only_a_stopped_ones_own_topics_are_deleted(broker, 
     assert work(broker, topic, None, other)["learned"] == 1807
 
 
-@pytest.mark.slow
 def test_the_commands(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with closing(connect()) as broker:

@@ -98,6 +98,7 @@ def test_a_bad_config_file_is_refused(config, cause, folder):
         ("produce data.jsonl --topic a/b", "not a topic's name"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_gets_one_clear_line(line, cause):
     assert cause in refusal(*line.split())
 

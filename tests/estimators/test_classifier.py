@@ -59,6 +59,7 @@ def test_it_answers_in_the_callers_labels(names, order):
 
 @each_kind
 @pytest.mark.parametrize("batch", [1, 7, 200])
+@pytest.mark.slow
 def test_learning_many_equals_learning_one_by_one(names, batch):
     (rows, labels), many = clusters(names, 200), Classifier()
     for start in range(0, 200, batch):
@@ -69,6 +70,7 @@ def test_learning_many_equals_learning_one_by_one(names, batch):
 
 @each_kind
 @pytest.mark.parametrize("age", [0, 1, 2, 62])
+@pytest.mark.slow
 def test_a_pickled_copy_goes_on_as_the_original(names, age):
     rows, labels = clusters(names, 150)
     copy = pickle.loads(pickle.dumps(taught(rows[:age], labels[:age])))

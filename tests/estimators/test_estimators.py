@@ -20,6 +20,7 @@ def estimator(model, **options):
 
 
 @pytest.mark.parametrize("model", learners.MODELS)
+@pytest.mark.slow
 def test_each_learner_passes_rivers_checks(model):
     checks.check_estimator(estimator(model))
 

@@ -43,6 +43,7 @@ def test_batching_and_restarts_change_no_byte(kind, route, fits):
 
 
 @pytest.mark.parametrize("kind", ["number", "classes", "several"])
+@pytest.mark.slow
 def test_restarts_from_deltas_change_no_byte(kind):
     records = [r | {"user": f"u{i % 1900}"} for i, r in enumerate(curved(2500, kind))]
     records, options = with_late_labels(records, 7), STREAMS["late"] | TARGETS[kind]

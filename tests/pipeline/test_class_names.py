@@ -30,6 +30,7 @@ def named(names, first=(), count=400):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_each_is_a_class(names, first, late):
     records = named(names, first)
     sent, options = (with_late_labels(records, 3), {"id": "id"}) if late else (records, {})

@@ -15,6 +15,8 @@ from tests.support.broker_tools import eventually
 from tests.support.pipeline import linear
 from tests.support.workers import add_partition, bayes, embedded_only, published, put, running, work
 
+pytestmark = pytest.mark.slow
+
 
 def by_crc32(field):
     return lambda record: zlib.crc32(str(record[field]).encode()) % 3

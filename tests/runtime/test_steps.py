@@ -40,6 +40,8 @@ from tests.support.workers import (
     work,
 )
 
+pytestmark = pytest.mark.slow
+
 OLD, NEW = bayes(key="k"), bayes(key="k", alpha=2.0)
 
 
@@ -275,7 +277,6 @@ def test_a_request_is_withdrawn_from_a_worker_in_the_middle_of_its_takeover(stre
     assert stream.check() == 120
 
 
-@pytest.mark.slow
 def test_the_command_withdraws_a_request_that_no_worker_has_seen(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with closing(connect()) as broker:
