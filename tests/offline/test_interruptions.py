@@ -156,6 +156,7 @@ def test_a_stop_does_not_wait_for_every_keys_weights(while_publishing, tmp_path,
     assert contents(own) == contents(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_real_kill_and_a_full_disk_are_resumed_by_the_command(tmp_path):
     path, own = write_lines(tmp_path / "a.jsonl", linear(20_000)), tmp_path / "own"
     replay(path, tmp_path / "whole", target="y", weights_every=10_000)
@@ -174,8 +175,6 @@ from streamreg import replay
 from streamreg.offline import run
 run.CHECKPOINT_SECONDS = run.WORK_PER_CHECKPOINT = 0
 from streamreg.formats import blocks
-
-pytestmark = pytest.mark.slow
 blocks.BLOCK_BYTES = 100_000
 kill = lambda records, _: records > 12_000 and os.kill(os.getpid(), 9)
 replay({str(path)!r}, {str(own)!r}, target="y", weights_every=10_000, progress=kill)
