@@ -37,6 +37,17 @@ def test_one_label_in_five_hundred_is_part_of_the_mean(model, seed):
     assert out["mean"][20_000:].mean() == pytest.approx(y.mean(), rel=0.35)
 
 
+def test_the_few_events_of_a_far_larger_key_are_learned():
+    sizes, shares = np.r_[np.ones(11), 40], []
+    for random in map(np.random.default_rng, range(8)):
+        keys = random.integers(len(sizes), size=20_000)
+        y = (random.random(len(keys)) < 0.004) * sizes[keys] * random.gamma(4, 0.25, len(keys))
+        rows = zip(keys.tolist(), random.normal(size=len(y)), y, strict=True)
+        said = run([{"k": k, "x": x, "y": own} for k, x, own in rows], 2000, key="k").means()
+        shares.append(np.mean(said[16_000:], where=keys[16_000:] == 11) / (0.004 * 40))
+    assert np.median(shares) > 1 / 3  # it has had some five events, so it is rightly shrunk
+
+
 def test_a_lasting_change_of_the_amounts_leaves_zeros_at_zero():
     random = np.random.default_rng(0)
     y = (random.random(12_000) < 0.2) * random.normal(50, 2, 12_000)

@@ -30,6 +30,7 @@ from streamreg.learners.auto.layers.new_classes import NewClasses
 from streamreg.learners.auto.layers.outliers import Outliers
 from streamreg.learners.auto.layers.probabilities import Probabilities
 from streamreg.learners.auto.layers.random_effects import RandomEffects
+from streamreg.learners.auto.layers.rare_events import RareEvents
 from streamreg.learners.auto.layers.ratios import Ratios
 from streamreg.learners.auto.layers.relative import Relative
 from streamreg.learners.auto.layers.rushes import Rushes
@@ -54,7 +55,7 @@ BASE: list[type[Layer]] = [
 ]
 TOP: list[type[Layer]] = [
     *(Trees, LabelTrees, Network, Crosses, FinalBlend, Sleep),
-    *(Extrapolation, Spread, Interval, Probabilities),
+    *(Extrapolation, RareEvents, Spread, Interval, Probabilities),
 ]
 
 Found = TypeVar("Found", bound=Layer)

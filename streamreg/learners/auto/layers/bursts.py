@@ -17,6 +17,7 @@ from streamreg.learners.common import bursts
 from streamreg.learners.common.bursts import HABITS, MODEL, SHORTEST, YOUNG
 
 SELDOM_ZERO = 0.9  # a chance that the label is not zero
+WILD = 100.0  # a miss
 
 
 class Bursts(NumberLayer):
@@ -63,6 +64,8 @@ class Bursts(NumberLayer):
         row.pull *= row.has_scale
         clock = self.tally.clock
         is_explained = bursts.is_explained(key, clock) or bursts.is_explained(stream, clock)
+        # One wild label that is learned sets the filters chasing, and then no rule can fit.
+        is_explained |= 0 < max(key.length, stream.length) <= SHORTEST and row.miss > WILD
         row.is_explained = row.has_scale and (is_stuck or is_explained)
         row.calm_label = bursts.unburst(key if key.length else stream, row.label, row.steady)
         has_zeros = row.zeros > 1 - SELDOM_ZERO
@@ -79,15 +82,18 @@ class Bursts(NumberLayer):
         other = chance * ratios.size if ratios.is_awake else base
         row.least_error = _distance(row.label, base, row.steady, other)
         self.y, self.mean, self.unit = chance * row.label, base, row.key_unit
-        self.is_evidence, log_miss = row.y != 0 or chance > SELDOM_ZERO, 0.0
+        self.is_evidence, log_miss, most = row.y != 0 or chance > SELDOM_ZERO, 0.0, math.inf
         if ratios.is_awake and row.label * other >= 0:
             spread = math.sqrt(ratios.noise + ratios.sizes.variance)
             self.unit = max(abs(other) * spread, chance * row.key_unit / 100)
             self.mean = base if chance > SELDOM_ZERO else other
             nearest = base if abs(base) < abs(other) and base * other > 0 else other
             log_miss = bursts.log_miss(self.y, nearest, spread * abs(nearest))
+            if ratios.is_young() and abs(self.y) > abs(other) > 0:  # it may be off by a factor
+                most = math.log(self.y / other) ** 2 / ratios.sizes.variance
         miss = min(_distance(self.y, base, row.steady, other) / self.unit, 1e50) ** 2
-        self.miss, row.miss = miss, max(miss, log_miss) * self.is_evidence
+        self.miss = min(miss, most)
+        row.miss = max(self.miss, log_miss) * self.is_evidence
 
     @inlined
     def _follow(self, row: Row, key: Record, stream: Record) -> None:

@@ -98,29 +98,33 @@ class Ratios(NumberLayer):
             # A mean whose log is unsure explains far more of a ratio's spread than that variance.
             unsure = math.expm1(min(doubt, 20.0)) * (1 + self.noise)
             square = min((ratio - 1) ** 2 / (self.noise + unsure), limit**2)
-            self._learn_noise(self.key(row), (square - 1) * self.noise / (self.noise + unsure))
+            share = self.noise / (self.noise + unsure)
+            self._learn_noise(self.key(row), (square - 1) * share**2)
 
     @inlined
     def glimpse(self, row: Row) -> None:
         """Only a field can announce a burst. So the key and the calendar learn nothing from it,
-        unless a young stream meets a new key of a size that is to be expected."""
+        unless a young stream meets a label that is large for it, but not for a key so unknown."""
         if not (self.is_awake and row.pull):
+            return
+        if self.is_young() and row.y and row.miss < OUTLIER**2 / 2 and not row.is_explained:
+            self.learn(row)
             return
         self.encoding.claim()
         if row.y and row.label * self.size > 0:
             ratio = min(row.label / self.size, 1e100)
             miss = abs(ratio - 1) / math.sqrt(self.noise + self.sizes.variance)
-            doubt = self.sizes.variance
-            is_new = doubt > self.noise and row.count < LASTING
-            if is_new and math.log(ratio) ** 2 < OUTLIER**2 * doubt / 2:
-                self.sizes.learn_ratio(row, ratio, self.noise, 1)
-            else:
-                noise = self.noise * max(miss / row.pull, 1.0)
-                self.sizes.learn_ratio(row, ratio, noise, row.first_own)
+            noise = self.noise * max(miss / row.pull, 1.0)
+            self.sizes.learn_ratio(row, ratio, noise, row.first_own)
         if self.has_zeros and not row.is_explained:  # only its size was out of bounds
             self._learn_chance(row, 1.0, 1)
         elif self.has_zeros and not row.y:
             self._learn_chance(row, self.scale.zeros, row.first_own)
+
+    @inlined
+    def is_young(self) -> bool:
+        """By its count of sizes: where those are rare, that lasts for very many labels."""
+        return self.count < LASTING
 
     @inlined
     def _learn_chance(self, row: Row, weight: float, first: int) -> None:
