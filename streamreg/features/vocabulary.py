@@ -100,9 +100,10 @@ class Vocabulary:
         unseen = (cells == 0) & (fields["feature"] != UNDER_BASIS)
         for f in np.flatnonzero(unseen).tolist() if self.tallies.samples else ():
             yield ("prior", f), f"no sample has had {self.fields[f]!r}, which --prior names"
-        for name, field in self._where(fields["numbers"] >= t.ID_SAMPLES, self._summarises):
+        like_codes = (fields["numbers"] >= t.ID_SAMPLES) & (fields["unlike_codes"] == 0)
+        for name, field in self._where(like_codes, self._summarises):
             repeats = field["repeated_number"]
-            if not field["unlike_codes"] and (not repeats or re.search(_ID_NAME, name)):
+            if not repeats or re.search(_ID_NAME, name):
                 yield ("id", name), _like_an_id(name, repeats)
         # A field may look like an id at first, and then repeat few enough values for all.
         for name, field in self._where(fields["other"] != NONE, not self.hashed):

@@ -30,12 +30,14 @@ def marks(rows: Sequence[Sequence[str]], names: Sequence[str], delimiter: str) -
     """Each column's decimal mark: as its own first cells show, else as the other columns' do."""
     shown: list[set[str]] = [set() for _ in names]
     doubtful: dict[tuple[int, bool], str] = {}  # by column, and by whether it has a point
+    numeric, address, amount = map(re.compile, (_NUMERIC, _ADDRESS, AMOUNT_SIGN))
+    forms = [(mark, re.compile(form)) for mark, form in _WRITTEN_WITH.items()]
     for row in rows:
         for c, cell in enumerate(map(unicode.normal, row)):
-            if not re.match(_NUMERIC, cell) or re.match(_ADDRESS, cell):
+            if not numeric.match(cell) or address.match(cell):
                 continue
-            bare = re.sub(f"[()−{UNITS}-]", "", cell) if re.search(AMOUNT_SIGN, cell) else cell
-            fitting = [mark for mark, form in _WRITTEN_WITH.items() if re.match(form, bare)]
+            bare = re.sub(f"[()−{UNITS}-]", "", cell) if amount.search(cell) else cell
+            fitting = [mark for mark, form in forms if form.match(bare)]
             if len(fitting) == 1:
                 shown[c].update(fitting)
             elif fitting and bare == cell and ("," in cell or "." in cell):

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamreg.compiled import Flags, Floats, Ints, kernel, vectorised
-from streamreg.compiled.simd import scratch
 
-MOST_EDGES, EDGE_ROWS = 127, 8192  # between the bins of a column, and the rows that place them
-TILE = 256  # rows that stay in the cache while each column is binned
+BITS, EDGE_ROWS = 7, 8192  # of a bin's number, and the rows that place the edges between bins
+MOST_EDGES = (1 << BITS) - 1
+TILE, LINES = 64, 16  # rows that stay in the cache while each column is binned, or copied
 
 
 class Binned(NamedTuple):
@@ -23,7 +23,8 @@ def bin_columns(inputs: Floats, order: Ints) -> Binned:
 
     A missing value is lowest of all, or the median if it was seldom missing.
     """
-    (rows, width), ranked = inputs.shape, inputs[order[:EDGE_ROWS]].T.copy()
+    (rows, width), sample = inputs.shape, np.sort(order[:EDGE_ROWS])
+    _transpose(inputs, sample, ranked := np.empty((width, len(sample))))
     ranked.sort()
     edges, stand_ins = np.full((width, MOST_EDGES), np.inf), np.zeros(width)
     for j, known in enumerate(np.count_nonzero(ranked == ranked, axis=1).tolist()):
@@ -35,6 +36,17 @@ def bin_columns(inputs: Floats, order: Ints) -> Binned:
     bins, varied = np.zeros((width, rows), np.uint8), np.flatnonzero(edges[:, 0] < np.inf)
     _find_bins(inputs, varied, stand_ins, edges, bins)
     return Binned(bins.take(order, axis=1), edges, stand_ins)
+
+
+@kernel
+def _transpose(inputs: Floats, rows: Ints, columns: Floats) -> None:
+    """A few rows at a time, so that every line of the cache is read and written whole."""
+    for first in range(0, len(rows), LINES):
+        some = rows[first : first + LINES]
+        for j in range(np.uint64(len(columns))):
+            column = columns[j, first:]
+            for n in range(np.uint64(len(some))):
+                column[n] = inputs[np.uint64(some[n]), j]
 
 
 @kernel
@@ -53,18 +65,14 @@ def _find_edges(ranked: Floats, edges: Floats, parts: int) -> None:
 def _find_bins(
     inputs: Floats, columns: Ints, stand_ins: Floats, edges: Floats, bins: Flags
 ) -> None:
-    """Count the runs of 8 edges below, and then those of the next run: no branch to mispredict."""
-    values = scratch(TILE)
+    """By bisection, with no branch to mispredict."""
     for first in range(0, len(inputs), TILE):
         rows = inputs[first : first + TILE]
         for j in columns:
             own, found = edges[j], bins[j, first:]
             for r in range(np.uint64(len(rows))):
-                values[r] = stand_ins[j] if math.isnan(rows[r, j]) else rows[r, j]
-            for r in range(np.uint64(len(rows))):
-                runs, rest = 0, 0
-                for e in range(7, MOST_EDGES, 8):
-                    runs += own[e] < values[r]
-                for e in range(7):
-                    rest += own[np.uint64(8 * runs + e)] < values[r]
-                found[r] = 8 * runs + rest
+                value, below = stand_ins[j] if math.isnan(rows[r, j]) else rows[r, j], 0
+                for level in range(BITS):
+                    half = 1 << (BITS - 1 - level)
+                    below += half * (own[np.uint64(below + half - 1)] < value)
+                found[r] = below

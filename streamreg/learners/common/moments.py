@@ -1,4 +1,7 @@
-"""A number's running mean and variance, for weights that are not restated when those move."""
+"""A number's running mean and variance, for weights that are not restated when those move.
+
+Nothing here branches, so that a loop over a wide row is vectorised.
+"""
 
 import math
 
@@ -14,17 +17,14 @@ MOST_SCALES = 5.0
 @inlined
 def standardised(own: Record, x: float) -> float:
     """0 for a missing number."""
-    if math.isnan(x) or not (own.variance > 0 and own.count > 2):
-        return 0.0
-    return clip((x - own.mean) / math.sqrt(own.variance), MOST_SCALES)
+    z = clip((x - own.mean) / math.sqrt(own.variance), MOST_SCALES)
+    return z if (x == x) & (own.variance > 0) & (own.count > 2) else 0.0
 
 
 @inlined
 def track(own: Record, x: float, least_rate: float) -> None:
-    gap = x - own.mean
-    if not math.isnan(gap):
-        if own.count > 4 and own.variance:
-            gap = clip(gap, WILD * math.sqrt(own.variance))
-        rate = max(1 / (own.count + 1), least_rate)
-        own.count, own.mean = own.count + 1, own.mean + rate * gap
-        own.variance = (1 - rate) * (own.variance + rate * gap**2)
+    reach = WILD * math.sqrt(own.variance) if (own.count > 4) & (own.variance > 0) else math.inf
+    gap = clip(x - own.mean, reach) if x == x else 0.0
+    rate = max(1 / (own.count + 1), least_rate) if x == x else 0.0
+    own.count, own.mean = own.count + (x == x), own.mean + rate * gap
+    own.variance = (1 - rate) * (own.variance + rate * gap**2)

@@ -34,7 +34,7 @@ class Panel(Struct):
     windows: Saved[int]
     mark: Saved[int]  # changes whenever the set of raised gauges does
     fields: Saved[Records]
-    kinds: Saved[Ints]
+    kinds: Saved[Flags]
     values: Saved[Floats]
     gauges: Saved[Records]
     ranges: Saved[Records]
@@ -50,7 +50,7 @@ class Panel(Struct):
 
     def __init__(self, size: int) -> None:
         self.fields, self.gauges = np.zeros(size + 1, FIELD), np.zeros((size + 1, GAUGES), GAUGE)
-        self.kinds, self.values = np.zeros((size, WINDOW), np.int64), np.zeros((size, WINDOW))
+        self.kinds, self.values = np.zeros((size, WINDOW), np.uint8), np.zeros((size, WINDOW))
         self.buckets, self.scratch = np.zeros((size, BUCKETS)), np.zeros((3, WINDOW))
         self.ranges, self.sights = np.zeros(size + 1, v.RANGE), np.zeros(size + 1, v.SIGHT)
         self.plan, self.tally = np.zeros(0, _PLAN), np.zeros(1 << v.TALLY_BITS, np.uint8)

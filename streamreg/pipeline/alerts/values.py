@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy import uintp  # an unsigned index needs no check for negatives
 
-from streamreg.compiled import Flags, Floats, Ints, Record, inlined, kernel, summing, vectorised
+from streamreg.compiled import Flags, Floats, Record, inlined, kernel, summing, vectorised
 from streamreg.compiled.records import record_type
 from streamreg.pipeline.alerts.gauge import WINDOW, inner_range
 
@@ -22,7 +22,7 @@ _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 @vectorised
-def sort_out(kinds: Ints, values: Floats, levels: Floats, sizes: Floats) -> tuple[int, int, int]:
+def sort_out(kinds: Flags, values: Floats, levels: Floats, sizes: Floats) -> tuple[int, int, int]:
     """Fill in a window's numbers and their logarithms. Counts values, numbers and categories."""
     present, numbers, categories = 0, 0, 0
     for r in range(WINDOW):
@@ -35,7 +35,7 @@ def sort_out(kinds: Ints, values: Floats, levels: Floats, sizes: Floats) -> tupl
 
 
 @kernel
-def mode(kinds: Ints, values: Floats, tally: Flags) -> tuple[float, int]:
+def mode(kinds: Flags, values: Floats, tally: Flags) -> tuple[float, int]:
     """The commonest value, and how often it came again. The tally is blank before and after."""
     most = 0
     for r in range(uintp(WINDOW)):

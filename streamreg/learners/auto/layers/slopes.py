@@ -38,4 +38,5 @@ class Slopes(Layer):
 
     @inlined
     def learn(self, row: Row) -> None:
-        self.correction.learn(row)
+        if len(self.inputs):
+            self.correction.learn(row)

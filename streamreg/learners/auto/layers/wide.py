@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamreg.compiled import Floats, Ints, Records, Saved, kernel
+from streamreg.compiled import Bools, Floats, Ints, Records, Saved, kernel, vectorised
 from streamreg.learners.auto.correction import Correction
 from streamreg.learners.auto.layer import MOST_LINEAR, Below, Layer, Owner, Row
 from streamreg.learners.auto.layers.scale import Scale
@@ -22,9 +22,8 @@ class Wide(Layer):
     moments: Saved[Records]  # of every feature, or of none if the filters have them all
     weights: Saved[Floats]
     correction: Correction
-    kinds: Ints
     features: Ints
-    beyond: Ints  # those that the filters lack
+    are_taken: Bools  # the numbers that the filters lack
     z: Floats
 
     def __init__(self, stack: Below) -> None:
@@ -35,21 +34,20 @@ class Wide(Layer):
         self.moments, self.weights = np.zeros(width, MOMENTS), np.zeros((width, 2 * job.scores))
         prior = job.likelihood.pick(number=0.05, yes_no=0.1, classes=0.1)
         self.correction = Correction(job.scores, prior=prior, drift=DRIFT)
-        self.kinds, self.features, self.z = job.kinds, np.arange(width), np.zeros(width)
+        self.features, self.z = np.arange(width), np.zeros(width)
+        self.are_taken = np.isin(self.features, self.beyond) & (job.kinds[:width] != Kind.CATEGORY)
 
     @kernel
     def predict(self, row: Row) -> None:
-        z, phi = self.z, row.phi
-        for j in self.beyond:
-            z[j] = standardised(self.moments[j], phi[j]) if self.kinds[j] != Kind.CATEGORY else 0.0
-        self.correction.choose(self.weights, self.features, z, row.unit)
+        _standardise(self.moments, self.are_taken, row.phi, self.z)
+        self.correction.choose(self.weights, self.features, self.z, row.unit)
         self.correction.vote(row, self.base, self.first)
 
     @kernel
     def learn(self, row: Row) -> None:
-        self.correction.learn(row)
-        for j in self.beyond:
-            track(self.moments[j], row.phi[j], MOMENT_RATE)
+        if len(self.z):
+            self.correction.learn(row)
+            _track(self.moments, self.are_taken, row.phi)
 
     def slopes(self, stack: Below) -> tuple[Floats, Floats]:
         """By score and in the user's units; and their centres."""
@@ -61,6 +59,18 @@ class Wide(Layer):
     def importance(self, stack: Below) -> Iterator[tuple[Owner, float]]:
         means = _unit(stack) * self.weights[:, ::2][:, : stack[Tally].scores]
         return enumerate(means.var(axis=1) if means.shape[1] > 1 else means[:, 0] ** 2)
+
+
+@vectorised
+def _standardise(moments: Records, are_taken: Bools, phi: Floats, z: Floats) -> None:
+    for j in range(np.uint64(len(z))):
+        z[j] = standardised(moments[j], phi[j]) * are_taken[j]
+
+
+@vectorised
+def _track(moments: Records, are_taken: Bools, phi: Floats) -> None:
+    for j in range(np.uint64(len(moments))):
+        track(moments[j], phi[j] if are_taken[j] else math.nan, MOMENT_RATE)
 
 
 def _unit(stack: Below) -> float:
