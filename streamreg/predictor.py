@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from streamreg.data.batch import Record
+from streamreg.data.batch import Record, with_field
 from streamreg.errors import SettingsError
 from streamreg.model.known_fields import KnownFields
 from streamreg.model.model import Model
@@ -48,6 +48,16 @@ class Predictor(ABC):
         if not self.settings.decides:
             raise SettingsError(f"{self.name!r} makes no decisions: it was run without --actions")
         return self.predict(record)
+
+    def forecast(self, key: object = None) -> list[dict[str, Any]]:
+        """The series' next steps, each with its `time`, `lead`, `mean` and so on."""
+        if not self.settings.horizon:
+            raise SettingsError(f"{self.name!r} makes no forecasts: it was run without --horizon")
+        field = self.settings.key
+        with self.held():
+            task = self._task_of(with_field({}, field, key) if field else {})
+            messages = task.forecasts([task.key_named(key)])
+        return [step for message in messages for step in message["forecasts"]]
 
     def unknown_fields(self, record: Record) -> list[str]:
         """Those that the model has not learned from, or not with such a kind of value."""

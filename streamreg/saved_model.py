@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from streamreg.data import frames
-from streamreg.data.batch import Record
+from streamreg.data.batch import Batch, Record
 from streamreg.data.column import Column
-from streamreg.errors import InputError, SettingsError, StateError
+from streamreg.errors import InputError, StateError
 from streamreg.features.fields import covers
 from streamreg.fork import require_polars_threads
 from streamreg.formats.header import respelt
@@ -53,7 +53,8 @@ class SavedModel(Predictor):
         frame, model, start, pieces = frames.require_frame(frame), self._model, 0, []
         with self.held():
             now = self._as_of_now({}).items()
-            for batch in FrameSource(frame, expected(model, {})).batches():
+            batches = FrameSource(frame, expected(model, {})).batches()
+            for batch in batches if len(frame) else [Batch(0, {})]:
                 stamps = {
                     name: Column.of_numbers(np.full(batch.size, float(at))) for name, at in now
                 }
@@ -72,14 +73,6 @@ class SavedModel(Predictor):
         """The fields of a weights message, such as `weights` and `importance`."""
         with self.held():
             return self._model.weights(self._model.key_named(key))
-
-    def forecast(self, key: object = None) -> list[dict[str, Any]]:
-        """The series' next steps, each with its `time`, `lead`, `mean` and so on."""
-        if not self.settings.horizon:
-            raise SettingsError(f"{self.name!r} makes no forecasts: it was run without --horizon")
-        with self.held():
-            messages = self._model.forecasts([self._model.key_named(key)])
-        return [step for message in messages for step in message["forecasts"]]
 
     def held(self) -> AbstractContextManager[object]:
         require_polars_threads()

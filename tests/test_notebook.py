@@ -93,6 +93,14 @@ def test_a_saved_forecaster_gives_the_steps_that_were_published(tmp_path):
     assert streamreg.load(tmp_path).forecast(last["key"]) == last["forecasts"]
 
 
+@pytest.mark.parametrize("label", [pl.col("y"), pl.col("y") > 5, pl.format("c{}", "shop")])
+def test_an_empty_frame_gets_the_columns_of_any_other(label):
+    frame = shops().with_columns(y=label)
+    model = streamreg.backtest(frame, **OPTIONS).model
+    assert model.predict_many(frame[:0]).equals(some := model.predict_many(frame)[:0])
+    assert list(model.predict_many(in_pandas(frame)[:0])) == some.columns != []
+
+
 def test_what_cannot_be_answered_names_its_cause(tmp_path):
     model = streamreg.backtest(shops(), **OPTIONS).model
     lacking = shops().with_columns(shop=pl.when(pl.int_range(600) != 4).then("shop"))

@@ -54,6 +54,28 @@ def test_it_gives_the_workers_own_answers(address, listen):
         assert answer.pop("model_age") >= 0 and answer.items() <= own.items() and answer["upper"]
 
 
+@pytest.mark.parametrize("is_partitioned", [False, True])
+def test_a_series_forecast_is_the_one_that_was_published(is_partitioned, tmp_path):
+    def place(record):
+        return record["at"]["shop"]
+
+    with closing(connect(address := str(tmp_path / "broker.db"))) as broker:
+        for shop in range(3):
+            days = [{"t": 86400 * (20_000 + n), "y": shop + n % 7} for n in range(40)]
+            put(broker, "in", [day | {"at": {"shop": shop}} for day in days], 3, place)
+        settings = configure(target="y", key="at.shop", time="t", horizon=3)
+        work(broker, "in", settings, "w", partitioned=is_partitioned)
+        last = {own["key"]: own["forecasts"] for own in published(broker, "w.forecasts")}
+    with serving(address) as listen:
+        _, answers = ask(listen, "/forecast", [{"at": {"shop": shop}} for shop in range(3)])
+        assert [answer["forecasts"] for answer in answers] == [last[shop] for shop in range(3)]
+        form = ask(listen, "/openapi.json")[1] | {"$ref": "#/components/schemas/Forecast"}
+        jsonschema.validate(answers[0], form)
+        for record, cause in ({"at": {"shop": 7}}, "the key 7"), ({}, "'at.shop'"):
+            status, answer = ask(listen, "/forecast", record)
+            assert status == 422 and cause in answer["error"]
+
+
 def test_an_offer_of_http_2_is_passed_over(listen):
     offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEA"}
     offered, plain = (ask(listen, "/predict", ASKED[0], **headers)[1] for headers in (offer, {}))
@@ -82,6 +104,7 @@ def test_contributions_add_up_and_unknown_fields_are_named(listen):
         ("/predict", {"text": "x" * (1 << 20)}, 413, "larger than 1 MiB"),
         ("/predict", [{}] * 10_001, 413, "at most 10,000"),
         ("/explain", [{}] * 101, 413, "at most 100"),
+        ("/forecast", {"shop": 1}, 409, "no --horizon"),
         ("/predict", None, 405, "openapi.json"),
         ("/", None, 404, "openapi.json"),
     ],

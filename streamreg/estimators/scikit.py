@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamreg.compiled import Floats, Ints
+from streamreg.compiled import Ints
 from streamreg.data import frames
 from streamreg.errors import InputError, StateError
 from streamreg.estimators.online import Online, require_equal_length
@@ -39,10 +39,10 @@ class Scikit(Online):
         pieces = fresh._labelled(X := _plain(X), y)
         if not any((piece.flags & LEARN).any() for piece in pieces):
             raise InputError("there is no row with a label to fit")
+        if weighed:
+            _weigh(pieces, X, sample_weight)
         block = Block.joined([piece.block for piece in pieces])
         flags, model = np.concatenate([piece.flags for piece in pieces]), fresh._model
-        if weighed:
-            block.heads["weight"] = _weights(X, sample_weight)
         order = fresh._order(block)
         for rows in np.split(order, range(_ROWS_AT_A_TIME, len(order), _ROWS_AT_A_TIME)):
             model.run(Samples.of(block[rows], flags[rows], model.learner.out_width))
@@ -52,11 +52,17 @@ class Scikit(Online):
             self.feature_names_in_ = np.array([*map(str, X.columns)], object)
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Go on learning, in the rows' order. `classes` need not be named beforehand."""
-        if classes is not None and not self.__sklearn_is_fitted__():
-            self._become(self._prepared_for(classes))
-        self.learn_many(self._as_in_fit(X), y)
+        weighed = {} if sample_weight is None else {"weight": _WEIGHT}
+        if not self.__sklearn_is_fitted__() and (weighed or classes is not None):
+            self._become(self._prepared_for(y if classes is None else classes, **weighed))
+        if weighed and not self._model.settings.weight:
+            raise StateError("the first rows were learned with no sample_weight: give them one too")
+        pieces = self._labelled(X := self._as_in_fit(X), y)
+        if weighed:
+            _weigh(pieces, X, sample_weight)
+        self._run_many(pieces)
         return self
 
     @abstractmethod
@@ -139,8 +145,10 @@ def _names(X: Any) -> Sequence[str]:
     return [*map(str, X.columns)] if hasattr(X, "columns") else frames.numbered(np.shape(X)[-1])
 
 
-def _weights(X: Any, given: Any) -> Floats:
+def _weigh(pieces: Sequence[Samples], X: Any, given: Any) -> None:
     require_equal_length(X, column := frames.labels(given))
     if not ((column.numbers >= 0) & (column.numbers <= WEIGHT)).all():
         raise InputError(f"each sample_weight must be a number from 0 to {WEIGHT:g}")
-    return column.numbers
+    ends = np.cumsum([piece.block.size for piece in pieces], dtype=int)
+    for piece, weights in zip(pieces, np.split(column.numbers, ends), strict=False):
+        piece.block.heads["weight"] = weights

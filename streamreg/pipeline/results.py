@@ -47,9 +47,9 @@ class Results:
     notices: list[str] = field(default_factory=list)  # for the user, each said once
 
     def add_predictions(self, intake: Intake, samples: Samples, model: Model) -> list[pl.DataFrame]:
-        """Returns the new pieces."""
+        """Returns the new pieces. An empty batch gives an empty one, which has the columns."""
         batch, settings, predicted = intake.batch, model.settings, samples.where(PREDICT)
-        if not len(rows := samples.rows[predicted]):
+        if not len(rows := samples.rows[predicted]) and batch.size:
             return []
         columns: dict[str, Any] = {}
         if settings.id:

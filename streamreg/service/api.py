@@ -26,7 +26,7 @@ from starlette.routing import Route
 from streamreg import limits
 from streamreg.data.batch import field_of, with_field
 from streamreg.data.column import name_of
-from streamreg.errors import InputError, StreamregError
+from streamreg.errors import InputError, StateError, StreamregError
 from streamreg.formats import json_records
 from streamreg.predictor import Predictor
 from streamreg.service.recorder import Entry, Recorder
@@ -34,9 +34,15 @@ from streamreg.service.recorder import Entry, Recorder
 Answer = Callable[[dict[str, Any]], Entry]
 
 MOST_BYTES = 8 * limits.RECORD_BYTES
-MOST_RECORDS = {"/predict": 10_000, "/explain": 100, "/decide": 1000, "/label": 10_000}
+MOST_RECORDS = {
+    "/predict": 10_000,
+    "/explain": 100,
+    "/decide": 1000,
+    "/label": 10_000,
+    "/forecast": 1000,
+}
 # More go to a thread, so as to hold up no one else.
-_AT_ONCE = {"/predict": 16, "/explain": 0, "/decide": 4, "/label": 16}
+_AT_ONCE = {"/predict": 16, "/explain": 0, "/decide": 4, "/label": 16, "/forecast": 0}
 _WRITE_SECONDS = 5.0
 _IN_TOUCH_SECONDS = 15
 _MOST_UNKNOWN = 20
@@ -60,6 +66,7 @@ class Api(Collector):
             Route("/decide", self._posted("/decide", self._decision), methods=["POST"]),
             Route("/label", self._posted("/label", self._label), methods=["POST"]),
             Route("/explain", self._posted("/explain", self._explanation), methods=["POST"]),
+            Route("/forecast", self._posted("/forecast", self._forecast), methods=["POST"]),
             Route("/health", self._health),
             Route("/live", _live),
             Route("/metrics", self._metrics),
@@ -162,6 +169,17 @@ class Api(Collector):
             if (field := model.settings.action) and not name_of(field_of(record, field)):
                 record = with_field(record, field, answer["action"])
             return Entry(answer | {"contributions": model.explain(record)})
+
+    def _forecast(self, record: dict[str, Any]) -> Entry:
+        if not (model := self.model):
+            raise _no_model()
+        if not model.settings.horizon:
+            raise HTTPException(HTTPStatus.CONFLICT, "the job has no --horizon: ask /predict")
+        try:
+            steps = model.forecast(model.settings.key and field_of(record, model.settings.key))
+        except StateError as error:  # of the key
+            raise InputError(str(error)) from None
+        return Entry({"forecasts": steps, "model_age": round(model.age, 3)})
 
     async def _health(self, request: Request) -> Response:
         """It passes during an outage, since the last model still answers. Probes need no token."""

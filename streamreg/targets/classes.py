@@ -57,10 +57,11 @@ class Classes(Target):
         probabilities, names = outputs["probabilities"], pl.Series(self.classes, dtype=pl.String)
         known = np.count_nonzero(probabilities, axis=1)
         for start, stop in pairwise([0, *np.flatnonzero(np.diff(known)) + 1, len(known)]):
-            rows, own = slice(start, stop), probabilities[start:stop, : known[start]]
+            rows = slice(start, stop)
+            own = probabilities[rows, : known[rows].min(initial=len(names))]
             best = pl.Series(outputs["class"][rows, 0], nan_to_null=True).cast(pl.Int64)
             by_class = pl.DataFrame(dict(zip(self.classes, own.T, strict=False)))
-            listed = by_class.to_struct() if known[start] else pl.Series([{}] * (stop - start))
+            listed = by_class.to_struct() if by_class.width else pl.Series([{}] * (stop - start))
             yield rows, {"class": names.gather(best), "probabilities": listed}
 
     def prediction(self, outputs: Outputs) -> dict[str, Any]:

@@ -113,6 +113,17 @@ def test_each_distinct_label_of_a_table_is_a_class(names):
     assert fitted.predict_proba(X).sum(axis=1) == pytest.approx(1)
 
 
+def test_partial_fit_counts_a_row_as_often_as_its_weight():
+    weights, noisy = np.arange(400) % 3, Y + np.random.default_rng(1).normal(size=400)
+    model = Regressor("ols").partial_fit(X[:200], noisy[:200], sample_weight=weights[:200])
+    model.partial_fit(X[200:], noisy[200:], sample_weight=weights[200:])
+    inputs = np.c_[np.ones(400), X]
+    solved = np.linalg.lstsq(inputs.repeat(weights, axis=0), noisy.repeat(weights))[0]
+    assert model.predict(X) == pytest.approx(inputs @ solved)
+    with pytest.raises(StreamregError, match="no sample_weight"):
+        Regressor("ols").partial_fit(X, Y).partial_fit(X, Y, sample_weight=weights)
+
+
 def test_partial_fit_has_a_column_for_each_class_that_was_named():
     model = Classifier().partial_fit(np.tile(X, (4, 1)), np.tile(Y > 5, 4) * 1, classes=[0, 1, 2])
     assert model.predict_proba(X).shape == (400, 3)
