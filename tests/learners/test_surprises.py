@@ -48,6 +48,14 @@ def test_the_few_events_of_a_far_larger_key_are_learned():
     assert np.median(shares) > 1 / 3  # it has had some five events, so it is rightly shrunk
 
 
+def test_rare_events_that_no_line_can_foresee_are_left_to_the_trees():
+    random = np.random.default_rng(0)
+    chance = np.where(abs(x := random.normal(size=30_000)) > 2.5, 0.8, 0.001)
+    y = (random.random(len(x)) < chance) * random.gamma(4, 0.25, len(x))
+    said = run([{"x": a, "y": own} for a, own in zip(x, y, strict=True)], 2000).means()
+    assert np.std((said - chance)[15_000:]) < 0.6 * chance.std()
+
+
 def test_a_lasting_change_of_the_amounts_leaves_zeros_at_zero():
     random = np.random.default_rng(0)
     y = (random.random(12_000) < 0.2) * random.normal(50, 2, 12_000)
