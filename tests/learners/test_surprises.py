@@ -37,6 +37,15 @@ def test_one_label_in_five_hundred_is_part_of_the_mean(model, seed):
     assert out["mean"][20_000:].mean() == pytest.approx(y.mean(), rel=0.35)
 
 
+@pytest.mark.parametrize("unit", [0.01, 1, 1e6])
+def test_rare_amounts_are_learned_after_so_many_zeros_that_they_passed_for_noes(unit):
+    random = np.random.default_rng(0)
+    y = (random.random(40_000) < 0.002) * random.uniform(20, 80, 40_000) * unit
+    y[:3000] = 0
+    out = predicted(random.normal(size=(len(y), 2)), y)
+    assert out["mean"][20_000:].mean() == pytest.approx(y[3000:].mean(), rel=0.2)
+
+
 def test_the_few_events_of_a_far_larger_key_are_learned():
     sizes, shares = np.r_[np.ones(11), 40], []
     for random in map(np.random.default_rng, range(8)):

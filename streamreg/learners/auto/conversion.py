@@ -18,6 +18,7 @@ from streamreg.learners.auto.layers.line import Line
 from streamreg.learners.auto.layers.network import Network
 from streamreg.learners.auto.layers.outliers import Outliers
 from streamreg.learners.auto.layers.random_effects import RandomEffects
+from streamreg.learners.auto.layers.ratios import Ratios
 from streamreg.learners.auto.layers.scale import Scale
 from streamreg.learners.auto.layers.sleep import Sleep
 from streamreg.learners.auto.layers.slopes import Slopes
@@ -32,8 +33,10 @@ from streamreg.learners.base import Kind
 def convert_shared(stack: Stack) -> None:
     """A stack for a number, whose layers have inherited from one for yes or no."""
     mean, slope, scale = stack[Tally].mean, _slope(stack), stack[Scale]
-    scale.variance, scale.size, scale.zeros, scale.high = slope, mean, 1 - mean, 1.0
-    stack[Outliers].start["scale"] = stack[Outliers].peak = 1.0
+    scale.size, scale.zeros, scale.blanks = mean, 1 - mean, (1 - mean) * stack[Tally].count
+    if mean * stack[Tally].count > 1:  # zeros alone give no scale
+        scale.variance, scale.high = slope, 1.0
+        stack[Outliers].start["scale"] = stack[Outliers].peak = stack[Ratios].level = 1.0
     stack[Extrapolation].leads[:] = -2 * PRIOR
     for filters in stack[Line].filters, stack[Autoregression].filters:
         _convert_filters(stack, filters)
@@ -51,7 +54,7 @@ def convert_shared(stack: Stack) -> None:
 def convert_keys(stack: Stack, keys: Floats) -> None:
     parts = stack.layout.key_parts(keys)
     parts[Slopes][:, ::2] *= math.sqrt(_slope(stack))
-    parts[Scale][:, 0], parts[Scale][:, 1] = _slope(stack), parts[Tally][:, 1]
+    parts[Scale][:, 0], parts[Scale][:, 1] = stack[Scale].variance, parts[Tally][:, 1]
 
 
 def _slope(stack: Stack) -> float:

@@ -21,6 +21,7 @@ REFUNDS = 0.05  # the largest share of the labels' size that may have the other 
 FEW_ZEROS = 0.03  # a share that is not worth a model, and that the start of an outage may bring
 NOISE_RATE, KEY_RATE, LEVEL_DRIFT = 0.003, 0.03, 2**-20
 LEAST_NOISE, MOST_NOISE = 1e-12, 4.0
+FEW_SIZES = 4.0  # until so many, the chance is simply their share of the labels
 ERRATIC, TRUSTED = 8.0, 100.0
 OUTLIER = 5.0  # standard deviations, beyond which a label's pull grows no more
 
@@ -78,8 +79,12 @@ class Ratios(NumberLayer):
     @kernel
     def learn(self, row: Row) -> None:
         self.level = self.level or abs(row.label) or row.overall
+        odds = self.chances.filters
         if not self.has_zeros:  # so that the first few do not halve the mean
-            self.chances.filters.anchor(math.log(min(row.count + 1, 1 / FEW_ZEROS)))
+            odds.anchor(math.log(min(row.count + 1, 1 / FEW_ZEROS)))
+        elif self.count < FEW_SIZES:  # or the filter would be sure long before it is low enough
+            odds.anchor(math.log((self.count + 1) / (self.scale.blanks + 1)))
+            odds.p[0, 0, 0] = max(odds.p[0, 0, 0], 1 / (self.count + 1))
         if not self.is_awake:
             return
         self.encoding.claim()
