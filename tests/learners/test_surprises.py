@@ -1,12 +1,17 @@
 """Labels that a model did not expect. It neither locks nor forgets, and keeps to each scale."""
 
+import json
+
 import numpy as np
+import polars as pl
 import pytest
 
+from streamreg import backtest
 from streamreg.estimators import Classifier
 from streamreg.learners.auto.layers.frame import Frame
 from streamreg.learners.auto.layers.target_encoding import TargetEncoding
 from streamreg.learners.common import table
+from tests.support.data import data_file
 from tests.support.pipeline import run
 from tests.support.streams import coverage, mae, predicted
 
@@ -262,3 +267,12 @@ def test_no_answer_is_so_small_that_a_reader_of_json_refuses_it():
     y = (random.random(3000) < 0.004) * random.gamma(4, 10, 3000)
     means = predicted(random.normal(size=(3000, 1)), y, keys=random.integers(20, size=3000))["mean"]
     assert not ((means != 0) & (np.abs(means) < np.finfo(float).tiny)).any()
+
+
+@pytest.mark.data
+def test_a_surge_is_followed_however_far_it_goes():
+    tweets = pl.read_csv(data_file("suite/tweet_volume.csv.gz"))
+    key = json.loads(data_file("suite/index.json").read_text())["tweet_volume"]["key"]
+    said = backtest(tweets, target="y", time="time", key=key).predictions["mean"]
+    after_peaks = tweets.with_columns(said).filter(pl.col("y").shift().over(key) > 7000)
+    assert len(after_peaks) > 2 and after_peaks["mean"].min() > 2000

@@ -18,6 +18,7 @@ from streamreg.learners.auto.layers.history import LEVELS, UNTIMED, History
 from streamreg.learners.auto.layers.line import REACH, Line
 from streamreg.learners.auto.layers.tally import Tally
 from streamreg.learners.auto.layers.target_encoding import input_owners
+from streamreg.learners.common.scaler import ABSURD
 
 
 class Autoregression(Layer):
@@ -69,7 +70,12 @@ class Autoregression(Layer):
         x, usual = self.filters.x, self.tally.key_mean(row)
         history, changes = floats(self.history.context(row)), floats(self.changes.context(row))
         copy(x[1:], history[: self.lags])
+        # A last label that passed for absurd would be dropped, and leave only the gaps from it.
+        frame = self.filters.columns[1]
+        reach = 0.99 * ABSURD * frame.scale or math.inf
         for j in range(1, 1 + min(self.lags, LEVELS)):
-            x[j] = (usual if math.isnan(x[j]) else x[j]) - (x[1] if j > 1 else 0.0)
+            level = usual if math.isnan(x[j]) else x[j]
+            level = min(max(level, frame.centre - reach), frame.centre + reach)
+            x[j] = level - (x[1] if j > 1 else 0.0)
         copy(x[1 + self.lags :], changes)
         copy(x[1 + self.lags + len(changes) :], self.line.filters.x[1:])
