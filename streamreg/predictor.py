@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from streamreg.data.batch import Record, with_field
+from streamreg.data.batch import Record
 from streamreg.errors import SettingsError
 from streamreg.model.known_fields import KnownFields
 from streamreg.model.model import Model
@@ -55,7 +55,7 @@ class Predictor(ABC):
             raise SettingsError(f"{self.name!r} makes no forecasts: it was run without --horizon")
         field = self.settings.key
         with self.held():
-            task = self._task_of(with_field({}, field, key) if field else {})
+            task = self._task_of({field: key} if field else {})
             messages = task.forecasts([task.key_named(key)])
         return [step for message in messages for step in message["forecasts"]]
 

@@ -77,6 +77,8 @@ class Correction(Struct):
 
     @kernel
     def learn(self, row: Row) -> None:
+        if not len(self.rows):
+            return
         weights, rows, values, active = self.weights, self.rows, self.values, row.active()
         steps, shrinks = scratch(active), scratch(active)
         scores = self.scores[:active]

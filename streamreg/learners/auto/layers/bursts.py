@@ -17,7 +17,7 @@ from streamreg.learners.common import bursts
 from streamreg.learners.common.bursts import HABITS, MODEL, SHORTEST, YOUNG
 
 SELDOM_ZERO = 0.9  # a chance that the label is not zero
-WILD = 100.0  # a miss
+WILD_MISS = 100.0
 
 
 class Bursts(NumberLayer):
@@ -65,7 +65,7 @@ class Bursts(NumberLayer):
         clock = self.tally.clock
         is_explained = bursts.is_explained(key, clock) or bursts.is_explained(stream, clock)
         # One wild label that is learned sets the filters chasing, and then no rule can fit.
-        is_explained |= 0 < max(key.length, stream.length) <= SHORTEST and row.miss > WILD
+        is_explained |= 0 < max(key.length, stream.length) <= SHORTEST and row.miss > WILD_MISS
         row.is_explained = row.has_scale and (is_stuck or is_explained)
         row.calm_label = bursts.unburst(key if key.length else stream, row.label, row.steady)
         has_zeros = row.zeros > 1 - SELDOM_ZERO

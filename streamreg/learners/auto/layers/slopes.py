@@ -38,5 +38,4 @@ class Slopes(Layer):
 
     @inlined
     def learn(self, row: Row) -> None:
-        if len(self.inputs):
-            self.correction.learn(row)
+        self.correction.learn(row)

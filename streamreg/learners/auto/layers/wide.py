@@ -45,9 +45,8 @@ class Wide(Layer):
 
     @kernel
     def learn(self, row: Row) -> None:
-        if len(self.z):
-            self.correction.learn(row)
-            _track(self.moments, self.are_taken, row.phi)
+        self.correction.learn(row)
+        _track(self.moments, self.are_taken, row.phi)
 
     def slopes(self, stack: Below) -> tuple[Floats, Floats]:
         """By score and in the user's units; and their centres."""
