@@ -28,7 +28,7 @@ FOREST_ROWS = 6000  # River's forest learns some 500 rows a second
 
 
 def streams() -> dict[str, dict[str, Any]]:
-    """Every fourth was held out: the defaults were chosen without it."""
+    """Every fourth was held out from the tuning. docs/benchmarks.md has the exceptions."""
     index = json.loads((SUITE / "index.json").read_text())
     return {name: index[name] | {"held_out": n % 4 == 2} for n, name in enumerate(sorted(index))}
 
